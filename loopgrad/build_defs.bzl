@@ -1,0 +1,42 @@
+"""C++ rules with the project's language standard and warnings."""
+
+_COPTS = [
+    "-std=c++20",
+    "-fno-math-errno",
+    "-fno-semantic-interposition",
+    "-Wall",
+    "-Wextra",
+    "-Werror",
+    # Designated initializers leave fields out on purpose.
+    "-Wno-missing-field-initializers",
+    # g++ 12 reports these falsely in inlined code of the standard library.
+    "-Wno-array-bounds",
+    "-Wno-free-nonheap-object",
+    "-Wno-maybe-uninitialized",
+    "-Wno-restrict",
+    "-Wno-stringop-overflow",
+    "-Wno-stringop-overread",
+    # Clang lacks some of those.
+    "-Wno-unknown-warning-option",
+]
+
+# A test's own code takes longer to optimise than to run. Fortification needs the optimiser.
+_TEST_COPTS = ["-O0", "-U_FORTIFY_SOURCE"]
+
+def lg_library(name, copts = [], **kwargs):
+    """A static cc_library."""
+    native.cc_library(name = name, copts = _COPTS + copts, linkstatic = True, **kwargs)
+
+def lg_binary(name, copts = [], **kwargs):
+    """A cc_binary."""
+    native.cc_binary(name = name, copts = _COPTS + copts, **kwargs)
+
+def lg_test(name, copts = [], deps = [], **kwargs):
+    """A cc_test with GoogleTest, GoogleMock and their main()."""
+    native.cc_test(
+        name = name,
+        copts = _COPTS + _TEST_COPTS + copts,
+        linkstatic = True,
+        deps = deps + ["@system//:gtest_main"],
+        **kwargs
+    )
