@@ -1,0 +1,77 @@
+// Running graphs.
+
+#ifndef LOOPGRAD_API_SESSION_H_
+#define LOOPGRAD_API_SESSION_H_
+
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "absl/time/time.h"
+#include "loopgrad/graph/graph.h"
+
+namespace loopgrad {
+
+enum class Engine : uint8_t {
+  kAuto,         // Native if the program links it and the run has a loop; else the interpreter.
+  kNative,       // Machine code, compiled for the fed shapes.
+  kInterpreter,  // One kernel call per node.
+};
+
+struct SessionOptions {
+  Engine engine = Engine::kAuto;
+  // The most that one run uses; zero for as many as the process has cores.
+  int threads = 0;
+  // A run fails if it lasts longer, or if its values take more bytes (zero for no limit).
+  absl::Duration timeout = absl::InfiniteDuration();
+  int64_t memory_limit = 0;
+  // Fail at the first op that turns finite inputs into a NaN or an infinity. Runs use the interpreter.
+  bool check_numerics = false;
+};
+
+// Values for tensors, by name. A number takes the dtype of its tensor.
+using Feeds = std::vector<std::pair<std::string, Operand>>;
+
+// How a run is carried out.
+struct RunPlan {
+  // A node for which native code calls the interpreter's kernel.
+  struct Fallback {
+    std::string node;
+    std::string op;
+    bool in_loop = false;
+  };
+
+  Engine engine = Engine::kInterpreter;
+  std::vector<Fallback> fallbacks;
+};
+
+// Runs one graph and holds its variables. Any number of threads may call it at once, while none changes the graph.
+class Session {
+ public:
+  explicit Session(Graph graph, SessionOptions options = {});
+  Session(Session&&) noexcept;
+  Session& operator=(Session&&) noexcept;
+  ~Session();
+
+  // Computes the tensors named in `fetches`, and runs the nodes named in `targets`. The first call with given names
+  // and shapes compiles; later ones reuse that.
+  absl::StatusOr<std::vector<Tensor>> Run(const Feeds& feeds, const std::vector<std::string>& fetches,
+                                          const std::vector<std::string>& targets = {});
+  // Does the compiling for such a Run, and says what came of it.
+  absl::StatusOr<RunPlan> Prepare(const Feeds& feeds, const std::vector<std::string>& fetches,
+                                  const std::vector<std::string>& targets = {});
+  // Makes the runs that are under way fail soon. Later ones are not affected. A signal handler may call it.
+  void Cancel();
+
+ private:
+  class Implementation;
+
+  std::unique_ptr<Implementation> implementation_;
+};
+
+}  // namespace loopgrad
+
+#endif  // LOOPGRAD_API_SESSION_H_

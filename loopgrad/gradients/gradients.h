@@ -1,0 +1,39 @@
+// Derivatives of graphs. Each function adds nodes where an op on its arguments would go.
+
+#ifndef LOOPGRAD_GRADIENTS_GRADIENTS_H_
+#define LOOPGRAD_GRADIENTS_GRADIENTS_H_
+
+#include <cstdint>
+#include <vector>
+
+#include "loopgrad/graph/tensor.h"
+
+namespace loopgrad {
+
+// What the backward loops are planned for.
+enum class TapePolicy : uint8_t {
+  kFastest,   // Compute again only what is cheaper than storing it.
+  kSmallest,  // Store as few bytes as possible.
+};
+
+struct GradientOptions {
+  // If positive, each loop keeps at most this many states and runs its body again for the rest. A loop's own
+  // WhileOptions come first.
+  int checkpoints = 0;
+  TapePolicy tape = TapePolicy::kFastest;
+};
+
+// The gradient of the sum of `y` by `x`: a float tensor, or a variable's handle. Zeros if `y` does not depend on it.
+Tensor Gradient(const Tensor& y, const Tensor& x, const GradientOptions& options = {});
+// The same by each of `xs`, in one backward pass.
+std::vector<Tensor> Gradients(const Tensor& y, const std::vector<Tensor>& xs, const GradientOptions& options = {});
+// The gradients of the sum of `ys[i] * cotangents[i]`, over all elements and all i.
+std::vector<Tensor> Vjp(const std::vector<Tensor>& ys, const std::vector<Tensor>& xs,
+                        const std::vector<Tensor>& cotangents, const GradientOptions& options = {});
+// Forward mode: how each of `ys` changes as `xs` move along `tangents`. It stores nothing.
+std::vector<Tensor> Jvp(const std::vector<Tensor>& ys, const std::vector<Tensor>& xs,
+                        const std::vector<Tensor>& tangents);
+
+}  // namespace loopgrad
+
+#endif  // LOOPGRAD_GRADIENTS_GRADIENTS_H_

@@ -1,0 +1,106 @@
+// Where an op goes: into the thread's innermost graph, else into its operands' graph, else it runs at once.
+
+#ifndef LOOPGRAD_GRAPH_CONTEXT_H_
+#define LOOPGRAD_GRAPH_CONTEXT_H_
+
+#include <functional>
+#include <initializer_list>
+#include <memory>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "absl/functional/function_ref.h"
+#include "absl/status/statusor.h"
+#include "loopgrad/graph/op_def.h"
+#include "loopgrad/graph/tensor_state.h"
+
+namespace loopgrad::internal {
+
+// One level of this thread's stack of scopes. Each starts with no name prefix and no control dependencies.
+class Context {
+ public:
+  // Ops go to `graph`. If it is null they run at once, whatever scopes lie outside.
+  explicit Context(FuncGraph* graph);
+  ~Context();
+  Context(const Context&) = delete;
+  Context& operator=(const Context&) = delete;
+
+  // The innermost one. A thread starts with one that has no graph.
+  static Context& Current();
+
+  FuncGraph* graph() const { return graph_.get(); }
+
+  // Goes before the name of each new node; empty, or ending in a slash.
+  std::string name_prefix;
+  // Each new node waits for the nodes of these.
+  Tensors control_dependencies;
+  // Whether stateful ops are chained in program order.
+  bool orders_state = true;
+
+ private:
+  std::shared_ptr<FuncGraph> graph_;
+  Context* outer_;
+};
+
+// Adds "<name>/" to the names of the nodes made while it lives.
+class NamePrefix {
+ public:
+  explicit NamePrefix(std::string_view name);
+  ~NamePrefix();
+  NamePrefix(const NamePrefix&) = delete;
+  NamePrefix& operator=(const NamePrefix&) = delete;
+
+ private:
+  Context& context_;
+  size_t outer_length_;
+};
+
+// The graph that an op on `operands` would go to, or null if it would run at once.
+FuncGraph* TargetGraph(absl::Span<const Tensor> operands);
+
+// The outputs of an op, or its error.
+class Results {
+ public:
+  explicit Results(absl::Status error) : error_(std::move(error)) {}
+  explicit Results(Tensors tensors, Tensor node = {}) : tensors_(std::move(tensors)), node_(std::move(node)) {}
+
+  const absl::Status& status() const { return error_; }
+  // After an error, any index gives a tensor that carries it.
+  Tensor operator[](int i) const { return error_.ok() ? tensors_[i] : Tensor(error_); }
+  // All of them. After an error, `count_on_error` tensors that carry it.
+  Tensors all(int64_t count_on_error = 1) const {
+    return error_.ok() ? tensors_ : Tensors(count_on_error, Tensor(error_));
+  }
+  // A handle on the node itself, for control dependencies. It has no value.
+  Tensor node() const { return error_.ok() ? node_ : Tensor(error_); }
+
+ private:
+  absl::Status error_;
+  Tensors tensors_;
+  Tensor node_;
+};
+
+// Applies `op`. In a graph the node is called `name` (by default the op's), under the prefix and made unique.
+Results Apply(const OpDef& op, absl::Span<const Operand> operands, Attrs attrs = {}, std::string_view name = {});
+Results ApplyToTensors(const OpDef& op, absl::Span<const Tensor> inputs, Attrs attrs = {}, std::string_view name = {},
+                       std::source_location location = {});
+
+// A tensor that carries `error`, which the current graph records too.
+Tensor Fail(const absl::Status& error);
+
+// Builds a body by calling `build` on arguments of the given types. It may capture from `parent`, and is not
+// finished, so that the caller can line its arguments up with those of other bodies.
+absl::StatusOr<std::shared_ptr<FuncGraph>> Trace(std::string name, FuncGraph* parent, absl::Span<const Type> arguments,
+                                                 absl::FunctionRef<Tensors(const Tensors&)> build);
+
+// Applies the op of `node` to other inputs, without its control edges. In a graph, shapes that do not fit fail only
+// when a run reaches the copy.
+Results Reapply(const Node& node, absl::Span<const Tensor> inputs);
+
+// Applies the ops of the pure `function` to `arguments`, where they would go, and returns its results.
+Tensors Inline(const FuncGraph& function, absl::Span<const Tensor> arguments);
+
+}  // namespace loopgrad::internal
+
+#endif  // LOOPGRAD_GRAPH_CONTEXT_H_

@@ -1,0 +1,34 @@
+#include "loopgrad/graph/node.h"
+
+#include <algorithm>
+
+#include "absl/strings/ascii.h"
+#include "loopgrad/graph/errors.h"
+#include "loopgrad/graph/op_def.h"
+
+namespace loopgrad::internal {
+
+bool IsValidNodeName(std::string_view name) {
+  const auto starts = [](char c) { return absl::ascii_isalnum(c) || c == '.'; };
+  const auto continues = [&](char c) { return starts(c) || c == '_' || c == '/' || c == '-' || c == '>'; };
+  return !name.empty() && starts(name[0]) && std::ranges::all_of(name, continues);
+}
+
+const std::string& Node::op_name() const {
+  return op->role == Role::kForeign ? attrs.String(kForeignOpAttr) : op->name;
+}
+
+std::string Node::Describe() const { return name.empty() ? op_name() : Text(Printable(op_name()), " ", Quoted(name)); }
+
+std::vector<Function> Node::functions() const {
+  std::vector<Function> functions;
+  for (const Signature::Attribute& attribute : op->signature.attributes()) {
+    if (const auto* function = attrs.FindAs<Function>(attribute.name)) functions.push_back(*function);
+    if (const auto* list = attrs.FindAs<std::vector<Function>>(attribute.name)) {
+      functions.insert(functions.end(), list->begin(), list->end());
+    }
+  }
+  return functions;
+}
+
+}  // namespace loopgrad::internal

@@ -1,0 +1,67 @@
+#include "loopgrad/graph/value.h"
+
+#include "loopgrad/graph/errors.h"
+#include "loopgrad/graph/memory.h"
+
+namespace loopgrad::internal {
+namespace {
+
+// A slot, and the heap block of a small array in it, which is not counted by itself.
+constexpr int64_t kBytesPerSlot = sizeof(Value) + 96;
+
+}  // namespace
+
+Value::Value(ListValue list) : held_(std::make_shared<ListValue>(std::move(list))) {}
+
+Value::Value(OptionalValue optional) : held_(std::make_shared<const OptionalValue>(std::move(optional))) {}
+
+absl::StatusOr<ListValue*> Value::MutableList() {
+  auto& list = *std::get_if<std::shared_ptr<ListValue>>(&held_);
+  if (list.use_count() > 1) {
+    LG_ASSIGN_OR_RETURN(ListValue copy, list->Blank(list->size()));
+    for (int64_t i = 0; i < copy.size(); ++i) copy[i] = (*list)[i];
+    list = std::make_shared<ListValue>(std::move(copy));
+  }
+  return list.get();
+}
+
+DType Value::dtype() const {
+  if (is_array()) return array().dtype();
+  if (variable()) return kResource;
+  if (foreign()) return foreign()->dtype;
+  return empty() ? kNoDType : kVariant;
+}
+
+Type Value::type() const {
+  if (is_array()) return array().type();
+  return variable() ? Type::Resource(variable()->declared, variable()->name) : Type::Any(dtype());
+}
+
+ListValue::ListValue(ListValue&& other) noexcept
+    : element_dtype_(other.element_dtype_),
+      element_shape_(std::move(other.element_shape_)),
+      max_size_(other.max_size_),
+      charged_bytes_(std::exchange(other.charged_bytes_, 0)),
+      items_(std::move(other.items_)) {}
+
+ListValue::~ListValue() { RefundMemory(charged_bytes_); }
+
+absl::Status ListValue::Resize(int64_t size) {
+  if (size < 0 || size > kMaxElements / kBytesPerSlot) return InvalidArgument("a list cannot have ", size, " elements");
+  if (const auto capacity = static_cast<int64_t>(items_.capacity()); size > capacity) {
+    const int64_t grown = std::max(size, capacity + capacity / 2);
+    LG_RETURN_IF_ERROR(ChargeMemory((grown - capacity) * kBytesPerSlot));
+    charged_bytes_ += (grown - capacity) * kBytesPerSlot;
+    items_.reserve(grown);
+  }
+  items_.resize(size);
+  return absl::OkStatus();
+}
+
+absl::StatusOr<ListValue> ListValue::Blank(int64_t size) const {
+  ListValue blank(element_dtype_, element_shape_, max_size_);
+  LG_RETURN_IF_ERROR(blank.Resize(size));
+  return blank;
+}
+
+}  // namespace loopgrad::internal

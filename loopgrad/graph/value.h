@@ -1,0 +1,124 @@
+// What a tensor of the IR is at run time.
+
+#ifndef LOOPGRAD_GRAPH_VALUE_H_
+#define LOOPGRAD_GRAPH_VALUE_H_
+
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <string>
+#include <utility>
+#include <variant>
+#include <vector>
+
+#include "absl/container/inlined_vector.h"
+#include "absl/status/statusor.h"
+#include "loopgrad/graph/array.h"
+
+namespace loopgrad::internal {
+
+class ListValue;
+struct OptionalValue;
+struct VariableState;
+
+// A value of a dtype that is only carried along. `text` is what a message shows of it.
+struct ForeignValue {
+  DType dtype;
+  std::string text;
+};
+
+// An array, a list, an optional, a variable's handle, or nothing. Copies are cheap and behave as values.
+class Value {
+ public:
+  // NOLINTBEGIN(google-explicit-constructor)
+  Value() = default;
+  Value(Array array) : held_(std::move(array)) {}
+  Value(ListValue list);
+  Value(OptionalValue optional);
+  Value(std::shared_ptr<VariableState> variable) : held_(std::move(variable)) {}
+  Value(ForeignValue foreign) : held_(std::make_shared<const ForeignValue>(std::move(foreign))) {}
+  // NOLINTEND(google-explicit-constructor)
+
+  bool empty() const { return held_.index() == 0; }
+  bool is_array() const { return std::holds_alternative<Array>(held_); }
+  // Only if is_array().
+  const Array& array() const { return *std::get_if<Array>(&held_); }
+  Array& array() { return *std::get_if<Array>(&held_); }
+
+  // Each is null if the value is of another kind.
+  const ListValue* list() const { return Pointer<ListValue>(); }
+  const OptionalValue* optional() const { return Pointer<const OptionalValue>(); }
+  VariableState* variable() const { return Pointer<VariableState>(); }
+  const ForeignValue* foreign() const { return Pointer<const ForeignValue>(); }
+
+  // The list(), to change. It is copied first if another Value shares it.
+  absl::StatusOr<ListValue*> MutableList();
+
+  DType dtype() const;
+  // Takes constant time, so a list is just a variant.
+  Type type() const;
+
+ private:
+  template <typename T>
+  T* Pointer() const {
+    const auto* pointer = std::get_if<std::shared_ptr<T>>(&held_);
+    return pointer ? pointer->get() : nullptr;
+  }
+
+  std::variant<std::monostate, Array, std::shared_ptr<ListValue>, std::shared_ptr<const OptionalValue>,
+               std::shared_ptr<VariableState>, std::shared_ptr<const ForeignValue>>
+      held_;
+};
+
+using Values = absl::InlinedVector<Value, 4>;
+
+// A TensorList. A slot that was never set holds an empty Value.
+class ListValue {
+ public:
+  static constexpr int64_t kUnbounded = -1;
+
+  ListValue(DType element_dtype, Shape element_shape, int64_t max_size = kUnbounded)
+      : element_dtype_(element_dtype), element_shape_(std::move(element_shape)), max_size_(max_size) {}
+  ListValue(ListValue&& other) noexcept;
+  ListValue& operator=(ListValue&&) = delete;
+  ~ListValue();
+
+  DType element_dtype() const { return element_dtype_; }
+  // As declared; every element fits it.
+  const Shape& element_shape() const { return element_shape_; }
+  // The length that pushes may not pass, or kUnbounded.
+  int64_t max_size() const { return max_size_; }
+
+  int64_t size() const { return std::ssize(items_); }
+  const Value& operator[](int64_t i) const { return items_[i]; }
+  Value& operator[](int64_t i) { return items_[i]; }
+
+  // Drops elements or adds unset slots, in amortised constant time each.
+  absl::Status Resize(int64_t size);
+  // A list like this one with `size` unset slots.
+  absl::StatusOr<ListValue> Blank(int64_t size) const;
+
+ private:
+  DType element_dtype_;
+  Shape element_shape_;
+  int64_t max_size_;
+  int64_t charged_bytes_ = 0;
+  std::vector<Value> items_;
+};
+
+// TensorFlow's Optional: a tuple of values, or none.
+struct OptionalValue {
+  std::optional<std::vector<Value>> components;
+};
+
+// A variable. Every handle to it shares this.
+struct VariableState {
+  std::string name;
+  Type declared;
+  std::mutex mutex;
+  std::optional<Array> value;  // Guarded by `mutex`.
+};
+
+}  // namespace loopgrad::internal
+
+#endif  // LOOPGRAD_GRAPH_VALUE_H_

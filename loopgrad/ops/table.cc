@@ -1,0 +1,38 @@
+#include "loopgrad/ops/table.h"
+
+#include "loopgrad/graph/errors.h"
+
+namespace loopgrad::internal {
+
+// Each family's file defines one of these. They are called from here because a static archive drops initialisers.
+void AddSourceOps(OpTable& table);
+
+namespace {
+
+const OpTable* MakeTable() {
+  auto* table = new OpTable;
+  table->Add(ConstOp());
+  AddSourceOps(*table);
+  return table;
+}
+
+}  // namespace
+
+const OpTable& StandardOps() {
+  static const OpTable* const kTable = MakeTable();
+  return *kTable;
+}
+
+Results ApplyOp(std::string_view op, absl::Span<const Operand> operands, Attrs attrs, std::string_view name) {
+  const OpDef* found = StandardOps().Find(op);
+  if (found == nullptr) return Results(Fail(Unimplemented("there is no op called ", Quoted(op))).status());
+  return Apply(*found, operands, std::move(attrs), name);
+}
+
+Tensor Op(std::string_view op, absl::Span<const Operand> operands, Attrs attrs) {
+  return ApplyOp(op, operands, std::move(attrs))[0];
+}
+
+std::vector<Operand> AsOperands(absl::Span<const Tensor> tensors) { return {tensors.begin(), tensors.end()}; }
+
+}  // namespace loopgrad::internal
