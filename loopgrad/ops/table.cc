@@ -6,6 +6,13 @@ namespace loopgrad::internal {
 
 // Each family's file defines one of these. They are called from here because a static archive drops initialisers.
 void AddSourceOps(OpTable& table);
+void AddArithmeticOps(OpTable& table);
+void AddLogicOps(OpTable& table);
+void AddTranscendentalOps(OpTable& table);
+void AddElementwiseComposites(OpTable& table);
+void AddReductionOps(OpTable& table);
+void AddCumulativeOps(OpTable& table);
+void AddProductOps(OpTable& table);
 
 namespace {
 
@@ -13,6 +20,13 @@ const OpTable* MakeTable() {
   auto* table = new OpTable;
   table->Add(ConstOp());
   AddSourceOps(*table);
+  AddArithmeticOps(*table);
+  AddLogicOps(*table);
+  AddTranscendentalOps(*table);
+  AddElementwiseComposites(*table);
+  AddReductionOps(*table);
+  AddCumulativeOps(*table);
+  AddProductOps(*table);
   return table;
 }
 

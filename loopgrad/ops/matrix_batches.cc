@@ -1,0 +1,43 @@
+#include "loopgrad/ops/matrix_batches.h"
+
+#include "loopgrad/graph/errors.h"
+#include "loopgrad/ops/broadcast_runs.h"
+
+namespace loopgrad::internal {
+
+absl::StatusOr<MatrixType> MatrixType::Of(const Type& type) {
+  if (!type.has_rank()) return MatrixType{.batch = Type::Any(type.dtype())};
+  const int rank = type.rank();
+  if (rank < 2) return InvalidArgument("needs a matrix or a batch of matrices, but got ", type);
+  return MatrixType{.batch = Type::Tensor(type.dtype(), Dims(type.dims().begin(), type.dims().end() - 2)),
+                    .rows = type.dim(rank - 2),
+                    .columns = type.dim(rank - 1)};
+}
+
+absl::StatusOr<MatrixType> MatrixType::OfSquare(const Type& type) {
+  LG_ASSIGN_OR_RETURN(const MatrixType matrix, Of(type));
+  const std::optional<Dim> order = Merge(matrix.rows, matrix.columns);
+  if (!order) return InvalidArgument("needs square matrices, but got ", type);
+  return MatrixType{.batch = matrix.batch, .rows = *order, .columns = *order};
+}
+
+Type MatrixType::type() const {
+  if (!batch.has_rank()) return Type::Any(batch.dtype());
+  Dims dims(batch.dims().begin(), batch.dims().end());
+  dims.insert(dims.end(), {rows, columns});
+  return Type::Tensor(batch.dtype(), std::move(dims));
+}
+
+void ForEachMatrix(const Array& a, const Array& b, const Array& result,
+                   absl::FunctionRef<void(int64_t, int64_t, int64_t)> visit) {
+  if (result.size() == 0) return;
+  const auto batch = [](const Array& x) { return absl::MakeConstSpan(x.sizes()).first(x.rank() - 2); };
+  const auto area = [](const Array& x) { return Rows(x) * Columns(x); };
+  ForEachRun(batch(result), {batch(a), batch(b)}, [&](const BroadcastRun& run) {
+    for (int64_t i = 0; i < run.length; ++i) {
+      visit(run.At(0, i) * area(a), run.At(1, i) * area(b), (run.start + i) * area(result));
+    }
+  });
+}
+
+}  // namespace loopgrad::internal
