@@ -1,0 +1,119 @@
+// `loopgrad bench`.
+
+#include <sys/resource.h>
+
+#include <algorithm>
+#include <cstdlib>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "absl/strings/str_format.h"
+#include "absl/strings/str_join.h"
+#include "loopgrad/api/graph_io.h"
+#include "loopgrad/graph/io/file.h"
+#include "tools/commands.h"
+#include "tools/feeds.h"
+#include "tools/fetches.h"
+#include "tools/runner.h"
+#include "tools/stopwatch.h"
+
+namespace loopgrad::internal::cli {
+namespace {
+
+struct Measurements {
+  RunPlan plan;
+  double compile_seconds = 0;
+  double warmup_seconds = 0;
+  std::vector<double> run_seconds;
+  int64_t peak_rss_bytes = 0;
+};
+
+// getrusage is the second choice, as its figure starts from the size of the process that started this one.
+int64_t PeakResidentBytes() {
+  constexpr std::string_view kField = "VmHWM:";
+  constexpr int64_t kKibibyte = 1024;
+  const std::string status = ReadFile("/proc/self/status").value_or("");
+  if (const size_t at = status.find(kField); at != std::string::npos) {
+    return std::strtoll(&status[at + kField.size()], nullptr, 10) * kKibibyte;
+  }
+  rusage usage{};
+  getrusage(RUSAGE_SELF, &usage);
+  return usage.ru_maxrss * kKibibyte;
+}
+
+std::string AsJson(const Measurements& measured) {
+  std::vector<std::string> runs;
+  for (double seconds : measured.run_seconds) runs.push_back(absl::StrFormat("%.9f", seconds));
+  std::vector<std::string> fallbacks;
+  for (const auto& [node, op, in_loop] : measured.plan.fallbacks) {
+    fallbacks.push_back(absl::StrFormat(R"({"node": %s, "op": %s, "in_loop": %s})", JsonString(node), JsonString(op),
+                                        in_loop ? "true" : "false"));
+  }
+  return absl::StrFormat(R"({"compile_seconds": %.9f, "warmup_seconds": %.9f, "run_seconds": [%s], )"
+                         R"("peak_rss_bytes": %d, "engine": %s, "fallbacks": [%s]})"
+                         "\n",
+                         measured.compile_seconds, measured.warmup_seconds, absl::StrJoin(runs, ", "),
+                         measured.peak_rss_bytes, JsonString(NameOf(measured.plan.engine)),
+                         absl::StrJoin(fallbacks, ", "));
+}
+
+std::string TimeText(double seconds) {
+  if (seconds >= 1) return absl::StrFormat("%.2f s", seconds);
+  return seconds >= 1e-3 ? absl::StrFormat("%.2f ms", seconds * 1e3) : absl::StrFormat("%.2f us", seconds * 1e6);
+}
+
+std::string AsText(const Measurements& measured) {
+  std::vector<double> runs = measured.run_seconds;
+  std::ranges::sort(runs);
+  const double median = (runs[(runs.size() - 1) / 2] + runs[runs.size() / 2]) / 2;
+  std::string text = Text("engine       ", NameOf(measured.plan.engine), "\n");
+  text += Text("compile      ", TimeText(measured.compile_seconds), "\n");
+  text += Text("warm-up      ", TimeText(measured.warmup_seconds), "\n");
+  text += Text("run          ", TimeText(median), " (median of ", runs.size(), "; ", TimeText(runs.front()), " to ",
+               TimeText(runs.back()), ")\n");
+  text += absl::StrFormat("peak memory  %.1f MiB\n", static_cast<double>(measured.peak_rss_bytes) / (1 << 20));
+  for (const auto& [node, op, in_loop] : measured.plan.fallbacks) {
+    text += Text("interpreted  ", Legible(op), " '", Legible(node), "'", in_loop ? ", in a loop" : "", "\n");
+  }
+  return text;
+}
+
+// Warms up, times the runs, and returns the results of the last.
+absl::StatusOr<std::vector<Tensor>> TimeRuns(Runner& runner, int count, Measurements& measured) {
+  LG_ASSIGN_OR_RETURN(std::vector<Tensor> values, runner.Fetch());
+  measured.warmup_seconds = runner.seconds();
+  for (int i = 0; i < count; ++i) {
+    values.clear();  // Or the peak would count two runs' results.
+    LG_ASSIGN_OR_RETURN(values, runner.Fetch());
+    measured.run_seconds.push_back(runner.seconds());
+  }
+  return values;
+}
+
+absl::Status Bench(const Options& options, Outcome& outcome) {
+  LG_RETURN_IF_ERROR(CheckFetchFiles(options));
+  Measurements measured;
+  const Stopwatch loading;
+  LG_ASSIGN_OR_RETURN(Graph graph, ReadGraphDef(options.graph_path));
+  measured.compile_seconds = loading.seconds();
+  LG_ASSIGN_OR_RETURN(Feeds feeds, ReadFeeds(graph, options.feeds));
+
+  const Stopwatch preparing;
+  Runner& runner = outcome.Keep(Runner(std::move(graph), std::move(feeds), options));
+  LG_RETURN_IF_ERROR(runner.Initialize());
+  LG_ASSIGN_OR_RETURN(measured.plan, runner.Prepare());
+  measured.compile_seconds += preparing.seconds();
+
+  LG_ASSIGN_OR_RETURN(const std::vector<Tensor> values, TimeRuns(runner, options.repeat, measured));
+  measured.peak_rss_bytes = PeakResidentBytes();
+  if (!options.output.empty()) LG_RETURN_IF_ERROR(WriteFetches(options, values));
+  outcome.out = options.json ? AsJson(measured) : AsText(measured);
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+Command BenchCommand() { return {"bench", "Time the compiling and the runs of a graph.", BenchFlags(), Bench}; }
+
+}  // namespace loopgrad::internal::cli

@@ -1,0 +1,55 @@
+#include "tools/interrupt.h"
+
+#include <pthread.h>
+#include <unistd.h>
+
+#include <atomic>
+#include <csignal>
+#include <string_view>
+
+#include "tools/outcome.h"
+
+namespace loopgrad::internal::cli {
+namespace {
+
+// How long a cancelled run has to end. One that is being compiled, or is inside a long kernel, may take longer.
+constexpr unsigned kGraceSeconds = 1;
+
+pthread_t command_thread;
+std::atomic<Session*> running = nullptr;
+std::atomic<bool> interrupted = false;
+
+void EndAtOnce(int /*signal*/) {
+  constexpr std::string_view kMessage = "loopgrad: interrupted\n";
+  [[maybe_unused]] const ssize_t written = write(STDERR_FILENO, kMessage.data(), kMessage.size());
+  _exit(kFailed);
+}
+
+void OnInterrupt(int signal) {
+  // The command's thread holds the signal back while it has temporary files, and another must not get around that.
+  if (pthread_equal(pthread_self(), command_thread) == 0) {
+    pthread_kill(command_thread, signal);
+    return;
+  }
+  Session* session = running.load();
+  if (session == nullptr || interrupted.exchange(true)) return EndAtOnce(signal);
+  session->Cancel();
+  std::signal(SIGALRM, EndAtOnce);
+  alarm(kGraceSeconds);
+}
+
+}  // namespace
+
+void HandleInterrupts() {
+  command_thread = pthread_self();
+  // A shell starts background jobs with the signal ignored, and means it.
+  if (std::signal(SIGINT, OnInterrupt) == SIG_IGN) std::signal(SIGINT, SIG_IGN);
+}
+
+CancelOnInterrupt::CancelOnInterrupt(Session& session) { running = &session; }
+
+CancelOnInterrupt::~CancelOnInterrupt() { running = nullptr; }
+
+absl::Status CheckNotInterrupted() { return interrupted ? absl::CancelledError("interrupted") : absl::OkStatus(); }
+
+}  // namespace loopgrad::internal::cli
