@@ -5,6 +5,14 @@
 namespace loopgrad::internal {
 
 // Each family's file defines one of these. They are called from here because a static archive drops initialisers.
+void AddBroadcastingOps(OpTable& table);
+void AddCreationOps(OpTable& table);
+void AddGatheringOps(OpTable& table);
+void AddJoiningOps(OpTable& table);
+void AddPaddingOps(OpTable& table);
+void AddReorderingOps(OpTable& table);
+void AddReshapingOps(OpTable& table);
+void AddSlicingOps(OpTable& table);
 void AddSourceOps(OpTable& table);
 void AddArithmeticOps(OpTable& table);
 void AddLogicOps(OpTable& table);
@@ -19,6 +27,14 @@ namespace {
 const OpTable* MakeTable() {
   auto* table = new OpTable;
   table->Add(ConstOp());
+  AddBroadcastingOps(*table);
+  AddCreationOps(*table);
+  AddGatheringOps(*table);
+  AddJoiningOps(*table);
+  AddPaddingOps(*table);
+  AddReorderingOps(*table);
+  AddReshapingOps(*table);
+  AddSlicingOps(*table);
   AddSourceOps(*table);
   AddArithmeticOps(*table);
   AddLogicOps(*table);
@@ -47,6 +63,11 @@ Tensor Op(std::string_view op, absl::Span<const Operand> operands, Attrs attrs) 
   return ApplyOp(op, operands, std::move(attrs))[0];
 }
 
-std::vector<Operand> AsOperands(absl::Span<const Tensor> tensors) { return {tensors.begin(), tensors.end()}; }
+std::vector<Operand> AsOperands(absl::Span<const Tensor> tensors) {
+  std::vector<Operand> operands;
+  // Without a location, which would otherwise be a line of the standard library.
+  for (const Tensor& tensor : tensors) operands.emplace_back(tensor, Operand::Location());
+  return operands;
+}
 
 }  // namespace loopgrad::internal
