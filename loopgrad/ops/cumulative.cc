@@ -3,6 +3,7 @@
 #include "loopgrad/graph/errors.h"
 #include "loopgrad/ops/axis_lines.h"
 #include "loopgrad/ops/elementwise.h"
+#include "loopgrad/ops/matrix_batches.h"
 #include "loopgrad/ops/operators.h"
 #include "loopgrad/ops/reductions.h"
 #include "loopgrad/ops/scalar_math.h"
@@ -51,14 +52,6 @@ void CumsumVjp(VjpContext& c) {
   c.Add(0, Cumsum(c.cotangent(), c.input(1), {.exclusive = options.exclusive, .reverse = !options.reverse}));
 }
 
-// `x` with `axis` and its last axis exchanged.
-Tensor SwapWithLast(const Tensor& x, const Tensor& axis) {
-  const Tensor rank = Op("Size", {ShapeOf(x)});
-  const Tensor chosen = Cast(axis, kInt32) % rank;
-  const Tensor axes = Op("Range", {0, rank, 1});
-  return Op("Transpose", {x, Where(axes == chosen, rank - 1, Where(axes == rank - 1, chosen, axes))});
-}
-
 // Solves s[i] = d[i] + x[i + 1] * s[i + 1] along the last axis, or with i - 1 for i + 1 if `upward`.
 Tensor SolveRecurrence(const Tensor& x, const Tensor& d, bool upward) {
   // The recurrence is the transpose of the bidiagonal system whose row i holds -x[i] beside a 1.
@@ -81,9 +74,7 @@ Tensor Shifted(const Tensor& x, bool upward) {
 void CumprodVjp(VjpContext& c) {
   const CumulativeOptions options = OptionsOf(c.attrs());
   const Tensor& axis = c.input(1);
-  const std::optional<Sizes> known = c.Ints(1);
-  const bool is_last = known && ((*known)[0] == -1 || (*known)[0] == c.type(0).rank() - 1);
-  const auto swap = [&](const Tensor& t) { return is_last ? t : SwapWithLast(t, axis); };
+  const auto swap = [&](const Tensor& t) { return SwapWithLast(t, axis); };
   const Tensor d = swap(c.cotangent());
   const Tensor after =
       SolveRecurrence(swap(c.input(0)), options.exclusive ? Shifted(d, options.reverse) : d, options.reverse);

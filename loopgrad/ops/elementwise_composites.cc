@@ -20,6 +20,7 @@ constexpr double kInfinity = std::numeric_limits<double>::infinity();
 constexpr const char* kOfFloat = "x: T -> y: T; T in float";
 constexpr const char* kOfNumber = "x: T -> y: T; T in numeric";
 constexpr const char* kOfFloats = "x: T, y: T -> z: T; T in float";
+constexpr const char* kFromResult = "y: T, dy: T -> z: T; T in float";
 constexpr const char* kOfNumbers = "x: T, y: T -> z: T; T in numeric";
 
 OpDef Composite(const char* name, const char* signature, Cost cost, Unary formula, Partial partial) {
@@ -47,8 +48,6 @@ OpDef FloatTest(const char* name, Unary formula) {
   return op;
 }
 
-Tensor RsqrtSlope(const Tensor& y, const Tensor& d) { return d * (-0.5 * y) * (y * y); }
-Tensor ReciprocalSlope(const Tensor& y, const Tensor& d) { return -(d * (y * y)); }
 Tensor SoftplusSlope(const Tensor& d, const Tensor& x) { return d * Sigmoid(x); }
 Tensor SoftsignSlope(const Tensor& d, const Tensor& x) { return d / Square(1 + Abs(x)); }
 
@@ -64,10 +63,10 @@ void AddPowers(OpTable& table) {
       }));
   table.Add(Composite(
       "Rsqrt", kOfFloat, Cost::kTranscendental, [](const Tensor& x) { return 1 / Sqrt(x); },
-      [](const Point& p, const Tensor& d) { return RsqrtSlope(p.z, d); }));
+      [](const Point& p, const Tensor& d) { return Op("RsqrtGrad", {p.z, d}); }));
   table.Add(Composite(
       "Reciprocal", kOfFloat, Cost::kTranscendental, [](const Tensor& x) { return 1 / x; },
-      [](const Point& p, const Tensor& d) { return ReciprocalSlope(p.z, d); }));
+      [](const Point& p, const Tensor& d) { return Op("ReciprocalGrad", {p.z, d}); }));
   table.AddAlias("Inv", "Reciprocal");
 }
 
@@ -120,19 +119,36 @@ void AddGuardedProducts(OpTable& table) {
       [](const Tensor& x, const Tensor& y) { return Where(x == 0, 0, x * Log1p(y)); }, Xlog1pyPartial));
 }
 
+// As in TensorFlow, these give zero for a zero cotangent even at a pole, so that Where can guard a root or a
+// reciprocal. They need derivatives of their own, as that of the guard is wrong where the cotangent is zero.
+void AddGuardedGradientOps(OpTable& table) {
+  table.Add(Composite(
+      "SqrtGrad", kFromResult, Cost::kTranscendental,
+      [](const Tensor& y, const Tensor& d) { return Where(d == 0, 0, 0.5 * d / y); },
+      [](const Point& p, const Tensor& d) { return Op("SqrtGrad", {p.x, p.by_x() ? d * (-2 * p.z) : d}); }));
+  table.Add(Composite(
+      "RsqrtGrad", kFromResult, Cost::kCheap,
+      [](const Tensor& y, const Tensor& d) { return Where(d == 0, 0, d * (-0.5 * y) * (y * y)); },
+      [](const Point& p, const Tensor& d) {
+        return p.by_x() ? Op("ReciprocalGrad", {p.x, d * (1.5 * p.y)}) : Op("RsqrtGrad", {p.x, d});
+      }));
+  table.Add(Composite(
+      "ReciprocalGrad", kFromResult, Cost::kCheap,
+      [](const Tensor& y, const Tensor& d) { return MulNoNan(-(y * y), d); },
+      [](const Point& p, const Tensor& d) {
+        return p.by_x() ? MulNoNan(p.x, d * (-2 * p.y)) : Op("ReciprocalGrad", {p.x, d});
+      }));
+  table.AddAlias("InvGrad", "ReciprocalGrad");
+}
+
 // The ops that TensorFlow's own gradients are written in.
 void AddGradientOps(OpTable& table) {
-  constexpr const char* kFromResult = "y: T, dy: T -> z: T; T in float";
   constexpr const char* kFromInput = "gradients: T, features: T -> backprops: T; T in float";
   table.Add(
       Plain("TanhGrad", kFromResult, Cost::kCheap, [](const Tensor& y, const Tensor& d) { return d * (1 - y * y); }));
   table.Add(Plain("SigmoidGrad", kFromResult, Cost::kCheap,
                   [](const Tensor& y, const Tensor& d) { return d * (y * (1 - y)); }));
-  table.Add(Plain("SqrtGrad", kFromResult, Cost::kTranscendental,
-                  [](const Tensor& y, const Tensor& d) { return 0.5 * d / y; }));
-  table.Add(Plain("RsqrtGrad", kFromResult, Cost::kCheap, RsqrtSlope));
-  table.Add(Plain("ReciprocalGrad", kFromResult, Cost::kCheap, ReciprocalSlope));
-  table.AddAlias("InvGrad", "ReciprocalGrad");
+  AddGuardedGradientOps(table);
   table.Add(Plain("SoftplusGrad", kFromInput, Cost::kTranscendental, SoftplusSlope));
   table.Add(Plain("SoftsignGrad", kFromInput, Cost::kTranscendental, SoftsignSlope));
 }

@@ -1,7 +1,13 @@
 #include "loopgrad/ops/matrix_batches.h"
 
+#include <numeric>
+
 #include "loopgrad/graph/errors.h"
 #include "loopgrad/ops/broadcast_runs.h"
+#include "loopgrad/ops/elementwise.h"
+#include "loopgrad/ops/operators.h"
+#include "loopgrad/ops/shapes_of.h"
+#include "loopgrad/ops/table.h"
 
 namespace loopgrad::internal {
 
@@ -38,6 +44,24 @@ void ForEachMatrix(const Array& a, const Array& b, const Array& result,
       visit(run.At(0, i) * area(a), run.At(1, i) * area(b), (run.start + i) * area(result));
     }
   });
+}
+
+Tensor SwapWithLast(const Operand& x, const Tensor& axis) {
+  const Tensor tensor = x.tensor();
+  const int rank = TypeOf(tensor).rank();
+  if (const std::optional<Sizes> known = TypeOf(axis).known_values(); known && rank >= 0) {
+    const absl::StatusOr<int> chosen = NormalizeAxis((*known)[0], rank);
+    if (!chosen.ok()) return Fail(chosen.status());
+    if (*chosen == rank - 1) return tensor;
+    std::vector<int64_t> order(rank);
+    std::iota(order.begin(), order.end(), 0);
+    std::swap(order[*chosen], order.back());
+    return Op("Transpose", {x, order});
+  }
+  const Tensor count = Op("Size", {ShapeOf(tensor)});
+  const Tensor chosen = Cast(axis, kInt32) % count;
+  const Tensor axes = Op("Range", {0, count, 1});
+  return Op("Transpose", {x, Where(axes == chosen, count - 1, Where(axes == count - 1, chosen, axes))});
 }
 
 }  // namespace loopgrad::internal

@@ -8,6 +8,7 @@
 #include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
 #include "loopgrad/graph/array.h"
+#include "loopgrad/graph/tensor.h"
 
 namespace loopgrad::internal {
 
@@ -34,6 +35,9 @@ inline int64_t Columns(const Array& x) { return x.dim(x.rank() - 1); }
 // Visits each matrix of `result` and those of `a` and `b` that broadcast to it, by their first elements' indices.
 void ForEachMatrix(const Array& a, const Array& b, const Array& result,
                    absl::FunctionRef<void(int64_t a_start, int64_t b_start, int64_t result_start)> visit);
+
+// `x` with the scalar `axis` and its last axis exchanged. Neither the axis nor the rank need be known.
+Tensor SwapWithLast(const Operand& x, const Tensor& axis);
 
 }  // namespace loopgrad::internal
 

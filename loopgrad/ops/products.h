@@ -19,6 +19,11 @@ struct MatMulOptions {
 // column on the right. An operand of unknown rank must not be a vector.
 Tensor MatMul(const Operand& a, const Operand& b, MatMulOptions options = {});
 
+// Einstein summation of one or two tensors, as in "ij,jk->ik" or "...ii->...". Without "->" the result has the axes of
+// any "...", and then the letters that occur once, in alphabetical order.
+Tensor Einsum(std::string_view equation, const Operand& x);
+Tensor Einsum(std::string_view equation, const Operand& x, const Operand& y);
+
 }  // namespace loopgrad
 
 #endif  // LOOPGRAD_OPS_PRODUCTS_H_

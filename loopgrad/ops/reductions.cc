@@ -205,14 +205,15 @@ absl::Status IndexShape(ShapeContext& c) {
   return c.Output(result.WithDType(dtype));
 }
 
-// The index of the first element that no other `beats`. NaN is chosen only if there is nothing else.
+// The index of the first element that no other `beats`. NaN never beats anything.
 template <typename T, typename Beats>
 int64_t BestIndex(const T* line, const AxisLines& lines, Beats beats) {
+  T leader = beats(1, 0) ? kBottom<T> : kTop<T>;
   int64_t best = 0;
-  for (int64_t k = 1; k < lines.length; ++k) {
-    const T value = line[k * lines.stride];
-    const T leader = line[best * lines.stride];
-    if (beats(value, leader) || (std::isnan(leader) && !std::isnan(value))) best = k;
+  for (int64_t k = 0; k < lines.length; ++k) {
+    if (!beats(line[k * lines.stride], leader)) continue;
+    leader = line[k * lines.stride];
+    best = k;
   }
   return best;
 }

@@ -21,6 +21,9 @@ void AddElementwiseComposites(OpTable& table);
 void AddReductionOps(OpTable& table);
 void AddCumulativeOps(OpTable& table);
 void AddProductOps(OpTable& table);
+void AddEinsumOp(OpTable& table);
+void AddDiagonalOps(OpTable& table);
+void AddLinearAlgebraOps(OpTable& table);
 
 namespace {
 
@@ -43,6 +46,9 @@ const OpTable* MakeTable() {
   AddReductionOps(*table);
   AddCumulativeOps(*table);
   AddProductOps(*table);
+  AddEinsumOp(*table);
+  AddDiagonalOps(*table);
+  AddLinearAlgebraOps(*table);
   return table;
 }
 

@@ -7,6 +7,7 @@
 #include "loopgrad/ops/elementwise_rows.h"
 #include "loopgrad/ops/operators.h"
 #include "loopgrad/ops/special_functions.h"
+#include "loopgrad/ops/table.h"
 
 namespace loopgrad::internal {
 namespace {
@@ -26,7 +27,8 @@ Tensor OneMinusSquare(const Tensor& x) { return (1 - x) * (1 + x); }
 
 void AddExponentials(OpTable& table) {
   table.Add(Inlined(
-      "Sqrt", [](auto x) { return std::sqrt(x); }, [](const Point& p, const Tensor& d) { return 0.5 * d / p.z; }));
+      "Sqrt", [](auto x) { return std::sqrt(x); },
+      [](const Point& p, const Tensor& d) { return Op("SqrtGrad", {p.z, d}); }));
   table.Add(
       Inlined("Exp", [](auto x) { return std::exp(x); }, [](const Point& p, const Tensor& d) { return d * p.z; }));
   table.Add(

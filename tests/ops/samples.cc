@@ -8,6 +8,7 @@ using internal::Array;
 using internal::Sizes;
 
 // Each family's file defines one of these.
+void AddMathSamples(Samples& samples);
 
 Array Uniform(const Sizes& sizes, double low, double high) {
   static std::mt19937_64 generator(1);
@@ -30,6 +31,7 @@ Array Bools(const Sizes& sizes, const std::vector<int64_t>& values) { return Arr
 
 Samples AllSamples() {
   Samples samples;
+  AddMathSamples(samples);
   return samples;
 }
 

@@ -17,6 +17,10 @@ struct Sample {
   std::string op;
   std::vector<internal::Array> inputs;
   internal::Attrs attrs;
+  // Whether the first input stands for symmetric matrices, and so must be perturbed symmetrically.
+  bool symmetric = false;
+  // A float input that holds whole numbers, and so must not be perturbed; or -1.
+  int held_input = -1;
 };
 
 using Samples = std::vector<Sample>;

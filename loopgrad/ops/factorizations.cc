@@ -1,0 +1,80 @@
+#include "loopgrad/ops/factorizations.h"
+
+#include <Eigen/Cholesky>
+#include <Eigen/LU>
+#include <cmath>
+#include <limits>
+
+namespace loopgrad::internal {
+namespace {
+
+template <typename T>
+using Matrix = Eigen::Matrix<T, Eigen::Dynamic, Eigen::Dynamic, Eigen::RowMajor>;
+
+// Factorizations of this type work in place.
+template <typename T>
+using View = Eigen::Ref<Matrix<T>>;
+
+template <typename T>
+View<T> ViewOf(T* data, int64_t rows, int64_t columns) {
+  Eigen::Map<Matrix<T>> map(data, rows, columns);
+  return map;
+}
+
+}  // namespace
+
+template <typename T>
+void SquareMatrix<T>::FactorCholesky() {
+  View<T> matrix = ViewOf(data, order, order);
+  if (Eigen::LLT<View<T>>(matrix).info() != Eigen::Success) matrix.fill(std::numeric_limits<T>::quiet_NaN());
+  matrix.template triangularView<Eigen::StrictlyUpper>().setZero();
+}
+
+template <typename T>
+bool SquareMatrix<T>::Solve(T* rhs, int64_t columns) {
+  View<T> matrix = ViewOf(data, order, order);
+  const Eigen::PartialPivLU<View<T>> lu(matrix);
+  if ((matrix.diagonal().array() == 0).any()) return false;
+  View<T> solution = ViewOf(rhs, order, columns);
+  solution = lu.permutationP() * solution;
+  matrix.template triangularView<Eigen::UnitLower>().solveInPlace(solution);
+  matrix.template triangularView<Eigen::Upper>().solveInPlace(solution);
+  return true;
+}
+
+template <typename T>
+void SquareMatrix<T>::SolveTriangular(bool lower, T* rhs, int64_t columns) const {
+  const View<T> matrix = ViewOf(data, order, order);
+  View<T> solution = ViewOf(rhs, order, columns);
+  if (lower) {
+    matrix.template triangularView<Eigen::Lower>().solveInPlace(solution);
+  } else {
+    matrix.template triangularView<Eigen::Upper>().solveInPlace(solution);
+  }
+}
+
+template <typename T>
+void SquareMatrix<T>::LogDeterminant(T& sign, T& log_magnitude) {
+  sign = 1;
+  log_magnitude = 0;
+  if (order == 0) return;
+  View<T> matrix = ViewOf(data, order, order);
+  sign = static_cast<T>(Eigen::PartialPivLU<View<T>>(matrix).permutationP().determinant());
+  for (int64_t i = 0; i < order; ++i) {
+    const T pivot = matrix(i, i);
+    sign *= std::isnan(pivot) ? pivot : static_cast<T>((pivot > 0) - (pivot < 0));
+    log_magnitude += std::log(std::abs(pivot));
+  }
+}
+
+template <typename T>
+void SquareMatrix<T>::Transpose() {
+  for (int64_t i = 0; i < order; ++i) {
+    for (int64_t j = 0; j < i; ++j) std::swap(data[i * order + j], data[j * order + i]);
+  }
+}
+
+template struct SquareMatrix<float>;
+template struct SquareMatrix<double>;
+
+}  // namespace loopgrad::internal
