@@ -61,13 +61,13 @@ absl::Status RunExpansion(const OpDef& op, const Attrs& attrs, absl::Span<Value>
 
 absl::Status Evaluate(const OpDef& op, const Attrs& attrs, absl::Span<Value> inputs, Environment* environment,
                       Values& outputs) {
-  if (!op.kernel) {
-    return op.expand ? RunExpansion(op, attrs, inputs, outputs) : InvalidArgument("can be used only in a graph");
-  }
+  if (!op.kernel && !op.expand) return InvalidArgument("can be used only in a graph");
+  if (!op.shape) return RunExpansion(op, attrs, inputs, outputs);
   const InputTypes types = TypesOf(inputs);
   // Only the rules of control flow change attributes, and those ops have no kernels.
   ShapeContext context(types, inputs, const_cast<Attrs&>(attrs));
   LG_RETURN_IF_ERROR(op.shape(context));
+  if (!op.kernel) return RunExpansion(op, attrs, inputs, outputs);
   return RunKernel(op, attrs, inputs, context.outputs(), environment, outputs);
 }
 
