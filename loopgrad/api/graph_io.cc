@@ -1,0 +1,38 @@
+#include "loopgrad/api/graph_io.h"
+
+#include "loopgrad/graph/errors.h"
+#include "loopgrad/graph/io/export.h"
+#include "loopgrad/graph/io/graph_def_file.h"
+#include "loopgrad/graph/io/import.h"
+#include "loopgrad/ops/table.h"
+
+namespace loopgrad {
+namespace {
+
+absl::StatusOr<Graph> Load(proto::GraphDef file) { return internal::ImportGraphDef(file, internal::StandardOps()); }
+
+}  // namespace
+
+absl::StatusOr<Graph> ReadGraphDef(const std::string& path) {
+  LG_ASSIGN_OR_RETURN(proto::GraphDef file, internal::ReadGraphDefFile(path));
+  absl::StatusOr<Graph> graph = Load(std::move(file));
+  if (!graph.ok()) return internal::WithContext(graph.status(), path);
+  return graph;
+}
+
+absl::Status WriteGraphDef(const Graph& graph, const std::string& path) {
+  LG_ASSIGN_OR_RETURN(const proto::GraphDef file, internal::ExportGraphDef(graph));
+  return internal::WriteGraphDefFile(file, path);
+}
+
+absl::StatusOr<Graph> FromGraphDef(std::string_view bytes) {
+  LG_ASSIGN_OR_RETURN(proto::GraphDef file, internal::ParseGraphDef(bytes));
+  return Load(std::move(file));
+}
+
+absl::StatusOr<std::string> ToGraphDef(const Graph& graph) {
+  LG_ASSIGN_OR_RETURN(const proto::GraphDef file, internal::ExportGraphDef(graph));
+  return internal::SerializeGraphDef(file, internal::GraphDefFormat::kBinary);
+}
+
+}  // namespace loopgrad

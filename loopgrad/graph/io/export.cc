@@ -1,0 +1,212 @@
+#include "loopgrad/graph/io/export.h"
+
+#include <algorithm>
+
+#include "absl/container/flat_hash_map.h"
+#include "loopgrad/graph/errors.h"
+#include "loopgrad/graph/graph_state.h"
+#include "loopgrad/graph/io/attr_value.h"
+#include "loopgrad/graph/io/export_names.h"
+#include "loopgrad/graph/io/foreign_node.h"
+#include "loopgrad/graph/io/tensor_proto.h"
+#include "loopgrad/graph/io/wiring.h"
+
+namespace loopgrad::internal {
+namespace {
+
+// What TensorFlow 2.19 writes.
+constexpr int kProducer = 2129;
+constexpr int kMinConsumer = 12;
+
+// What a file calls the nodes and tensors of one graph.
+class Names {
+ public:
+  // For the top level, whose names are the user's.
+  static Names OfRoot(const FuncGraph& graph) {
+    Names names(graph);
+    for (NodeId id = 0; id < graph.size(); ++id) names.nodes_[id] = graph.node(id).name;
+    return names;
+  }
+
+  // For a body. Nodes with valid names choose first, so they keep them.
+  static Names OfFunction(const FuncGraph& graph) {
+    Names names(graph);
+    for (bool valid : {true, false}) {
+      for (NodeId id = 0; id < graph.size(); ++id) {
+        const Node& node = graph.node(id);
+        if (node.op->role == Role::kArgument || IsValidNodeName(node.name) != valid) continue;
+        names.nodes_[id] = names.pool_.Claim(ToNodeName(node.name));
+      }
+    }
+    for (NodeId id : graph.arguments()) names.nodes_[id] = names.pool_.Claim(ToArgumentName(graph.node(id).name));
+    for (NodeId id = 0; id < graph.size(); ++id) names.labels_.push_back(OutputLabels(graph.node(id)));
+    return names;
+  }
+
+  const std::string& node(NodeId id) const { return nodes_[id]; }
+
+  std::string Tensor(Port port) const {
+    if (labels_.empty()) return graph_->TensorName(port, /*terse=*/true);
+    if (graph_->node(port.node).op->role == Role::kArgument) return nodes_[port.node];
+    return Text(nodes_[port.node], ":", labels_[port.node][port.index]);
+  }
+
+  std::string NewResult() { return pool_.Claim("result"); }
+
+ private:
+  explicit Names(const FuncGraph& graph) : graph_(&graph), nodes_(graph.size()) {}
+
+  const FuncGraph* graph_;
+  NamePool pool_;
+  std::vector<std::string> nodes_;
+  std::vector<std::vector<std::string>> labels_;  // Empty at the top level.
+};
+
+std::string OpName(const Node& node) {
+  if (!node.op->is_control_flow() || !IsPure(node)) return node.op_name();
+  if (node.op->name == "StatefulPartitionedCall") return "PartitionedCall";
+  return node.op->role == Role::kCall ? node.op->name : "Stateless" + node.op->name;
+}
+
+Shape ShapeInTensorFlow(const Type& type) {
+  return type.dtype() == kVariant || type.dtype() == kResource ? Shape() : type.shape();
+}
+
+// There is no `_lower_using_switch_merge`: TensorFlow then runs each body whole, and one iteration after another.
+void AddControlFlowAttrs(const Node& node, Attrs& attrs) {
+  if (!node.op->is_control_flow() || node.op->role == Role::kCall) return;
+  std::vector<Shape> shapes;
+  for (const Type& output : node.outputs) shapes.push_back(ShapeInTensorFlow(output));
+  attrs.Set("output_shapes", std::move(shapes));
+  if (node.op->role != Role::kWhile) return;
+  // TensorFlow's gradient ignores the outputs past this number.
+  attrs.Set("_num_original_outputs", int64_t{std::ssize(node.outputs)});
+  if (!IsPure(node)) attrs.Set("parallel_iterations", int64_t{1});
+}
+
+// The attributes of `node`, with those that a file must repeat.
+Attrs FileAttrs(const FuncGraph& graph, const Node& node) {
+  std::vector<DType> inputs;
+  for (Port input : node.inputs) inputs.push_back(graph.type(input).dtype());
+  std::vector<DType> outputs;
+  for (const Type& output : node.outputs) outputs.push_back(output.dtype());
+  Attrs attrs = node.op->signature.ImpliedAttrs(inputs, outputs);
+  for (const auto& [name, value] : node.attrs) {
+    if (IsFromFile(name)) attrs.Set(name, value);
+  }
+  AddControlFlowAttrs(node, attrs);
+  return attrs;
+}
+
+// Writes nodes, and adds the functions that they use to a library. It recurses only into bodies.
+class Exporter {
+ public:
+  explicit Exporter(proto::FunctionDefLibrary& library) : library_(library) {
+    for (const proto::FunctionDef& kept : library.function()) function_names_.Claim(kept.signature().name());
+  }
+
+  void AddNodes(const FuncGraph& graph, const Names& names, NodeDefs& defs) {
+    for (NodeId id : graph.Order()) {
+      const Node& node = graph.node(id);
+      if (node.op->role == Role::kArgument) continue;
+      proto::NodeDef& def = *defs.Add();
+      def.set_name(names.node(id));
+      def.set_op(OpName(node));
+      for (Port input : node.inputs) def.add_input(names.Tensor(input));
+      for (NodeId before : node.control_inputs) def.add_input("^" + names.node(before));
+      for (const auto& [name, value] : FileAttrs(graph, node)) {
+        const Signature::Attribute* declared = node.op->signature.FindAttribute(name);
+        (*def.mutable_attr())[name] = ExportAttr(value, declared ? std::string_view(declared->kind) : "");
+      }
+    }
+  }
+
+ private:
+  proto::AttrValue ExportAttr(const Attr& attr, std::string_view kind) {
+    proto::AttrValue value = AttrToProto(attr, kind);
+    if (const auto* function = std::get_if<Function>(&attr)) value.mutable_func()->set_name(NameOf(**function));
+    if (const auto* functions = std::get_if<std::vector<Function>>(&attr)) {
+      for (const Function& function : *functions) value.mutable_list()->add_func()->set_name(NameOf(*function));
+    }
+    return value;
+  }
+
+  // Adds `function` to the library unless one just like it is there.
+  std::string NameOf(const FuncGraph& function) {
+    if (const auto found = by_address_.find(&function); found != by_address_.end()) return found->second;
+    proto::FunctionDef def = ExportFunction(function);
+    const std::string gradient = function.custom_gradient() ? NameOf(*function.custom_gradient()) : "";
+    std::string& name = by_content_[{CanonicalBytes(def), gradient}];
+    if (name.empty()) {
+      name = function_names_.Claim(def.signature().name());
+      def.mutable_signature()->set_name(name);
+      *library_.add_function() = std::move(def);
+      if (!gradient.empty()) {
+        proto::GradientDef& entry = *library_.add_gradient();
+        entry.set_function_name(name);
+        entry.set_gradient_func(gradient);
+      }
+    }
+    return by_address_[&function] = name;
+  }
+
+  proto::FunctionDef ExportFunction(const FuncGraph& function) {
+    Names names = Names::OfFunction(function);
+    proto::FunctionDef def;
+    proto::OpDef& signature = *def.mutable_signature();
+    signature.set_name(ToFunctionName(function.name()));
+    signature.set_is_stateful(!function.effects().is_pure());
+    for (NodeId id : function.arguments()) {
+      proto::OpDef::ArgDef& argument = *signature.add_input_arg();
+      argument.set_name(names.node(id));
+      argument.set_type(ToProto(function.type({id, 0}).dtype()));
+    }
+    for (Port port : function.results()) {
+      proto::OpDef::ArgDef& result = *signature.add_output_arg();
+      result.set_name(names.NewResult());
+      result.set_type(ToProto(function.type(port).dtype()));
+      (*def.mutable_ret())[result.name()] = names.Tensor(port);
+    }
+    for (NodeId id : function.Order()) {
+      if (!HasEffects(function.node(id))) continue;
+      signature.add_control_output(names.node(id));
+      (*def.mutable_control_ret())[names.node(id)] = names.node(id);
+    }
+    AddNodes(function, names, *def.mutable_node_def());
+    return def;
+  }
+
+  proto::FunctionDefLibrary& library_;
+  NamePool function_names_;
+  absl::flat_hash_map<const FuncGraph*, std::string> by_address_;
+  // By the function's bytes and its gradient's name.
+  absl::flat_hash_map<std::pair<std::string, std::string>, std::string> by_content_;
+};
+
+absl::Status CheckNames(const FuncGraph& root) {
+  for (NodeId id = 0; id < root.size(); ++id) {
+    if (IsReadableNodeName(root.node(id).name)) continue;
+    return InvalidArgument(root.node(id).Describe(), ": a node's name must be made of letters, digits and _ . / - >");
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+absl::StatusOr<proto::GraphDef> ExportGraphDef(const Graph& graph) {
+  LG_RETURN_IF_ERROR(graph.status());
+  const FuncGraph& root = RootOf(graph);
+  LG_RETURN_IF_ERROR(CheckNames(root));
+  proto::GraphDef file;
+  if (!file.ParseFromString(GraphAccess::State(graph).file_extras)) {
+    return InvalidArgument("the graph's file has a name that is not UTF-8, or messages that nest too deep");
+  }
+  if (!file.has_versions()) {
+    file.mutable_versions()->set_producer(kProducer);
+    file.mutable_versions()->set_min_consumer(kMinConsumer);
+  }
+  Exporter(*file.mutable_library()).AddNodes(root, Names::OfRoot(root), *file.mutable_node());
+  return file;
+}
+
+}  // namespace loopgrad::internal
