@@ -103,11 +103,12 @@ Type Type::OfShape(DType dtype, const Shape& shape) {
 Type Type::Container(Kind kind, Type element, bool filled) {
   Type type(kind, kVariant);
   type.filled_ = filled;
-  type.details_ = std::make_shared<Details>(Details{.element = element.WithoutValues()});
+  type.details_ = std::make_shared<Details>(Details{.element = std::move(element)});
   return type;
 }
 
 Type Type::UnfilledList(Type element, Dim length) {
+  element = element.WithoutValues();
   Type type = List(std::move(element), length);
   type.filled_ = false;
   return type;
@@ -121,7 +122,7 @@ Type Type::List(Type element, Dim length) {
 
 Type Type::NoneOptional() { return Container(Kind::kOptional, Type(), /*filled=*/false); }
 
-Type Type::Optional(Type element) { return Container(Kind::kOptional, std::move(element), /*filled=*/true); }
+Type Type::Optional(Type element) { return Container(Kind::kOptional, element.WithoutValues(), /*filled=*/true); }
 
 Type Type::Resource(Type element, std::string variable) {
   Type type(Kind::kResource, kResource);
@@ -270,7 +271,9 @@ Type JoinLists(const Type& a, const Type& b) {
   if (a.element().dtype() != b.element().dtype()) return Type::Any(kVariant);
   const Dim length = JoinDim(a.length(), b.length());
   if (a.is_filled() != b.is_filled() && Merge(a.element(), b.element())) {
-    return Type::List((a.is_filled() ? a : b).element(), length);
+    // Unset slots are zeros, so known values last only if there are none.
+    const Type& element = (a.is_filled() ? a : b).element();
+    return Type::List((a.is_filled() ? b : a).length() == 0 ? element : element.WithoutValues(), length);
   }
   Type element = Join(a.element(), b.element());
   return a.is_filled() || b.is_filled() ? Type::List(element, length) : Type::UnfilledList(element, length);

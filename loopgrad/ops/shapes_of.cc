@@ -2,6 +2,7 @@
 
 #include "loopgrad/graph/errors.h"
 #include "loopgrad/graph/func_graph.h"
+#include "loopgrad/ops/list_support.h"
 #include "loopgrad/ops/table.h"
 
 namespace loopgrad::internal {
@@ -58,8 +59,13 @@ Tensor DimOf(const Tensor& x, int axis, DType dtype) {
 }
 
 Tensor ZerosOf(const Tensor& x) {
-  if (TypeOf(x).dtype() == kVariant) return OpBeside("ZerosLike", x);
-  return FilledAs(x, 0);
+  const Type type = TypeOf(x);
+  if (type.is_list() && type.element().is_tensor()) {
+    // Unset slots are zeros, and need only the length of `x`.
+    const Tensor shape = ElementShapeTensor(type.is_filled() ? type.element().shape() : Shape::UnknownRank());
+    return Op("TensorListReserve", {shape, LengthOf(x)}, OfElements(type.element().dtype()));
+  }
+  return type.dtype() == kVariant ? OpBeside("ZerosLike", x) : FilledAs(x, 0);
 }
 
 Tensor FilledAs(const Tensor& x, double value) {
