@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "loopgrad/graph/errors.h"
+#include "loopgrad/graph/func_graph.h"
 #include "loopgrad/graph/io/attr_value.h"
 #include "loopgrad/graph/io/tensor_proto.h"
 
@@ -11,6 +12,8 @@ namespace {
 
 // Before this version, a placeholder could not tell a scalar from an unknown shape.
 constexpr int kFirstVersionWithScalarPlaceholders = 22;
+// The shared_name of a variable that was made eagerly, and is shared with no other.
+constexpr std::string_view kAnonymousVariable = "cd2c89b7-88b7-44c8-ad83-06c2a9158347";
 
 class AttrImporter {
  public:
@@ -67,10 +70,25 @@ bool Mentions(const std::vector<Signature::Argument>& arguments, const std::stri
   return std::ranges::any_of(arguments, [&](const auto& a) { return a.type_attr == name || a.count_attr == name; });
 }
 
+// Variables are told apart by name, so one that has none takes its node's.
+void NameVariable(const proto::NodeDef& def, const FuncGraph& graph, Attrs& attrs) {
+  const auto* name = attrs.FindAs<std::string>("shared_name");
+  if (name && !name->empty() && *name != kAnonymousVariable) return;
+  attrs.Set("shared_name", graph.name().empty() ? def.name() : Text(graph.name(), "/", def.name()));
+}
+
 }  // namespace
 
+void ImportGradientName(const proto::NodeDef& def, Attrs& attrs) {
+  const proto::AttrValue* name = FindAttr(def, std::string(kGradientOpTypeAttr));
+  // tf.function registers the plain derivative of each call under such a name, which only its own process knows.
+  if (name && !name->s().empty() && !name->s().starts_with("PartitionedCall")) {
+    attrs.Set(kGradientOpTypeAttr, name->s());
+  }
+}
+
 absl::StatusOr<Attrs> ImportAttrs(const proto::NodeDef& def, const OpDef& op, absl::Span<const DType> inputs,
-                                  FunctionLibrary& library) {
+                                  const FuncGraph& graph, FunctionLibrary& library) {
   const bool selects = (op.role == Role::kIf || op.role == Role::kCase) && !inputs.empty();
   AttrImporter importer(def, inputs.subspan(selects ? 1 : 0), library);
   for (const Signature::Attribute& attribute : op.signature.attributes()) {
@@ -78,8 +96,10 @@ absl::StatusOr<Attrs> ImportAttrs(const proto::NodeDef& def, const OpDef& op, ab
   }
   LG_RETURN_IF_ERROR(importer.ImportImplied(op.signature.inputs()));
   LG_RETURN_IF_ERROR(importer.ImportImplied(op.signature.outputs()));
-  LG_RETURN_IF_ERROR(importer.Import(std::string(kGradientOpTypeAttr), "string"));
+  if (op.role == Role::kWhile) LG_RETURN_IF_ERROR(importer.Import("_checkpoints", "int"));
   Attrs& attrs = importer.attrs();
+  ImportGradientName(def, attrs);
+  if (op.name == "VarHandleOp") NameVariable(def, graph, attrs);
   if (op.role == Role::kPlaceholder && library.producer() < kFirstVersionWithScalarPlaceholders) {
     if (const auto* shape = attrs.FindAs<Shape>("shape"); shape && shape->rank() == 0) attrs.Erase("shape");
   }

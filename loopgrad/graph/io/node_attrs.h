@@ -10,10 +10,13 @@
 
 namespace loopgrad::internal {
 
-// Converts the attributes that the signature of `op` mentions, and imports the functions among them. The others are
-// hints, which may be stale, and are dropped.
+// Keeps the name of a gradient that Python code gave to `def`, if it has one.
+void ImportGradientName(const proto::NodeDef& def, Attrs& attrs);
+
+// For a node of `graph`: converts the attributes that the signature of `op` mentions, imports the functions among them,
+// and keeps the private ones that say how to differentiate it. The others are hints, which may be stale.
 absl::StatusOr<Attrs> ImportAttrs(const proto::NodeDef& def, const OpDef& op, absl::Span<const DType> inputs,
-                                  FunctionLibrary& library);
+                                  const FuncGraph& graph, FunctionLibrary& library);
 
 // Takes from `attrs` those that only repeat the outputs, such as Tout.
 Attrs TakeOutputAttrs(const Signature& signature, Attrs& attrs);

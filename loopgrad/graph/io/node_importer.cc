@@ -146,7 +146,7 @@ absl::StatusOr<NodeImporter::Imported> NodeImporter::AddNode(int position) {
 
 absl::StatusOr<NodeImporter::Imported> NodeImporter::AddKnown(const proto::NodeDef& def, const OpDef& op, Node node) {
   const std::vector<DType> inputs = InputDTypes(node);
-  const absl::StatusOr<Attrs> attrs = ImportAttrs(def, op, inputs, library_);
+  const absl::StatusOr<Attrs> attrs = ImportAttrs(def, op, inputs, graph_, library_);
   if (!attrs.ok()) return WithContext(attrs.status(), Describe(def));
   std::optional<std::string> reason = UnsupportedDTypes(op, inputs, *attrs);
   if (!reason) {
@@ -177,9 +177,7 @@ absl::StatusOr<NodeImporter::Imported> NodeImporter::AddCall(const proto::NodeDe
   const absl::StatusOr<FunctionLibrary::Instance> callee = library_.Import(def.op(), def.attr(), InputDTypes(node));
   if (!callee.ok()) return WithContext(callee.status(), Describe(def));
   node.attrs.Set("f", callee->function);
-  if (const proto::AttrValue* gradient = FindAttr(def, std::string(kGradientOpTypeAttr))) {
-    node.attrs.Set(kGradientOpTypeAttr, gradient->s());
-  }
+  ImportGradientName(def, node.attrs);
   LG_ASSIGN_OR_RETURN(const NodeId id, graph_.Add(std::move(node)));
   return Imported{id, callee->results};
 }
