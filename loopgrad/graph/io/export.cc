@@ -98,6 +98,16 @@ Attrs FileAttrs(const FuncGraph& graph, const Node& node) {
   return attrs;
 }
 
+// Without the type of a handle's variable, TensorFlow's gradient by it is silently zero in nested loops.
+void Declare(const std::string& name, const Type& type, proto::OpDef::ArgDef& argument) {
+  argument.set_name(name);
+  argument.set_type(ToProto(type.dtype()));
+  if (!type.is_resource() || !type.element().is_tensor()) return;
+  proto::ResourceHandleProto::DtypeAndShape& variable = *argument.add_handle_data();
+  variable.set_dtype(ToProto(type.element().dtype()));
+  *variable.mutable_shape() = ToProto(type.element().shape());
+}
+
 // Writes nodes, and adds the functions that they use to a library. It recurses only into bodies.
 class Exporter {
  public:
@@ -156,15 +166,10 @@ class Exporter {
     proto::OpDef& signature = *def.mutable_signature();
     signature.set_name(ToFunctionName(function.name()));
     signature.set_is_stateful(!function.effects().is_pure());
-    for (NodeId id : function.arguments()) {
-      proto::OpDef::ArgDef& argument = *signature.add_input_arg();
-      argument.set_name(names.node(id));
-      argument.set_type(ToProto(function.type({id, 0}).dtype()));
-    }
+    for (NodeId id : function.arguments()) Declare(names.node(id), function.type({id, 0}), *signature.add_input_arg());
     for (Port port : function.results()) {
       proto::OpDef::ArgDef& result = *signature.add_output_arg();
-      result.set_name(names.NewResult());
-      result.set_type(ToProto(function.type(port).dtype()));
+      Declare(names.NewResult(), function.type(port), result);
       (*def.mutable_ret())[result.name()] = names.Tensor(port);
     }
     for (NodeId id : function.Order()) {

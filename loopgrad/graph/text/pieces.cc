@@ -45,7 +45,7 @@ bool ShowsInTypes(const Node& node, const std::string& name, const Attr& value) 
 }
 
 bool IsWorthShowing(const Node& node, const std::string& name, const Attr& value) {
-  if (name.starts_with('_') || name == kForeignOpAttr || name == kForeignReasonAttr) return false;
+  if (name.starts_with('_') || name.starts_with(' ')) return false;
   if (node.op->role == Role::kForeign) return true;
   const Signature::Attribute* declared = node.op->signature.FindAttribute(name);
   if (declared == nullptr || (declared->has_default && declared->prototype == value)) return false;
