@@ -5,11 +5,15 @@
 #include "loopgrad/graph/io/graph_def_file.h"
 #include "loopgrad/graph/io/import.h"
 #include "loopgrad/ops/table.h"
+#include "loopgrad/passes/raise_v1/raise_v1.h"
 
 namespace loopgrad {
 namespace {
 
-absl::StatusOr<Graph> Load(proto::GraphDef file) { return internal::ImportGraphDef(file, internal::StandardOps()); }
+absl::StatusOr<Graph> Load(proto::GraphDef file) {
+  LG_RETURN_IF_ERROR(internal::RaiseV1ControlFlow(file, internal::StandardOps()));
+  return internal::ImportGraphDef(file, internal::StandardOps());
+}
 
 }  // namespace
 

@@ -1,0 +1,20 @@
+// The two branches of a predicate as Ifs.
+
+#ifndef LOOPGRAD_PASSES_RAISE_V1_CONDITIONALS_H_
+#define LOOPGRAD_PASSES_RAISE_V1_CONDITIONALS_H_
+
+#include "absl/status/status.h"
+#include "loopgrad/passes/raise_v1/scopes.h"
+
+namespace loopgrad::internal::raise_v1 {
+
+// Gives each `value_index` that is read a Merge of its own, of two constants.
+void SeparateValueIndices(FlowGraph& graph, Scopes& scopes);
+
+// Makes each Merge of the conditional an Identity of an If's result. Merges whose branches have work in common share
+// an If; the others do not, so that a run still needs no more than it did. The scopes inside must have been raised.
+absl::Status RaiseConditional(FlowGraph& graph, const Scopes& scopes, int else_scope);
+
+}  // namespace loopgrad::internal::raise_v1
+
+#endif  // LOOPGRAD_PASSES_RAISE_V1_CONDITIONALS_H_

@@ -1,0 +1,52 @@
+// Finding the loop or the branch that each node lies in.
+
+#ifndef LOOPGRAD_PASSES_RAISE_V1_SCOPES_H_
+#define LOOPGRAD_PASSES_RAISE_V1_SCOPES_H_
+
+#include <string>
+#include <vector>
+
+#include "absl/container/flat_hash_map.h"
+#include "absl/status/statusor.h"
+#include "loopgrad/passes/raise_v1/flow_graph.h"
+
+namespace loopgrad::internal::raise_v1 {
+
+// The whole graph, a loop's frame, or one branch of a conditional.
+struct Scope {
+  enum class Role : uint8_t { kRoot, kLoop, kElse, kThen };
+
+  Role role = Role::kRoot;
+  int parent = 0;
+  int depth = 0;
+  // The innermost loop around it, or itself; the root if there is none.
+  int frame = 0;
+  // Of a loop, and of an else branch, which speaks for its conditional.
+  std::vector<int> merges;
+  // Of a loop.
+  std::string frame_name;
+  std::vector<int> exits;
+  std::vector<int> loop_conds;
+  // Of an else branch.
+  Edge predicate;
+};
+
+struct Scopes {
+  // The scope in which `edge` has a value. It is its node's, except for the outputs of a conditional's Switch.
+  int Of(const FlowGraph& graph, const Edge& edge) const;
+
+  // The root is first, each scope comes after its parent, and a then branch directly after its else branch.
+  std::vector<Scope> all = {Scope{}};
+  // From each Switch of a conditional to its else branch.
+  absl::flat_hash_map<int, int> switches;
+};
+
+// Sets the scope, the rank and is_pivot of every node. Fails if loops and branches do not nest.
+absl::StatusOr<Scopes> FindScopes(FlowGraph& graph);
+
+// An error that says why `node` cannot be raised.
+absl::Status CannotRaise(const FlowNode& node, std::string_view why);
+
+}  // namespace loopgrad::internal::raise_v1
+
+#endif  // LOOPGRAD_PASSES_RAISE_V1_SCOPES_H_
