@@ -18,6 +18,8 @@ using Range = Signature::Range;
 
 // An op has at most this many outputs, however large its attributes.
 constexpr int64_t kMaxOutputs = 1 << 20;
+// The number of uint64.
+constexpr int kLastNamedDType = 23;
 
 [[noreturn]] void Malformed(const std::string& text) {
   std::fprintf(stderr, "loopgrad: malformed op signature near '%s'\n", text.c_str());
@@ -37,8 +39,8 @@ std::vector<std::string> SplitItems(const std::string& text) {
 }
 
 DType DTypeNamed(const std::string& name) {
-  for (DType dtype : {kFloat32, kFloat64, kInt32, kInt64, kBool, kString, kResource, kVariant}) {
-    if (ToString(dtype) == name) return dtype;
+  for (int number = 1; number <= kLastNamedDType; ++number) {
+    if (const auto dtype = static_cast<DType>(number); ToString(dtype) == name) return dtype;
   }
   return kNoDType;
 }
@@ -90,10 +92,12 @@ Attr ParseDefault(const std::string& kind, const std::string& text) {
   return values;
 }
 
-// The length of the one variadic argument, if `arguments` stand for `count` tensors; negative if they cannot.
+// The length of each variadic argument, if `arguments` stand for `count` tensors; negative if they cannot.
 int VariadicLength(const std::vector<Argument>& arguments, int count) {
   const int fixed = static_cast<int>(std::ranges::count(arguments, false, &Argument::is_variadic));
-  return fixed < std::ssize(arguments) || count == fixed ? count - fixed : -1;
+  const int variadic = static_cast<int>(arguments.size()) - fixed;
+  if (variadic == 0) return count == fixed ? 0 : -1;
+  return (count - fixed) % variadic == 0 ? (count - fixed) / variadic : -1;
 }
 
 template <typename F>
