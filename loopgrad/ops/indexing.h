@@ -1,0 +1,79 @@
+// NumPy's indexing: `x[i]`, `x(kAll, j)`, `x(Slice(1, -1), kNewAxis, 0)`.
+
+#ifndef LOOPGRAD_OPS_INDEXING_H_
+#define LOOPGRAD_OPS_INDEXING_H_
+
+#include <concepts>
+#include <cstdint>
+#include <initializer_list>
+#include <optional>
+#include <utility>
+
+#include "loopgrad/graph/tensor.h"
+
+namespace loopgrad {
+
+// In place of a bound of a Slice: as far as the axis goes.
+inline constexpr std::nullopt_t kOpen = std::nullopt;
+
+// Python's `start:stop:step`. Each is an integer or a scalar tensor, and a negative bound counts from the end.
+// `Slice(1, kOpen)` is `1:`, and `Slice(kOpen, kOpen, -1)` is `::-1`.
+class Slice {
+ public:
+  Slice(std::optional<Operand> start, std::optional<Operand> stop, Operand step = 1)
+      : start_(std::move(start)), stop_(std::move(stop)), step_(std::move(step)) {}
+
+ private:
+  friend class Subscript;
+
+  std::optional<Operand> start_;
+  std::optional<Operand> stop_;
+  Operand step_;
+};
+
+// Python's `:`, `None` and `...`.
+enum AxisMark : uint8_t { kAll, kNewAxis, kEllipsis };
+
+// What stands at one place between the brackets: a Slice, an AxisMark, or an integer or scalar tensor, which picks one
+// index and drops the axis. A negative index counts from the end. For a tensor of indices, use Take.
+class Subscript {
+ public:
+  using Location = Operand::Location;
+
+  // NOLINTBEGIN(google-explicit-constructor)
+  template <std::integral T>
+    requires(!std::same_as<T, bool>)
+  Subscript(T index, Location location = Location::current()) : index_(index), location_(location) {}
+  Subscript(Tensor index, Location location = Location::current()) : index_(std::move(index)), location_(location) {}
+  Subscript(Slice slice, Location location = Location::current()) : slice_(std::move(slice)), location_(location) {}
+  Subscript(AxisMark mark, Location location = Location::current()) : mark_(mark), location_(location) {}
+  // NOLINTEND(google-explicit-constructor)
+
+ private:
+  friend class Tensor;
+
+  static Tensor Apply(const Tensor& x, std::initializer_list<Subscript> subscripts);
+
+  std::optional<Operand> index_;
+  Slice slice_{kOpen, kOpen};
+  AxisMark mark_ = kAll;
+  Location location_;
+};
+
+template <typename Index>
+Tensor Tensor::operator[](const Index& index) const {
+  return Subscript::Apply(*this, {index});
+}
+
+template <typename... Indices>
+Tensor Tensor::operator()(const Indices&... indices) const {
+  return Subscript::Apply(*this, {indices...});
+}
+
+// `size` elements of `x` along `axis` from the scalar `start` on, which must all lie inside it. Unlike that of
+// `x[Slice(i, i + size)]`, its shape is known when `start` is not, as a loop needs to run as native code.
+Tensor Window(const Operand& x, const Operand& start, int64_t size, int axis = 0);
+
+}  // namespace loopgrad
+
+#endif  // LOOPGRAD_OPS_INDEXING_H_
