@@ -9,6 +9,7 @@ using internal::Sizes;
 
 // Each family's file defines one of these.
 void AddMathSamples(Samples& samples);
+void AddArraySamples(Samples& samples);
 
 Array Uniform(const Sizes& sizes, double low, double high) {
   static std::mt19937_64 generator(1);
@@ -32,6 +33,7 @@ Array Bools(const Sizes& sizes, const std::vector<int64_t>& values) { return Arr
 Samples AllSamples() {
   Samples samples;
   AddMathSamples(samples);
+  AddArraySamples(samples);
   return samples;
 }
 
