@@ -1,7 +1,6 @@
 #include "loopgrad/passes/raise_v1/conditionals.h"
 
 #include <algorithm>
-#include <limits>
 #include <numeric>
 
 #include "absl/container/flat_hash_set.h"
@@ -33,7 +32,8 @@ int FindLeader(std::vector<int>& leaders, int i) {
   return i;
 }
 
-std::map<int, Group> GroupMerges(const FlowGraph& graph, const std::vector<int>& merges, int else_scope) {
+std::map<int, Group> GroupMerges(const FlowGraph& graph, const Scope& conditional) {
+  const std::vector<int>& merges = conditional.merges;
   std::vector<int> leaders(merges.size());
   std::iota(leaders.begin(), leaders.end(), 0);
   absl::flat_hash_map<int, int> owners;
@@ -44,7 +44,7 @@ std::map<int, Group> GroupMerges(const FlowGraph& graph, const std::vector<int>&
       const int id = pending.back();
       pending.pop_back();
       const FlowNode& node = graph[id];
-      if ((node.scope != else_scope && node.scope != else_scope + 1) || IsEntrance(graph, node)) continue;
+      if (!conditional.IsBeside(node.scope) || IsEntrance(graph, node)) continue;
       if (const auto [owner, is_new] = owners.try_emplace(id, i); is_new) {
         std::ranges::copy(Producers(node), std::back_inserter(pending));
       } else if (owner->second != i) {
@@ -87,11 +87,11 @@ bool DependOnEachOther(const FlowGraph& graph, const std::vector<int>& merges) {
 }
 
 // Ifs that must stay apart each compute what they have in common, which is wrong for a node with state.
-absl::Status CheckRepeatable(const FlowGraph& graph, const Group& group, int else_scope) {
+absl::Status CheckRepeatable(const FlowGraph& graph, const Group& group, const Scope& conditional) {
   absl::Status status;
   WalkBack(graph, group.shared, [&](int id) {
     const FlowNode& node = graph[id];
-    if (node.scope != else_scope && node.scope != else_scope + 1) return false;
+    if (!conditional.IsBeside(node.scope)) return false;
     if (graph.file().HasState(node.def)) {
       status.Update(CannotRaise(node, "it has state, and would have to run in two conditionals"));
     }
@@ -100,31 +100,46 @@ absl::Status CheckRepeatable(const FlowGraph& graph, const Group& group, int els
   return status;
 }
 
-absl::Status AddIf(FlowGraph& graph, const Scopes& scopes, int else_scope, const std::vector<int>& merges) {
-  std::vector<Edge> else_results;
-  std::vector<Edge> then_results;
+// Makes `node`, which has its selector, an If or a Case of `branches`.
+void SetBranches(FlowNode& node, bool is_indexed, const Outliner& outliner, std::vector<proto::FunctionDef> branches) {
+  const std::string& name = node.def.name();
+  if (!is_indexed) {
+    node.attr("Tcond").set_type(proto::DT_BOOL);
+    outliner.Finish(name + "_true", std::move(branches[1]), *node.attr("then_branch").mutable_func());
+    outliner.Finish(name + "_false", std::move(branches[0]), *node.attr("else_branch").mutable_func());
+    return;
+  }
+  for (size_t i = 0; i < branches.size(); ++i) {
+    outliner.Finish(Text(name, "_branch", i), std::move(branches[i]),
+                    *node.attr("branches").mutable_list()->add_func());
+  }
+}
+
+absl::Status ReplaceMerges(FlowGraph& graph, const Scopes& scopes, const Scope& conditional,
+                           const std::vector<int>& merges) {
+  std::vector<std::vector<Edge>> results(conditional.branch_count);
   std::vector<proto::DataType> dtypes;
   for (int merge : merges) {
     for (const Edge& input : graph[merge].inputs) {
-      (scopes.Of(graph, input) == else_scope ? else_results : then_results).push_back(input);
+      results[scopes.Of(graph, input) - conditional.first_branch].push_back(input);
     }
     dtypes.push_back(graph[merge].dtype());
   }
   Outliner outliner(graph, scopes);
-  LG_ASSIGN_OR_RETURN(proto::FunctionDef then_branch, outliner.Outline(else_scope + 1, then_results, dtypes));
-  LG_ASSIGN_OR_RETURN(proto::FunctionDef else_branch, outliner.Outline(else_scope, else_results, dtypes));
-  const int id =
-      graph.Add(NameScopeOf(graph[merges[0]], "cond"), "If", {scopes.all[else_scope].predicate}, merges.back());
+  std::vector<proto::FunctionDef> branches(results.size());
+  for (int i = 0; i < conditional.branch_count; ++i) {
+    LG_ASSIGN_OR_RETURN(branches[i], outliner.Outline(conditional.first_branch + i, results[i], dtypes));
+  }
+  const int id = graph.Add(NameScopeOf(graph[merges[0]], "cond"), conditional.is_indexed ? "Case" : "If",
+                           {conditional.selector}, merges.back());
   FlowNode& node = graph[id];
-  node.attr("Tcond").set_type(proto::DT_BOOL);
   node.attr("Tin").mutable_list();
   for (const Outliner::Argument& argument : outliner.arguments()) {
     node.inputs.push_back(argument.outer);
     node.attr("Tin").mutable_list()->add_type(argument.dtype);
   }
   node.controls = outliner.awaited();
-  outliner.Finish(node.def.name() + "_true", std::move(then_branch), node.attr("then_branch"));
-  outliner.Finish(node.def.name() + "_false", std::move(else_branch), node.attr("else_branch"));
+  SetBranches(node, conditional.is_indexed, outliner, std::move(branches));
   for (int i = 0; i < std::ssize(merges); ++i) {
     node.attr("Tout").mutable_list()->add_type(dtypes[i]);
     graph[merges[i]].BecomeIdentity({id, i});
@@ -135,16 +150,15 @@ absl::Status AddIf(FlowGraph& graph, const Scopes& scopes, int else_scope, const
 int AddValueIndex(FlowGraph& graph, Scopes& scopes, int merge) {
   const std::string name = graph[merge].def.name() + "/value_index";
   std::vector<Edge> indices;
-  int else_scope = std::numeric_limits<int>::max();
   for (const Edge& input : graph[merge].inputs) {
-    const int index = graph.AddConstant(name + "/index", Array::Scalar(kInt32, indices.empty() ? 0 : 1), merge);
+    const int index = graph.AddConstant(name + "/index", Array::FromInts(kInt32, {}, {std::ssize(indices)}), merge);
     graph[index].scope = scopes.Of(graph, input);
-    else_scope = std::min(else_scope, graph[index].scope);
     indices.push_back({index});
   }
+  const int first_branch = scopes.all[graph[indices[0].node].scope].first_branch;
   const int id = graph.Add(name, "Merge", std::move(indices), merge);
   graph[id].attr("T").set_type(proto::DT_INT32);
-  scopes.all[else_scope].merges.push_back(id);
+  scopes.all[first_branch].merges.push_back(id);
   return id;
 }
 
@@ -163,14 +177,15 @@ void SeparateValueIndices(FlowGraph& graph, Scopes& scopes) {
   }
 }
 
-absl::Status RaiseConditional(FlowGraph& graph, const Scopes& scopes, int else_scope) {
-  for (const auto& [leader, group] : GroupMerges(graph, scopes.all[else_scope].merges, else_scope)) {
+absl::Status RaiseConditional(FlowGraph& graph, const Scopes& scopes, int first_branch) {
+  const Scope& conditional = scopes.all[first_branch];
+  for (const auto& [leader, group] : GroupMerges(graph, conditional)) {
     if (group.merges.size() == 1 || !DependOnEachOther(graph, group.merges)) {
-      LG_RETURN_IF_ERROR(AddIf(graph, scopes, else_scope, group.merges));
+      LG_RETURN_IF_ERROR(ReplaceMerges(graph, scopes, conditional, group.merges));
       continue;
     }
-    LG_RETURN_IF_ERROR(CheckRepeatable(graph, group, else_scope));
-    for (int merge : group.merges) LG_RETURN_IF_ERROR(AddIf(graph, scopes, else_scope, {merge}));
+    LG_RETURN_IF_ERROR(CheckRepeatable(graph, group, conditional));
+    for (int merge : group.merges) LG_RETURN_IF_ERROR(ReplaceMerges(graph, scopes, conditional, {merge}));
   }
   return absl::OkStatus();
 }

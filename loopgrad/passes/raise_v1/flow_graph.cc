@@ -73,9 +73,10 @@ std::string File::AddFunction(std::string_view name, proto::FunctionDef function
 }
 
 Kind KindOf(std::string_view op) {
-  static constexpr std::array<std::pair<std::string_view, Kind>, 7> kKinds = {{
+  static constexpr std::array<std::pair<std::string_view, Kind>, 8> kKinds = {{
       {"Identity", Kind::kIdentity},
       {"Switch", Kind::kSwitch},
+      {"_SwitchN", Kind::kSwitch},
       {"Merge", Kind::kMerge},
       {"Enter", Kind::kEnter},
       {"Exit", Kind::kExit},
@@ -85,6 +86,12 @@ Kind KindOf(std::string_view op) {
   if (op.starts_with("Ref")) op.remove_prefix(3);
   const auto* found = std::ranges::find_if(kKinds, [&](const auto& entry) { return entry.first == op; });
   return found == kKinds.end() ? Kind::kOther : found->second;
+}
+
+int64_t FlowNode::output_count() const {
+  if (!is_indexed()) return kind == Kind::kSwitch || kind == Kind::kMerge ? 2 : 1;
+  const proto::AttrValue* count = FindAttr(def, "num_outs");
+  return count ? count->i() : 0;
 }
 
 void FlowNode::Become(const std::string& op, std::vector<Edge> new_inputs) {
@@ -145,7 +152,9 @@ int FlowGraph::Append(proto::NodeDef def) {
 }
 
 Edge FlowGraph::ToEdge(int producer, const InputName& input, const std::string& text) const {
-  if (input.output.empty() && nodes_[producer].kind != Kind::kArgument) return {producer, std::max(input.index, 0)};
+  const bool by_number =
+      input.output.empty() ? nodes_[producer].kind != Kind::kArgument : nodes_[producer].is_indexed();
+  if (by_number) return {producer, std::max(input.index, 0)};
   const std::vector<std::string_view> outputs = RewrittenOutputs(nodes_[producer]);
   const auto found = std::ranges::find(outputs, input.output);
   if (found != outputs.end() && input.index <= 0) return {producer, static_cast<int>(found - outputs.begin())};
@@ -175,6 +184,7 @@ Edge FlowGraph::SkipIdentities(Edge edge) const {
 }
 
 std::string FlowGraph::OutputLabel(const FlowNode& node, int port) const {
+  if (node.is_indexed()) return Text("outputs:", port);
   if (const std::vector<std::string_view> outputs = RewrittenOutputs(node); port < std::ssize(outputs)) {
     return Text(outputs[port], ":0");
   }

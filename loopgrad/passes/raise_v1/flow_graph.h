@@ -37,7 +37,7 @@ class File {
   NamePool function_names_;
 };
 
-// The ops that the rewrites tell apart. The Ref forms count as the plain ones.
+// The ops that the rewrites tell apart. The Ref forms count as the plain ones, and _SwitchN as a Switch.
 enum class Kind : uint8_t { kOther, kArgument, kIdentity, kSwitch, kMerge, kEnter, kExit, kNextIteration, kLoopCond };
 
 Kind KindOf(std::string_view op);
@@ -63,6 +63,11 @@ struct FlowNode {
   int rank = 0;
   // Whether it only marks the start of its scope, so that waiting for it means nothing inside a body.
   bool is_pivot = false;
+
+  // Whether it is a Switch that picks among any number of outputs by an integer.
+  bool is_indexed() const { return def.op() == "_SwitchN"; }
+  // Of a node whose kind is not kOther.
+  int64_t output_count() const;
 
   // Makes it another op on `new_inputs`, with no attributes.
   void Become(const std::string& op, std::vector<Edge> new_inputs);

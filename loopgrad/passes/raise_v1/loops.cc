@@ -32,8 +32,8 @@ class LoopRaiser {
       node.attr("T").mutable_list()->add_type(argument.dtype);
     }
     node.controls = outliner_.awaited();
-    outliner_.Finish(name_ + "_cond", std::move(cond), node.attr("cond"));
-    outliner_.Finish(name_ + "_body", std::move(body), node.attr("body"));
+    outliner_.Finish(name_ + "_cond", std::move(cond), *node.attr("cond").mutable_func());
+    outliner_.Finish(name_ + "_body", std::move(body), *node.attr("body").mutable_func());
     for (int exit : loop_.exits) LG_RETURN_IF_ERROR(ReplaceExit(graph_[exit]));
     return absl::OkStatus();
   }

@@ -87,13 +87,13 @@ void Outliner::AddResult(const std::string& value, proto::DataType dtype, proto:
   (*function.mutable_ret())[result.name()] = value;
 }
 
-void Outliner::Finish(const std::string& name, proto::FunctionDef function, proto::AttrValue& attr) const {
+void Outliner::Finish(const std::string& name, proto::FunctionDef function, proto::NameAttrList& reference) const {
   for (const Argument& argument : arguments_) {
     proto::OpDef::ArgDef& declared = *function.mutable_signature()->add_input_arg();
     declared.set_name(argument.name);
     declared.set_type(argument.dtype);
   }
-  attr.mutable_func()->set_name(graph_.file().AddFunction(name, std::move(function)));
+  reference.set_name(graph_.file().AddFunction(name, std::move(function)));
 }
 
 std::string NameScopeOf(const FlowNode& node, const std::string& fallback) {

@@ -34,8 +34,8 @@ class Outliner {
                                              const std::vector<proto::DataType>& dtypes);
   // Makes `function` return the tensor that it calls `value`.
   void AddResult(const std::string& value, proto::DataType dtype, proto::FunctionDef& function);
-  // Once all are outlined: declares the arguments, adds the function to the file and refers to it in `attr`.
-  void Finish(const std::string& name, proto::FunctionDef function, proto::AttrValue& attr) const;
+  // Once all are outlined: declares the arguments, adds the function to the file and makes `reference` name it.
+  void Finish(const std::string& name, proto::FunctionDef function, proto::NameAttrList& reference) const;
 
   const std::vector<Argument>& arguments() const { return arguments_; }
   std::vector<int> awaited() const { return {awaited_.begin(), awaited_.end()}; }

@@ -23,8 +23,8 @@ std::vector<bool> Remaining(const FlowGraph& graph, const Scopes& scopes) {
   std::vector<bool> stays(scopes.all.size(), true);
   for (size_t id = 1; id < stays.size(); ++id) {
     const Scope& scope = scopes.all[id];
-    const bool unmerged = scope.role == Scope::Role::kElse && scope.merges.empty();
-    stays[id] = scope.role == Scope::Role::kThen ? stays[id - 1] : unmerged && stays[scope.parent];
+    stays[id] =
+        scope.role == Scope::Role::kBranch && scopes.all[scope.first_branch].merges.empty() && stays[scope.parent];
   }
   std::vector<bool> remaining(graph.size());
   for (int id = 0; id < graph.size(); ++id) {
@@ -53,7 +53,7 @@ absl::StatusOr<NodeDefs> Raise(const NodeDefs& nodes, const proto::OpDef* signat
   ReplaceTensorArrays(graph);
   for (int scope = static_cast<int>(scopes.all.size()) - 1; scope > 0; --scope) {
     if (scopes.all[scope].role == Scope::Role::kLoop) LG_RETURN_IF_ERROR(RaiseLoop(graph, scopes, scope));
-    if (scopes.all[scope].role == Scope::Role::kElse) LG_RETURN_IF_ERROR(RaiseConditional(graph, scopes, scope));
+    if (scopes.all[scope].first_branch == scope) LG_RETURN_IF_ERROR(RaiseConditional(graph, scopes, scope));
   }
   const std::vector<bool> remaining = Remaining(graph, scopes);
   NodeDefs raised;

@@ -9,8 +9,8 @@
 
 namespace loopgrad::internal {
 
-// Rewrites Enter, Merge, Switch, NextIteration and Exit as While, Switch and Merge as If, and TensorArrayV3 as
-// TensorLists, at the top level and in every function:
+// Rewrites Enter, Merge, Switch, NextIteration and Exit as While, Switch and Merge as If or Case, and
+// TensorArrayV3 as TensorLists, at the top level and in every function:
 //
 //   x1, x2 = Switch(x, p)                    cond = If(p, x, then: Sin, else: Cos)
 //   y = Merge(Cos(x1), Sin(x2))       =>     y = Identity(cond)

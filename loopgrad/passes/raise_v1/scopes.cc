@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <map>
+#include <tuple>
 
 #include "loopgrad/graph/errors.h"
 #include "loopgrad/graph/func_graph.h"
@@ -9,6 +10,8 @@
 
 namespace loopgrad::internal::raise_v1 {
 namespace {
+
+constexpr int kMaxBranches = 1 << 12;
 
 using Frames = std::map<std::string, std::vector<int>>;  // From a frame's name to its Enter nodes.
 
@@ -25,8 +28,7 @@ absl::Status CheckEdges(const FlowGraph& graph, const FlowNode& node) {
   for (const Edge& input : node.inputs) {
     const FlowNode& producer = graph[input.node];
     if (producer.kind == Kind::kOther || producer.kind == Kind::kArgument) continue;
-    const int outputs = producer.kind == Kind::kSwitch || producer.kind == Kind::kMerge ? 2 : 1;
-    if (input.port >= outputs || !input.suffix.empty()) {
+    if (input.port >= producer.output_count() || !input.suffix.empty()) {
       return InvalidArgument(Describe(node.def), ": it reads an output that ", Describe(producer.def), " lacks");
     }
     if (producer.kind == Kind::kNextIteration && node.kind != Kind::kMerge) {
@@ -37,6 +39,9 @@ absl::Status CheckEdges(const FlowGraph& graph, const FlowNode& node) {
   const size_t count = node.inputs.size();
   if (node.kind == Kind::kMerge ? count == 0 : count != (node.kind == Kind::kSwitch ? 2 : 1)) {
     return InvalidArgument(Describe(node.def), ": it cannot have ", count, " inputs");
+  }
+  if (node.output_count() < 1 || node.output_count() > kMaxBranches) {
+    return InvalidArgument(Describe(node.def), ": attribute 'num_outs' must be from 1 to ", kMaxBranches);
   }
   if (node.kind != Kind::kLoopCond && node.kind != Kind::kIdentity && node.dtype() == proto::DT_INVALID) {
     return InvalidArgument(Describe(node.def), ": it has no attribute 'T'");
@@ -97,11 +102,12 @@ class Labeler {
 
   absl::Status Label(int id) {
     FlowNode& node = graph_[id];
-    if (node.kind == Kind::kMerge && node.inputs.size() == 1 && !IsBackEdge(graph_, node, node.inputs[0])) {
-      node.BecomeIdentity(node.inputs[0]);
+    if (std::ranges::any_of(node.inputs, [&](const Edge& input) { return IsBackEdge(graph_, node, input); })) {
+      return LabelLoopMerge(id);
     }
+    if (node.kind == Kind::kMerge && node.inputs.size() == 1) node.BecomeIdentity(node.inputs[0]);
     if (node.kind == Kind::kEnter) return LabelEnter(node);
-    if (node.kind == Kind::kMerge) return LabelMerge(id);
+    if (node.kind == Kind::kMerge) return LabelBranchMerge(id);
     LG_RETURN_IF_ERROR(Deepen(node, node.scope));
     if (node.kind == Kind::kSwitch) return LabelSwitch(id);
     if (node.kind == Kind::kIdentity) {
@@ -165,43 +171,68 @@ class Labeler {
   absl::Status LabelSwitch(int id) {
     FlowNode& node = graph_[id];
     const Edge predicate = Source(node.inputs[1]);
-    if (graph_[predicate.node].kind == Kind::kLoopCond) {
+    if (graph_[predicate.node].kind == Kind::kLoopCond && !node.is_indexed()) {
       node.is_pivot = node.controls.empty() && graph_[node.inputs[0].node].is_pivot;
       return absl::OkStatus();
     }
     node.is_pivot = node.controls.empty() && node.inputs[0] == node.inputs[1];
-    int& otherwise = conditionals_[{node.scope, predicate}];
-    if (otherwise == 0) {
-      LG_ASSIGN_OR_RETURN(otherwise, AddScope(node, Scope::Role::kElse, node.scope));
-      scopes_.all.back().predicate = node.inputs[1];
-      LG_RETURN_IF_ERROR(AddScope(node, Scope::Role::kThen, node.scope).status());
+    const int count = static_cast<int>(node.output_count());
+    const auto [entry, is_new] = conditionals_.try_emplace({node.scope, predicate, count}, scopes_.all.size());
+    scopes_.switches[id] = entry->second;
+    for (int i = 0; is_new && i < count; ++i) {
+      LG_RETURN_IF_ERROR(AddScope(node, Scope::Role::kBranch, node.scope).status());
+      Scope& branch = scopes_.all.back();
+      branch.first_branch = entry->second;
+      branch.branch_count = count;
+      branch.is_indexed = node.is_indexed();
+      branch.selector = node.inputs[1];
     }
-    scopes_.switches[id] = otherwise;
     return absl::OkStatus();
   }
 
-  absl::Status LabelMerge(int id) {
+  absl::Status LabelLoopMerge(int id) {
     FlowNode& node = graph_[id];
     if (node.inputs.size() != 2) return CannotRaise(node, "it must have two inputs");
     if (IsBackEdge(graph_, node, node.inputs[0])) std::swap(node.inputs[0], node.inputs[1]);
-    if (IsBackEdge(graph_, node, node.inputs[1])) {
-      const FlowNode& enter = graph_[Source(node.inputs[0]).node];
-      if (enter.kind != Kind::kEnter) return CannotRaise(node, "it must join an Enter and a NextIteration");
-      node.scope = enter.scope;
-      node.is_pivot = true;
-      scopes_.all[node.scope].merges.push_back(id);
-      return absl::OkStatus();
+    const FlowNode& enter = graph_[Source(node.inputs[0]).node];
+    if (enter.kind != Kind::kEnter) return CannotRaise(node, "it must join an Enter and a NextIteration");
+    node.scope = enter.scope;
+    node.is_pivot = true;
+    scopes_.all[node.scope].merges.push_back(id);
+    return absl::OkStatus();
+  }
+
+  absl::Status LabelBranchMerge(int id) {
+    FlowNode& node = graph_[id];
+    const Scope& branch = scopes_.all[scopes_.Of(graph_, node.inputs[0])];
+    std::map<int, Edge*> by_branch;
+    for (Edge& input : node.inputs) {
+      if (const int scope = scopes_.Of(graph_, input); branch.IsBeside(scope)) by_branch[scope] = &input;
     }
-    const auto [otherwise, then] =
-        std::minmax({scopes_.Of(graph_, node.inputs[0]), scopes_.Of(graph_, node.inputs[1])});
-    if (scopes_.all[otherwise].role != Scope::Role::kElse || then != otherwise + 1) {
-      return CannotRaise(node, "its inputs do not come from the two branches of one predicate");
+    if (by_branch.size() != node.inputs.size() || std::ssize(by_branch) != branch.branch_count) {
+      return CannotRaise(node, "it must have one input from each branch of one predicate");
     }
-    node.scope = scopes_.all[otherwise].parent;
-    scopes_.all[otherwise].merges.push_back(id);
-    const auto is_outside = [&](int before) { return Encloses(graph_[before].scope, node.scope); };
-    return std::ranges::all_of(node.controls, is_outside) ? absl::OkStatus()
-                                                          : CannotRaise(node, "it waits for a node in a branch");
+    node.scope = branch.parent;
+    scopes_.all[branch.first_branch].merges.push_back(id);
+    for (int before : std::exchange(node.controls, {})) {
+      if (const int scope = graph_[before].scope; Encloses(scope, node.scope)) {
+        node.controls.push_back(before);
+      } else if (branch.IsBeside(scope)) {
+        Delay(*by_branch[scope], before, node);
+      } else {
+        return CannotRaise(node, "it waits for a node in another conditional or loop");
+      }
+    }
+    return absl::OkStatus();
+  }
+
+  // Makes the `input` of `merge` wait for `before`, which lies in the same branch.
+  void Delay(Edge& input, int before, const FlowNode& merge) {
+    const int delayed = graph_.Add(merge.def.name() + "/after", "Identity", {input}, before);
+    graph_[delayed].attr("T").set_type(merge.dtype());
+    graph_[delayed].controls = {before};
+    graph_[delayed].rank = merge.rank;
+    input = {delayed};
   }
 
   FlowGraph& graph_;
@@ -209,7 +240,8 @@ class Labeler {
   Scopes scopes_;
   std::vector<Edge> sources_;  // For each Identity, the tensor behind its chain.
   std::map<std::string, int> loops_;
-  std::map<std::pair<int, Edge>, int> conditionals_;  // By the enclosing scope and the predicate.
+  // The first branches, by the enclosing scope, the predicate and the number of branches.
+  std::map<std::tuple<int, Edge, int>, int> conditionals_;
 };
 
 }  // namespace

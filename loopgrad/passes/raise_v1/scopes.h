@@ -14,30 +14,36 @@ namespace loopgrad::internal::raise_v1 {
 
 // The whole graph, a loop's frame, or one branch of a conditional.
 struct Scope {
-  enum class Role : uint8_t { kRoot, kLoop, kElse, kThen };
+  enum class Role : uint8_t { kRoot, kLoop, kBranch };
 
   Role role = Role::kRoot;
   int parent = 0;
   int depth = 0;
   // The innermost loop around it, or itself; the root if there is none.
   int frame = 0;
-  // Of a loop, and of an else branch, which speaks for its conditional.
+  // Of a loop, and of a first branch, which speaks for its conditional.
   std::vector<int> merges;
   // Of a loop.
   std::string frame_name;
   std::vector<int> exits;
   std::vector<int> loop_conds;
-  // Of an else branch.
-  Edge predicate;
+  // Of a branch. The branches of a conditional follow each other in the order of its Switches' outputs: else, then.
+  int first_branch = 0;
+  int branch_count = 0;
+  bool is_indexed = false;
+  Edge selector;
+
+  // Whether `scope` is a branch of the same conditional.
+  bool IsBeside(int scope) const { return scope >= first_branch && scope < first_branch + branch_count; }
 };
 
 struct Scopes {
   // The scope in which `edge` has a value. It is its node's, except for the outputs of a conditional's Switch.
   int Of(const FlowGraph& graph, const Edge& edge) const;
 
-  // The root is first, each scope comes after its parent, and a then branch directly after its else branch.
+  // The root is first, and each scope comes after its parent.
   std::vector<Scope> all = {Scope{}};
-  // From each Switch of a conditional to its else branch.
+  // From each Switch of a conditional to its first branch.
   absl::flat_hash_map<int, int> switches;
 };
 

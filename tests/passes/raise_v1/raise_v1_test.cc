@@ -18,10 +18,11 @@ namespace {
 using testing::HasSubstr;
 using testing::Not;
 
-// An attribute from `key=value`: a dtype, a whole number for a scalar constant, or a string.
+// An attribute from `key=value`: a dtype, a count, a scalar constant or a string.
 std::string AttrText(const std::string& key, const std::string& value, const std::string& dtype) {
   std::string text = Text("s: '", value, "'");
   if (value.starts_with("DT_")) text = "type: " + value;
+  if (key == "num_outs") text = "i: " + value;
   if (key == "shape") text = "shape {}";
   if (key == "value") {
     text = Text("tensor { dtype: ", dtype, dtype == "DT_INT32" ? " int_val: " : " double_val: ", value, " }");
@@ -84,6 +85,16 @@ const std::string kBranch = kInputs + R"(
   square Mul s:1 s:1 f64
   negative Neg s f64
   y Merge negative square f64
+)";
+
+// y = {x * x, -x, exp(x)}[i]
+const std::string kCase = kInputs + R"(
+  i Placeholder i32 shape=
+  s _SwitchN x i f64 num_outs=3
+  square Mul s s f64
+  negative Neg s:1 f64
+  up Exp s:2 f64
+  y Merge up square negative f64
 )";
 
 // for (y = x; y < k;) y *= x;
@@ -155,6 +166,17 @@ y: f64[] = Identity(while:2)
 )");
 }
 
+TEST(RaiseV1, MakesACaseInTheOrderOfTheSwitch) {
+  EXPECT_THAT(ListingOf(kCase), testing::ContainsRegex("Case\\(i, x\\).*yield square.*yield negative.*yield up"));
+}
+
+TEST(RaiseV1, KeepsWhatAMergeWaitsForInItsBranch) {
+  const std::string listing = ListingOf(With(kBranch, "Merge negative square", "Merge negative square ^check") + R"(
+    positive Less s:1 square f64
+    check Assert positive)");
+  EXPECT_THAT(listing, testing::ContainsRegex("then_branch.*Assert.*Identity\\(square, \\^check\\).*else_branch"));
+}
+
 TEST(RaiseV1, NestsABranchInALoop) {
   const std::string listing = ListingOf(With(kLoop, "product Mul gate:1 factor f64", R"(
     p Less gate:1 factor f64
@@ -213,11 +235,13 @@ TEST(RaiseV1, LeavesAnArrayThatAListCannotStandFor) {
 
 TEST(RaiseV1, NamesWhatItCannotRaise) {
   const std::vector<std::pair<std::string, std::string>> faults = {
-      {With(kBranch, "Merge negative square", "Merge x square"), "the two branches of one predicate"},
+      {With(kBranch, "Merge negative square", "Merge x square"), "one input from each branch of one predicate"},
       {With(kBranch, "Mul s:1 s:1", "Mul s s:1"), "branches that do not nest"},
       {With(kBranch, "Switch x p", "Switch x"), "Switch 's': it cannot have 1 inputs"},
       {With(kBranch, "Neg s", "Neg s:2"), "an output that Switch 's' lacks"},
       {With(kBranch, "Less x k", "Less y k"), "cycle"},
+      {With(kCase, "up square negative", "up square"), "one input from each branch"},
+      {With(kCase, "num_outs=3", "num_outs=9999999999"), "'num_outs' must be from 1 to"},
       {With(kLoop, "gate:1 factor", "gate:1 x"), "Mul 'product': cannot be made part of a While or an If"},
       {With(kLoop, "Exit gate", "Exit product"), "the last value of a loop variable"},
       {With(kLoop, "Mul gate:1", "Mul gate"), "from the side of a Switch that leaves it"},
