@@ -15,7 +15,9 @@ thread_local Context* innermost = nullptr;
 // Whether `location` lies in the library, whose sources are in the folder above this file's.
 bool IsLibraryCode(const std::source_location& location) {
   constexpr std::string_view kThisFile = __FILE__;
-  return std::string_view(location.file_name()).starts_with(kThisFile.substr(0, kThisFile.rfind("graph/")));
+  std::string_view file = location.file_name();
+  if (file.starts_with("./")) file.remove_prefix(2);  // As the compiler names headers.
+  return file.starts_with(kThisFile.substr(0, kThisFile.rfind("graph/")));
 }
 
 // The dtype that the numbers given for operand `index` take; kNoDType for their own.
