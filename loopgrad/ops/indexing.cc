@@ -42,7 +42,7 @@ class SliceBuilder {
     strides_.push_back(stride.tensor());
   }
 
-  Tensor Build(const Operand& x) const {
+  Tensor Build(const Tensor& x) const {
     DType dtype = kInt32;
     for (const Tensors* scalars : {&begin_, &end_, &strides_}) {
       for (const Tensor& scalar : *scalars) {
@@ -86,7 +86,7 @@ Tensor Subscript::Apply(const Tensor& x, std::initializer_list<Subscript> subscr
       builder.Add(slice.start_.value_or(0), slice.stop_.value_or(0), slice.step_);
     }
   }
-  return builder.Build({x, subscripts.begin()->location_});
+  return builder.Build(x);
 }
 
 Tensor Window(const Operand& x, const Operand& start, int64_t size, int axis) {

@@ -38,15 +38,13 @@ enum AxisMark : uint8_t { kAll, kNewAxis, kEllipsis };
 // index and drops the axis. A negative index counts from the end. For a tensor of indices, use Take.
 class Subscript {
  public:
-  using Location = Operand::Location;
-
   // NOLINTBEGIN(google-explicit-constructor)
   template <std::integral T>
     requires(!std::same_as<T, bool>)
-  Subscript(T index, Location location = Location::current()) : index_(index), location_(location) {}
-  Subscript(Tensor index, Location location = Location::current()) : index_(std::move(index)), location_(location) {}
-  Subscript(Slice slice, Location location = Location::current()) : slice_(std::move(slice)), location_(location) {}
-  Subscript(AxisMark mark, Location location = Location::current()) : mark_(mark), location_(location) {}
+  Subscript(T index) : index_(index) {}
+  Subscript(Tensor index) : index_(std::move(index)) {}
+  Subscript(Slice slice) : slice_(std::move(slice)) {}
+  Subscript(AxisMark mark) : mark_(mark) {}
   // NOLINTEND(google-explicit-constructor)
 
  private:
@@ -57,7 +55,6 @@ class Subscript {
   std::optional<Operand> index_;
   Slice slice_{kOpen, kOpen};
   AxisMark mark_ = kAll;
-  Location location_;
 };
 
 template <typename Index>

@@ -242,6 +242,10 @@ Tensor Dimensions(const Operand& x) { return Op("Shape", {x}); }
 Tensor Size(const Operand& x) { return Op("Size", {x}); }
 
 Tensor Size(const Operand& x, int axis) {
+  if (const int rank = internal::TypeOf(x.tensor()).rank(); rank >= 0) {
+    const absl::Status status = internal::NormalizeAxis(axis, rank).status();
+    if (!status.ok()) return internal::Fail(internal::WithContext(status, "Size"));
+  }
   const Operand index({axis}, internal::TensorAccess::Location(x));
   return Op("StridedSlice", {Dimensions(x), index, {int64_t{axis} + 1}, {1}}, {{"shrink_axis_mask", int64_t{1}}});
 }

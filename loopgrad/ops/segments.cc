@@ -74,10 +74,11 @@ Tensors ExpandUnsorted(const ExpandContext& c, Reduction how) {
     status = InvalidArgument("the number of segments, ", count->front(), ", is negative");
   }
   if (!status.ok()) return {Tensor(status)};
-  // Rows with negative labels go to a spare row in front.
   const Tensor& labels = c.input(1);
   const Tensor count = CastTo(c.input(2), labels.dtype());
-  const Tensor targets = Op("Maximum", {labels, -1}) + 1;
+  // Rows with negative labels go to a spare row in front. Looking the others up lets an error name them unshifted.
+  const Tensor rows = Take(Iota(Op("Maximum", {count, 1})), Op("Maximum", {labels, 0})) + 1;
+  const Tensor targets = Op("SelectV2", {labels < 0, 0, rows});
   return {Reduce(how, c.input(0), targets, count + 1, /*finite=*/true)[Slice(1, kOpen)]};
 }
 
