@@ -6,6 +6,7 @@
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/numbers.h"
+#include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
 #include "loopgrad/graph/errors.h"
@@ -77,7 +78,7 @@ Attr ParseDefault(const std::string& kind, const std::string& text) {
     float value = 0;
     return absl::SimpleAtof(text, &value) ? value : 0.0F;
   }
-  if (kind == "string") return text == "''" ? "" : text;
+  if (kind == "string") return text == "''" ? "" : absl::StrReplaceAll(text, {{"\\n", "\n"}});
   if (kind == "type") return DTypeNamed(text);
   if (kind == "shape") return Shape::UnknownRank();
   if (kind == "tensor") return Array();
@@ -186,6 +187,9 @@ absl::Status Signature::CheckInputs(absl::Span<const DType> inputs) const {
   const int count = static_cast<int>(inputs.size());
   const int variadic = VariadicLength(inputs_, count);
   const bool counted = std::ranges::any_of(inputs_, [](const Argument& input) { return !input.count_attr.empty(); });
+  if (variadic < 0 && std::ranges::count_if(inputs_, &Argument::is_variadic) > 1) {
+    return InvalidArgument("takes lists of one length, but has ", count, " inputs");
+  }
   if (variadic < (counted ? 1 : 0)) {
     const auto lists = std::ranges::count(inputs_, true, &Argument::is_list);
     return InvalidArgument("takes ", counted || lists > 0 ? "at least " : "", std::ssize(inputs_) - lists,

@@ -33,6 +33,12 @@ void AddProductOps(OpTable& table);
 void AddEinsumOp(OpTable& table);
 void AddDiagonalOps(OpTable& table);
 void AddLinearAlgebraOps(OpTable& table);
+void AddActivationOps(OpTable& table);
+void AddChannelOps(OpTable& table);
+void AddConvolutionOps(OpTable& table);
+void AddPoolingOps(OpTable& table);
+void AddVariableScatterOps(OpTable& table);
+void AddPrintingOps(OpTable& table);
 
 namespace {
 
@@ -67,6 +73,12 @@ const OpTable* MakeTable() {
   AddEinsumOp(*table);
   AddDiagonalOps(*table);
   AddLinearAlgebraOps(*table);
+  AddActivationOps(*table);
+  AddChannelOps(*table);
+  AddConvolutionOps(*table);
+  AddPoolingOps(*table);
+  AddVariableScatterOps(*table);
+  AddPrintingOps(*table);
   return table;
 }
 

@@ -16,50 +16,12 @@
 #include "loopgrad/ops/reductions.h"
 #include "loopgrad/ops/sources.h"
 #include "loopgrad/ops/table.h"
+#include "tests/ops/eager_checks.h"
 
-namespace loopgrad {
+namespace loopgrad::testing {
 namespace {
 
 using internal::Op;
-using Numbers = std::vector<double>;
-
-constexpr double kInf = std::numeric_limits<double>::infinity();
-constexpr double kNan = std::numeric_limits<double>::quiet_NaN();
-
-Tensor Of(const Shape& shape, const Numbers& values) { return Constant(values, shape); }
-Tensor Vector(const Numbers& values) { return Of({std::ssize(values)}, values); }
-Tensor Integers(const Numbers& values) { return Cast(Vector(values), kInt32); }
-
-// 1, 2, 3 and so on.
-Tensor Counting(const Shape& shape) {
-  Numbers values(*internal::CountElements(shape.dims()));
-  for (size_t i = 0; i < values.size(); ++i) values[i] = static_cast<double>(i + 1);
-  return Of(shape, values);
-}
-
-::testing::AssertionResult Is(const Tensor& actual, const Shape& shape, const Numbers& expected) {
-  if (!actual.ok() || actual.shape() != shape) return ::testing::AssertionFailure() << actual.ToString();
-  for (size_t i = 0; i < expected.size(); ++i) {
-    const double value = internal::ConstantOf(actual)->DoubleAt(static_cast<int64_t>(i));
-    const double want = expected[i];
-    const bool close = std::isfinite(want) && std::abs(value - want) <= 1e-12 * (want == 0 ? 1 : std::abs(want));
-    if (!close && value != want && !(std::isnan(value) && std::isnan(want))) {
-      return ::testing::AssertionFailure() << "element " << i << " of " << actual.ToString() << " is not " << want;
-    }
-  }
-  return ::testing::AssertionSuccess();
-}
-
-::testing::AssertionResult Is(const Tensor& actual, const Numbers& expected) {
-  return Is(actual, {std::ssize(expected)}, expected);
-}
-
-::testing::AssertionResult IsScalar(const Tensor& actual, double expected) { return Is(actual, {}, {expected}); }
-
-::testing::AssertionResult Fails(const Tensor& actual, std::string_view cause) {
-  const std::string text = actual.ToString();
-  return ::testing::AssertionResult(!actual.ok() && text.find(cause) != std::string::npos) << text;
-}
 
 TEST(Elementwise, Broadcasts) {
   EXPECT_TRUE(
@@ -283,4 +245,4 @@ TEST(Diagonals, BandsAreAligned) {
 }
 
 }  // namespace
-}  // namespace loopgrad
+}  // namespace loopgrad::testing

@@ -10,6 +10,7 @@ using internal::Sizes;
 // Each family's file defines one of these.
 void AddMathSamples(Samples& samples);
 void AddArraySamples(Samples& samples);
+void AddNetworkSamples(Samples& samples);
 
 Array Uniform(const Sizes& sizes, double low, double high) {
   static std::mt19937_64 generator(1);
@@ -34,6 +35,7 @@ Samples AllSamples() {
   Samples samples;
   AddMathSamples(samples);
   AddArraySamples(samples);
+  AddNetworkSamples(samples);
   return samples;
 }
 
