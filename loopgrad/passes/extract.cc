@@ -1,0 +1,59 @@
+#include "loopgrad/passes/extract.h"
+
+#include "loopgrad/graph/errors.h"
+#include "loopgrad/graph/op_def.h"
+#include "loopgrad/graph/specialize.h"
+#include "loopgrad/passes/dataflow.h"
+#include "loopgrad/passes/prune.h"
+
+namespace loopgrad::internal {
+
+absl::StatusOr<Function> Extract(const FuncGraph& graph, absl::Span<const FedTensor> feeds,
+                                 absl::Span<const Port> fetches, absl::Span<const NodeId> targets) {
+  const SpecializationCache cache;
+  const std::shared_ptr<FuncGraph> run = FuncGraph::Create("run");
+  absl::flat_hash_map<Port, Port> arguments;
+  std::vector<Port> barriers;
+  for (const FedTensor& feed : feeds) {
+    arguments[feed.port] = run->AddArgument(feed.type, graph.node(feed.port.node).name);
+    barriers.push_back(feed.port);
+  }
+  std::vector<NodeId> roots(targets.begin(), targets.end());
+  std::erase_if(roots,
+                [&](NodeId id) { return graph.node(id).outputs.size() == 1 && arguments.contains(Port{id, 0}); });
+  for (Port fetch : fetches) {
+    if (!arguments.contains(fetch)) roots.push_back(fetch.node);
+  }
+  const std::vector<bool> needed = graph.Needed(roots, barriers);
+  std::vector<NodeId> ids(graph.size());
+  const auto translate = [&](Port port) {
+    const auto fed = arguments.find(port);
+    return fed != arguments.end() ? fed->second : Port{ids[port.node], port.index};
+  };
+  bool lacks_feeds = false;
+  for (NodeId id : graph.Order()) {
+    if (!needed[id]) continue;
+    Node node = graph.node(id);
+    lacks_feeds |= node.op->role == Role::kPlaceholder;
+    if (node.op->role == Role::kForeign) {
+      return Unimplemented(node.Describe(), ": ", node.attrs.String(kForeignReasonAttr));
+    }
+    for (Port& input : node.inputs) input = translate(input);
+    node.control_inputs.clear();
+    LG_ASSIGN_OR_RETURN(ids[id], run->Add(std::move(node)));
+  }
+  for (Port fetch : fetches) run->AddResult(translate(fetch));
+  if (!lacks_feeds) return run->Finish();
+
+  // A placeholder may feed only loop variables that this run does not need, such as tangents.
+  LG_RETURN_IF_ERROR(CheckInlinedSize(*run));
+  Function pruned = Prune(*run);
+  for (NodeId id = 0; id < pruned->size(); ++id) {
+    if (const Node& node = pruned->node(id); node.op->role == Role::kPlaceholder) {
+      return InvalidArgument("the placeholder ", Quoted(node.name), " (", node.outputs[0], ") needs a feed");
+    }
+  }
+  return pruned;
+}
+
+}  // namespace loopgrad::internal

@@ -1,0 +1,268 @@
+#include "loopgrad/passes/simplify.h"
+
+#include <algorithm>
+#include <deque>
+
+#include "absl/hash/hash.h"
+#include "loopgrad/graph/errors.h"
+#include "loopgrad/graph/evaluate.h"
+#include "loopgrad/graph/inference.h"
+#include "loopgrad/graph/specialize.h"
+#include "loopgrad/ops/bodies.h"
+
+namespace loopgrad::internal {
+namespace {
+
+// Folding may grow constants up to this size. Beyond it, computing a tensor is cheaper than keeping it.
+constexpr int64_t kMaxGrownConstant = 64;
+
+// A graph that is being built, inside those before it on the stack.
+struct Level {
+  FuncGraph* graph;
+  bool is_loop;
+  absl::flat_hash_map<size_t, std::vector<NodeId>> by_hash;
+};
+
+size_t HashOf(const Node& node) {
+  size_t hash = absl::HashOf(node.op, node.inputs);
+  if (const auto* value = node.attrs.FindAs<Array>("value")) {
+    const absl::string_view bytes(reinterpret_cast<const char*>(value->raw()), std::min<size_t>(value->bytes(), 256));
+    hash = absl::HashOf(hash, bytes);
+  }
+  return hash;
+}
+
+// Constants travel as eager tensors, and become nodes in whichever graph uses them.
+class Simplifier {
+ public:
+  explicit Simplifier(const Rewrite& rewrite) : rewrite_(rewrite) {}
+
+  absl::StatusOr<Function> Run(const FuncGraph& function) {
+    const std::shared_ptr<FuncGraph> graph = FuncGraph::Create(function.name());
+    Tensors arguments;
+    for (NodeId id : function.arguments()) {
+      arguments.push_back(TensorAt(*graph, graph->AddArgument(function.type({id, 0}), function.node(id).name)));
+    }
+    for (const Tensor& result : WalkInto(*graph, /*is_loop=*/false, function, arguments)) {
+      LG_ASSIGN_OR_RETURN(const Port port, graph->Import(result));
+      graph->AddResult(port);
+    }
+    LG_RETURN_IF_ERROR(graph->status());
+    return graph->Finish();
+  }
+
+ private:
+  Tensors WalkInto(FuncGraph& graph, bool is_loop, const FuncGraph& function, const Tensors& arguments) {
+    Context context(&graph);
+    context.orders_state = false;
+    levels_.push_back({&graph, is_loop});
+    Tensors results = Walk(function, arguments, "");
+    levels_.pop_back();
+    return results;
+  }
+
+  // Emits the nodes of `function`, with `prefix` before their names. If `owner` is given they all take its name.
+  Tensors Walk(const FuncGraph& function, const Tensors& arguments, const std::string& prefix,
+               const Node* owner = nullptr) {
+    std::vector<Tensors> values(function.size());
+    for (int i = 0; i < function.argument_count(); ++i) values[function.arguments()[i]] = {arguments[i]};
+    const auto gather = [&](absl::Span<const Port> ports) {
+      Tensors tensors;
+      for (Port port : ports) tensors.push_back(values[port.node][port.index]);
+      return tensors;
+    };
+    for (NodeId id : function.Order()) {
+      if (function.node(id).op->role == Role::kArgument) continue;
+      Node node = function.node(id);
+      node.name = owner ? owner->name : prefix + node.name;
+      if (owner) node.location = owner->location;
+      node.control_inputs.clear();
+      const Tensors inputs = gather(node.inputs);
+      const absl::Status error = FirstError(inputs);
+      values[id] = error.ok() ? Visit(node, inputs) : Tensors(node.outputs.size(), Fail(error));
+      for (Tensor& value : values[id]) value = AsConstantIfKnown(value);
+    }
+    return gather(function.results());
+  }
+
+  static Tensor AsConstantIfKnown(const Tensor& value) {
+    if (!GraphOf(value)) return value;
+    const Type type = TypeOf(value);
+    const std::optional<Sizes> known = type.is_tensor() ? type.known_values() : std::nullopt;
+    return known ? EagerTensor(Array::FromInts(type.dtype(), type.sizes(), *known)) : value;
+  }
+
+  static std::vector<Type> TypesOf(const Tensors& tensors) {
+    std::vector<Type> types;
+    for (const Tensor& tensor : tensors) types.push_back(TypeOf(tensor));
+    return types;
+  }
+
+  Tensors Visit(const Node& node, const Tensors& inputs) {
+    if (node.op->has(kIdentity)) return inputs;
+    if (const auto* value = node.attrs.FindAs<Array>("value"); value && node.op->role == Role::kConstant) {
+      return {EagerTensor(*value)};
+    }
+    if (node.op->role == Role::kCall) return Walk(*node.functions()[0], inputs, node.name + "/");
+    if (node.op->role == Role::kWhile) return VisitLoop(node, inputs);
+    if (node.op->is_control_flow()) return VisitBranches(node, inputs);
+    if (const Function replacement = rewrite_ ? rewrite_(node, TypesOf(inputs)) : nullptr) {
+      return Walk(*replacement, inputs, "", &node);
+    }
+    if (std::optional<Tensors> expanded = Expand(node, inputs)) return *std::move(expanded);
+    return Emit(node, inputs);
+  }
+
+  // The expansion is traced apart, so that one which fails leaves the node to fail when it runs.
+  std::optional<Tensors> Expand(const Node& node, const Tensors& inputs) {
+    if (!node.op->expand) return std::nullopt;
+    const auto expansion = Trace("", nullptr, TypesOf(inputs), [&](Tensors arguments) {
+      for (size_t i = 0; i < inputs.size(); ++i) {
+        if (ValueOf(inputs[i])) arguments[i] = inputs[i];
+      }
+      return node.op->expand(ExpandContext(arguments, node.attrs));
+    });
+    if (!expansion.ok()) return std::nullopt;
+    return Walk(**expansion, inputs, "", &node);
+  }
+
+  Tensors VisitLoop(const Node& node, const Tensors& inputs) {
+    const FuncGraph& body = *BodyOf(node);
+    LoopBuilder loop(*levels_.back().graph, node.name);
+    Tensors in_cond = inputs;
+    Tensors in_body = inputs;
+    std::vector<int> varying;
+    for (int i = 0; i < body.argument_count(); ++i) {
+      if (body.IsInvariant(i)) continue;
+      const LoopBuilder::Variable variable =
+          loop.Add(inputs[i], node.outputs[i].WithoutSymbols(), body.node(body.arguments()[i]).name);
+      in_cond[i] = variable.in_cond;
+      in_body[i] = variable.in_body;
+      varying.push_back(i);
+    }
+    const Tensor keep_going = WalkInto(*loop.cond(), /*is_loop=*/true, *CondOf(node), in_cond)[0];
+    const Tensors next = WalkInto(*loop.body(), /*is_loop=*/true, body, in_body);
+    for (int k = 0; k < std::ssize(varying); ++k) loop.SetNext(k, next[varying[k]]);
+    const Results results = loop.Finish(keep_going);
+    Tensors outputs = inputs;
+    for (int k = 0; k < std::ssize(varying); ++k) outputs[varying[k]] = results[k];
+    return outputs;
+  }
+
+  Tensors VisitBranches(const Node& node, const Tensors& inputs) {
+    const std::vector<Function> branches = node.functions();
+    const Tensors arguments(inputs.begin() + 1, inputs.end());
+    if (const Value* selector = ValueOf(inputs[0])) {
+      return Walk(*branches[TakenBranch(node, selector->array())], arguments, node.name + "/");
+    }
+    FuncGraph& outer = *levels_.back().graph;
+    std::vector<std::shared_ptr<FuncGraph>> bodies;
+    std::vector<Tensors> results;
+    for (const Function& branch : branches) {
+      bodies.push_back(FuncGraph::Create(branch->name(), &outer));
+      results.push_back(WalkInto(*bodies.back(), /*is_loop=*/false, *branch, arguments));
+    }
+    // A result that is one outer tensor in every branch need not pass through them.
+    Tensors outputs = results[0];
+    std::vector<size_t> varying;
+    for (size_t i = 0; i < outputs.size(); ++i) {
+      const auto is_same = [&](const Tensors& other) {
+        return GraphOf(other[i]) == GraphOf(outputs[i]) && GraphOf(other[i]) && PortOf(other[i]) == PortOf(outputs[i]);
+      };
+      if (branches.size() > 1 && std::ranges::all_of(results, is_same)) continue;
+      varying.push_back(i);
+      for (size_t b = 0; b < bodies.size(); ++b) {
+        const absl::StatusOr<Port> port = bodies[b]->Import(results[b][i]);
+        if (!port.ok()) return Tensors(outputs.size(), Fail(port.status()));
+        bodies[b]->AddResult(*port);
+      }
+    }
+    const Results applied = ApplyBranches(node.op->role, outer, bodies, {inputs[0]}, node.name, node.location);
+    for (int k = 0; k < std::ssize(varying); ++k) outputs[varying[k]] = applied[k];
+    return outputs;
+  }
+
+  Tensors Emit(Node node, const Tensors& inputs) {
+    Attrs attrs = node.attrs;
+    const absl::StatusOr<Inferred> inferred =
+        node.op->role == Role::kForeign ? absl::UnknownError("") : InferOutputs(*node.op, TypesOf(inputs), attrs);
+    const bool settled = inferred.ok() && inferred->typing == Typing::kStatic && IsPure(node);
+    if (settled) {
+      if (std::optional<Tensors> folded = Fold(node, inputs, inferred->outputs)) return *std::move(folded);
+      if (!inputs.empty() && ChangesNothing(node, inputs, inferred->outputs[0])) return {inputs[0]};
+    }
+    // A broadcast costs nothing where it is used, but would have to be stored to cross into a loop.
+    const bool may_move = settled && !node.op->has(kMayFail) && node.op->name != "BroadcastTo";
+    Level& level = levels_[may_move ? OutermostLevelFor(inputs) : levels_.size() - 1];
+    for (size_t i = 0; i < inputs.size(); ++i) node.inputs[i] = PortIn(level, inputs[i]);
+    const NodeId id = AddShared(level, std::move(node));
+    Tensors outputs;
+    for (int i = 0; i < std::ssize(level.graph->node(id).outputs); ++i)
+      outputs.push_back(TensorAt(*level.graph, {id, i}));
+    return outputs;
+  }
+
+  static std::optional<Tensors> Fold(const Node& node, const Tensors& inputs, const Types& outputs) {
+    Values values;
+    int64_t largest = kMaxGrownConstant;
+    for (const Tensor& input : inputs) {
+      if (!ValueOf(input)) return std::nullopt;
+      values.push_back(*ValueOf(input));
+      largest = std::max(largest, values.back().array().size());
+    }
+    if (std::ranges::any_of(outputs, [&](const Type& type) { return type.element_count().value() > largest; })) {
+      return std::nullopt;
+    }
+    Values results;
+    if (!Evaluate(*node.op, node.attrs, absl::MakeSpan(values), nullptr, results).ok()) return std::nullopt;
+    Tensors folded;
+    for (Value& result : results) folded.push_back(EagerTensor(std::move(result)));
+    return folded;
+  }
+
+  static bool ChangesNothing(const Node& node, const Tensors& inputs, const Type& output) {
+    const std::string& op = node.op->name;
+    return (op == "Reshape" || op == "BroadcastTo" || op == "Cast") && output.dtype() == inputs[0].dtype() &&
+           output.SameShape(TypeOf(inputs[0]));
+  }
+
+  // Just outside the outermost loop in which `inputs` do not vary. Leaving a branch alone gains nothing.
+  size_t OutermostLevelFor(const Tensors& inputs) const {
+    size_t best = levels_.size() - 1;
+    for (size_t level = best; level > 0; --level) {
+      if (std::ranges::count(inputs, levels_[level].graph, GraphOf) > 0) break;
+      if (levels_[level].is_loop) best = level - 1;
+    }
+    return best;
+  }
+
+  static Port PortIn(Level& level, const Tensor& tensor) {
+    if (!ValueOf(tensor)) return *level.graph->Import(tensor);
+    const Array& array = ValueOf(tensor)->array();
+    return {AddShared(level, {.op = &ConstOp(), .attrs = {{"dtype", array.dtype()}, {"value", array}}}), 0};
+  }
+
+  static NodeId AddShared(Level& level, Node node) {
+    // Two users of one list would make it be copied.
+    const bool shareable = IsPure(node) && std::ranges::count(node.outputs, kVariant, &Type::dtype) == 0;
+    if (!shareable) return level.graph->AddOrDefer(std::move(node));
+    std::vector<NodeId>& candidates = level.by_hash[HashOf(node)];
+    for (NodeId id : candidates) {
+      const Node& other = level.graph->node(id);
+      if (other.op == node.op && other.inputs == node.inputs && other.attrs == node.attrs) return id;
+    }
+    return candidates.emplace_back(level.graph->AddOrDefer(std::move(node)));
+  }
+
+  const Rewrite& rewrite_;
+  std::deque<Level> levels_;
+};
+
+}  // namespace
+
+absl::StatusOr<Function> Simplify(const FuncGraph& function, const Rewrite& rewrite) {
+  const SpecializationCache cache;
+  return Simplifier(rewrite).Run(function);
+}
+
+}  // namespace loopgrad::internal
