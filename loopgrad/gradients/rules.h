@@ -1,0 +1,45 @@
+// Applying the derivative of one op, for graphs and tapes alike.
+#ifndef LOOPGRAD_GRADIENTS_RULES_H_
+#define LOOPGRAD_GRADIENTS_RULES_H_
+
+#include "loopgrad/graph/func_graph.h"
+#include "loopgrad/graph/op_def.h"
+#include "loopgrad/graph/rule_contexts.h"
+
+namespace loopgrad::internal {
+
+// Whether the op has a rule of its own. Without one, a composite is differentiated through its expansion.
+inline bool HasOwnRule(const OpDef& op) { return op.vjp || op.partial; }
+
+// Runs that rule.
+void ApplyOwnRule(const OpDef& op, VjpContext& context);
+
+// Whether the node calls a function whose derivative was replaced.
+bool HasCustomGradient(const Node& node);
+
+// Calls that replacement.
+void ApplyCustomGradient(const FuncGraph& function, VjpContext& context);
+
+// The sum of two cotangents or tangents of any kind. An undefined one is zero.
+Tensor Accumulate(const Tensor& sum, const Tensor& term);
+
+// The type of the cotangents and tangents of values of `type`.
+Type DerivativeType(const Type& type);
+
+// Whether the derivative by the node's one input is that of its one output: an Identity, or a variable's read.
+bool PassesDerivativeOn(const Node& node);
+
+// Adds the expansion of the composite `id` beside it, so that its steps can be differentiated and stored like any
+// others. Returns its results; its nodes are the last of `graph`.
+absl::StatusOr<Tensors> ExpandBeside(FuncGraph& graph, NodeId id);
+
+// The error for a node that lies on the way of a derivative and has none.
+absl::Status NoDerivative(const Node& node);
+
+// The handles of `ports`, and of all the outputs of a node.
+Tensors TensorsAt(FuncGraph& graph, absl::Span<const Port> ports);
+Tensors OutputsOf(FuncGraph& graph, NodeId id);
+
+}  // namespace loopgrad::internal
+
+#endif  // LOOPGRAD_GRADIENTS_RULES_H_

@@ -1,0 +1,25 @@
+// The forward derivative of one op, for graphs and eager accumulators alike.
+#ifndef LOOPGRAD_GRADIENTS_TANGENT_RULES_H_
+#define LOOPGRAD_GRADIENTS_TANGENT_RULES_H_
+
+#include "absl/functional/function_ref.h"
+#include "loopgrad/graph/op_def.h"
+#include "loopgrad/graph/rule_contexts.h"
+
+namespace loopgrad::internal {
+
+// In each of these, `tangents` has one for each input and the result one for each output; undefined ones are zero.
+
+// For an op that is linear or has a rule of its own.
+bool HasOwnTangents(const OpDef& op);
+Tensors OwnTangents(const OpDef& op, const OpValues& values, const Tensors& tangents);
+
+// A reverse `rule` is linear in its cotangents, so its own gradient by those is the forward derivative.
+Tensors TransposedRule(absl::FunctionRef<void(VjpContext&)> rule, const OpValues& values, const Tensors& tangents);
+
+// The tangent of a value that does not move. A list's has the shapes of its elements.
+Tensor ZeroTangent(const Tensor& value);
+
+}  // namespace loopgrad::internal
+
+#endif  // LOOPGRAD_GRADIENTS_TANGENT_RULES_H_

@@ -1,0 +1,249 @@
+// The plan is a minimum cut. Each node has a vertex, and so has each of its outputs; on the sink's side they exist
+// in the backward body. An edge from the source to a node costs the work of getting it there, and an edge from a
+// node to an output costs a store.
+
+#include "loopgrad/gradients/tape_plan.h"
+
+#include <algorithm>
+
+#include "absl/container/flat_hash_map.h"
+#include "absl/container/flat_hash_set.h"
+#include "loopgrad/gradients/min_cut.h"
+#include "loopgrad/graph/errors.h"
+
+namespace loopgrad::internal {
+namespace {
+
+using Kind = Provenance::Kind;
+using Way = Supply::Way;
+
+// Costs are in the time that a cheap op takes per byte. A stored byte is written and read back, mostly out of cache.
+constexpr int64_t kStoreCostPerByte = 16;
+constexpr int64_t kStoreOverhead = 64;
+constexpr int64_t kTranscendentalCostPerByte = 4;
+// Guesses for what is not known until the graph runs.
+constexpr int64_t kGuessedDim = 32;
+constexpr int64_t kGuessedBytes = 8192;
+constexpr int64_t kMaxBytes = int64_t{1} << 32;
+// Each try of a carried value solves the cut again. This bounds the vertices of all tries together.
+constexpr size_t kMaxSearchSize = 500'000;
+
+int64_t Bytes(const Type& type) {
+  if (!type.is_tensor()) return kMaxBytes;
+  if (!type.has_rank()) return kGuessedBytes;
+  auto bytes = static_cast<double>(SizeOf(type.dtype()));
+  for (Dim dim : type.dims()) bytes *= static_cast<double>(dim.known() ? dim.value() : kGuessedDim);
+  return static_cast<int64_t>(std::min<double>(bytes, kMaxBytes));
+}
+
+class Planner {
+ public:
+  explicit Planner(const TapeRequest& request) : request_(request), body_(request.body) {
+    if (!request.site.is_loop()) return;
+    for (int i = 0; i < std::ssize(request.site.node().inputs); ++i) NoteVariable(i);
+  }
+
+  std::vector<Supply> Run() {
+    Solution best = Solve();
+    const std::vector<Supply> first = best.supplies;
+    size_t searched = 0;
+    for (const Supply& supply : first) {
+      const auto next = next_states_.find(supply.port);
+      // Inside another loop, the last state would have to be stored to start from.
+      const bool may_gain =
+          supply.way == Way::kAccumulated || (supply.way == Way::kRecomputed && request_.results_are_free);
+      if (next == next_states_.end() || !may_gain || (searched += body_.size()) > kMaxSearchSize) continue;
+      carried_.insert(*next);
+      if (Solution tried = Solve(); tried.cost < best.cost) {
+        best = std::move(tried);
+      } else {
+        carried_.erase(supply.port);
+      }
+    }
+    return std::move(best.supplies);
+  }
+
+ private:
+  struct Solution {
+    int64_t cost;
+    std::vector<Supply> supplies;
+  };
+
+  void NoteVariable(int i) {
+    const Port argument = body_.argument(i);
+    const Port next = SourceOf(body_, body_.results()[i]);
+    const Node& maker = body_.node(next.node);
+    if (request_.provenance[argument.node].kind != Kind::kOpaque || maker.op->role == Role::kArgument) return;
+    if (body_.type(next).is_tensor() && body_.type(next).shape() == body_.type(argument).shape())
+      next_states_[next] = i;
+    if (request_.results_are_free && maker.op->name == "TensorListPushBack" &&
+        body_.SkipIdentities(maker.inputs[0]) == argument) {
+      pushed_[SourceOf(body_, maker.inputs[1])] = i;
+    }
+  }
+
+  int64_t StoreCost(Port port) const {
+    return pushed_.contains(port) ? 1 : Bytes(body_.type(port)) * kStoreCostPerByte + kStoreOverhead;
+  }
+
+  // Of getting the node's outputs into the backward body, given its inputs if it is computable.
+  int64_t WorkCost(NodeId id) const {
+    const Node& node = body_.node(id);
+    const Provenance& provenance = request_.provenance[id];
+    if (provenance.kind == Kind::kOpaque) return FlowNetwork::kInfinite;
+    // The graph around a branch may have to store its argument, but often does so anyway.
+    if (provenance.kind == Kind::kOuter && !provenance.is_free) return StoreCost({id, 0}) / 2;
+    if (provenance.kind != Kind::kComputable || provenance.is_fixed) return 0;
+    if (request_.policy == TapePolicy::kSmallest || node.op->cost == Cost::kFree) return 1;
+    if (node.op->cost == Cost::kHeavy) return FlowNetwork::kInfinite;
+    int64_t bytes = 0;
+    for (const Type& output : node.outputs) bytes += output.is_tensor() ? Bytes(output) : kGuessedBytes;
+    if (node.op->cost == Cost::kReduction) bytes = std::max(bytes, Bytes(body_.type(node.inputs[0])));
+    return node.op->cost == Cost::kTranscendental ? bytes * kTranscendentalCostPerByte : bytes;
+  }
+
+  bool IsComputable(NodeId id) const { return request_.provenance[id].kind == Kind::kComputable; }
+
+  // Calls `visit` once on each value that is needed, or that `visit` asks for by adding it to `pending`.
+  template <typename Visit>
+  void ForEachNeeded(Visit visit) const {
+    absl::flat_hash_set<Port> seen;
+    for (std::vector<Port> pending(request_.needed.begin(), request_.needed.end()); !pending.empty();) {
+      const Port port = SourceOf(body_, pending.back());
+      pending.pop_back();
+      if (seen.insert(port).second) visit(port, pending);
+    }
+  }
+
+  Solution Solve() const {
+    FlowNetwork network;
+    absl::flat_hash_map<Port, int> vertices;  // Index -1 stands for the node itself.
+    const auto vertex = [&](Port port) {
+      const auto [entry, is_new] = vertices.try_emplace(port);
+      return is_new ? entry->second = network.AddVertex() : entry->second;
+    };
+    const auto require = [&](Port value, int by, std::vector<Port>& pending) {
+      network.AddEdge(vertex(SourceOf(body_, value)), by, FlowNetwork::kInfinite);
+      pending.push_back(value);
+    };
+    ForEachNeeded([&](Port port, std::vector<Port>& pending) {
+      if (const auto carried = carried_.find(port); carried != carried_.end()) {
+        network.AddEdge(FlowNetwork::kSource, vertex(port), Bytes(body_.type(port)));
+        return require(body_.argument(carried->second), vertex(port), pending);
+      }
+      const bool is_new = !vertices.contains(Port{port.node, -1});
+      const int maker = vertex({port.node, -1});
+      network.AddEdge(maker, vertex(port), StoreCost(port));
+      if (!is_new) return;
+      network.AddEdge(FlowNetwork::kSource, maker, WorkCost(port.node));
+      if (!IsComputable(port.node)) return;
+      for (Port input : body_.node(port.node).inputs) require(input, maker, pending);
+    });
+    for (Port port : request_.needed)
+      network.AddEdge(vertex(SourceOf(body_, port)), FlowNetwork::kSink, FlowNetwork::kInfinite);
+
+    const FlowNetwork::Cut cut = std::move(network).MinimumCut();
+    Solution solution{cut.cost};
+    ForEachNeeded([&](Port port, std::vector<Port>& pending) {
+      const bool is_made = !carried_.contains(port) && cut.on_sink_side[vertices.at(Port{port.node, -1})];
+      const Supply& supply = solution.supplies.emplace_back(Choose(port, is_made));
+      const Ports& inputs = body_.node(port.node).inputs;
+      if (supply.way == Way::kRecomputed) pending.insert(pending.end(), inputs.begin(), inputs.end());
+      if (supply.way == Way::kCarried) pending.push_back(body_.argument(supply.variable));
+    });
+    return solution;
+  }
+
+  Supply Choose(Port port, bool is_made) const {
+    if (const auto carried = carried_.find(port); carried != carried_.end())
+      return {port, Way::kCarried, carried->second};
+    if (is_made) return {port, IsComputable(port.node) ? Way::kRecomputed : Way::kDirect};
+    if (const auto pushed = pushed_.find(port); pushed != pushed_.end())
+      return {port, Way::kExistingList, pushed->second};
+    return {port, Way::kAccumulated};
+  }
+
+  const TapeRequest& request_;
+  const FuncGraph& body_;
+  // From a value to a loop variable: the one that it is the next state of, or the list that it is pushed on.
+  absl::flat_hash_map<Port, int> next_states_;
+  absl::flat_hash_map<Port, int> pushed_;
+  absl::flat_hash_map<Port, int> carried_;
+};
+
+// Only what cannot fail leaves the loop, which may run no times.
+void HoistInvariants(const TapeRequest& request, std::vector<Supply>& supplies) {
+  absl::flat_hash_set<Port> outside;
+  for (Supply& supply : supplies) {
+    const Node& node = request.body.node(supply.port.node);
+    if (!request.provenance[supply.port.node].is_fixed) continue;
+    const auto is_outside = [&](Port input) { return outside.contains(SourceOf(request.body, input)); };
+    if (supply.way == Way::kRecomputed && node.typing == Typing::kStatic && !node.op->has(kMayFail) &&
+        std::ranges::all_of(node.inputs, is_outside)) {
+      supply.way = Way::kHoisted;
+    }
+    if (supply.way == Way::kHoisted || supply.way == Way::kDirect) outside.insert(supply.port);
+  }
+}
+
+Reason DirectReason(const Node& node, const Provenance& provenance) {
+  switch (provenance.kind) {
+    case Kind::kConstant:
+      return {"constant", "it is copied into the backward body"};
+    case Kind::kKnown:
+      return {node.op->has(kReadsShapeOnly) ? "static_shape" : "constant", "its value is known before the graph runs"};
+    case Kind::kInduction:
+      return {"recomputed", "it moves by a fixed step, so it follows from the number of the trip"};
+    case Kind::kOuterShape:
+      return {"static_shape", "it is the shape of a value outside, on every trip"};
+    case Kind::kOuterRead:
+      return {"resource", "nothing writes the variable meanwhile, so it is read once beforehand"};
+    default:
+      return node.outputs[0].is_resource() ? Reason{"resource", "a variable's handle is passed on as a handle"}
+                                           : Reason{"invariant", "the body returns it untouched, so it is captured"};
+  }
+}
+
+}  // namespace
+
+absl::StatusOr<std::vector<Supply>> PlanTape(const TapeRequest& request) {
+  std::vector<Supply> supplies = Planner(request).Run();
+  std::vector<int> position(request.body.size());
+  const std::vector<NodeId> order = request.body.Order();
+  for (int k = 0; k < std::ssize(order); ++k) position[order[k]] = k;
+  std::ranges::sort(supplies, {}, [&](const Supply& s) { return std::pair(position[s.port.node], s.port.index); });
+  for (const Supply& supply : supplies) {
+    const Type& type = request.body.type(supply.port);
+    if (supply.way == Way::kAccumulated && !type.is_tensor() && type.dtype() != kVariant) {
+      return Unimplemented("the gradient needs ", Quoted(request.body.TensorName(supply.port)), ", but a ", type,
+                           " cannot be stored");
+    }
+  }
+  if (request.site.is_loop()) HoistInvariants(request, supplies);
+  return supplies;
+}
+
+Reason ReasonFor(const Supply& supply, const Node& node, const Provenance& provenance) {
+  switch (supply.way) {
+    case Way::kDirect:
+      return DirectReason(node, provenance);
+    case Way::kHoisted:
+      return {"invariant", "it depends on invariants alone, so it is computed once before the backward loop"};
+    case Way::kRecomputed:
+      return {"recomputed", provenance.is_fixed ? "it depends on invariants alone"
+                                                : "that is cheaper than storing it, given what else is stored"};
+    case Way::kExistingList:
+      return {"reused", "the forward body already pushes it on a list"};
+    case Way::kCarried:
+      return {"reused", "it is the next trip's state, which is stored"};
+    case Way::kAccumulated:
+      break;
+  }
+  if (node.op->role == Role::kArgument) return {"accumulated", "it is loop state, which changes from trip to trip"};
+  if (node.op->is_control_flow()) return {"accumulated", "it comes out of a loop, a branch or a call"};
+  if (!IsPure(node)) return {"accumulated", "it depends on state that may have changed since"};
+  if (provenance.kind == Kind::kOpaque) return {"accumulated", "it is a decision that other rounding could change"};
+  return {"accumulated", "that is cheaper than computing it again"};
+}
+
+}  // namespace loopgrad::internal

@@ -1,0 +1,53 @@
+// Deciding what a forward body stores for its backward body, and what that gets in some other way.
+#ifndef LOOPGRAD_GRADIENTS_TAPE_PLAN_H_
+#define LOOPGRAD_GRADIENTS_TAPE_PLAN_H_
+
+#include <string_view>
+#include <vector>
+
+#include "loopgrad/gradients/gradients.h"
+#include "loopgrad/gradients/provenance.h"
+
+namespace loopgrad::internal {
+
+// How the backward body gets one forward value.
+struct Supply {
+  enum class Way : uint8_t {
+    kDirect,        // As its Provenance says.
+    kHoisted,       // Computed once, before the backward loop.
+    kRecomputed,    // Computed again from other supplies.
+    kAccumulated,   // Pushed on a new list, and popped.
+    kExistingList,  // Popped from the list that is loop variable `variable`.
+    kCarried,       // It is the next value of loop variable `variable`, which the backward trip before has seen.
+  };
+
+  Port port;
+  Way way;
+  int variable = -1;
+};
+
+struct TapeRequest {
+  const BodySite& site;
+  const FuncGraph& body;
+  absl::Span<const Provenance> provenance;
+  // The forward values that the backward body reads.
+  absl::Span<const Port> needed;
+  TapePolicy policy;
+  // Whether the loop's results reach the backward loop without being stored in their turn.
+  bool results_are_free;
+};
+
+// The supplies that cost least, in an order in which each comes after those that it is computed from.
+absl::StatusOr<std::vector<Supply>> PlanTape(const TapeRequest& request);
+
+// The words of an Explanation::Value.
+struct Reason {
+  std::string_view how;
+  std::string_view why;
+};
+
+Reason ReasonFor(const Supply& supply, const Node& node, const Provenance& provenance);
+
+}  // namespace loopgrad::internal
+
+#endif  // LOOPGRAD_GRADIENTS_TAPE_PLAN_H_

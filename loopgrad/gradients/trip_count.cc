@@ -1,0 +1,142 @@
+#include "loopgrad/gradients/trip_count.h"
+
+#include <algorithm>
+
+#include "absl/container/flat_hash_set.h"
+#include "loopgrad/graph/context.h"
+#include "loopgrad/ops/bodies.h"
+#include "loopgrad/ops/operators.h"
+#include "loopgrad/ops/table.h"
+
+namespace loopgrad::internal {
+namespace {
+
+std::optional<int> ArgumentIndex(const FuncGraph& function, Port port) {
+  const auto found = std::ranges::find(function.arguments(), function.SkipIdentities(port).node);
+  if (found == function.arguments().end()) return std::nullopt;
+  return static_cast<int>(found - function.arguments().begin());
+}
+
+bool IsIntegerScalar(const Type& type) { return IsInteger(type.dtype()) && type.rank() == 0; }
+
+// The value outside `loop` of a constant or an invariant in its `function`; undefined for any other port.
+Tensor Outside(FuncGraph& graph, const Node& loop, const FuncGraph& function, Port port) {
+  if (const Array* constant = function.ConstantAt(port)) return EagerTensor(*constant);
+  const std::optional<int> i = ArgumentIndex(function, port);
+  return i && BodyOf(loop)->IsInvariant(*i) ? TensorAt(graph, loop.inputs[*i]) : Tensor();
+}
+
+bool MovesBy(const FuncGraph& body, int variable, int64_t step) {
+  const std::optional<Induction> induction = InductionOf(body, variable);
+  const Array* constant = induction ? body.ConstantAt(induction->step) : nullptr;
+  return constant && constant->IntAt(0) == (induction->subtracts ? -step : step);
+}
+
+bool CountsFromZero(const FuncGraph& graph, const Node& loop, int variable) {
+  const Array* initial = graph.ConstantAt(loop.inputs[variable]);
+  return MovesBy(*BodyOf(loop), variable, 1) && initial && initial->dtype() == kInt32 && initial->IntAt(0) == 0;
+}
+
+// One of the terms that the condition joins with LogicalAnd, if it has the form `low < high` on integer scalars.
+struct Comparison {
+  Port low;
+  Port high;
+};
+
+std::vector<std::optional<Comparison>> Terms(const FuncGraph& cond) {
+  std::vector<std::optional<Comparison>> terms;
+  absl::flat_hash_set<NodeId> seen;
+  for (std::vector<Port> pending = cond.results(); !pending.empty();) {
+    const NodeId id = cond.SkipIdentities(pending.back()).node;
+    pending.pop_back();
+    if (!seen.insert(id).second) continue;
+    const Node& node = cond.node(id);
+    const std::string& op = node.op->name;
+    if (op == "LogicalAnd" && node.outputs[0].rank() == 0) {
+      pending.insert(pending.end(), node.inputs.begin(), node.inputs.end());
+    } else if ((op == "Less" || op == "Greater") && std::ranges::all_of(cond.types(node.inputs), IsIntegerScalar)) {
+      const int low = op == "Less" ? 0 : 1;
+      terms.emplace_back(Comparison{node.inputs[low], node.inputs[1 - low]});
+    } else {
+      terms.emplace_back();
+    }
+  }
+  return terms;
+}
+
+// The two ends of the range that a term counts through, up or down.
+std::optional<std::pair<Tensor, Tensor>> CountedRange(FuncGraph& graph, const Node& loop, const Comparison& term) {
+  const FuncGraph& cond = *CondOf(loop);
+  Tensor low = Outside(graph, loop, cond, term.low);
+  Tensor high = Outside(graph, loop, cond, term.high);
+  const bool rises = high.defined();
+  const std::optional<int> i = ArgumentIndex(cond, rises ? term.low : term.high);
+  if (low.defined() == high.defined() || !i || !MovesBy(*BodyOf(loop), *i, rises ? 1 : -1)) return std::nullopt;
+  (rises ? low : high) = TensorAt(graph, loop.inputs[*i]);
+  return std::pair(low, high);
+}
+
+Tensor CastTo(const Tensor& x, DType dtype) { return x.dtype() == dtype ? x : Op("Cast", {x}, {{"DstT", dtype}}); }
+
+}  // namespace
+
+std::optional<Induction> InductionOf(const FuncGraph& body, int variable) {
+  const Port argument = body.argument(variable);
+  if (!IsIntegerScalar(body.type(argument))) return std::nullopt;
+  const Node& next = body.node(body.SkipIdentities(body.results()[variable]).node);
+  const bool subtracts = next.op->name == "Sub";
+  if (!subtracts && next.op->name != "AddV2") return std::nullopt;
+  for (int side = 0; side < (subtracts ? 1 : 2); ++side) {
+    const Port step = next.inputs[1 - side];
+    if (body.SkipIdentities(next.inputs[side]) != argument) continue;
+    const std::optional<int> i = ArgumentIndex(body, step);
+    if (body.ConstantAt(step) || (i && body.IsInvariant(*i))) return Induction{step, subtracts};
+  }
+  return std::nullopt;
+}
+
+Tensor InductionValue(FuncGraph& graph, const Node& loop, int variable, const Tensor& trip) {
+  if (CountsFromZero(graph, loop, variable)) return trip;
+  const Induction induction = *InductionOf(*BodyOf(loop), variable);
+  const Tensor initial = TensorAt(graph, loop.inputs[variable]);
+  const Tensor moved = CastTo(trip, initial.dtype()) * Outside(graph, loop, *BodyOf(loop), induction.step);
+  return induction.subtracts ? initial - moved : initial + moved;
+}
+
+std::optional<int> FindCounter(const FuncGraph& graph, const Node& loop) {
+  for (int i = 0; i < std::ssize(loop.inputs); ++i) {
+    if (CountsFromZero(graph, loop, i)) return i;
+  }
+  return std::nullopt;
+}
+
+Tensor TripBound(FuncGraph& graph, const Node& loop) {
+  const FuncGraph& cond = *CondOf(loop);
+  Tensor bound;
+  for (const std::optional<Comparison>& term : Terms(cond)) {
+    const std::optional<int> i = term ? ArgumentIndex(cond, term->low) : std::nullopt;
+    if (!i || !CountsFromZero(graph, loop, *i)) continue;
+    if (const Tensor high = Outside(graph, loop, cond, term->high); high.defined()) bound = high;
+  }
+  return bound;
+}
+
+Tensor TripCountFormula(FuncGraph& graph, const Node& loop) {
+  std::vector<std::pair<Tensor, Tensor>> ranges;
+  for (const std::optional<Comparison>& term : Terms(*CondOf(loop))) {
+    const auto range = term ? CountedRange(graph, loop, *term) : std::nullopt;
+    if (!range) return {};
+    ranges.push_back(*range);
+  }
+  const Context context(&graph);
+  const NamePrefix prefix(loop.name + "/trips");
+  Tensor count;
+  for (const auto& [low, high] : ranges) {
+    Tensor length = Op("Maximum", {low, high}) - low;
+    if (length.dtype() != kInt32) length = CastTo(Op("Minimum", {length, std::numeric_limits<int32_t>::max()}), kInt32);
+    count = count.defined() ? Op("Minimum", {count, length}) : length;
+  }
+  return count;
+}
+
+}  // namespace loopgrad::internal

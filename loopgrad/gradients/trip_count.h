@@ -1,0 +1,33 @@
+// What can be proved of a loop's integer variables and of its number of trips.
+#ifndef LOOPGRAD_GRADIENTS_TRIP_COUNT_H_
+#define LOOPGRAD_GRADIENTS_TRIP_COUNT_H_
+
+#include <optional>
+
+#include "loopgrad/graph/func_graph.h"
+
+namespace loopgrad::internal {
+
+// An integer scalar that moves by the same step on every trip.
+struct Induction {
+  Port step;  // In the body: a constant or an invariant.
+  bool subtracts;
+};
+
+std::optional<Induction> InductionOf(const FuncGraph& body, int variable);
+
+// The value of that variable of `loop`, a node of `graph`, at the start of trip number `trip`.
+Tensor InductionValue(FuncGraph& graph, const Node& loop, int variable, const Tensor& trip);
+
+// An int32 variable that counts the trips from zero.
+std::optional<int> FindCounter(const FuncGraph& graph, const Node& loop);
+
+// An int32 that the number of trips cannot pass, such as maximum_iterations; undefined if none is known.
+Tensor TripBound(FuncGraph& graph, const Node& loop);
+
+// The number of trips as a function of the loop's inputs, in new nodes of `graph`; undefined unless it only counts.
+Tensor TripCountFormula(FuncGraph& graph, const Node& loop);
+
+}  // namespace loopgrad::internal
+
+#endif  // LOOPGRAD_GRADIENTS_TRIP_COUNT_H_
