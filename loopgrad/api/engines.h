@@ -1,0 +1,28 @@
+// The choice of engine.
+
+#ifndef LOOPGRAD_API_ENGINES_H_
+#define LOOPGRAD_API_ENGINES_H_
+
+#include <memory>
+
+#include "absl/status/statusor.h"
+#include "loopgrad/api/session.h"
+#include "loopgrad/graph/func_graph.h"
+#include "loopgrad/runtime/executable.h"
+
+namespace loopgrad::internal {
+
+// Defined only in programs that link the native engine, which keeps LLVM out of the others.
+[[gnu::weak]] absl::StatusOr<std::unique_ptr<Executable>> CompileWithNativeEngine(const Function& function);
+
+struct Compiled {
+  Engine engine;
+  std::unique_ptr<Executable> executable;
+};
+
+// Optimises `function`, which is typed for its arguments, and gives it to the engine that `options` ask for.
+absl::StatusOr<Compiled> CompileFor(const SessionOptions& options, const Function& function);
+
+}  // namespace loopgrad::internal
+
+#endif  // LOOPGRAD_API_ENGINES_H_

@@ -1,0 +1,122 @@
+#include "loopgrad/api/session.h"
+
+#include <mutex>
+
+#include "absl/container/flat_hash_map.h"
+#include "loopgrad/api/engines.h"
+#include "loopgrad/graph/errors.h"
+#include "loopgrad/graph/graph_state.h"
+#include "loopgrad/graph/tensor_state.h"
+#include "loopgrad/passes/extract.h"
+
+namespace loopgrad {
+
+using namespace internal;  // NOLINT(google-build-using-namespace)
+
+class Session::Implementation {
+ public:
+  // One call, with its names looked up.
+  struct Call {
+    std::shared_ptr<const Compiled> compiled;
+    std::vector<Value> arguments;
+  };
+
+  Implementation(Graph graph, SessionOptions options) : graph_(std::move(graph)), options_(options) {}
+
+  absl::StatusOr<Call> Resolve(const Feeds& feeds, const std::vector<std::string>& fetches,
+                               const std::vector<std::string>& targets) {
+    const FuncGraph& graph = RootOf(graph_);
+    LG_RETURN_IF_ERROR(graph.status());
+    Call call;
+    std::vector<FedTensor> fed;
+    std::vector<int64_t> key = {std::ssize(feeds), std::ssize(fetches)};
+    for (const auto& [name, operand] : feeds) {
+      LG_ASSIGN_OR_RETURN(const Port port, graph.FindTensor(name));
+      if (std::ranges::count(fed, port, &FedTensor::port) > 0) return InvalidArgument(Quoted(name), " is fed twice");
+      LG_ASSIGN_OR_RETURN(Array value, FedValue(name, graph.type(port), operand));
+      fed.push_back({port, Type::Tensor(value.dtype(), ToDims(value.sizes()))});
+      key.insert(key.end(), {port.node, port.index, static_cast<int64_t>(value.dtype()), value.rank()});
+      key.insert(key.end(), value.sizes().begin(), value.sizes().end());
+      call.arguments.emplace_back(std::move(value));
+    }
+    std::vector<Port> fetched;
+    for (const std::string& name : fetches) {
+      LG_ASSIGN_OR_RETURN(fetched.emplace_back(), graph.FindTensor(name));
+      key.insert(key.end(), {fetched.back().node, fetched.back().index});
+    }
+    std::vector<NodeId> nodes;
+    for (const std::string& name : targets) {
+      const NodeId id = graph.Find(name);
+      if (id == kNoNode) return absl::NotFoundError(Text("the graph has no node called ", Quoted(name)));
+      key.push_back(nodes.emplace_back(id));
+    }
+
+    const std::lock_guard lock(mutex_);
+    if (!cache_.contains(key)) {
+      LG_ASSIGN_OR_RETURN(const Function function, Extract(graph, fed, fetched, nodes));
+      LG_ASSIGN_OR_RETURN(Compiled compiled, CompileFor(options_, function));
+      if (cache_.size() >= kMaxCompiled) cache_.clear();
+      cache_[key] = std::make_shared<const Compiled>(std::move(compiled));
+    }
+    call.compiled = cache_[key];
+    return call;
+  }
+
+  SharedState& shared() { return shared_; }
+  RunLimits limits() const { return {options_.threads, options_.timeout, options_.memory_limit}; }
+
+ private:
+  // A caller whose shapes never repeat would otherwise fill the memory with code.
+  static constexpr size_t kMaxCompiled = 256;
+
+  static absl::StatusOr<Array> FedValue(const std::string& name, const Type& type, const Operand& operand) {
+    const Tensor tensor = TensorAccess::Materialize(operand, type.dtype());
+    if (!tensor.ok()) return WithContext(tensor.status(), Text("the feed for ", Quoted(name)));
+    const Value* value = ValueOf(tensor);
+    if (value == nullptr || !value->is_array()) {
+      return InvalidArgument("the feed for ", Quoted(name), " must be a computed tensor, but is ", tensor);
+    }
+    const Type given = Type::Tensor(value->dtype(), ToDims(value->array().sizes()));
+    if (type.dtype() != kNoDType && !Merge(type, given)) {
+      return InvalidArgument(Quoted(name), " is ", type, ", but is fed ", given);
+    }
+    return value->array();
+  }
+
+  Graph graph_;
+  SessionOptions options_;
+  SharedState shared_;
+  std::mutex mutex_;
+  absl::flat_hash_map<std::vector<int64_t>, std::shared_ptr<const Compiled>> cache_;
+};
+
+Session::Session(Graph graph, SessionOptions options)
+    : implementation_(std::make_unique<Implementation>(std::move(graph), options)) {}
+Session::Session(Session&&) noexcept = default;
+Session& Session::operator=(Session&&) noexcept = default;
+Session::~Session() = default;
+
+absl::StatusOr<std::vector<Tensor>> Session::Run(const Feeds& feeds, const std::vector<std::string>& fetches,
+                                                 const std::vector<std::string>& targets) {
+  RunContext context(implementation_->shared(), implementation_->limits());
+  LG_ASSIGN_OR_RETURN(Implementation::Call call, implementation_->Resolve(feeds, fetches, targets));
+  LG_ASSIGN_OR_RETURN(std::vector<Value> values, call.compiled->executable->Run(std::move(call.arguments), context));
+  std::vector<Tensor> results;
+  results.reserve(values.size());
+  for (Value& value : values) results.push_back(EagerTensor(std::move(value)));
+  return results;
+}
+
+absl::StatusOr<RunPlan> Session::Prepare(const Feeds& feeds, const std::vector<std::string>& fetches,
+                                         const std::vector<std::string>& targets) {
+  LG_ASSIGN_OR_RETURN(const Implementation::Call call, implementation_->Resolve(feeds, fetches, targets));
+  RunPlan plan{.engine = call.compiled->engine};
+  for (KernelCall& fallback : call.compiled->executable->fallbacks()) {
+    plan.fallbacks.push_back({std::move(fallback.node), std::move(fallback.op), fallback.in_loop});
+  }
+  return plan;
+}
+
+void Session::Cancel() { implementation_->shared().Cancel(); }
+
+}  // namespace loopgrad

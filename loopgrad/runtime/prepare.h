@@ -1,0 +1,19 @@
+// The passes between a graph and an engine, in their order.
+
+#ifndef LOOPGRAD_RUNTIME_PREPARE_H_
+#define LOOPGRAD_RUNTIME_PREPARE_H_
+
+#include "absl/status/statusor.h"
+#include "loopgrad/graph/func_graph.h"
+
+namespace loopgrad::internal {
+
+// `function`, which is typed for its arguments, in the form that the engines run fastest.
+absl::StatusOr<Function> Optimize(const Function& function);
+
+// Whether it has a While at any depth.
+bool HasLoop(const FuncGraph& function);
+
+}  // namespace loopgrad::internal
+
+#endif  // LOOPGRAD_RUNTIME_PREPARE_H_

@@ -1,0 +1,60 @@
+#include "loopgrad/runtime/run_context.h"
+
+#include "loopgrad/graph/errors.h"
+
+namespace loopgrad::internal {
+
+std::shared_ptr<VariableState> SharedState::Variable(const std::string& name, const Type& declared) {
+  const std::lock_guard lock(mutex_);
+  std::shared_ptr<VariableState>& variable = variables_[name];
+  if (variable == nullptr) {
+    variable = std::make_shared<VariableState>();
+    variable->name = name;
+    variable->declared = declared;
+  }
+  return variable;
+}
+
+void SharedState::Cancel() {
+  ++cancellations_;
+  ++alerts_;
+}
+
+RunContext::RunContext(SharedState& shared, const RunLimits& limits)
+    : shared_(shared),
+      limits_(limits),
+      memory_(limits.memory_limit),
+      seen_alerts_(shared.alerts_),
+      cancellations_(shared.cancellations_) {
+  // Longer waits would overflow the clock.
+  if (limits.timeout >= absl::Hours(24 * 365)) return;
+  watchdog_ = std::make_unique<Watchdog>();
+  watchdog_->thread = std::thread([this] {
+    std::unique_lock lock(watchdog_->mutex);
+    if (watchdog_->wake.wait_for(lock, absl::ToChronoNanoseconds(limits_.timeout),
+                                 [&] { return watchdog_->run_ended; })) {
+      return;
+    }
+    timed_out_ = true;
+    ++shared_.alerts_;
+  });
+}
+
+RunContext::~RunContext() {
+  if (watchdog_ == nullptr) return;
+  {
+    const std::lock_guard lock(watchdog_->mutex);
+    watchdog_->run_ended = true;
+  }
+  watchdog_->wake.notify_one();
+  watchdog_->thread.join();
+}
+
+absl::Status RunContext::Poll() {
+  seen_alerts_ = shared_.alerts_;
+  if (shared_.cancellations_ != cancellations_) return absl::CancelledError("the run was cancelled");
+  if (!timed_out_) return absl::OkStatus();
+  return absl::DeadlineExceededError(Text("the timeout of ", absl::FormatDuration(limits_.timeout), " has passed"));
+}
+
+}  // namespace loopgrad::internal

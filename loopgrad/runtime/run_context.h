@@ -1,0 +1,84 @@
+// What one run shares with its session: variables, limits and cancellation.
+
+#ifndef LOOPGRAD_RUNTIME_RUN_CONTEXT_H_
+#define LOOPGRAD_RUNTIME_RUN_CONTEXT_H_
+
+#include <atomic>
+#include <condition_variable>
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <string>
+#include <thread>
+
+#include "absl/status/status.h"
+#include "absl/time/time.h"
+#include "loopgrad/graph/memory.h"
+#include "loopgrad/graph/rule_contexts.h"
+
+namespace loopgrad::internal {
+
+// What all the runs of a session share.
+class SharedState : public Environment {
+ public:
+  std::shared_ptr<VariableState> Variable(const std::string& name, const Type& declared) override;
+
+  // Ends the runs that are under way. A signal handler may call it.
+  void Cancel();
+
+ private:
+  friend class RunContext;
+
+  std::mutex mutex_;
+  std::map<std::string, std::shared_ptr<VariableState>> variables_;
+  std::atomic<uint32_t> cancellations_ = 0;
+  // Changes whenever any run should look whether it must stop, so that a loop has one word to watch.
+  std::atomic<uint32_t> alerts_ = 0;
+};
+
+struct RunLimits {
+  int threads = 0;
+  absl::Duration timeout = absl::InfiniteDuration();
+  int64_t memory_limit = 0;
+};
+
+// Lives on the calling thread for the length of one run.
+class RunContext {
+ public:
+  RunContext(SharedState& shared, const RunLimits& limits);
+  ~RunContext();
+  RunContext(const RunContext&) = delete;
+  RunContext& operator=(const RunContext&) = delete;
+
+  Environment* environment() const { return &shared_; }
+  const RunLimits& limits() const { return limits_; }
+
+  // Loops call Poll whenever `*alerts()` differs from `seen_alerts()`.
+  const std::atomic<uint32_t>* alerts() const { return &shared_.alerts_; }
+  uint32_t seen_alerts() const { return seen_alerts_; }
+  bool alerted() const { return alerts()->load(std::memory_order_relaxed) != seen_alerts_; }
+  // An error if the run was cancelled or its time is up.
+  absl::Status Poll();
+
+ private:
+  // Waits out the timeout, unless the run ends first.
+  struct Watchdog {
+    std::mutex mutex;
+    std::condition_variable wake;
+    bool run_ended = false;
+    std::thread thread;
+  };
+
+  SharedState& shared_;
+  RunLimits limits_;
+  MemoryLimit memory_;
+  uint32_t seen_alerts_;
+  uint32_t cancellations_;
+  std::atomic<bool> timed_out_ = false;
+  std::unique_ptr<Watchdog> watchdog_;
+};
+
+}  // namespace loopgrad::internal
+
+#endif  // LOOPGRAD_RUNTIME_RUN_CONTEXT_H_
