@@ -14,6 +14,17 @@ Array Longs(const internal::Sizes& sizes, const std::vector<int64_t>& values) {
 
 Attrs::Entry Number(const char* name, int64_t value) { return {name, value}; }
 
+Samples CopySamples() {
+  return {
+      {"Identity", {Uniform({2})}},
+      {"IdentityN", {Uniform({2}), Int(1), Uniform({})}},
+      {"PlaceholderWithDefault", {Uniform({2})}, {{"shape", Shape{kUnknownDim}}}},
+      {"ZerosLike", {Uniform({2, 3})}},
+      {"AddN", {Uniform({2, 3})}},
+      {"AddN", {Uniform({3}), Uniform({3}), Uniform({3})}},
+  };
+}
+
 Samples ShapeSamples() {
   return {
       {"Shape", {Uniform({2, 3})}},
@@ -140,8 +151,8 @@ Samples RandomSamples() {
 }  // namespace
 
 void AddArraySamples(Samples& samples) {
-  for (const Samples& family :
-       {ShapeSamples(), ReorderingSamples(), SlicingSamples(), JoiningSamples(), IndexingSamples(), RandomSamples()}) {
+  for (const Samples& family : {CopySamples(), ShapeSamples(), ReorderingSamples(), SlicingSamples(), JoiningSamples(),
+                                IndexingSamples(), RandomSamples()}) {
     samples.insert(samples.end(), family.begin(), family.end());
   }
 }
