@@ -6,6 +6,7 @@
 #include "loopgrad/ops/elementwise_rows.h"
 #include "loopgrad/ops/operators.h"
 #include "loopgrad/ops/reductions.h"
+#include "loopgrad/ops/reshaping.h"
 #include "loopgrad/ops/shapes_of.h"
 #include "loopgrad/ops/table.h"
 
@@ -129,8 +130,9 @@ Tensors ExpandSparseCrossEntropy(const ExpandContext& c) {
   absl::Status status = CheckRank(c.type(0), 2, "its features");
   status.Update(CheckRank(c.type(1), 1, "its labels"));
   if (!status.ok()) return {Tensor(status)};
-  const Tensor& logits = c.input(0);
-  const Tensor& labels = c.input(1);
+  // The derivative of a gather needs the ranks.
+  const Tensor logits = c.type(0).has_rank() ? c.input(0) : EnsureShape(c.input(0), {kUnknownDim, kUnknownDim});
+  const Tensor labels = c.type(1).has_rank() ? c.input(1) : EnsureShape(c.input(1), {kUnknownDim});
   return {SparseLoss(logits, labels, 1), Softmax(logits) - OneHot(labels, DimOf(logits, 1), logits.dtype())};
 }
 

@@ -89,6 +89,14 @@ TEST(CrossEntropy, AlsoGivesItsGradient) {
   EXPECT_TRUE(Fails(Op("SparseSoftmaxCrossEntropyWithLogits", {logits, {0, 0}}), "differ along the batch axis"));
 }
 
+TEST(CrossEntropy, KnowsTheRanksThatItsInputsMustHave) {
+  Graph graph;
+  const GraphScope scope(graph);
+  const Tensor logits = Placeholder("logits", kFloat32, Shape::UnknownRank());
+  const Tensor labels = Placeholder("labels", kInt64, Shape::UnknownRank());
+  EXPECT_EQ(Op("SparseSoftmaxCrossEntropyWithLogits", {logits, labels}).shape().rank(), 1);
+}
+
 TEST(Bias, FollowsTheChannels) {
   const Tensor x = Counting({1, 2, 2});
   const Attrs first = {Word("data_format", "NCHW")};
