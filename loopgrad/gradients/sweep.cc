@@ -37,12 +37,17 @@ class NodeVjp : public VjpContext {
   Tensors cotangents_;
 };
 
+bool HadPythonGradient(const Node& node) { return node.attrs.Find("_gradient_op_type") != nullptr; }
+
+// tf.custom_gradient leaves an IdentityN, which the sweep must visit to warn of it.
+bool IsPlainCopy(const Node& node) { return PassesDerivativeOn(node) && !HadPythonGradient(node); }
+
 }  // namespace
 
 // Copies share one sum, so that an update in place reaches the running total of a loop's invariant.
 Port Sweep::Owner(Port port) const {
   std::vector<Port> chain;
-  for (; !kept_.contains(port) && PassesDerivativeOn(frame_.forward.node(port.node));
+  for (; !kept_.contains(port) && IsPlainCopy(frame_.forward.node(port.node));
        port = frame_.forward.node(port.node).inputs[port.index]) {
     if (const auto known = owners_.find(port); known != owners_.end()) {
       port = known->second;
@@ -86,7 +91,7 @@ absl::Status Sweep::Visit(NodeId id) {
       std::ranges::none_of(node.inputs, [&](Port input) { return IsActive(input); })) {
     return absl::OkStatus();
   }
-  if (node.attrs.Find("_gradient_op_type")) {
+  if (HadPythonGradient(node)) {
     frame_.job.explanation.warnings.push_back(Text(
         node.Describe(), " had a custom gradient in Python, which is not in the file; its own derivative is used"));
   }
