@@ -108,12 +108,9 @@ absl::Status RefuseOtherFormats(std::string_view bytes) {
 }
 
 absl::Status SavedModelError() {
-  return absl::InvalidArgumentError(R"(this is a SavedModel, not a GraphDef. To get a GraphDef from it, in Python:
-  import tensorflow as tf
-  from tensorflow.python.framework.convert_to_constants import convert_variables_to_constants_v2
-  model = tf.saved_model.load("FOLDER")
-  frozen = convert_variables_to_constants_v2(model.signatures["serving_default"], lower_control_flow=False)
-  tf.io.write_graph(frozen.graph, ".", "graph.pb", as_text=False))");
+  return absl::InvalidArgumentError(
+      "this is a SavedModel, not a GraphDef; in Python, load it with tf.saved_model.load, freeze one of its signatures "
+      "with convert_variables_to_constants_v2, and save that graph with tf.io.write_graph (see docs/tensorflow.md)");
 }
 
 }  // namespace loopgrad::internal
