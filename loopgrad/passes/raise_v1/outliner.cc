@@ -97,8 +97,11 @@ void Outliner::Finish(const std::string& name, proto::FunctionDef function, prot
 }
 
 std::string NameScopeOf(const FlowNode& node, const std::string& fallback) {
-  const size_t slash = node.def.name().rfind('/');
-  return slash == std::string::npos ? fallback : node.def.name().substr(0, slash);
+  const std::string& name = node.def.name();
+  size_t slash = name.rfind('/');
+  // When TensorFlow lowers a While or an If, it numbers the nodes: "while/LoopCond/_12".
+  if (slash != std::string::npos && name[slash + 1] == '_') slash = name.rfind('/', slash - 1);
+  return slash == std::string::npos ? fallback : name.substr(0, slash);
 }
 
 }  // namespace loopgrad::internal::raise_v1

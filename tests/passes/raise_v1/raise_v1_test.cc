@@ -1,11 +1,14 @@
 // Switch, Merge, frames and TensorArrays become If, While and lists.
 
+#include <cmath>
 #include <string>
 #include <vector>
 
 #include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
 #include "loopgrad/api/graph_io.h"
+#include "loopgrad/api/session.h"
+#include "loopgrad/gradients/gradients.h"
 #include "loopgrad/graph/errors.h"
 #include "loopgrad/graph/graph_state.h"
 #include "loopgrad/graph/text/listing.h"
@@ -15,6 +18,8 @@
 namespace loopgrad::internal {
 namespace {
 
+using testing::DoubleEq;
+using testing::ElementsAre;
 using testing::HasSubstr;
 using testing::Not;
 
@@ -63,6 +68,16 @@ Graph Raised(const std::string& lines) {
 }
 
 std::string ListingOf(const std::string& lines) { return Listing(RootOf(Raised(lines))); }
+
+// The value of y, and its derivative by x.
+std::vector<double> ValueAndSlope(const std::string& lines, const Feeds& feeds) {
+  const Graph graph = Raised(lines);
+  const Tensor slope = Gradient(graph.Find("y"), graph.Find("x"));
+  const auto results = Session(graph).Run(feeds, {"y", slope.name()});
+  EXPECT_EQ(results.status(), absl::OkStatus());
+  if (!results.ok()) return {};
+  return {(*results)[0].Item<double>().value(), (*results)[1].Item<double>().value()};
+}
 
 int Count(const std::string& text, const std::string& part) {
   return static_cast<int>(std::vector<std::string>(absl::StrSplit(text, part)).size()) - 1;
@@ -122,6 +137,17 @@ const std::string kArray = kInputs + R"(
   y TensorArrayReadV3 array one second dtype=DT_DOUBLE
   size TensorArraySizeV3 array second
 )";
+
+TEST(RaiseV1, GivesGraphsThatRunAndHaveGradients) {
+  EXPECT_THAT(ValueAndSlope(kBranch, {{"x", 3}, {"k", 5}}), ElementsAre(9, 6));
+  EXPECT_THAT(ValueAndSlope(kBranch, {{"x", 3}, {"k", 2}}), ElementsAre(-3, -1));
+  EXPECT_THAT(ValueAndSlope(kCase, {{"x", 3}, {"i", 0}}), ElementsAre(9, 6));
+  EXPECT_THAT(ValueAndSlope(kCase, {{"x", 3}, {"i", 7}}), ElementsAre(DoubleEq(std::exp(3)), DoubleEq(std::exp(3))));
+  EXPECT_THAT(ValueAndSlope(kLoop, {{"x", 3}, {"k", 80}}), ElementsAre(81, 4 * 27));
+  EXPECT_THAT(ValueAndSlope(kLoop, {{"x", 3}, {"k", 0}}), ElementsAre(3, 1));
+  EXPECT_THAT(ValueAndSlope(kArray, {{"x", 3}, {"k", 5}}), ElementsAre(5, 0));
+  EXPECT_THAT(ValueAndSlope(With(kArray, "one second", "zero second"), {{"x", 3}, {"k", 5}}), ElementsAre(3, 1));
+}
 
 TEST(RaiseV1, MakesAnIf) {
   EXPECT_EQ(ListingOf(kBranch), R"(x: f64[] = Placeholder()
