@@ -60,7 +60,7 @@ T Philox::NextUniform() {
 
 void Philox::FillUniform(Array& result) {
   DispatchFloat(result.dtype(), [&]<typename T> {
-    for (T& value : result.flat<T>()) value = NextUniform<T>();
+    for (T& value : result.flat<T>()) value = this->NextUniform<T>();
   });
 }
 
@@ -68,8 +68,8 @@ void Philox::FillNormal(Array& result) {
   DispatchFloat(result.dtype(), [&]<typename T> {
     const absl::Span<T> values = result.flat<T>();
     for (size_t i = 0; i < values.size(); i += 2) {
-      const T radius = std::sqrt(-2 * std::log(std::max(NextUniform<T>(), static_cast<T>(kLeastUniform))));
-      const auto angle = static_cast<T>(2 * std::numbers::pi * NextUniform<T>());
+      const T radius = std::sqrt(-2 * std::log(std::max(this->NextUniform<T>(), static_cast<T>(kLeastUniform))));
+      const auto angle = static_cast<T>(2 * std::numbers::pi * this->NextUniform<T>());
       values[i] = radius * std::sin(angle);
       if (i + 1 < values.size()) values[i + 1] = radius * std::cos(angle);
     }

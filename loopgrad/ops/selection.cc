@@ -88,7 +88,10 @@ absl::Status TopKKernel(KernelContext& c) {
 void TopKVjp(VjpContext& c) {
   const Tensor& indices = c.output(1);
   const int rank = TypeOf(indices).rank();
-  if (rank < 0) return c.Add(0, Tensor(NotKnownYet("the rank of its input")));
+  if (rank < 0) {
+    c.Add(0, Tensor(NotKnownYet("the rank of its input")));
+    return;
+  }
   Tensors grid;
   Tensors coordinates;
   for (int axis = 0; axis < rank; ++axis) {
