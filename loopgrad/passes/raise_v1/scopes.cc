@@ -135,6 +135,7 @@ class Labeler {
   // Narrows `scope` to the innermost of those of the inputs of `node`.
   absl::Status Deepen(const FlowNode& node, int& scope) const {
     std::vector<int> sources;
+    sources.reserve(node.inputs.size() + node.controls.size());
     for (const Edge& input : node.inputs) sources.push_back(scopes_.Of(graph_, input));
     for (int before : node.controls) sources.push_back(graph_[before].scope);
     for (int source : sources) {

@@ -59,13 +59,14 @@ Graph Everything() {
   const Variable total("total", 0.0);
   const auto shrink = [&](const Tensor& v) {
     total.AssignAdd(Sum(v));
-    return If(Sum(v) > 2.0, [&] { return v * 0.5; }, [&] { return Call("wave", [](Tensor t) { return Sin(t); }, v); });
+    return If(
+        Sum(v) > 2.0, [&] { return v * 0.5; }, [&] { return Call("wave", [](const Tensor& t) { return Sin(t); }, v); });
   };
   const auto settle = [&](const Tensor& row) {
     return While([](const Tensor& v) { return Sum(v) > 0.1; }, shrink, row, {.maximum_iterations = k, .name = "inner"});
   };
   const Tensor ys = Map(settle, xs);
-  Output("y", Case(k, [&] { return ys; }, [&] { return ys * total.Read(); }));
+  Output("y", Case(k, [&] { return -ys; }, [&] { return ys * total.Read(); }));
   return graph;
 }
 
@@ -108,7 +109,8 @@ TEST_F(RoundTripTest, WritesNothingForAGraphWithAnError) {
 TEST(RoundTrip, KeepsCheckpoints) {
   Graph graph;
   const GraphScope scope(graph);
-  While([](Tensor x) { return x < 9.0; }, [](Tensor x) { return x * x; }, Constant(2.0), {.checkpoints = 7});
+  While([](const Tensor& x) { return x < 9.0; }, [](const Tensor& x) { return x * x; }, Constant(2.0),
+        {.checkpoints = 7});
   const Graph loaded = Load(Bytes(graph));
   EXPECT_THAT(NodeOf(loaded, "while").attrs.FindAs<int64_t>(kCheckpointsAttr), testing::Pointee(7));
 }
