@@ -7,6 +7,7 @@
 #include "loopgrad/api/graph_io.h"
 #include "loopgrad/api/npy.h"
 #include "loopgrad/api/session.h"
+#include "loopgrad/gradients/custom.h"
 #include "loopgrad/gradients/explanation.h"
 #include "loopgrad/gradients/gradients.h"
 #include "loopgrad/graph/dtype.h"

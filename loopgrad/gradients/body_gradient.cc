@@ -1,6 +1,5 @@
 #include "loopgrad/gradients/body_gradient.h"
 
-#include <algorithm>
 #include <numeric>
 
 #include "loopgrad/gradients/rules.h"
@@ -33,21 +32,6 @@ Frame InnerFrame(Frame& outer, const Node& owner, FuncGraph& forward, FuncGraph&
     frame.path_in_loop = outer.path_in_loop + owner.name + "/";
   }
   return frame;
-}
-
-// A copy of `read` that runs when the site's node could start.
-Tensor ReadBeforehand(const BodySite& site, Node read, Port handle) {
-  read.name = site.node().name + "/" + read.name;
-  read.inputs = {handle};
-  read.control_inputs = site.node().control_inputs;
-  for (Port input : site.node().inputs) {
-    const Role role = site.outer.node(input.node).op->role;
-    if (role != Role::kArgument && role != Role::kPlaceholder &&
-        std::ranges::count(read.control_inputs, input.node) == 0) {
-      read.control_inputs.push_back(input.node);
-    }
-  }
-  return TensorAt(site.outer, {site.outer.AddOrDefer(std::move(read)), 0});
 }
 
 }  // namespace

@@ -1,5 +1,6 @@
 #include "loopgrad/gradients/differentiate.h"
 
+#include <cstdio>
 #include <deque>
 
 #include "loopgrad/gradients/rules.h"
@@ -13,11 +14,6 @@
 namespace loopgrad {
 namespace internal {
 namespace {
-
-Tensors Joined(Tensors first, const Tensors& second) {
-  first.insert(first.end(), second.begin(), second.end());
-  return first;
-}
 
 // A gradient inside a body goes on through the graphs that it captures from, with all of its nodes in the body.
 absl::StatusOr<Tensors> SweepLayers(std::vector<Layer>& layers, Tensors ys, const Tensors& xs, Tensors cotangents,
@@ -98,7 +94,12 @@ Tensors Differentiate(const Tensors& ys, const Tensors& xs, const Tensors& cotan
   GradientJob job{options};
   Tensors gradients = DeriveInGraph(
       ys, xs, xs.size(), [&](std::vector<Layer>& layers) { return SweepLayers(layers, ys, xs, cotangents, job); });
-  if (explanation) *explanation = std::move(job.explanation);
+  if (explanation) {
+    *explanation = std::move(job.explanation);
+  } else {
+    for (const std::string& text : job.explanation.warnings)
+      std::fprintf(stderr, "loopgrad: warning: %s\n", text.c_str());
+  }
   return gradients;
 }
 

@@ -10,7 +10,7 @@
 namespace loopgrad::internal {
 
 // Vjp, where an undefined cotangent stands for ones. After a failure every result carries the error, and the graph
-// is as it was.
+// is as it was. Warnings go to `explanation`, or else to the standard error.
 Tensors Differentiate(const Tensors& ys, const Tensors& xs, const Tensors& cotangents,
                       const GradientOptions& options = {}, Explanation* explanation = nullptr);
 

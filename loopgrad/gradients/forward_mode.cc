@@ -4,6 +4,7 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "loopgrad/gradients/differentiate.h"
+#include "loopgrad/gradients/implicit.h"
 #include "loopgrad/gradients/rules.h"
 #include "loopgrad/gradients/tangent_rules.h"
 #include "loopgrad/graph/effects.h"
@@ -63,6 +64,7 @@ class TangentPass {
   absl::StatusOr<Tensors> TangentsOf(NodeId id, const Tensors& tangents) {
     const Node& node = graph_.node(id);
     if (PassesDerivativeOn(node)) return tangents;
+    if (IsFixedPoint(node)) return FixedPointTangents(graph_, id, ActiveArguments(id), tangents);
     if (node.op->is_control_flow() && !HasCustomGradient(node)) return ThroughBodies(id);
     if (!node.op->is_control_flow() && !HasOwnTangents(*node.op)) return ThroughExpansion(id);
     const NamePrefix prefix(node.name + "_jvp");
@@ -70,7 +72,7 @@ class TangentPass {
     const Tensors outputs = OutputsOf(graph_, id);
     const OpValues values(inputs, outputs, node.attrs);
     if (!node.op->is_control_flow()) return OwnTangents(*node.op, values, tangents);
-    return TransposedRule([&](VjpContext& c) { ApplyCustomGradient(*node.functions()[0], c); }, values, tangents);
+    return CustomTangents(*node.functions()[0], values, tangents);
   }
 
   absl::StatusOr<Tensors> ThroughExpansion(NodeId id) {
@@ -82,17 +84,25 @@ class TangentPass {
     return results;
   }
 
-  absl::StatusOr<Tensors> ThroughBodies(NodeId id) {
-    Node node = graph_.node(id);
-    const bool is_loop = node.op->role == Role::kWhile;
-    std::vector<Function> functions = node.functions();
+  // Those that are active in any of the node's bodies.
+  std::vector<int> ActiveArguments(NodeId id) const {
+    const std::vector<Function> functions = graph_.node(id).functions();
     std::vector<int> arguments;
     for (int i = 0; i < functions[0]->argument_count(); ++i) {
       bool is_active = false;
       for (int f = 0; f < std::ssize(functions); ++f)
         is_active |= activity_.Inside(id, f).IsActive(functions[f]->argument(i));
-      if (!is_active) continue;
-      arguments.push_back(i);
+      if (is_active) arguments.push_back(i);
+    }
+    return arguments;
+  }
+
+  absl::StatusOr<Tensors> ThroughBodies(NodeId id) {
+    Node node = graph_.node(id);
+    const bool is_loop = node.op->role == Role::kWhile;
+    std::vector<Function> functions = node.functions();
+    const std::vector<int> arguments = ActiveArguments(id);
+    for (int i : arguments) {
       LG_ASSIGN_OR_RETURN(const Port tangent, graph_.Import(OrZeros(node.inputs[FirstOperand(node) + i])));
       node.inputs.push_back(tangent);
     }

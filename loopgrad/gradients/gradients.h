@@ -34,6 +34,16 @@ std::vector<Tensor> Vjp(const std::vector<Tensor>& ys, const std::vector<Tensor>
 std::vector<Tensor> Jvp(const std::vector<Tensor>& ys, const std::vector<Tensor>& xs,
                         const std::vector<Tensor>& tangents);
 
+// The Hessian of the sum of `y` by `x`, times `v`, without forming it.
+Tensor Hvp(const Tensor& y, const Tensor& x, const Tensor& v, const GradientOptions& options = {});
+// The same by all of `xs` together.
+std::vector<Tensor> Hvps(const Tensor& y, const std::vector<Tensor>& xs, const std::vector<Tensor>& vs,
+                         const GradientOptions& options = {});
+// The derivative of each element of `y` by each of `x`. It has the axes of `y` and then those of `x`.
+Tensor Jacobian(const Tensor& y, const Tensor& x, const GradientOptions& options = {});
+// The second derivatives of the sum of `y`. It has the axes of `x` twice.
+Tensor Hessian(const Tensor& y, const Tensor& x, const GradientOptions& options = {});
+
 }  // namespace loopgrad
 
 #endif  // LOOPGRAD_GRADIENTS_GRADIENTS_H_

@@ -1,11 +1,12 @@
 // The gradient of a While: a second While that makes as many trips, backwards.
 
-#include <algorithm>
+#include "loopgrad/gradients/loop_gradient.h"
 
 #include "loopgrad/gradients/body_gradient.h"
+#include "loopgrad/gradients/implicit.h"
 #include "loopgrad/gradients/naming.h"
 #include "loopgrad/gradients/rules.h"
-#include "loopgrad/gradients/sweep.h"
+#include "loopgrad/gradients/trip.h"
 #include "loopgrad/gradients/trip_count.h"
 #include "loopgrad/graph/errors.h"
 #include "loopgrad/ops/bodies.h"
@@ -17,19 +18,24 @@ namespace {
 
 using Way = Supply::Way;
 
+// Makes a loop variable of `variable`, a new argument of `body`.
+absl::Status CloseVariable(FuncGraph& cond, FuncGraph& body, const Tensor& variable, const Tensor& next) {
+  LG_ASSIGN_OR_RETURN(const Port result, body.Import(next));
+  body.AddResult(result);
+  cond.AddArgument(TypeOf(variable), body.node(PortOf(variable).node).name);
+  return absl::OkStatus();
+}
+
 class LoopGradient {
  public:
-  LoopGradient(Sweep& sweep, NodeId id, const Activity& inside)
+  LoopGradient(Sweep& sweep, NodeId id, const Activity& inside, std::vector<int> active)
       : sweep_(sweep),
         outer_(sweep.frame()),
         graph_(outer_.forward),
         id_(id),
         loop_(graph_.node(id)),
-        body_(outer_, id, *BodyOf(loop_), inside) {
-    for (int i = 0; i < std::ssize(loop_.inputs); ++i) {
-      if (inside.IsActive(BodyOf(loop_)->argument(i))) active_.push_back(i);
-    }
-  }
+        body_(outer_, id, *BodyOf(loop_), inside),
+        active_(std::move(active)) {}
 
   absl::Status Run(const Tensors& cotangents) {
     std::vector<Port> seeded;
@@ -38,51 +44,27 @@ class LoopGradient {
     Explanation::Loop& explained = outer_.job.explanation.loops[body_.frame().loop];
     explained.accumulators = static_cast<int>(body_.frame().tapes.size());
     explained.bytes_per_iteration = body_.frame().stored_bytes;
-    LG_ASSIGN_OR_RETURN(const Tensor trips, ReplaceForwardLoop());
+    LG_RETURN_IF_ERROR(ReplaceForwardLoop());
+    LG_ASSIGN_OR_RETURN(const Tensor trips, CountTrips(outer_, id_));
     return ApplyBackwardLoop(trips, cotangents);
   }
 
  private:
   Tensor Output(int i) const { return TensorAt(graph_, {id_, i}); }
 
-  // Returns the number of trips.
-  absl::StatusOr<Tensor> ReplaceForwardLoop() {
+  absl::Status ReplaceForwardLoop() {
     Node loop = loop_;
     FuncGraph& body = body_.forward();
     const std::shared_ptr<FuncGraph> cond = CondOf(loop)->Clone();
-    const auto append = [&](const Tensor& initial, const Tensor& in_body, const Tensor& next) -> absl::Status {
-      LG_ASSIGN_OR_RETURN(loop.inputs.emplace_back(), graph_.Import(initial));
-      LG_ASSIGN_OR_RETURN(const Port result, body.Import(next));
-      body.AddResult(result);
-      cond->AddArgument(TypeOf(in_body), body.node(PortOf(in_body).node).name);
-      return absl::OkStatus();
-    };
     for (const Tape& tape : body_.frame().tapes) {
       // A tape that an inner loop fills gets any number of elements per trip.
       tapes_.push_back(outer_.OpenTape(tape.element, tape.backward_in.defined() ? Tensor() : TripBound(graph_, loop_)));
-      LG_RETURN_IF_ERROR(append(outer_.tapes[tapes_.back()].forward_in, tape.forward_in, tape.forward_out));
-    }
-
-    // A loop around this one would have to store the count, but can compute a formula again.
-    const Tensor formula = outer_.loop == Frame::kNoLoop ? Tensor() : TripCountFormula(graph_, loop_);
-    std::optional<int> counter = FindCounter(graph_, loop_);
-    if (!formula.defined() && !counter) {
-      counter = static_cast<int>(loop.inputs.size());
-      const Context in_body(&body);
-      const Tensor count = TensorAt(body, body.AddArgument(Type::Scalar(kInt32), "counter"));
-      LG_RETURN_IF_ERROR(append(Operand(0).tensor(), count, count + 1));
+      LG_ASSIGN_OR_RETURN(loop.inputs.emplace_back(), graph_.Import(outer_.tapes[tapes_.back()].forward_in));
+      LG_RETURN_IF_ERROR(CloseVariable(*cond, body, tape.forward_in, tape.forward_out));
     }
     loop.control_inputs.insert(loop.control_inputs.end(), body_.reads().begin(), body_.reads().end());
     SetFunctions(loop, {cond->Finish(), body_.FinishForward()});
-    LG_RETURN_IF_ERROR(graph_.Replace(id_, std::move(loop)));
-    return formula.defined() ? formula : Output(*counter);
-  }
-
-  // An invariant's cotangent goes on from the sum that its input has so far, which saves zeros and an addition.
-  Tensor InitialCotangent(int i, const Tensor& given) {
-    if (!BodyOf(loop_)->IsInvariant(i)) return given.defined() ? given : ZerosOf(Output(i));
-    const Tensor sum = Accumulate(sweep_.Take(loop_.inputs[i]), given);
-    return sum.defined() ? sum : ZerosOf(TensorAt(graph_, loop_.inputs[i]));
+    return graph_.Replace(id_, std::move(loop));
   }
 
   absl::Status ApplyBackwardLoop(const Tensor& trips, const Tensors& cotangents) {
@@ -93,7 +75,7 @@ class LoopGradient {
     for (int i : active_) {
       const NamePrefix prefix(BackwardScope(loop_.name));
       const Type type = DerivativeType(loop_.outputs[i]).WithoutSymbols();
-      seeds.push_back(backward.Add(InitialCotangent(i, cotangents[i]), type, "cotangent").in_body);
+      seeds.push_back(backward.Add(InitialCotangent(sweep_, id_, i, cotangents[i]), type, "cotangent").in_body);
     }
     const int first_tape = first_cotangent + static_cast<int>(seeds.size());
     Tensors lists;
@@ -154,8 +136,51 @@ class LoopGradient {
 
 }  // namespace
 
+absl::StatusOr<Tensor> CountTrips(Frame& frame, NodeId id) {
+  FuncGraph& graph = frame.forward;
+  Node loop = graph.node(id);
+  // A loop around this one would have to store the count, but can compute a formula again.
+  if (frame.loop != Frame::kNoLoop) {
+    if (Tensor formula = TripCountFormula(graph, loop); formula.defined()) return formula;
+  }
+  if (const std::optional<int> counter = FindCounter(graph, loop)) return TensorAt(graph, {id, *counter});
+
+  const std::shared_ptr<FuncGraph> cond = CondOf(loop)->Clone();
+  const std::shared_ptr<FuncGraph> body = BodyOf(loop)->Clone();
+  const Context in_body(body.get());
+  const Tensor count = TensorAt(*body, body->AddArgument(Type::Scalar(kInt32), "counter"));
+  LG_RETURN_IF_ERROR(CloseVariable(*cond, *body, count, count + 1));
+  LG_ASSIGN_OR_RETURN(loop.inputs.emplace_back(), graph.Import(Operand(0).tensor()));
+  SetFunctions(loop, {cond->Finish(), body->Finish()});
+  LG_RETURN_IF_ERROR(graph.Replace(id, std::move(loop)));
+  return TensorAt(graph, {id, body->argument_count() - 1});
+}
+
+// An invariant's cotangent goes on from the sum that its input has so far, which saves zeros and an addition.
+Tensor InitialCotangent(Sweep& sweep, NodeId id, int i, const Tensor& given) {
+  FuncGraph& graph = sweep.frame().forward;
+  const Node& loop = graph.node(id);
+  if (!BodyOf(loop)->IsInvariant(i)) return given.defined() ? given : ZerosOf(TensorAt(graph, {id, i}));
+  const Tensor sum = Accumulate(sweep.Take(loop.inputs[i]), given);
+  return sum.defined() ? sum : ZerosOf(TensorAt(graph, loop.inputs[i]));
+}
+
 absl::Status DifferentiateLoop(Sweep& sweep, NodeId id, const Activity& inside, const Tensors& cotangents) {
-  return LoopGradient(sweep, id, inside).Run(cotangents);
+  Frame& frame = sweep.frame();
+  const Node& loop = frame.forward.node(id);
+  std::vector<int> active;
+  for (int i = 0; i < std::ssize(loop.inputs); ++i) {
+    if (inside.IsActive(BodyOf(loop)->argument(i))) active.push_back(i);
+  }
+  if (IsFixedPoint(loop)) return DifferentiateFixedPoint(sweep, id, active, cotangents);
+  if (CheckpointsFor(loop, frame.job.options) > 0) {
+    const absl::StatusOr<Function> trip = PureTrip(frame.forward, loop);
+    if (trip.ok()) return DifferentiateFromCheckpoints(sweep, id, *trip, active, cotangents);
+    frame.job.explanation.warnings.push_back(
+        Text("the loop ", Quoted(frame.path + loop.name),
+             " keeps its tape, as it cannot be run again: ", trip.status().message()));
+  }
+  return LoopGradient(sweep, id, inside, std::move(active)).Run(cotangents);
 }
 
 }  // namespace loopgrad::internal

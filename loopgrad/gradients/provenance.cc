@@ -148,6 +148,20 @@ Port SourceOf(const FuncGraph& graph, Port port) {
   }
 }
 
+Tensor ReadBeforehand(const BodySite& site, Node read, Port handle) {
+  read.name = site.node().name + "/" + read.name;
+  read.inputs = {handle};
+  read.control_inputs = site.node().control_inputs;
+  for (Port input : site.node().inputs) {
+    const Role role = site.outer.node(input.node).op->role;
+    if (role != Role::kArgument && role != Role::kPlaceholder &&
+        std::ranges::count(read.control_inputs, input.node) == 0) {
+      read.control_inputs.push_back(input.node);
+    }
+  }
+  return TensorAt(site.outer, {site.outer.AddOrDefer(std::move(read)), 0});
+}
+
 Tensor OuterShape(const BodySite& site, const FuncGraph& body, NodeId id) {
   const Node& node = body.node(id);
   const auto input = [&](int i) { return TensorAt(site.outer, site.input(i)); };

@@ -53,6 +53,9 @@ std::vector<Provenance> TraceProvenance(const BodySite& site, const FuncGraph& b
 // The port behind any chain of Identities and of loops that return it untouched.
 Port SourceOf(const FuncGraph& graph, Port port);
 
+// A copy of `read` that runs when the site's node could start.
+Tensor ReadBeforehand(const BodySite& site, Node read, Port handle);
+
 // The value of the kOuterShape node `id`, in terms of the site's inputs.
 Tensor OuterShape(const BodySite& site, const FuncGraph& body, NodeId id);
 

@@ -1,5 +1,7 @@
 #include "loopgrad/gradients/rules.h"
 
+#include <algorithm>
+
 #include "loopgrad/graph/context.h"
 #include "loopgrad/graph/errors.h"
 #include "loopgrad/graph/inference.h"
@@ -24,7 +26,14 @@ bool HasCustomGradient(const Node& node) {
 
 void ApplyCustomGradient(const FuncGraph& function, VjpContext& context) {
   Tensors arguments(context.inputs().begin(), context.inputs().end());
-  for (int i = 0; i < context.output_count(); ++i) arguments.push_back(context.cotangent(i));
+  for (int i = 0; i < context.output_count(); ++i) {
+    arguments.push_back(context.cotangent(i));
+    // CustomGradient hands its result in as an argument. Only the result has a derivative, which higher orders need.
+    const Node& result = function.node(function.results()[i].node);
+    if (result.op->name != "StopGradient") continue;
+    const auto found = std::ranges::find(function.arguments(), result.inputs[0].node);
+    if (found != function.arguments().end()) arguments[found - function.arguments().begin()] = context.output(i);
+  }
   const Tensors gradients =
       ApplyOp("PartitionedCall", AsOperands(arguments), {{"f", function.custom_gradient()}}).all(context.input_count());
   for (int i = 0; i < context.input_count(); ++i) {
@@ -61,6 +70,11 @@ absl::Status NoDerivative(const Node& node) {
   return node.op->role == Role::kForeign
              ? Unimplemented(node.attrs.String(kForeignReasonAttr))
              : Unimplemented("this op has no derivative; put a StopGradient after it if zero is what you want");
+}
+
+Tensors Joined(Tensors first, const Tensors& second) {
+  first.insert(first.end(), second.begin(), second.end());
+  return first;
 }
 
 Tensors TensorsAt(FuncGraph& graph, absl::Span<const Port> ports) {

@@ -36,6 +36,9 @@ absl::StatusOr<Tensors> ExpandBeside(FuncGraph& graph, NodeId id);
 // The error for a node that lies on the way of a derivative and has none.
 absl::Status NoDerivative(const Node& node);
 
+// `first`, then `second`.
+Tensors Joined(Tensors first, const Tensors& second);
+
 // The handles of `ports`, and of all the outputs of a node.
 Tensors TensorsAt(FuncGraph& graph, absl::Span<const Port> ports);
 Tensors OutputsOf(FuncGraph& graph, NodeId id);

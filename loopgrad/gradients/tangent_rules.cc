@@ -1,8 +1,11 @@
 #include "loopgrad/gradients/tangent_rules.h"
 
+#include <algorithm>
+
 #include "loopgrad/gradients/differentiate.h"
 #include "loopgrad/gradients/rules.h"
 #include "loopgrad/graph/context.h"
+#include "loopgrad/graph/errors.h"
 #include "loopgrad/ops/shapes_of.h"
 #include "loopgrad/ops/table.h"
 
@@ -91,29 +94,53 @@ Tensors Transpose(absl::FunctionRef<void(VjpContext&)> rule, const OpValues& val
   return results;
 }
 
+// The gradient of a linear function is the same everywhere. That of one which clips its cotangent, or iterates until
+// that is small, is not, and would be wrong at the zeros that stand in for it.
+bool ReadsStandIns(const FuncGraph& transposed, const OpValues& values) {
+  const Dataflow flow(transposed, Dataflow::Edges::kValues);
+  std::vector<Dataflow::Vertex> stand_ins;
+  for (int i = 0; i < values.output_count(); ++i) {
+    if (!TypeOf(values.output(i)).is_differentiable()) continue;
+    stand_ins.push_back(flow.root().Of(transposed.argument(values.input_count() + values.output_count() + i)));
+  }
+  const Dataflow::Marks marks = flow.Downstream(std::move(stand_ins));
+  return std::ranges::any_of(transposed.results(), [&](Port result) { return marks[flow.root().Of(result)]; });
+}
+
+// A reverse `rule` is linear in its cotangents, so its own gradient by those is the forward derivative.
+Tensors TransposedRule(absl::FunctionRef<void(VjpContext&)> rule, const OpValues& values, const Tensors& tangents,
+                       bool is_trusted) {
+  Tensors arguments(values.inputs().begin(), values.inputs().end());
+  for (int i = 0; i < values.output_count(); ++i) arguments.push_back(values.output(i));
+  for (int i = 0; i < values.output_count(); ++i) arguments.push_back(ZeroTangent(values.output(i)));
+  for (int i = 0; i < values.input_count(); ++i)
+    arguments.push_back(tangents[i].defined() ? tangents[i] : values.input(i));
+  const auto failed = [&](const absl::Status& error) { return Tensors(values.output_count(), Tensor(error)); };
+  if (const absl::Status error = FirstError(arguments); !error.ok()) return failed(error);
+  std::vector<Type> types;
+  for (const Tensor& argument : arguments) types.push_back(TypeOf(argument));
+  const auto transposed = Trace("transposed", nullptr, types,
+                                [&](const Tensors& given) { return Transpose(rule, values, tangents, given); });
+  if (!transposed.ok()) return failed(transposed.status());
+  if (!is_trusted && ReadsStandIns(**transposed, values)) {
+    return failed(InvalidArgument("its custom gradient is not linear in the cotangent, so it has no forward mode"));
+  }
+  return Inline(**transposed, arguments);
+}
+
 }  // namespace
 
 bool HasOwnTangents(const OpDef& op) { return HasOwnRule(op) || op.has(kLinear | kMultilinear); }
 
 Tensors OwnTangents(const OpDef& op, const OpValues& values, const Tensors& tangents) {
   if (op.partial || op.has(kMultilinear)) return {SumOfTerms(op, values, tangents)};
-  return op.has(kLinear) ? LinearTangents(op, values, tangents) : TransposedRule(op.vjp, values, tangents);
+  return op.has(kLinear) ? LinearTangents(op, values, tangents)
+                         : TransposedRule(op.vjp, values, tangents, /*is_trusted=*/true);
 }
 
-Tensors TransposedRule(absl::FunctionRef<void(VjpContext&)> rule, const OpValues& values, const Tensors& tangents) {
-  Tensors arguments(values.inputs().begin(), values.inputs().end());
-  for (int i = 0; i < values.output_count(); ++i) arguments.push_back(values.output(i));
-  for (int i = 0; i < values.output_count(); ++i) arguments.push_back(ZeroTangent(values.output(i)));
-  for (int i = 0; i < values.input_count(); ++i)
-    arguments.push_back(tangents[i].defined() ? tangents[i] : values.input(i));
-  if (const absl::Status error = FirstError(arguments); !error.ok())
-    return {static_cast<size_t>(values.output_count()), Tensor(error)};
-  std::vector<Type> types;
-  for (const Tensor& argument : arguments) types.push_back(TypeOf(argument));
-  const auto transposed = Trace("transposed", nullptr, types,
-                                [&](const Tensors& given) { return Transpose(rule, values, tangents, given); });
-  return transposed.ok() ? Inline(**transposed, arguments)
-                         : Tensors(values.output_count(), Tensor(transposed.status()));
+Tensors CustomTangents(const FuncGraph& function, const OpValues& values, const Tensors& tangents) {
+  const auto rule = [&](VjpContext& context) { ApplyCustomGradient(function, context); };
+  return TransposedRule(rule, values, tangents, /*is_trusted=*/false);
 }
 
 Tensor ZeroTangent(const Tensor& value) {

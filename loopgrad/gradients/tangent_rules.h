@@ -2,7 +2,6 @@
 #ifndef LOOPGRAD_GRADIENTS_TANGENT_RULES_H_
 #define LOOPGRAD_GRADIENTS_TANGENT_RULES_H_
 
-#include "absl/functional/function_ref.h"
 #include "loopgrad/graph/op_def.h"
 #include "loopgrad/graph/rule_contexts.h"
 
@@ -14,8 +13,8 @@ namespace loopgrad::internal {
 bool HasOwnTangents(const OpDef& op);
 Tensors OwnTangents(const OpDef& op, const OpValues& values, const Tensors& tangents);
 
-// A reverse `rule` is linear in its cotangents, so its own gradient by those is the forward derivative.
-Tensors TransposedRule(absl::FunctionRef<void(VjpContext&)> rule, const OpValues& values, const Tensors& tangents);
+// For a call of `function`, which has a custom gradient. It is an error unless that is linear in its cotangents.
+Tensors CustomTangents(const FuncGraph& function, const OpValues& values, const Tensors& tangents);
 
 // The tangent of a value that does not move. A list's has the shapes of its elements.
 Tensor ZeroTangent(const Tensor& value);

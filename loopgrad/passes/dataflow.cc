@@ -32,6 +32,10 @@ absl::Status CheckInlinedSize(const FuncGraph& graph) {
 
 Dataflow::Dataflow(const FuncGraph& graph, Edges edges) : kind_(edges) { root_ = Build(graph); }
 
+bool Dataflow::Enters(const Node& node) {
+  return node.op->role == Role::kCall ? node.functions()[0]->custom_gradient() == nullptr : node.op->is_control_flow();
+}
+
 std::unique_ptr<Dataflow::Scope> Dataflow::Build(const FuncGraph& graph) {
   auto scope = std::make_unique<Scope>();
   for (NodeId id = 0; id < graph.size(); ++id) {
@@ -41,9 +45,7 @@ std::unique_ptr<Dataflow::Scope> Dataflow::Build(const FuncGraph& graph) {
   for (NodeId id = 0; id < graph.size(); ++id) {
     const Node& node = graph.node(id);
     if (HasEffects(node)) effects_.push_back(scope->Of(id));
-    const bool opaque = kind_ == Edges::kDifferentiable && node.op->role == Role::kCall &&
-                        node.functions()[0]->custom_gradient() != nullptr;
-    if (!node.op->is_control_flow() || opaque) {
+    if (!Enters(node)) {
       ConnectOrdinary(graph, *scope, id);
       continue;
     }
@@ -51,7 +53,7 @@ std::unique_ptr<Dataflow::Scope> Dataflow::Build(const FuncGraph& graph) {
       std::unique_ptr<Scope> inner = Build(*function);
       scope->inner_[id].push_back(std::move(inner));
     }
-    for (int i = 0; kind_ == Edges::kAll && i < std::ssize(node.outputs); ++i) {
+    for (int i = 0; kind_ != Edges::kDifferentiable && i < std::ssize(node.outputs); ++i) {
       edges_.emplace_back(scope->Of(id), scope->Of(Port{id, i}));
     }
     node.op->role == Role::kWhile ? ConnectLoop(graph, *scope, id) : ConnectBranches(graph, *scope, id);
@@ -60,12 +62,13 @@ std::unique_ptr<Dataflow::Scope> Dataflow::Build(const FuncGraph& graph) {
 }
 
 void Dataflow::Connect(Vertex from, Vertex to, const Type& type) {
-  if (kind_ == Edges::kAll || type.is_differentiable()) edges_.emplace_back(from, to);
+  if (kind_ != Edges::kDifferentiable || type.is_differentiable()) edges_.emplace_back(from, to);
 }
 
 void Dataflow::ConnectOrdinary(const FuncGraph& graph, const Scope& scope, NodeId id) {
   const Node& node = graph.node(id);
   if (kind_ == Edges::kDifferentiable && node.op->has(kZeroDerivative)) return;
+  if (kind_ == Edges::kValues && node.op->has(kReadsShapeOnly)) return;
   if (kind_ == Edges::kDifferentiable && node.op->has(kIdentity)) {
     for (int i = 0; i < std::ssize(node.inputs); ++i) {
       Connect(scope.Of(node.inputs[i]), scope.Of(Port{id, i}), node.outputs[i]);
@@ -82,21 +85,21 @@ void Dataflow::ConnectLoop(const FuncGraph& graph, const Scope& scope, NodeId id
   const FuncGraph& body = *BodyOf(loop);
   const Scope& in_cond = scope.Inner(id, 0);
   const Scope& in_body = scope.Inner(id, 1);
-  if (kind_ == Edges::kAll) edges_.emplace_back(in_cond.Of(cond.results()[0]), scope.Of(id));
+  if (kind_ != Edges::kDifferentiable) edges_.emplace_back(in_cond.Of(cond.results()[0]), scope.Of(id));
   for (int i = 0; i < body.argument_count(); ++i) {
     const Vertex variable = in_body.Of(body.argument(i));
     const Type& type = loop.outputs[i];
     Connect(scope.Of(loop.inputs[i]), variable, type);
     Connect(in_body.Of(body.results()[i]), variable, type);
     Connect(variable, scope.Of(Port{id, i}), type);
-    if (kind_ == Edges::kAll) edges_.emplace_back(variable, in_cond.Of(cond.argument(i)));
+    if (kind_ != Edges::kDifferentiable) edges_.emplace_back(variable, in_cond.Of(cond.argument(i)));
   }
 }
 
 void Dataflow::ConnectBranches(const FuncGraph& graph, const Scope& scope, NodeId id) {
   const Node& node = graph.node(id);
   const int first = FirstOperand(node);
-  if (kind_ == Edges::kAll && first > 0) edges_.emplace_back(scope.Of(node.inputs[0]), scope.Of(id));
+  if (kind_ != Edges::kDifferentiable && first > 0) edges_.emplace_back(scope.Of(node.inputs[0]), scope.Of(id));
   const std::vector<Function> branches = node.functions();
   for (int b = 0; b < std::ssize(branches); ++b) {
     const FuncGraph& branch = *branches[b];

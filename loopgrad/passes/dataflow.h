@@ -23,6 +23,7 @@ class Dataflow {
  public:
   enum class Edges : uint8_t {
     kAll,             // Whatever is needed to compute a value.
+    kValues,          // The same, but a shape or a length does not depend on what it is read from.
     kDifferentiable,  // Only those that a derivative flows along.
   };
 
@@ -47,6 +48,9 @@ class Dataflow {
   };
 
   Dataflow(const FuncGraph& graph, Edges edges);
+
+  // Whether the bodies of `node` have scopes. A call with a custom gradient is taken whole, like an ordinary op.
+  static bool Enters(const Node& node);
 
   const Scope& root() const { return *root_; }
   // The nodes with effects, at any depth.

@@ -32,7 +32,7 @@ class Pruner {
     for (NodeId id : graph.Order()) {
       if (!live_[scope.Of(id)] || graph.node(id).op->role == Role::kArgument) continue;
       Node node = graph.node(id);
-      const Indices outputs = node.op->is_control_flow() ? Narrow(node, id, scope) : FirstIndices(node.outputs.size());
+      const Indices outputs = Dataflow::Enters(node) ? Narrow(node, id, scope) : FirstIndices(node.outputs.size());
       for (Port& input : node.inputs) input = ports.at(input);
       node.control_inputs.clear();
       const NodeId added = pruned->AddOrDefer(std::move(node));

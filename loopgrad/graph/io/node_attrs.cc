@@ -96,7 +96,11 @@ absl::StatusOr<Attrs> ImportAttrs(const proto::NodeDef& def, const OpDef& op, ab
   }
   LG_RETURN_IF_ERROR(importer.ImportImplied(op.signature.inputs()));
   LG_RETURN_IF_ERROR(importer.ImportImplied(op.signature.outputs()));
-  if (op.role == Role::kWhile) LG_RETURN_IF_ERROR(importer.Import("_checkpoints", "int"));
+  if (op.role == Role::kWhile) {
+    LG_RETURN_IF_ERROR(importer.Import("_checkpoints", "int"));
+    LG_RETURN_IF_ERROR(importer.Import("_fixed_point_tolerance", "float"));
+    LG_RETURN_IF_ERROR(importer.Import("_fixed_point_iterations", "int"));
+  }
   Attrs& attrs = importer.attrs();
   ImportGradientName(def, attrs);
   if (op.name == "VarHandleOp") NameVariable(def, graph, attrs);

@@ -1,0 +1,24 @@
+// What the ways to differentiate a While share: by a tape, from checkpoints, or as a fixed point.
+#ifndef LOOPGRAD_GRADIENTS_LOOP_GRADIENT_H_
+#define LOOPGRAD_GRADIENTS_LOOP_GRADIENT_H_
+
+#include "loopgrad/gradients/sweep.h"
+
+namespace loopgrad::internal {
+
+// The number of trips of the loop `id` of the frame's forward graph, which gets a counter if it needs one.
+absl::StatusOr<Tensor> CountTrips(Frame& frame, NodeId id);
+
+// What the backward loop starts from for variable i, whose last value has the cotangent `given`, or none.
+Tensor InitialCotangent(Sweep& sweep, NodeId id, int i, const Tensor& given);
+
+// The number of states that the gradient of `loop` may keep; zero for all.
+int CheckpointsFor(const Node& loop, const GradientOptions& options);
+
+// DifferentiateLoop without a tape. `trip` is the loop's PureTrip, and `active` lists its active variables.
+absl::Status DifferentiateFromCheckpoints(Sweep& sweep, NodeId id, Function trip, absl::Span<const int> active,
+                                          const Tensors& cotangents);
+
+}  // namespace loopgrad::internal
+
+#endif  // LOOPGRAD_GRADIENTS_LOOP_GRADIENT_H_
