@@ -22,6 +22,8 @@ Samples CopySamples() {
       {"ZerosLike", {Uniform({2, 3})}},
       {"AddN", {Uniform({2, 3})}},
       {"AddN", {Uniform({3}), Uniform({3}), Uniform({3})}},
+      {"StopGradient", {Uniform({2})}},
+      {"PreventGradient", {Uniform({2})}},
   };
 }
 

@@ -1,0 +1,53 @@
+// Checks the derivatives of random programs. To try other seeds, and see the program of each that fails:
+//
+//   bazel test //tests/random:random_programs_test --test_env=LOOPGRAD_SEEDS=1000-3000 --test_timeout=9999
+
+#include <gtest/gtest.h>
+
+#include <cstdlib>
+
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_split.h"
+#include "loopgrad/loopgrad.h"
+#include "tests/random/programs.h"
+#include "tests/support/comparisons.h"
+
+namespace loopgrad::testing {
+namespace {
+
+// From the first up to but without the last. A malformed range has none, which GoogleTest reports as a failure.
+std::vector<int> Seeds() {
+  const char* given = std::getenv("LOOPGRAD_SEEDS");
+  const std::pair<std::string, std::string> range = absl::StrSplit(given ? given : "0-40", '-');
+  int first = 0;
+  int last = 0;
+  std::vector<int> seeds;
+  if (!absl::SimpleAtoi(range.first, &first) || !absl::SimpleAtoi(range.second, &last)) return seeds;
+  for (int seed = first; seed < last; ++seed) seeds.push_back(seed);
+  return seeds;
+}
+
+class RandomPrograms : public ::testing::TestWithParam<int> {
+ protected:
+  void TearDown() override {
+    if (HasFailure()) std::cerr << ToString(TraceProgram(random_.program, random_.inputs, random_.declared));
+  }
+
+  const RandomProgram random_ = MakeRandomProgram(GetParam());
+};
+
+TEST_P(RandomPrograms, HaveTheRightDerivatives) {
+  Trial trial(random_.program, random_.inputs, random_.declared);
+  ASSERT_TRUE(Succeeds(trial.CheckReverseMode()));
+  EXPECT_TRUE(Succeeds(trial.CheckForwardMode()));
+  EXPECT_TRUE(Succeeds(trial.CheckSecondOrder(/*reload=*/GetParam() % 2 == 1)));
+  EXPECT_TRUE(Succeeds(trial.CheckWithOptions({.tape = TapePolicy::kSmallest})));
+  EXPECT_TRUE(Succeeds(trial.CheckWithOptions({.checkpoints = 1 + GetParam() % 3})));
+  EXPECT_TRUE(Succeeds(trial.CheckReloaded()));
+  EXPECT_TRUE(Succeeds(trial.CheckWithoutPasses()));
+}
+
+INSTANTIATE_TEST_SUITE_P(, RandomPrograms, ::testing::ValuesIn(Seeds()), ::testing::PrintToStringParamName());
+
+}  // namespace
+}  // namespace loopgrad::testing
