@@ -24,8 +24,9 @@ bool Admits(const Type& declared, const Type& next) {
 // One call of While: its checks, and its tracing or running.
 class UserLoop {
  public:
-  UserLoop(const Tensors& initial, const WhileOptions& options, Location location)
-      : initial_(initial), options_(options), location_(location) {
+  // The first `hidden` variables are not the user's, so messages do not count them.
+  UserLoop(const Tensors& initial, const WhileOptions& options, Location location, size_t hidden = 0)
+      : initial_(initial), options_(options), location_(location), hidden_(hidden) {
     if (options.maximum_iterations) limit_ = options.maximum_iterations->tensor();
     Tensors operands = initial;
     operands.push_back(limit_);
@@ -57,7 +58,7 @@ class UserLoop {
   absl::StatusOr<Tensors> Declare() {
     LG_RETURN_IF_ERROR(FirstError(initial_));
     if (!options_.shapes.empty() && options_.shapes.size() != initial_.size()) {
-      return Error("has ", initial_.size(), " variables but ", options_.shapes.size(), " shapes");
+      return Error("has ", initial_.size() - hidden_, " variables but ", options_.shapes.size() - hidden_, " shapes");
     }
     for (size_t i = 0; i < initial_.size(); ++i) {
       const Type type = TypeOf(initial_[i]);
@@ -66,7 +67,7 @@ class UserLoop {
       if (options_.shapes.empty() || !type.is_tensor()) continue;
       declared_[i] = Type::OfShape(type.dtype(), options_.shapes[i]);
       if (!Admits(declared_[i], type)) {
-        return Error("loop variable ", i, " enters as ", type, " but is declared as ", declared_[i]);
+        return Error("loop variable ", i - hidden_, " enters as ", type, " but is declared as ", declared_[i]);
       }
     }
     if (limit_.defined()) {
@@ -90,12 +91,12 @@ class UserLoop {
   absl::Status CheckNext(const Tensors& next) const {
     LG_RETURN_IF_ERROR(FirstError(next));
     if (next.size() != declared_.size()) {
-      return Error("has ", declared_.size(), " variables, but the body returns ", next.size());
+      return Error("has ", declared_.size() - hidden_, " variables, but the body returns ", next.size() - hidden_);
     }
     for (size_t i = 0; i < next.size(); ++i) {
       const Type type = TypeOf(next[i]);
       if (Admits(declared_[i], type)) continue;
-      return Error("loop variable ", i, " enters as ", declared_[i], " but the body returns ", type,
+      return Error("loop variable ", i - hidden_, " enters as ", declared_[i], " but the body returns ", type,
                    next[i].name().empty() ? "" : Text(" (from ", Quoted(next[i].name()), ")"),
                    type.dtype() != declared_[i].dtype()
                        ? "; cast one of them"
@@ -157,6 +158,7 @@ class UserLoop {
   const Tensors& initial_;
   const WhileOptions& options_;
   Location location_;
+  size_t hidden_;
   Tensor limit_;
   FuncGraph* outer_;
   std::vector<Type> declared_;
@@ -178,6 +180,13 @@ WhileOptions WithIndex(WhileOptions options) {
   return options;
 }
 
+Tensor RowCount(const Tensor& xs, Location location) {
+  if (!xs.ok()) return xs;
+  if (TypeOf(xs).is_tensor() && TypeOf(xs).rank() != 0) return DimOf(xs, 0);
+  return Fail(InvalidArgument("the loop at ", location.file_name(), ":", location.line(),
+                              " needs a tensor that has rows, but is given ", TypeOf(xs)));
+}
+
 Tensor Row(const Tensor& xs, const Tensor& i) { return Op("GatherV2", {xs, i, 0}); }
 
 }  // namespace
@@ -194,10 +203,9 @@ Tensors FlatFor(const Operand& begin, const Operand& end,
   std::optional<Context> in_graph;
   if (bound && GraphOf(*bound) && !Context::Current().graph()) in_graph.emplace(GraphOf(*bound));
   const Tensor first = TensorAccess::Materialize(begin, end.tensor().dtype());
-  return WithoutIndex(
-      FlatWhile([&](const Tensors& all) { return all[0] < end; },
-                [&](const Tensors& all) { return WithIndex(all[0] + 1, body(all[0], WithoutIndex(all))); },
-                WithIndex(first, initial), WithIndex(std::move(options)), location));
+  const auto step = [&](const Tensors& all) { return WithIndex(all[0] + 1, body(all[0], WithoutIndex(all))); };
+  return WithoutIndex(UserLoop(WithIndex(first, initial), WithIndex(std::move(options)), location, /*hidden=*/1)
+                          .Run([&](const Tensors& all) { return all[0] < end; }, step));
 }
 
 std::pair<Tensors, Tensor> FlatScan(
@@ -205,10 +213,10 @@ std::pair<Tensors, Tensor> FlatScan(
     const Tensor& xs, WhileOptions options, Location location) {
   std::optional<Context> in_graph;
   if (GraphOf(xs) && !Context::Current().graph()) in_graph.emplace(GraphOf(xs));
-  const Tensor count = xs.ok() ? DimOf(xs, 0) : xs;
+  const Tensor count = RowCount(xs, location);
   const Tensors start = WithIndex(count.ok() ? Operand(0).tensor() : count, initial);
   options = WithIndex(std::move(options));
-  UserLoop loop(start, options, location);
+  UserLoop loop(start, options, location, /*hidden=*/1);
   Tensors rows;  // When it runs at once.
   int list_index = 0;
   const auto step = [&](const Tensors& all) {

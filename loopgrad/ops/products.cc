@@ -149,7 +149,8 @@ Tensor MatMul(const Operand& a, const Operand& b, MatMulOptions options) {
   const int a_rank = a.tensor().shape().rank();
   const int b_rank = b.tensor().shape().rank();
   if (a_rank == 1) {
-    const Tensor product = MatMul(Op("ExpandDims", {a, 0}), b, {.transpose_b = options.transpose_b});
+    const Operand row(Op("ExpandDims", {a, 0}), internal::TensorAccess::Location(a));
+    const Tensor product = MatMul(row, b, {.transpose_b = options.transpose_b});
     return internal::WithoutAxis(product, b_rank == 1 ? -1 : -2);
   }
   if (b_rank == 1) {

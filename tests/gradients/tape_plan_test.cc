@@ -1,0 +1,183 @@
+// Each decision of the tape plan. In a For, the index is the argument called "state", and the user's variables are
+// "state_1" and so on.
+
+#include <gmock/gmock.h>
+#include <gtest/gtest.h>
+
+
+#include "loopgrad/loopgrad.h"
+#include "tests/gradients/differentiated.h"
+#include "tests/ops/eager_checks.h"
+#include "tests/support/structure.h"
+
+namespace loopgrad::testing {
+namespace {
+
+using ::testing::Contains;
+using ::testing::ElementsAre;
+using ::testing::HasSubstr;
+using ::testing::IsEmpty;
+using ::testing::Not;
+using ::testing::SizeIs;
+using ::testing::UnorderedElementsAre;
+
+// A start, a matrix and a number of trips.
+Tensors Inputs(int trips = 3) {
+  return {Vector({0.3, -0.8, 0.5}), Of({3, 3}, {0.9, 0.2, -0.4, 0.1, -0.7, 0.6, 0.5, 0.3, 0.8}), Constant(trips)};
+}
+
+// The gradient of a loop that applies `step` to the index, the state and the matrix.
+Differentiated OfSteps(const std::function<Tensor(const Tensor& i, const Tensor& h, const Tensor& w)>& step,
+                       const GradientOptions& options = {}, Declared declared = Declared::kSizes) {
+  const auto loop = [&](const Tensors& x) {
+    return For(0, x[2], [&](const Tensor& i, const Tensor& h) { return step(i, h, x[1]); }, x[0]);
+  };
+  return {loop, Inputs(), options, declared};
+}
+
+TEST(TapePlan, ALinearLoopStoresNothing) {
+  const Differentiated d = OfSteps([](auto, auto h, auto w) { return 0.5 * h - Sum(w, 0); });
+  EXPECT_THAT(d.stored(), IsEmpty());
+  EXPECT_EQ(d.explanation().loops[0].bytes_per_iteration, 0);
+}
+
+TEST(TapePlan, HoistsWhatDependsOnInvariantsAlone) {
+  const Differentiated d = OfSteps([](auto, auto h, auto w) { return h * Mean(Exp(MatMul(w, w)), 0); });
+  EXPECT_THAT(d.stored(), ElementsAre("state_1"));
+  EXPECT_EQ(d.How("Exp"), "invariant");
+  EXPECT_EQ(CountOps(d.backward_body(), "Exp"), 0);
+  EXPECT_THAT(OpsOf(d.root()), Contains("Exp"));
+}
+
+TEST(TapePlan, DoesNotHoistWhatMayFailOutOfALoopThatMayNotRun) {
+  const Differentiated d(
+      [](const Tensors& x) {
+        return For(0, x[2], [&](const Tensor&, const Tensor& h) { return h * Take(x[1], x[2] + 7); }, x[0]);
+      },
+      Inputs(/*trips=*/0));
+  EXPECT_THAT(d.stored(), ElementsAre("state_1"));
+  EXPECT_THAT(OpsOf(d.root()), Not(Contains("GatherV2")));
+}
+
+TEST(TapePlan, StoresNoShapeThatIsStaticOrThatOfAValueOutside) {
+  const auto step = [](auto, auto h, auto w) { return EnsureShape(h + Mean(h) + Sum(w), h.shape()); };
+  EXPECT_THAT(OfSteps(step).stored(), IsEmpty());
+  const Differentiated unknown = OfSteps(step, {}, Declared::kRanks);
+  EXPECT_THAT(unknown.stored(), IsEmpty());
+  EXPECT_THAT(unknown.explanation().ToString(), HasSubstr("static_shape"));
+}
+
+TEST(TapePlan, StoresTheShapeRatherThanAStateThatGrows) {
+  const Differentiated d(
+      [](const Tensors& x) {
+        return For(0, x[2], [](const Tensor&, const Tensor& h) { return Concatenate({h, 2 * h}); }, x[0],
+                   {.shapes = {{kUnknownDim}}});
+      },
+      Inputs());
+  EXPECT_THAT(d.stored(), Not(IsEmpty()));
+  for (const std::string& name : d.stored()) {
+    EXPECT_EQ(d.forward_body().type(*d.forward_body().FindTensor(name)).dtype(), kInt32) << name;
+  }
+}
+
+TEST(TapePlan, CountsInductionVariablesDown) {
+  const Differentiated d(
+      [](const Tensors& x) {
+        const auto body = [&](const Tensor& i, const Tensor& h) {
+          return std::tuple(i - x[2], h * Cos(Cast(i, kFloat64)));
+        };
+        return std::get<1>(While([](const Tensor& i, const Tensor&) { return i > 0; }, body, std::tuple(11, x[0])));
+      },
+      Inputs());
+  EXPECT_EQ(d.How("state"), "recomputed");
+  EXPECT_THAT(d.stored(), IsEmpty());
+}
+
+TEST(TapePlan, StoresAnIntegerThatMovesByNoFixedStep) {
+  const Differentiated d(
+      [](const Tensors& x) {
+        const auto body = [](const Tensor& i, const Tensor& h) { return std::tuple(i + i, h * Cast(i, kFloat64)); };
+        return std::get<1>(While([](const Tensor& i, const Tensor&) { return i < 9; }, body, std::tuple(1, x[0])));
+      },
+      Inputs());
+  EXPECT_THAT(d.stored(), ElementsAre("state"));
+  EXPECT_EQ(d.explanation().loops[0].bytes_per_iteration, 4);
+}
+
+TEST(TapePlan, SlicesInvariantsAgain) {
+  const Differentiated d = OfSteps([](auto i, auto h, auto w) { return h * Take(w, i); });
+  EXPECT_THAT(d.stored(), ElementsAre("state_1"));
+  EXPECT_EQ(d.How("GatherV2"), "recomputed");
+}
+
+TEST(TapePlan, RecomputesCheapWorkFromOneStoredValue) {
+  const Differentiated d = OfSteps([](auto, auto h, auto) { return (h + 1) * (h - 0.5) * (0.3 * h); });
+  EXPECT_THAT(d.stored(), ElementsAre("state_1"));
+  EXPECT_EQ(d.explanation().loops[0].bytes_per_iteration, 3 * 8);
+}
+
+TEST(TapePlan, OneListServesAValueAndTheNextState) {
+  const Differentiated d = OfSteps([](auto, auto h, auto w) { return Tanh(MatMul(w, h)); });
+  EXPECT_THAT(d.stored(), ElementsAre("state_1"));
+  EXPECT_EQ(d.How("Tanh"), "reused");
+  EXPECT_EQ(CountOps(d.backward_body(), "Tanh"), 0);
+}
+
+TEST(TapePlan, StoresAProductUnlessAskedForTheSmallestTape) {
+  const auto step = [](auto, auto h, auto w) { return Sin(MatMul(w, h)); };
+  const Differentiated fastest = OfSteps(step);
+  const Differentiated smallest = OfSteps(step, {.tape = TapePolicy::kSmallest});
+  EXPECT_THAT(fastest.stored(), SizeIs(2));
+  EXPECT_THAT(smallest.stored(), SizeIs(1));
+  EXPECT_EQ(CountOps(smallest.backward_body(), "MatMul"), CountOps(fastest.backward_body(), "MatMul") + 1);
+}
+
+TEST(TapePlan, StoresADecisionThatOtherRoundingCouldChange) {
+  const Differentiated d = OfSteps(
+      [](auto, auto h, auto) { return If(Sum(h) > 0.1, [&] { return -Sin(h); }, [&] { return Cos(h); }); },
+      {.tape = TapePolicy::kSmallest});
+  EXPECT_THAT(d.stored(), Contains("Greater"));
+}
+
+TEST(TapePlan, BranchesShareWhatTheLoopStores) {
+  const Differentiated d = OfSteps([](auto i, auto h, auto w) {
+    return Sin(h) + If(i % 2 == 0, [&] { return h * h; }, [&] { return h * Sum(w, 0); });
+  });
+  EXPECT_THAT(d.stored(), ElementsAre("state_1"));
+}
+
+TEST(TapePlan, ABranchStoresItsOwnValuesOnlyWhenItRuns) {
+  const Differentiated d = OfSteps([](auto i, auto h, auto w) {
+    return If(i % 2 == 0, [&] { return Sin(MatMul(w, h)); }, [&] { return 2 * h; });
+  });
+  const std::vector<internal::Function> branches = FirstNode(d.forward_body(), "If").functions();
+  EXPECT_GT(CountOps(*branches[0], "TensorListPushBack"), 0);
+  EXPECT_EQ(CountOps(*branches[1], "TensorListPushBack"), 0);
+}
+
+TEST(TapePlan, ANestHasFlatListsAndComputesItsInnerTripCount) {
+  const Differentiated d = OfSteps(
+      [](auto i, auto h, auto) { return For(0, i, [](const Tensor&, const Tensor& g) { return Sin(g); }, h); });
+  EXPECT_THAT(d.stored(), ElementsAre("state_1"));
+  EXPECT_EQ(CountOps(d.forward_body(), "EmptyTensorList"), 0);
+  ASSERT_THAT(d.explanation().loops, SizeIs(2));
+  EXPECT_EQ(d.explanation().loops[1].name, "while/while");
+  EXPECT_EQ(d.explanation().loops[1].accumulators, 1);
+}
+
+TEST(TapePlan, ANestStoresAnInnerTripCountThatDependsOnTheData) {
+  const Differentiated d = OfSteps([](auto, auto h, auto) {
+    return 2 * While([](const Tensor& g) { return Max(Abs(g)) > 0.5; }, [](const Tensor& g) { return Sin(g); }, h);
+  });
+  EXPECT_THAT(d.stored(), UnorderedElementsAre("state", "while"));
+  EXPECT_EQ(d.explanation().loops[0].bytes_per_iteration, 4);
+}
+
+TEST(TapePlan, CannotCountTheBytesOfUnknownShapes) {
+  const Differentiated d = OfSteps([](auto, auto h, auto) { return Sin(h); }, {}, Declared::kRanks);
+  EXPECT_EQ(d.explanation().loops[0].bytes_per_iteration, std::nullopt);
+  EXPECT_THAT(d.explanation().ToJson(), HasSubstr(R"("accumulators": 1, "bytes_per_iteration": null)"));
+}
+
+}  // namespace
+}  // namespace loopgrad::testing
