@@ -2,7 +2,6 @@
 
 #include <gtest/gtest.h>
 
-
 #include "loopgrad/loopgrad.h"
 #include "tests/ops/eager_checks.h"
 #include "tests/support/trial.h"
@@ -51,8 +50,8 @@ TEST(While, LetsADeclaredShapeChange) {
 TEST(While, LeavesItsInputsAsTheyWere) {
   const auto both = [](const Tensors& x) {
     const Tensor start = x[0] + 1;
-    return Concatenate({For(0, 2, [&](const Tensor& i, const Tensor& h) { return SetRow(h, i, start[1 - i]); }, start),
-                        start, x[0]});
+    return Concatenate(
+        {For(0, 2, [&](const Tensor& i, const Tensor& h) { return SetRow(h, i, start[1 - i]); }, start), start, x[0]});
   };
   EXPECT_TRUE(Is(EveryWay(both, {Vector({1, 2})}), {3, 2, 2, 3, 1, 2}));
 }
@@ -69,7 +68,9 @@ TEST(For, CountsFromBeginToEndAndCapturesThroughANest) {
 }
 
 TEST(For, GivesItsIndexTheDTypeOfItsEnd) {
-  const auto last = [](const Tensors& x) { return For(0, x[0], [](const Tensor& i, const Tensor&) { return i; }, x[0]); };
+  const auto last = [](const Tensors& x) {
+    return For(0, x[0], [](const Tensor& i, const Tensor&) { return i; }, x[0]);
+  };
   const Tensor result = EveryWay(last, {Constant(int64_t{3})});
   EXPECT_TRUE(IsScalar(result, 2));
   EXPECT_EQ(result.dtype(), kInt64);

@@ -37,10 +37,13 @@ TEST_F(Errors, NameTheLineThatCalledACompositeBuilder) {
   EXPECT_TRUE(Fails(MatMul(two_, three_), Line()));
   EXPECT_TRUE(Fails(Concatenate({two_, flag_}), Line()));
   EXPECT_TRUE(Fails(Sum(two_, 4), Line()));
+  EXPECT_TRUE(Fails(Solve(Ones({2, 2}), three_), Line()));
+  EXPECT_TRUE(Fails(SetRow(Ones({2, 2}), 0, three_), Line()));
+  EXPECT_TRUE(Fails(ScatterAdd(two_, Integers({1, 1}, {0}), three_), Line()));
 }
 
 TEST_F(Errors, TensorsAreNeverPromoted) {
-  EXPECT_TRUE(Fails(two_ + Cast(two_, kFloat32), "f32[2]"));
+  EXPECT_TRUE(Fails(two_ + Cast(two_, kFloat32), "mixes float64 and float32"));
   EXPECT_TRUE(Fails(Cast(two_, kInt32) + 0.5, "0.5"));
 }
 

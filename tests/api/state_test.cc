@@ -31,7 +31,8 @@ TEST(Lists, PopInReverseOrderWhateverTheirLength) {
     return std::get<1>(While(has_more, pop, std::tuple(For(0, x[0], push, EmptyList(kFloat64, {})), 0.0)));
   };
   EXPECT_TRUE(IsScalar(EveryWay(drained, {Constant(3)}), 1));
-  EXPECT_TRUE(IsScalar(EveryWay(drained, {Constant(20'000)}), 2));
+  const Graph graph = TraceProgram([&](const Tensors& x) { return Tensors{drained(x)}; }, {Constant(0)});
+  EXPECT_TRUE(IsScalar(Fetch(graph, graph.Find("y0"), {{"x0", 100'000}}), 2));
 }
 
 TEST(Lists, ReadUnsetSlotsAsZeros) {
@@ -68,7 +69,8 @@ TEST(Lists, RefuseWhatIsNotThere) {
     EXPECT_TRUE(Fails(EveryWay(item, {Vector({1, 2}), Constant(index)}), "TensorListGetItem"));
     EXPECT_TRUE(Fails(EveryWay(replaced, {Vector({1, 2}), Constant(index)}), "TensorListSetItem"));
   }
-  EXPECT_TRUE(Fails(EveryWay([](const Tensors& x) { return PopBack(UnstackList(x[0])).second; }, {Vector({})}), "empty"));
+  EXPECT_TRUE(
+      Fails(EveryWay([](const Tensors& x) { return PopBack(UnstackList(x[0])).second; }, {Vector({})}), "empty"));
   EXPECT_TRUE(Fails(PushBack(EmptyList(kFloat64, {2}), Ones({3})), "f64[3]"));
   EXPECT_TRUE(Fails(PushBack(EmptyList(kFloat64), Integers({3})), "i32"));
 }

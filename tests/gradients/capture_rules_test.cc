@@ -79,7 +79,9 @@ TEST(Rule3, AValueThatSeveralRulesAskForIsResolvedOnce) {
 TEST(Rule4, AVariableThatIsReturnedUntouchedIsCaptured) {
   const Differentiated d(
       [](const Tensors& x) {
-        const auto body = [](const Tensor&, const Tensor& h, const Tensor& w) { return std::tuple(h * w, Identity(w)); };
+        const auto body = [](const Tensor&, const Tensor& h, const Tensor& w) {
+          return std::tuple(h * w, Identity(w));
+        };
         return std::get<0>(For(0, x[2], body, std::tuple(x[0], x[1])));
       },
       Inputs());

@@ -4,7 +4,6 @@
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
-
 #include "loopgrad/loopgrad.h"
 #include "tests/gradients/differentiated.h"
 #include "tests/ops/eager_checks.h"
@@ -133,9 +132,9 @@ TEST(TapePlan, StoresAProductUnlessAskedForTheSmallestTape) {
 }
 
 TEST(TapePlan, StoresADecisionThatOtherRoundingCouldChange) {
-  const Differentiated d = OfSteps(
-      [](auto, auto h, auto) { return If(Sum(h) > 0.1, [&] { return -Sin(h); }, [&] { return Cos(h); }); },
-      {.tape = TapePolicy::kSmallest});
+  const Differentiated d =
+      OfSteps([](auto, auto h, auto) { return If(Sum(h) > 0.1, [&] { return -Sin(h); }, [&] { return Cos(h); }); },
+              {.tape = TapePolicy::kSmallest});
   EXPECT_THAT(d.stored(), Contains("Greater"));
 }
 
@@ -147,17 +146,16 @@ TEST(TapePlan, BranchesShareWhatTheLoopStores) {
 }
 
 TEST(TapePlan, ABranchStoresItsOwnValuesOnlyWhenItRuns) {
-  const Differentiated d = OfSteps([](auto i, auto h, auto w) {
-    return If(i % 2 == 0, [&] { return Sin(MatMul(w, h)); }, [&] { return 2 * h; });
-  });
+  const Differentiated d = OfSteps(
+      [](auto i, auto h, auto w) { return If(i % 2 == 0, [&] { return Sin(MatMul(w, h)); }, [&] { return 2 * h; }); });
   const std::vector<internal::Function> branches = FirstNode(d.forward_body(), "If").functions();
   EXPECT_GT(CountOps(*branches[0], "TensorListPushBack"), 0);
   EXPECT_EQ(CountOps(*branches[1], "TensorListPushBack"), 0);
 }
 
 TEST(TapePlan, ANestHasFlatListsAndComputesItsInnerTripCount) {
-  const Differentiated d = OfSteps(
-      [](auto i, auto h, auto) { return For(0, i, [](const Tensor&, const Tensor& g) { return Sin(g); }, h); });
+  const Differentiated d =
+      OfSteps([](auto i, auto h, auto) { return For(0, i, [](const Tensor&, const Tensor& g) { return Sin(g); }, h); });
   EXPECT_THAT(d.stored(), ElementsAre("state_1"));
   EXPECT_EQ(CountOps(d.forward_body(), "EmptyTensorList"), 0);
   ASSERT_THAT(d.explanation().loops, SizeIs(2));

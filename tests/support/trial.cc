@@ -90,6 +90,23 @@ Feeds NumberedFeeds(const std::string& prefix, const Tensors& values) {
   return feeds;
 }
 
+Tensor EveryWay(const std::function<Tensor(const Tensors&)>& function, const Tensors& inputs) {
+  const Graph graph = TraceProgram([&](const Tensors& x) { return Tensors{function(x)}; }, inputs);
+  const absl::StatusOr<Graph> reloaded = Reloaded(graph);
+  const auto run = [&](const Graph& form) { return Fetch(form, form.Find("y0"), NumberedFeeds("x", inputs)); };
+  Tensor result = graph.status().ok() ? run(graph) : Tensor(graph.status());
+  const std::pair<const char*, Tensor> others[] = {
+      {"computed at once", function(inputs)},
+      {"saved and loaded", reloaded.ok() ? run(*reloaded) : Tensor(reloaded.status())}};
+  for (const auto& [way, other] : others) {
+    if (!result.ok() && other.ok()) return Tensor(absl::InternalError(Text("it does not fail when it is ", way)));
+    if (const absl::Status status = Compare(other, result); result.ok() && !status.ok()) {
+      return Tensor(WithContext(status, way));
+    }
+  }
+  return result;
+}
+
 Trial::Trial(Program program, Tensors inputs, Declared declared)
     : program_(std::move(program)), inputs_(std::move(inputs)), declared_(declared) {
   for (size_t i = 0; i < inputs_.size(); ++i) {

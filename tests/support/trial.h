@@ -24,6 +24,10 @@ Names Numbered(const std::string& prefix, size_t count);
 // Feeds `values` under such names.
 Feeds NumberedFeeds(const std::string& prefix, const Tensors& values);
 
+// `function` of `inputs`, computed at once and as a graph on every engine, before and after that is saved and loaded.
+// The result carries an error unless all give one value or all fail; then it is that of the graph.
+Tensor EveryWay(const std::function<Tensor(const Tensors&)>& function, const Tensors& inputs);
+
 // One program at one point. Its float64 results are differentiated by its float64 inputs, with seeded random
 // cotangents and tangents. Every graph runs on every engine.
 class Trial {
