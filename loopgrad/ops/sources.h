@@ -3,6 +3,7 @@
 #ifndef LOOPGRAD_OPS_SOURCES_H_
 #define LOOPGRAD_OPS_SOURCES_H_
 
+#include <initializer_list>
 #include <string_view>
 #include <vector>
 
@@ -28,6 +29,10 @@ Tensor Constant(absl::Span<const T> values, const Shape& shape) {
 template <Element T>
 Tensor Constant(const std::vector<T>& values, const Shape& shape) {
   return Constant(absl::MakeConstSpan(values), shape);
+}
+template <Element T>
+Tensor Constant(std::initializer_list<T> values, const Shape& shape) {
+  return Constant(absl::Span<const T>(values), shape);
 }
 // The same without the copy. The memory is never written, and must outlive every tensor and graph that uses it.
 template <Element T>
