@@ -20,7 +20,7 @@ absl::StatusOr<Compiled> CompileFor(const SessionOptions& options, const Functio
       (options.engine == Engine::kAuto && !HasLoop(*optimized))) {
     return Compiled{Engine::kInterpreter, MakeInterpreter(optimized)};
   }
-  LG_ASSIGN_OR_RETURN(std::unique_ptr<Executable> native, CompileWithNativeEngine(optimized));
+  LG_ASSIGN_OR_RETURN(std::unique_ptr<Executable> native, CompileWithNativeEngine(optimized, options.threads));
   return Compiled{Engine::kNative, std::move(native)};
 }
 

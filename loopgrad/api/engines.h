@@ -13,7 +13,8 @@
 namespace loopgrad::internal {
 
 // Defined only in programs that link the native engine, which keeps LLVM out of the others.
-[[gnu::weak]] absl::StatusOr<std::unique_ptr<Executable>> CompileWithNativeEngine(const Function& function);
+[[gnu::weak]] absl::StatusOr<std::unique_ptr<Executable>> CompileWithNativeEngine(const Function& function,
+                                                                                  int threads);
 
 struct Compiled {
   Engine engine;

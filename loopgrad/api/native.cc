@@ -1,0 +1,15 @@
+// Linking this file gives sessions the native engine.
+
+#include <cstdlib>
+
+#include "loopgrad/api/engines.h"
+#include "loopgrad/compiler/native_engine.h"
+
+namespace loopgrad::internal {
+
+absl::StatusOr<std::unique_ptr<Executable>> CompileWithNativeEngine(const Function& function, int threads) {
+  const char* cpu = std::getenv("LOOPGRAD_CPU");
+  return native::Compile(function, {.cpu = cpu ? cpu : "", .threads = threads});
+}
+
+}  // namespace loopgrad::internal

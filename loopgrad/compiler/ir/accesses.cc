@@ -1,0 +1,128 @@
+#include "loopgrad/compiler/ir/accesses.h"
+
+namespace loopgrad::internal::native {
+
+void ForEachAccess(Program& program, Statement& statement, absl::FunctionRef<void(const Access&)> visit) {
+  const auto read = [&](Address& address, const View* view = nullptr) { visit({address, true, false, false, view}); };
+  const auto write = [&](Address& address, bool defines, const View* view = nullptr) {
+    visit({address, false, true, defines, view});
+  };
+  const auto update = [&](Address& address) { visit({address, true, true}); };
+  std::visit(Overloaded{[&](Compute& compute) {
+                          Instruction& instruction = program.values[compute.value];
+                          if (instruction.operation.code == Opcode::kLoad) read(instruction.address);
+                        },
+                        [&](Store& store) { write(store.address, store.defines); },
+                        [&](Kernel& kernel) {
+                          for (Term& term : kernel.terms) {
+                            if (term.operation.code != Opcode::kLoad) continue;
+                            read(term.view.start, term.is_plain_load() ? &term.view : nullptr);
+                          }
+                          for (Kernel::Output& output : kernel.outputs) {
+                            const View* view = output.scatter == kNone ? &output.view : nullptr;
+                            output.combine ? update(output.view.start) : write(output.view.start, output.defines, view);
+                          }
+                        },
+                        [&](Product& product) {
+                          read(product.a.start);
+                          read(product.b.start);
+                          if (product.addend) read(product.addend->start, &*product.addend);
+                          write(product.out.start, product.defines, &product.out);
+                        },
+                        [&](Factor& factor) {
+                          update(factor.matrices);
+                          update(factor.sides);
+                        },
+                        [&](Copy& copy) {
+                          read(copy.from);
+                          write(copy.to, true);
+                        },
+                        [&](Reserve& reserve) { write(reserve.list, reserve.bound != kNone); },
+                        [&](HostCall& call) {
+                          for (HostCall::Input& input : call.inputs) read(input.address);
+                          for (Address& output : call.outputs) write(output, true);
+                        },
+                        [](auto&) {}},
+             statement.held);
+}
+
+void ForEachOperand(Program& program, Statement& statement, absl::FunctionRef<void(ValueId)> visit) {
+  const auto all = [&](absl::Span<const ValueId> values) {
+    for (ValueId value : values) {
+      if (value != kNone) visit(value);
+    }
+  };
+  ForEachAccess(program, statement, [&](const Access& access) { all(access.address.indices); });
+  std::visit(Overloaded{[&](Compute& compute) { all(program.values[compute.value].operands); },
+                        [&](Store& store) { visit(store.value); },
+                        [&](Check& check) {
+                          visit(check.condition);
+                          all(check.details);
+                        },
+                        [&](Kernel& kernel) {
+                          for (const Term& term : kernel.terms) {
+                            if (term.operation.code == Opcode::kScalar)
+                              visit(static_cast<ValueId>(term.operation.immediate));
+                          }
+                        },
+                        [&](Copy& copy) { all({copy.length}); },
+                        [&](Reserve& reserve) { all({reserve.length, reserve.bound, reserve.zeros_from}); },
+                        [&](HostCall& call) { all({call.rows}); },
+                        [&](Loop& loop) {
+                          all(loop.initial);
+                          visit(loop.keep_going);
+                          all(loop.next);
+                        },
+                        [&](Switch& choice) {
+                          visit(choice.selector);
+                          for (const Switch::Branch& branch : choice.branches) all(branch.results);
+                        },
+                        [](auto&) {}},
+             statement.held);
+}
+
+void ForEachBlock(Statement& statement, absl::FunctionRef<void(Block&)> visit) {
+  if (auto* loop = statement.As<Loop>()) {
+    visit(loop->condition);
+    visit(loop->body);
+  } else if (auto* choice = statement.As<Switch>()) {
+    for (Switch::Branch& branch : choice->branches) visit(branch.block);
+  }
+}
+
+void ForEachWithin(Statement& statement, absl::FunctionRef<void(Statement&)> visit) {
+  visit(statement);
+  ForEachBlock(statement, [&](Block& block) { ForEachWithin(block, visit); });
+}
+
+void ForEachWithin(Block& block, absl::FunctionRef<void(Statement&)> visit) {
+  for (Statement& statement : block) ForEachWithin(statement, visit);
+}
+
+void ForEachView(Kernel& kernel, absl::FunctionRef<void(View&)> visit) {
+  for (Term& term : kernel.terms) {
+    if (term.has_view()) visit(term.view);
+  }
+  for (Kernel::Output& output : kernel.outputs) visit(output.view);
+}
+
+bool Reshape(Kernel& kernel, const Sizes& shape) {
+  std::vector<std::optional<View>> views;
+  ForEachView(kernel, [&](View& view) { views.push_back(Reshaped(view, kernel.shape, shape)); });
+  if (std::ranges::count(views, false, &std::optional<View>::has_value) > 0) return false;
+  auto next = views.begin();
+  ForEachView(kernel, [&](View& view) { view = **next++; });
+  kernel.shape = shape;
+  return true;
+}
+
+void PruneTerms(Kernel& kernel) {
+  std::vector<int*> roots;
+  for (Kernel::Output& output : kernel.outputs) {
+    roots.push_back(&output.term);
+    if (output.scatter != kNone) roots.push_back(&output.scatter);
+  }
+  PruneTerms(kernel.terms, roots);
+}
+
+}  // namespace loopgrad::internal::native

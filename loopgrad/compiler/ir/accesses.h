@@ -1,0 +1,42 @@
+// What a statement reads, writes and contains. None of these looks inside its blocks unless it says so.
+#ifndef LOOPGRAD_COMPILER_IR_ACCESSES_H_
+#define LOOPGRAD_COMPILER_IR_ACCESSES_H_
+
+#include "absl/functional/function_ref.h"
+#include "loopgrad/compiler/ir/program.h"
+
+namespace loopgrad::internal::native {
+
+struct Access {
+  Address& address;
+  bool reads = false;
+  bool writes = false;
+  bool defines = false;
+  // Set if each step of the statement touches only its own element of this view, reading before it writes. Two
+  // accesses with equal views may then share their memory.
+  const View* elementwise = nullptr;
+};
+
+void ForEachAccess(Program& program, Statement& statement, absl::FunctionRef<void(const Access&)> visit);
+
+// The values that it uses, those that its blocks give it included.
+void ForEachOperand(Program& program, Statement& statement, absl::FunctionRef<void(ValueId)> visit);
+
+void ForEachBlock(Statement& statement, absl::FunctionRef<void(Block&)> visit);
+
+// The statement and, in order, all inside it.
+void ForEachWithin(Statement& statement, absl::FunctionRef<void(Statement&)> visit);
+void ForEachWithin(Block& block, absl::FunctionRef<void(Statement&)> visit);
+
+// Every view of a kernel, in its terms and its outputs.
+void ForEachView(Kernel& kernel, absl::FunctionRef<void(View&)> visit);
+
+// Gives the kernel another shape with as many elements, if all its views allow it.
+bool Reshape(Kernel& kernel, const Sizes& shape);
+
+// Removes the terms that no output needs.
+void PruneTerms(Kernel& kernel);
+
+}  // namespace loopgrad::internal::native
+
+#endif  // LOOPGRAD_COMPILER_IR_ACCESSES_H_

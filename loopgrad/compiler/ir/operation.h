@@ -1,0 +1,88 @@
+// The operations on numbers, shared by values in registers and by the formulas of loops.
+#ifndef LOOPGRAD_COMPILER_IR_OPERATION_H_
+#define LOOPGRAD_COMPILER_IR_OPERATION_H_
+
+#include <cstdint>
+#include <string_view>
+
+#include "loopgrad/graph/dtype_util.h"
+
+namespace loopgrad::internal::native {
+
+// Integers wrap, and NaN propagates.
+enum class Opcode : uint8_t {
+  kConstant,   // The immediate is the number; for a float, the bits of a double.
+  kParameter,  // A variable or a result of a Loop or a Switch.
+  kLoad,
+  kPack,     // A vector of scalars.
+  kExtract,  // The lane that the immediate says.
+  kScalar,   // In a formula: the value whose id is the immediate.
+  kIndex,    // In a formula: the int64 offset that its view would load from.
+  kNeg,
+  kAbs,
+  kSign,
+  kFloor,
+  kCeil,
+  kRint,
+  kTrunc,
+  kIsNan,
+  kNot,
+  kCast,
+  kAdd,
+  kSub,
+  kMul,
+  kMax,
+  kMin,
+  kEqual,
+  kNotEqual,
+  kLess,
+  kLessEqual,
+  kAnd,
+  kOr,
+  kSelect,
+  kMulAdd,  // a * b + c, rounded once or twice.
+  kDiv,     // Of integers, toward zero, and anything for a zero divisor.
+  kRem,
+  kSqrt,
+  kExp,
+  kLog,
+  kSin,
+  kCos,
+  kTanh,
+  kSigmoid,
+  kCall,  // The C function whose address is the immediate.
+};
+
+struct Operation {
+  Opcode code;
+  DType dtype;  // Of the result.
+  int64_t immediate = 0;
+  // Whether a product and a sum may be rounded as one.
+  bool may_fuse = false;
+
+  friend bool operator==(const Operation&, const Operation&) = default;
+};
+
+inline bool IsArithmetic(Opcode code) { return code >= Opcode::kNeg; }
+inline bool IsPolynomial(Opcode code) { return code >= Opcode::kExp && code <= Opcode::kSigmoid; }
+
+// Roughly the number of instructions.
+int CostOf(Opcode code);
+
+std::string_view NameOf(Opcode code);
+
+// The operation, with the dtype that it gives for a last operand of `dtype`.
+Operation OperationOn(Opcode code, DType dtype);
+
+// A kConstant, and its number.
+Operation FloatConstant(DType dtype, double value);
+Operation IntConstant(DType dtype, int64_t value);
+Operation ConstantOf(DType dtype, int value);
+double FloatOf(const Operation& constant);
+
+// The constant that kAdd, kMul, kMax, kMin, kAnd or kOr leaves others unchanged by.
+Operation IdentityOf(Opcode combine, DType dtype);
+
+}  // namespace loopgrad::internal::native
+
+#endif  // LOOPGRAD_COMPILER_IR_OPERATION_H_

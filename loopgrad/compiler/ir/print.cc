@@ -1,0 +1,137 @@
+// A Program as text.
+
+#include "absl/strings/str_join.h"
+#include "loopgrad/compiler/ir/program.h"
+#include "loopgrad/graph/errors.h"
+
+namespace loopgrad::internal::native {
+namespace {
+
+class Printer {
+ public:
+  explicit Printer(const Program& program) : program_(program) {}
+
+  std::string Run() && {
+    Print(program_.body);
+    return std::move(text_);
+  }
+
+ private:
+  template <typename... Pieces>
+  void Line(const Pieces&... pieces) {
+    text_ += Text(std::string(2 * depth_, ' '), pieces..., "\n");
+  }
+
+  void Print(const Block& block) {
+    for (const Statement& statement : block) std::visit([&](const auto& held) { Print(held); }, statement.held);
+  }
+
+  void Nested(const Block& block, std::string_view last_word, absl::Span<const ValueId> values) {
+    ++depth_;
+    Print(block);
+    if (!values.empty()) Line(last_word, " ", Names(values));
+    --depth_;
+  }
+
+  static std::string Number(const Operation& constant) {
+    return IsFloat(constant.dtype) ? Text(FloatOf(constant)) : Text(constant.immediate);
+  }
+
+  std::string Name(ValueId value) const {
+    const Operation& operation = program_.values[value].operation;
+    return operation.code == Opcode::kConstant ? Number(operation) : Text("%", value);
+  }
+
+  std::string Names(absl::Span<const ValueId> values) const {
+    return absl::StrJoin(values, ", ", [&](std::string* out, ValueId value) { *out += Name(value); });
+  }
+
+  std::string Name(const Address& address) const {
+    static constexpr const char* kKinds[] = {"buffer", "argument", "result", "constant", "list", "box"};
+    std::string text;
+    if (address.storage != kNone)
+      text = Text(kKinds[static_cast<int>(program_.storages[address.storage].kind)], address.storage);
+    for (ValueId index : address.indices) text += Text("+", Name(index));
+    return address.offset == 0 ? text : Text(text, address.offset > 0 ? "+" : "", address.offset);
+  }
+
+  std::string Name(const View& view) const {
+    std::string text = Name(view.start) + internal::ToString(view.strides);
+    for (const auto& [begin, end] : view.bounds) text += Text(" ", begin, ":", end);
+    return text;
+  }
+
+  std::string Name(const Term& term) const {
+    if (term.operation.code == Opcode::kConstant) return Number(term.operation);
+    if (term.operation.code == Opcode::kScalar) return Name(static_cast<ValueId>(term.operation.immediate));
+    std::string text = Text(NameOf(term.operation.code), term.has_view() ? " " + Name(term.view) : "");
+    for (int operand : term.operands) text += Text(" t", operand);
+    return text;
+  }
+
+  void Print(const Compute& compute) {
+    const Instruction& instruction = program_.values[compute.value];
+    const Opcode code = instruction.operation.code;
+    Line(Name(compute.value), ": ", ShortName(instruction.operation.dtype),
+         instruction.lanes > 1 ? Text("x", instruction.lanes) : "", " = ", NameOf(code), " ",
+         code == Opcode::kLoad ? Name(instruction.address) : Names(instruction.operands),
+         code == Opcode::kExtract ? Text(", ", instruction.operation.immediate) : "");
+  }
+
+  void Print(const Store& store) { Line("store ", Name(store.address), " = ", Name(store.value)); }
+  void Print(const Check& check) { Line("check ", Name(check.condition)); }
+  void Print(const Factor& factor) { Line("factor ", Name(factor.matrices), ", ", Name(factor.sides)); }
+  void Print(const Copy& copy) { Line("copy ", Name(copy.to), " = ", Name(copy.from)); }
+  void Print(const Reserve& reserve) {
+    Line("reserve ", Name(reserve.list), ", ", Name(reserve.length), reserve.zeros_from == kNone ? "" : " with zeros");
+  }
+
+  static std::string Parts(int parts) { return parts > 1 ? Text(" in ", parts, " parts") : ""; }
+
+  void Print(const Kernel& kernel) {
+    Line("kernel ", internal::ToString(kernel.shape), Parts(kernel.parts));
+    for (size_t i = 0; i < kernel.terms.size(); ++i) Line("  t", i, " = ", Name(kernel.terms[i]));
+    for (const Kernel::Output& output : kernel.outputs) {
+      Line("  ", Name(output.view), output.scatter == kNone ? "" : Text(" t", output.scatter), " ",
+           output.combine ? NameOf(*output.combine) : "", "= t", output.term);
+    }
+  }
+
+  void Print(const Product& product) {
+    Line("product ", internal::ToString({product.rows, product.depth, product.columns}), Parts(product.parts), " ",
+         Name(product.out), " = ", Name(product.a), " * ", product.packs ? "packed " : "", Name(product.b),
+         product.addend ? " + " + Name(*product.addend) : "");
+  }
+
+  void Print(const HostCall& call) {
+    std::string text = Text("host ", call.node ? call.node->op_name() : "box");
+    for (const HostCall::Input& input : call.inputs)
+      text += Text(input.is_last_use ? " move " : " ", Name(input.address));
+    for (const Address& output : call.outputs) text += Text(" -> ", Name(output));
+    Line(text);
+  }
+
+  void Print(const Loop& loop) {
+    Line("loop (", Names(loop.variables), ") from (", Names(loop.initial), ") gives (", Names(loop.results), ")");
+    Nested(loop.condition, "while", {loop.keep_going});
+    Nested(loop.body, "next", loop.next);
+  }
+
+  void Print(const Switch& choice) {
+    Line("switch ", Name(choice.selector), " gives (", Names(choice.results), ")");
+    for (const Switch::Branch& branch : choice.branches) {
+      Line("branch");
+      Nested(branch.block, "yield", branch.results);
+    }
+  }
+
+  const Program& program_;
+  std::string text_;
+  size_t depth_ = 0;
+};
+
+}  // namespace
+
+std::string Program::ToString() const { return Printer(*this).Run(); }
+
+}  // namespace loopgrad::internal::native

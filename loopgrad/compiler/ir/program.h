@@ -1,0 +1,248 @@
+// The loop-level IR, between a graph and LLVM. Scalars and small tensors are values in SSA form. Larger tensors,
+// lists and all that has no static shape live in storages, which statements read and write.
+#ifndef LOOPGRAD_COMPILER_IR_PROGRAM_H_
+#define LOOPGRAD_COMPILER_IR_PROGRAM_H_
+
+#include <optional>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "loopgrad/compiler/ir/formula.h"
+#include "loopgrad/compiler/support/small_systems.h"
+#include "loopgrad/graph/node.h"
+#include "loopgrad/graph/value.h"
+
+namespace loopgrad::internal::native {
+
+// What the program is made for.
+struct Target {
+  int vector_bytes = 16;
+  int vector_registers = 16;
+  int threads = 1;
+
+  int lanes(DType dtype) const { return vector_bytes / static_cast<int>(std::max<size_t>(SizeOf(dtype), 4)); }
+};
+
+// Makes a scalar or a vector.
+struct Instruction {
+  Operation operation;
+  int lanes = 1;
+  absl::InlinedVector<ValueId, 3> operands;
+  Address address;  // Of a load.
+
+  friend bool operator==(const Instruction&, const Instruction&) = default;
+};
+
+struct Storage {
+  enum class Kind : uint8_t {
+    kBuffer,    // A part of the frame.
+    kArgument,  // The caller's, only read.
+    kResult,    // The caller's.
+    kConstant,
+    kList,  // Items of one static shape, side by side in memory that grows. Its length is a value.
+    kBox,   // Any Value, held by the host.
+  };
+
+  Kind kind;
+  DType dtype = kNoDType;
+  int64_t size = 0;  // Its elements; of a list, those of one item.
+  Value constant;    // Of a kConstant, or of a box that never changes.
+  // Set by layout: a buffer's offset in the frame, or the slot of any other storage but a kConstant.
+  int64_t place = kNone;
+
+  int64_t bytes() const { return size * static_cast<int64_t>(SizeOf(dtype)); }
+};
+
+// A place where the program may fail.
+struct Site {
+  std::string context;
+  std::string message;  // $0 and $1 stand for the details.
+};
+
+struct Statement;
+using Block = std::vector<Statement>;
+
+// In any statement, `defines` says that what the storage held before is no longer needed.
+
+struct Compute {
+  ValueId value;
+};
+
+struct Store {
+  Address address;
+  ValueId value;
+  bool defines = false;
+};
+
+// Ends the run unless `condition` holds.
+struct Check {
+  ValueId condition;
+  int site;
+  absl::InlinedVector<ValueId, 2> details;  // int64.
+};
+
+// A fused loop nest. For each element it evaluates all terms, and then writes all outputs.
+struct Kernel {
+  struct Output {
+    int term;
+    View view;
+    bool defines = false;
+    // If set, the term is combined with what is there. Along strides of zero that makes a reduction.
+    std::optional<Opcode> combine;
+    int scatter = kNone;      // An int64 term that is added to the offset.
+    int64_t part_stride = 0;  // Between the places of two parts' results.
+  };
+
+  Sizes shape;
+  Formula terms;
+  std::vector<Output> outputs;
+  // The first axis is cut into this many parts, which may run at once.
+  int parts = 1;
+};
+
+// out = a b + addend, for each element of a batch. Views have the batch's axes first.
+struct Product {
+  DType dtype;
+  Sizes batch;
+  int64_t rows;
+  int64_t depth;
+  int64_t columns;
+  View a;
+  View b;
+  std::optional<View> addend;
+  View out;
+  bool defines = false;
+  // The tile that stays in registers. The columns of `b` come in panels as wide as it, `panel_stride` apart.
+  int tile_rows;
+  int tile_columns;
+  int64_t panel_stride;
+  // A divisor of `depth`. If it is less, `addend` is `out`.
+  int64_t depth_block;
+  // Whether each panel is first copied to the stack.
+  bool packs = false;
+  int parts = 1;
+};
+
+// Factors or solves in place, with the support library. The matrices and right-hand sides are contiguous.
+struct Factor {
+  SmallSystems systems;
+  DType dtype;
+  Address matrices;
+  Address sides;
+  int site;
+};
+
+// Of a whole storage to another of its kind; of a list, `length` items. Coalescing removes most.
+struct Copy {
+  Address from;
+  Address to;
+  ValueId length = kNone;
+  int site = kNone;
+};
+
+// Makes room for `length` items in a list.
+struct Reserve {
+  Address list;
+  ValueId length;
+  int site;
+  // If set, the list is new, and pushes may not pass this length unless it is negative.
+  ValueId bound = kNone;
+  bool is_push = false;
+  // If set, the items from this one on become zeros.
+  ValueId zeros_from = kNone;
+};
+
+// Work for the host, on boxes and on contiguous tensors.
+struct HostCall {
+  enum class Kind : uint8_t {
+    kKernel,  // Runs `node` with the interpreter's kernel.
+    kBox,     // Puts its input in a box.
+    kBranch,  // Gives the int32 index of the branch that `node` takes; for a While, 0 to go on.
+  };
+
+  struct Input {
+    Address address;
+    // Unless it is a whole box. A first size of -1 stands for `rows`.
+    std::optional<Sizes> shape;
+    bool is_last_use = false;
+  };
+
+  Kind kind;
+  const Node* node = nullptr;
+  std::vector<Input> inputs;
+  std::vector<Address> outputs;
+  ValueId rows = kNone;
+  int site = kNone;
+};
+
+struct Loop {
+  std::vector<ValueId> initial;
+  std::vector<ValueId> variables;
+  Block condition;
+  ValueId keep_going;
+  Block body;
+  std::vector<ValueId> next;
+  std::vector<ValueId> results;
+};
+
+// Takes the branch at the int32 `selector`, or else the last. A bool takes the first if it holds.
+struct Switch {
+  struct Branch {
+    Block block;
+    std::vector<ValueId> results;
+  };
+
+  ValueId selector;
+  std::vector<Branch> branches;
+  std::vector<ValueId> results;
+  // Whether the last branch is rare.
+  bool last_is_cold = false;
+};
+
+struct Statement {
+  std::variant<Compute, Store, Check, Kernel, Product, Factor, Copy, Reserve, HostCall, Loop, Switch> held;
+
+  template <typename T>
+  T* As() {
+    return std::get_if<T>(&held);
+  }
+  template <typename T>
+  const T* As() const {
+    return std::get_if<T>(&held);
+  }
+};
+
+struct Program {
+  Target target;
+  std::vector<Instruction> values;
+  std::vector<Storage> storages;
+  std::vector<Site> sites;
+  Block body;
+  // Each is a kArgument or a kResult if its type is static, else a box.
+  std::vector<StorageId> arguments;
+  std::vector<StorageId> results;
+  // Set by layout.
+  int slot_count = 0;
+  int64_t frame_bytes = 0;
+
+  StorageId AddStorage(Storage storage) {
+    storages.push_back(std::move(storage));
+    return static_cast<StorageId>(storages.size()) - 1;
+  }
+
+  // For people and tests.
+  std::string ToString() const;
+};
+
+// Joins lambdas into one visitor of a variant.
+template <typename... Lambdas>
+struct Overloaded : Lambdas... {
+  using Lambdas::operator()...;
+};
+template <typename... Lambdas>
+Overloaded(Lambdas...) -> Overloaded<Lambdas...>;
+
+}  // namespace loopgrad::internal::native
+
+#endif  // LOOPGRAD_COMPILER_IR_PROGRAM_H_

@@ -1,0 +1,197 @@
+#include "loopgrad/compiler/llvm/emitter.h"
+
+#include "llvm/IR/MDBuilder.h"
+#include "llvm/IR/Module.h"
+#include "loopgrad/compiler/support/frame.h"
+
+namespace loopgrad::internal::native {
+
+Emitter::Emitter(llvm::Function* function, const Target& target) : IRBuilder(function->getContext()), target_(target) {
+  function->addFnAttr(llvm::Attribute::NoUnwind);
+  function->addFnAttr("prefer-vector-width", std::to_string(target.vector_bytes * 8));
+  SetInsertPoint(llvm::BasicBlock::Create(getContext(), "", function));
+}
+
+llvm::Type* Emitter::TypeOf(DType dtype, int lanes) {
+  llvm::Type* element = getIntNTy(dtype == kBool ? 1 : 8 * SizeOf(dtype));
+  if (IsFloat(dtype)) element = dtype == kFloat32 ? getFloatTy() : getDoubleTy();
+  return lanes == 1 ? element : llvm::FixedVectorType::get(element, lanes);
+}
+
+int Emitter::LanesOf(const llvm::Value* value) {
+  const auto* vector = llvm::dyn_cast<llvm::FixedVectorType>(value->getType());
+  return vector ? static_cast<int>(vector->getNumElements()) : 1;
+}
+
+llvm::Constant* Emitter::Number(const Operation& constant, int lanes) {
+  llvm::Type* type = TypeOf(constant.dtype, lanes);
+  return IsFloat(constant.dtype)
+             ? llvm::ConstantFP::get(type, FloatOf(constant))
+             : llvm::ConstantInt::get(type, constant.immediate, /*IsSigned=*/constant.dtype != kBool);
+}
+
+llvm::Value* Emitter::Spread(llvm::Value* value, int lanes) {
+  return LanesOf(value) == lanes ? value : CreateVectorSplat(lanes, value);
+}
+
+llvm::Value* Emitter::Lane(llvm::Value* value, int lane) {
+  return LanesOf(value) == 1 ? value : CreateExtractElement(value, lane);
+}
+
+// Lanes of other vectors come in by one shuffle for each of those.
+llvm::Value* Emitter::Pack(absl::Span<llvm::Value* const> scalars) {
+  const int lanes = static_cast<int>(scalars.size());
+  if (lanes == 1) return scalars[0];
+  const auto source_of = [&](int lane) {
+    auto* extract = llvm::dyn_cast<llvm::ExtractElementInst>(scalars[lane]);
+    return extract ? extract->getVectorOperand() : nullptr;
+  };
+  if (!source_of(0) && std::ranges::count(scalars, scalars[0]) == lanes) return Spread(scalars[0], lanes);
+  llvm::Value* packed = llvm::PoisonValue::get(llvm::FixedVectorType::get(scalars[0]->getType(), lanes));
+  std::vector<bool> placed(lanes);
+  for (int first = 0; first < lanes; ++first) {
+    if (placed[first]) continue;
+    if (source_of(first) == nullptr) {
+      packed = CreateInsertElement(packed, scalars[first], first);
+      continue;
+    }
+    std::vector<int> picks(lanes, llvm::PoisonMaskElem);
+    std::vector<int> blend(lanes);
+    for (int lane = 0; lane < lanes; ++lane) {
+      const bool is_own = source_of(lane) == source_of(first);
+      blend[lane] = is_own ? lanes + lane : lane;
+      if (!is_own) continue;
+      placed[lane] = true;
+      picks[lane] = static_cast<int>(
+          llvm::cast<llvm::ConstantInt>(llvm::cast<llvm::User>(scalars[lane])->getOperand(1))->getZExtValue());
+    }
+    llvm::Value* picked = CreateShuffleVector(source_of(first), picks);
+    packed = first == 0 ? picked : CreateShuffleVector(packed, picked, blend);
+  }
+  return packed;
+}
+
+llvm::Value* Emitter::ByLane(absl::Span<llvm::Value* const> operands,
+                             absl::FunctionRef<llvm::Value*(const Values&)> function) {
+  Values results;
+  for (int lane = 0; lane < LanesOf(operands[0]); ++lane) {
+    Values scalars;
+    for (llvm::Value* operand : operands) scalars.push_back(Lane(operand, lane));
+    results.push_back(function(scalars));
+  }
+  return Pack(results);
+}
+
+llvm::Value* Emitter::Plus(llvm::Value* index, llvm::Value* other, int64_t factor) {
+  if (factor == 0 || other == Int(0)) return index;
+  if (factor != 1) other = CreateNSWMul(other, Int(factor));
+  return index == Int(0) ? other : CreateNSWAdd(index, other);
+}
+
+llvm::Value* Emitter::Offset(llvm::Value* pointer, DType dtype, llvm::Value* elements) {
+  return elements == Int(0) ? pointer : CreateGEP(dtype == kBool ? getInt8Ty() : TypeOf(dtype), pointer, elements);
+}
+
+llvm::Value* Emitter::Load(llvm::Value* pointer, DType dtype, int lanes) {
+  llvm::Type* type = TypeOf(dtype, lanes);
+  if (dtype == kBool) return CreateIsNotNull(CreateAlignedLoad(type->getWithNewBitWidth(8), pointer, llvm::Align(1)));
+  return CreateAlignedLoad(type, pointer, llvm::Align(SizeOf(dtype)));
+}
+
+void Emitter::Store(llvm::Value* pointer, llvm::Value* value) {
+  if (value->getType()->isIntOrIntVectorTy(1)) value = CreateZExt(value, value->getType()->getWithNewBitWidth(8));
+  CreateAlignedStore(value, pointer, llvm::Align(value->getType()->getScalarSizeInBits() / 8));
+}
+
+llvm::Value* Emitter::Scratch(int64_t bytes) {
+  llvm::BasicBlock& entry = function()->getEntryBlock();
+  llvm::AllocaInst* memory = IRBuilder(&entry, entry.begin()).CreateAlloca(llvm::ArrayType::get(getInt8Ty(), bytes));
+  memory->setAlignment(llvm::Align(kFrameAlignment));
+  return memory;
+}
+
+llvm::CallInst* Emitter::CallC(const char* name, llvm::Type* result, const Values& arguments) {
+  std::vector<llvm::Type*> types;
+  for (const llvm::Value* argument : arguments) types.push_back(argument->getType());
+  return CreateCall(module().getOrInsertFunction(name, llvm::FunctionType::get(result, types, false)), arguments);
+}
+
+void Emitter::BranchUnless(llvm::Value* usual, llvm::BasicBlock* rare) {
+  llvm::BasicBlock* next = NewBlock();
+  CreateCondBr(usual, next, rare, llvm::MDBuilder(getContext()).createLikelyBranchWeights());
+  SetInsertPoint(next);
+}
+
+void Emitter::IfElse(llvm::Value* condition, absl::FunctionRef<void()> then, absl::FunctionRef<void()> otherwise) {
+  if (const auto* known = llvm::dyn_cast<llvm::ConstantInt>(condition)) return known->isOne() ? then() : otherwise();
+  llvm::BasicBlock* first = NewBlock();
+  llvm::BasicBlock* second = NewBlock();
+  llvm::BasicBlock* join = NewBlock();
+  CreateCondBr(condition, first, second);
+  for (const auto& [block, emit] : {std::pair(first, then), std::pair(second, otherwise)}) {
+    SetInsertPoint(block);
+    emit();
+    CreateBr(join);
+  }
+  SetInsertPoint(join);
+}
+
+void Emitter::For(llvm::Value* begin, llvm::Value* end, int64_t step, Values& state,
+                  absl::FunctionRef<void(llvm::Value*)> body) {
+  llvm::Value* enters = CreateICmpSLT(begin, end);
+  if (enters == getFalse()) return;
+  if (enters == getTrue() && CreateICmpSLT(Plus(begin, Int(step)), end) == getFalse()) return body(begin);
+  const Values initial = state;
+  llvm::BasicBlock* before = GetInsertBlock();
+  llvm::BasicBlock* head = NewBlock();
+  llvm::BasicBlock* after = NewBlock();
+  enters == getTrue() ? CreateBr(head) : CreateCondBr(enters, head, after);
+  SetInsertPoint(head);
+  state.push_back(begin);
+  std::vector<llvm::PHINode*> phis;
+  for (llvm::Value*& value : state) {
+    phis.push_back(CreatePHI(value->getType(), 2));
+    phis.back()->addIncoming(std::exchange(value, phis.back()), before);
+  }
+  state.pop_back();
+  body(phis.back());
+  llvm::Value* next = Plus(phis.back(), Int(step));
+  llvm::BasicBlock* latch = GetInsertBlock();
+  for (size_t i = 0; i < phis.size(); ++i) phis[i]->addIncoming(i < state.size() ? state[i] : next, latch);
+  CreateCondBr(CreateICmpSLT(next, end), head, after);
+  SetInsertPoint(after);
+  for (size_t i = 0; i < state.size() && enters != getTrue(); ++i) {
+    llvm::PHINode* last = CreatePHI(state[i]->getType(), 2);
+    last->addIncoming(initial[i], before);
+    last->addIncoming(std::exchange(state[i], last), latch);
+  }
+}
+
+void Emitter::For(llvm::Value* begin, llvm::Value* end, int64_t step, absl::FunctionRef<void(llvm::Value*)> body) {
+  Values none;
+  For(begin, end, step, none, body);
+}
+
+void Emitter::InParts(int parts, const Values& inputs, PartBody body) {
+  if (parts == 1) return body(*this, inputs, Int(0));
+  constexpr int64_t kCell = 8;  // Every input is a scalar or a pointer.
+  auto* type = llvm::FunctionType::get(getVoidTy(), {getPtrTy(), getInt64Ty()}, false);
+  llvm::Function* work = llvm::Function::Create(type, llvm::Function::InternalLinkage, "part", module());
+  Emitter inside(work, target_);
+  llvm::Value* cells = Scratch(kCell * std::ssize(inputs));
+  Values received = inputs;
+  for (int i = 0; i < std::ssize(inputs); ++i) {
+    if (inputs[i] == nullptr || llvm::isa<llvm::Constant>(inputs[i])) continue;
+    CreateStore(inputs[i], Offset(cells, kInt64, i));
+    received[i] = inside.CreateLoad(inputs[i]->getType(), inside.Offset(work->getArg(0), kInt64, i));
+  }
+  body(inside, received, work->getArg(1));
+  inside.CreateRetVoid();
+  CallC("LoopgradRunParts", getVoidTy(), {work, cells, Int(parts)});
+}
+
+llvm::Value* Emitter::PartStart(llvm::Value* part, int parts, int64_t count) {
+  return CreateUDiv(CreateNUWMul(part, Int(count)), Int(parts));
+}
+
+}  // namespace loopgrad::internal::native

@@ -1,0 +1,304 @@
+// A kernel is a nest of loops over rows, and vector steps along each row.
+
+#include <algorithm>
+#include <bit>
+#include <numeric>
+#include <set>
+
+#include "llvm/IR/Module.h"
+#include "loopgrad/compiler/llvm/loop_nests.h"
+#include "loopgrad/compiler/llvm/operations.h"
+
+namespace loopgrad::internal::native {
+namespace {
+
+using llvm::Value;
+
+class KernelEmitter {
+ public:
+  // `inputs` has an entry for each term, and then one for each output.
+  KernelEmitter(Emitter& e, const Kernel& kernel, const Values& inputs, Value* part)
+      : e_(e), kernel_(kernel), inputs_(inputs), part_(part), length_(kernel.shape.back()) {
+    for (const Term& term : kernel.terms) {
+      const bool moves =
+          term.has_view() && (term.view.strides.back() != 0 || RowBounds(term.view) != Interval{0, length_});
+      varies_.push_back(moves || std::ranges::any_of(term.operands, [&](int operand) { return varies_[operand]; }));
+    }
+    lanes_ = ChooseLanes();
+  }
+
+  void EmitRows() {
+    const size_t axis = indices_.size();
+    if (axis + 1 == kernel_.shape.size()) return EmitRow();
+    const int64_t size = kernel_.shape[axis];
+    const int parts = axis == 0 ? kernel_.parts : 1;
+    Value* part = axis == 0 ? part_ : e_.Int(0);
+    e_.For(e_.PartStart(part, parts, size), e_.PartStart(e_.Plus(part, e_.Int(1)), parts, size), 1, [&](Value* index) {
+      indices_.push_back(index);
+      EmitRows();
+      indices_.pop_back();
+    });
+  }
+
+ private:
+  Interval RowBounds(const View& view) const { return view.bounds.empty() ? Interval{0, length_} : view.bounds.back(); }
+  DType DTypeOf(const Kernel::Output& output) const { return kernel_.terms[output.term].operation.dtype; }
+  bool ScattersAlongRow(const Kernel::Output& output) const {
+    return output.scatter != kNone && varies_[output.scatter];
+  }
+  bool ReducesRow(const Kernel::Output& output) const {
+    return output.combine && output.view.strides.back() == 0 && !ScattersAlongRow(output);
+  }
+
+  // A short body takes several registers' worth at a time, to hide the latency of its sums.
+  int ChooseLanes() const {
+    int lanes = e_.target().lanes(kFloat32);
+    bool by_lane = false;
+    bool is_bounded = false;
+    for (size_t i = 0; i < kernel_.terms.size(); ++i) {
+      const Term& term = kernel_.terms[i];
+      if (!varies_[i]) continue;
+      lanes = std::min(lanes, e_.target().lanes(term.operation.dtype));
+      const bool is_load = term.operation.code == Opcode::kLoad;
+      by_lane |= term.operation.code == Opcode::kCall ||
+                 (is_load && (std::abs(term.view.strides.back()) > 1 || !term.operands.empty()));
+      is_bounded |= is_load && RowBounds(term.view) != Interval{0, length_};
+    }
+    bool reduces = false;
+    for (const Kernel::Output& output : kernel_.outputs) {
+      if (ScattersAlongRow(output) || (output.view.strides.back() == 0 && !output.combine)) return 1;
+      by_lane |= output.view.strides.back() != 0 && output.view.strides.back() != 1;
+      reduces |= ReducesRow(output);
+      lanes = std::min(lanes, e_.target().lanes(DTypeOf(output)));
+    }
+    const int cost = CostOf(kernel_.terms);
+    if (by_lane) {
+      lanes = std::min(lanes, 4);
+    } else if (!is_bounded) {
+      lanes *= reduces && cost <= 8 ? 4 : (cost <= 16 ? 2 : 1);
+    }
+    return static_cast<int>(std::min<int64_t>(lanes, static_cast<int64_t>(std::bit_floor<uint64_t>(length_))));
+  }
+
+  Value* RowOffset(const View& view) {
+    Value* offset = e_.Int(0);
+    for (size_t axis = 0; axis < indices_.size(); ++axis) offset = e_.Plus(offset, indices_[axis], view.strides[axis]);
+    return offset;
+  }
+
+  // A row that is out of bounds is read from zeros instead.
+  Value* GuardRow(const Term& load, Value* row) {
+    Value* is_inside = nullptr;
+    for (size_t axis = 0; axis < indices_.size() && !load.view.bounds.empty(); ++axis) {
+      const auto [begin, end] = load.view.bounds[axis];
+      if (begin == 0 && end == kernel_.shape[axis]) continue;
+      Value* along = e_.CreateICmpULT(e_.CreateSub(indices_[axis], e_.Int(begin)), e_.Int(end - begin));
+      is_inside = is_inside ? e_.CreateAnd(is_inside, along) : along;
+    }
+    if (is_inside == nullptr) return row;
+    const int64_t stride = load.view.strides.back();
+    const int64_t span = std::abs(stride) * length_ + 1;
+    auto* type = llvm::ArrayType::get(e_.getInt64Ty(), span);
+    auto* zeros = llvm::cast<llvm::GlobalVariable>(e_.module().getOrInsertGlobal("zeros" + std::to_string(span), type));
+    zeros->setInitializer(llvm::Constant::getNullValue(type));
+    zeros->setLinkage(llvm::GlobalValue::InternalLinkage);
+    return e_.CreateSelect(is_inside, row, e_.Offset(zeros, load.operation.dtype, stride < 0 ? span - 1 : 0));
+  }
+
+  // Finds where each view's row starts, and evaluates the terms that are the same all along it.
+  void StartRow() {
+    rows_.assign(inputs_.size(), nullptr);
+    uniform_.assign(kernel_.terms.size(), nullptr);
+    for (size_t i = 0; i < kernel_.terms.size(); ++i) {
+      const Term& term = kernel_.terms[i];
+      if (term.has_view()) {
+        Value* offset = RowOffset(term.view);
+        if (!term.operands.empty() && !varies_[term.operands[0]]) offset = e_.Plus(offset, uniform_[term.operands[0]]);
+        rows_[i] = term.operation.code == Opcode::kIndex
+                       ? e_.Plus(inputs_[i], offset)
+                       : GuardRow(term, e_.Offset(inputs_[i], term.operation.dtype, offset));
+      }
+      if (!varies_[i]) uniform_[i] = Evaluate(i, uniform_, e_.Int(0), 0, 1);
+    }
+    for (size_t k = 0; k < kernel_.outputs.size(); ++k) {
+      const Kernel::Output& output = kernel_.outputs[k];
+      Value* offset = e_.Plus(RowOffset(output.view), part_, output.part_stride);
+      if (output.scatter != kNone && !varies_[output.scatter]) offset = e_.Plus(offset, uniform_[output.scatter]);
+      rows_[kernel_.terms.size() + k] = e_.Offset(inputs_[kernel_.terms.size() + k], DTypeOf(output), offset);
+    }
+  }
+
+  // Steps that a bound cuts through stand alone. Between them, every load is wholly inside or wholly outside.
+  std::set<int64_t> Cuts() const {
+    std::set<int64_t> cuts = {length_ / lanes_ * lanes_, length_};
+    for (const Term& term : kernel_.terms) {
+      if (term.operation.code != Opcode::kLoad) continue;
+      for (int64_t edge : {RowBounds(term.view).begin, RowBounds(term.view).end}) {
+        cuts.insert({edge / lanes_ * lanes_, std::min((edge + lanes_ - 1) / lanes_ * lanes_, length_)});
+      }
+    }
+    cuts.erase(0);
+    return cuts;
+  }
+
+  void EmitRow() {
+    StartRow();
+    Values sums;
+    for (const Kernel::Output& output : kernel_.outputs) {
+      if (ReducesRow(output)) sums.push_back(e_.Number(IdentityOf(*output.combine, DTypeOf(output)), lanes_));
+    }
+    int64_t begin = 0;
+    for (int64_t end : Cuts()) {
+      const int lanes = static_cast<int>(std::min<int64_t>(lanes_, end - begin));
+      Values spread = uniform_;
+      for (const Term& term : kernel_.terms) {
+        for (int operand : term.operands) {
+          if (!varies_[operand] && varies_[&term - kernel_.terms.data()])
+            spread[operand] = e_.Spread(spread[operand], lanes);
+        }
+      }
+      e_.For(e_.Int(begin), e_.Int(end), lanes, sums,
+             [&](Value* column) { EmitStep(spread, column, begin, lanes, sums); });
+      begin = end;
+    }
+    auto sum = sums.begin();
+    for (size_t k = 0; k < kernel_.outputs.size(); ++k) {
+      if (ReducesRow(kernel_.outputs[k]))
+        Write(kernel_.outputs[k], rows_[kernel_.terms.size() + k], Fold(kernel_.outputs[k], *sum++));
+    }
+  }
+
+  // `lanes` elements from `column` on, which lie towards the bounds as those from `first` on do.
+  void EmitStep(Values terms, Value* column, int64_t first, int lanes, Values& sums) {
+    for (size_t i = 0; i < terms.size(); ++i) {
+      if (varies_[i]) terms[i] = Evaluate(i, terms, column, first, lanes);
+    }
+    auto sum = sums.begin();
+    for (size_t k = 0; k < kernel_.outputs.size(); ++k) {
+      const Kernel::Output& output = kernel_.outputs[k];
+      Value* value = e_.Spread(terms[output.term], lanes);
+      if (ReducesRow(output)) {
+        *sum = Combine(output, *sum, Widen(output, value));
+        ++sum;
+        continue;
+      }
+      const int64_t stride = output.view.strides.back();
+      Value* offset = e_.Plus(ScattersAlongRow(output) ? terms[output.scatter] : e_.Int(0), column, stride);
+      Value* place = e_.Offset(rows_[terms.size() + k], DTypeOf(output), offset);
+      if (stride == 1) Write(output, place, value);
+      for (int lane = 0; lane < lanes && stride != 1; ++lane)
+        Write(output, e_.Offset(place, DTypeOf(output), lane * stride), e_.Lane(value, lane));
+    }
+  }
+
+  Value* Evaluate(size_t i, const Values& terms, Value* column, int64_t first, int lanes) {
+    const Term& term = kernel_.terms[i];
+    Values operands;
+    for (int operand : term.operands) operands.push_back(terms[operand]);
+    switch (term.operation.code) {
+      case Opcode::kConstant:
+        return e_.Number(term.operation);
+      case Opcode::kScalar:
+        return inputs_[i];
+      case Opcode::kLoad:
+        return Read(i, !operands.empty() && varies_[term.operands[0]] ? operands[0] : nullptr, column, first, lanes);
+      case Opcode::kIndex: {
+        const int64_t stride = term.view.strides.back();
+        for (int lane = 0; lane < lanes; ++lane) operands.push_back(e_.Int(lane * stride));
+        return e_.CreateAdd(e_.Spread(e_.Plus(rows_[i], column, stride), lanes), e_.Pack(operands));
+      }
+      default:
+        return EmitOperation(e_, term.operation, operands);
+    }
+  }
+
+  Value* Read(size_t i, Value* offsets, Value* column, int64_t first, int lanes) {
+    const Term& load = kernel_.terms[i];
+    const DType dtype = load.operation.dtype;
+    const int64_t stride = load.view.strides.back();
+    const Interval bounds = RowBounds(load.view);
+    Value* zeros = e_.Number(ConstantOf(dtype, 0), lanes);
+    if (first + lanes <= bounds.begin || first >= bounds.end) return zeros;
+    const bool is_whole = first >= bounds.begin && first + lanes <= bounds.end;
+    Value* place = e_.Offset(rows_[i], dtype, e_.Plus(e_.Int(0), column, stride));
+    if (is_whole && offsets == nullptr) {
+      if (stride == 1 || lanes == 1) return e_.Load(place, dtype, lanes);
+      if (stride == -1) return e_.CreateVectorReverse(e_.Load(e_.Offset(place, dtype, 1 - lanes), dtype, lanes));
+    }
+    const bool is_masked = stride == 1 && offsets == nullptr && dtype != kBool;
+    Values scalars;
+    for (int lane = 0; lane < lanes; ++lane) {
+      const bool is_inside = first + lane >= bounds.begin && first + lane < bounds.end;
+      if (is_masked || !is_inside) {
+        scalars.push_back(is_masked ? e_.getInt1(is_inside) : e_.Lane(zeros, 0));
+        continue;
+      }
+      Value* offset = e_.Plus(offsets ? e_.Lane(offsets, lane) : e_.Int(0), e_.Int(lane * stride));
+      scalars.push_back(e_.Load(e_.Offset(place, dtype, offset), dtype));
+    }
+    return is_masked ? e_.CreateMaskedLoad(zeros->getType(), place, llvm::Align(SizeOf(dtype)), e_.Pack(scalars), zeros)
+                     : e_.Pack(scalars);
+  }
+
+  Value* Combine(const Kernel::Output& output, Value* a, Value* b) {
+    return EmitOperation(e_, {*output.combine, DTypeOf(output), 0, /*may_fuse=*/true}, {a, b});
+  }
+
+  void Write(const Kernel::Output& output, Value* place, Value* value) {
+    e_.Store(place,
+             output.combine ? Combine(output, e_.Load(place, DTypeOf(output), Emitter::LanesOf(value)), value) : value);
+  }
+
+  // The end of a row, filled up with what changes no sum.
+  Value* Widen(const Kernel::Output& output, Value* value) {
+    const int lanes = Emitter::LanesOf(value);
+    if (lanes == lanes_) return value;
+    const Operation identity = IdentityOf(*output.combine, DTypeOf(output));
+    if (lanes == 1) return e_.CreateInsertElement(e_.Number(identity, lanes_), value, uint64_t{0});
+    std::vector<int> picks(lanes_, lanes);
+    std::iota(picks.begin(), picks.begin() + lanes, 0);
+    return e_.CreateShuffleVector(value, e_.Number(identity, lanes), picks);
+  }
+
+  Value* Fold(const Kernel::Output& output, Value* sum) {
+    for (int half = lanes_ / 2; half > 0; half /= 2) {
+      const auto from = [&](int first) {
+        std::vector<int> picks(half);
+        std::iota(picks.begin(), picks.end(), first);
+        return half == 1 ? e_.Lane(sum, first) : e_.CreateShuffleVector(sum, picks);
+      };
+      sum = Combine(output, from(0), from(half));
+    }
+    return sum;
+  }
+
+  Emitter& e_;
+  const Kernel& kernel_;
+  const Values& inputs_;
+  Value* part_;
+  int64_t length_;
+  int lanes_;
+  std::vector<bool> varies_;  // Along a row.
+  Values indices_;
+  Values rows_;  // Like the inputs.
+  Values uniform_;
+};
+
+}  // namespace
+
+void EmitKernel(Emitter& e, const Kernel& kernel, Surroundings& surroundings) {
+  Values inputs;
+  for (const Term& term : kernel.terms) {
+    inputs.push_back(term.has_view() ? surroundings.PointerTo(term.view.start, term.operation.dtype) : nullptr);
+    if (term.operation.code == Opcode::kScalar)
+      inputs.back() = surroundings.ValueOf(static_cast<ValueId>(term.operation.immediate));
+  }
+  for (const Kernel::Output& output : kernel.outputs) {
+    inputs.push_back(surroundings.PointerTo(output.view.start, kernel.terms[output.term].operation.dtype));
+  }
+  e.InParts(kernel.parts, inputs, [&](Emitter& inside, const Values& received, Value* part) {
+    KernelEmitter(inside, kernel, received, part).EmitRows();
+  });
+}
+
+}  // namespace loopgrad::internal::native

@@ -1,0 +1,162 @@
+#include "loopgrad/compiler/llvm/operations.h"
+
+namespace loopgrad::internal::native {
+namespace {
+
+using llvm::CmpInst;
+using llvm::Value;
+namespace intrinsic = llvm::Intrinsic;
+
+Value* Convert(Emitter& e, Value* x, DType dtype) {
+  llvm::Type* from = x->getType();
+  llvm::Type* to = e.TypeOf(dtype, Emitter::LanesOf(x));
+  const bool is_signed = !from->isIntOrIntVectorTy(1);
+  if (!from->isFPOrFPVectorTy()) {
+    if (dtype == kBool) return e.CreateIsNotNull(x);
+    if (IsInteger(dtype)) return e.CreateIntCast(x, to, is_signed);
+    return is_signed ? e.CreateSIToFP(x, to)
+                     : e.CreateSelect(x, llvm::ConstantFP::get(to, 1), llvm::ConstantFP::get(to, 0));
+  }
+  if (dtype == kBool) return e.CreateFCmpUNE(x, llvm::ConstantFP::get(from, 0));
+  return IsFloat(dtype) ? e.CreateFPCast(x, to) : e.CreateIntrinsic(intrinsic::fptosi_sat, {to, from}, {x});
+}
+
+// The first choice is one instruction on most processors, and keeps a NaN of `a`.
+Value* Extreme(Emitter& e, CmpInst::Predicate beats, Value* a, Value* b) {
+  return e.CreateSelect(e.CreateFCmpUNO(b, b), b, e.CreateSelect(e.CreateFCmp(beats, b, a), b, a));
+}
+
+Value* Fusable(const Operation& operation, Value* result) {
+  if (auto* instruction = llvm::dyn_cast<llvm::Instruction>(result))
+    instruction->setHasAllowContract(operation.may_fuse);
+  return result;
+}
+
+Value* OnFloats(Emitter& e, const Operation& operation, Value* a, Value* b) {
+  const auto number = [&](double value) { return llvm::ConstantFP::get(a->getType(), value); };
+  switch (operation.code) {
+    case Opcode::kNeg:
+      return e.CreateFNeg(a);
+    case Opcode::kAbs:
+      return e.CreateUnaryIntrinsic(intrinsic::fabs, a);
+    case Opcode::kSign:
+      return e.CreateSelect(
+          e.CreateFCmpOGT(a, number(0)), number(1),
+          e.CreateSelect(e.CreateFCmpOLT(a, number(0)), number(-1), e.CreateUnaryIntrinsic(intrinsic::fabs, a)));
+    case Opcode::kFloor:
+      return e.CreateUnaryIntrinsic(intrinsic::floor, a);
+    case Opcode::kCeil:
+      return e.CreateUnaryIntrinsic(intrinsic::ceil, a);
+    case Opcode::kRint:
+      return e.CreateUnaryIntrinsic(intrinsic::rint, a);
+    case Opcode::kTrunc:
+      return e.CreateUnaryIntrinsic(intrinsic::trunc, a);
+    case Opcode::kSqrt:
+      return e.CreateUnaryIntrinsic(intrinsic::sqrt, a);
+    case Opcode::kIsNan:
+      return e.CreateFCmpUNO(a, a);
+    case Opcode::kAdd:
+      return Fusable(operation, e.CreateFAdd(a, b));
+    case Opcode::kSub:
+      return Fusable(operation, e.CreateFSub(a, b));
+    case Opcode::kMul:
+      return Fusable(operation, e.CreateFMul(a, b));
+    case Opcode::kDiv:
+      return e.CreateFDiv(a, b);
+    case Opcode::kMax:
+      return Extreme(e, CmpInst::FCMP_OGT, a, b);
+    case Opcode::kMin:
+      return Extreme(e, CmpInst::FCMP_OLT, a, b);
+    case Opcode::kEqual:
+      return e.CreateFCmpOEQ(a, b);
+    case Opcode::kNotEqual:
+      return e.CreateFCmpUNE(a, b);
+    case Opcode::kLess:
+      return e.CreateFCmpOLT(a, b);
+    case Opcode::kLessEqual:
+      return e.CreateFCmpOLE(a, b);
+    default:
+      return EmitPolynomial(e, operation.code, a);
+  }
+}
+
+// The processor traps on a divisor of zero, and on the lowest integer divided by -1.
+Value* Divide(Emitter& e, Opcode code, Value* a, Value* b) {
+  Value* negates = e.CreateICmpEQ(b, llvm::Constant::getAllOnesValue(b->getType()));
+  Value* safe = e.CreateSelect(e.CreateOr(negates, e.CreateIsNull(b)), llvm::ConstantInt::get(b->getType(), 1), b);
+  return code == Opcode::kRem ? e.CreateSRem(a, safe) : e.CreateSelect(negates, e.CreateNeg(a), e.CreateSDiv(a, safe));
+}
+
+Value* OnIntegers(Emitter& e, Opcode code, Value* a, Value* b) {
+  const auto number = [&](int64_t value) { return llvm::ConstantInt::getSigned(a->getType(), value); };
+  switch (code) {
+    case Opcode::kNeg:
+      return e.CreateNeg(a);
+    case Opcode::kAbs:
+      return e.CreateBinaryIntrinsic(intrinsic::abs, a, e.getFalse());
+    case Opcode::kSign:
+      return OnIntegers(e, Opcode::kMax, OnIntegers(e, Opcode::kMin, a, number(1)), number(-1));
+    case Opcode::kIsNan:
+      return e.CreateICmpNE(a, a);
+    case Opcode::kNot:
+      return e.CreateNot(a);
+    case Opcode::kAnd:
+      return e.CreateAnd(a, b);
+    case Opcode::kOr:
+      return e.CreateOr(a, b);
+    case Opcode::kAdd:
+      return e.CreateAdd(a, b);
+    case Opcode::kSub:
+      return e.CreateSub(a, b);
+    case Opcode::kMul:
+      return e.CreateMul(a, b);
+    case Opcode::kMax:
+      return e.CreateBinaryIntrinsic(intrinsic::smax, a, b);
+    case Opcode::kMin:
+      return e.CreateBinaryIntrinsic(intrinsic::smin, a, b);
+    case Opcode::kEqual:
+      return e.CreateICmpEQ(a, b);
+    case Opcode::kNotEqual:
+      return e.CreateICmpNE(a, b);
+    case Opcode::kLess:
+      return e.CreateICmpSLT(a, b);
+    case Opcode::kLessEqual:
+      return e.CreateICmpSLE(a, b);
+    default:
+      return Divide(e, code, a, b);
+  }
+}
+
+Value* CallAddress(Emitter& e, const Operation& operation, const Values& scalars) {
+  const std::vector<llvm::Type*> types(scalars.size(), scalars[0]->getType());
+  llvm::CallInst* call = e.CreateCall(llvm::FunctionType::get(e.TypeOf(operation.dtype), types, false),
+                                      e.CreateIntToPtr(e.Int(operation.immediate), e.getPtrTy()), scalars);
+  call->setDoesNotAccessMemory();
+  return call;
+}
+
+}  // namespace
+
+Value* MulAdd(Emitter& e, Value* a, Value* b, Value* c) {
+  if (!a->getType()->isFPOrFPVectorTy()) return e.CreateAdd(e.CreateMul(a, b), c);
+  return e.CreateIntrinsic(intrinsic::fmuladd, {a->getType()}, {a, b, c});
+}
+
+Value* EmitOperation(Emitter& e, const Operation& operation, const Values& operands) {
+  switch (operation.code) {
+    case Opcode::kCast:
+      return Convert(e, operands[0], operation.dtype);
+    case Opcode::kSelect:
+      return e.CreateSelect(operands[0], operands[1], operands[2]);
+    case Opcode::kMulAdd:
+      return MulAdd(e, operands[0], operands[1], operands[2]);
+    case Opcode::kCall:
+      return e.ByLane(operands, [&](const Values& scalars) { return CallAddress(e, operation, scalars); });
+    default:
+      return operands[0]->getType()->isFPOrFPVectorTy()
+                 ? OnFloats(e, operation, operands.front(), operands.back())
+                 : OnIntegers(e, operation.code, operands.front(), operands.back());
+  }
+}
+
+}  // namespace loopgrad::internal::native

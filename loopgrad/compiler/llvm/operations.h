@@ -1,0 +1,19 @@
+// The instructions of each arithmetic operation, on scalars or vectors.
+#ifndef LOOPGRAD_COMPILER_LLVM_OPERATIONS_H_
+#define LOOPGRAD_COMPILER_LLVM_OPERATIONS_H_
+
+#include "loopgrad/compiler/llvm/emitter.h"
+
+namespace loopgrad::internal::native {
+
+// The operands have equally many lanes.
+llvm::Value* EmitOperation(Emitter& e, const Operation& operation, const Values& operands);
+
+// An operation for which IsPolynomial holds. Every lane gets the same bits as a scalar would.
+llvm::Value* EmitPolynomial(Emitter& e, Opcode code, llvm::Value* x);
+
+llvm::Value* MulAdd(Emitter& e, llvm::Value* a, llvm::Value* b, llvm::Value* c);
+
+}  // namespace loopgrad::internal::native
+
+#endif  // LOOPGRAD_COMPILER_LLVM_OPERATIONS_H_

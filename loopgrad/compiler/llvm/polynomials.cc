@@ -1,0 +1,200 @@
+// exp, log, tanh, the logistic function, sin and cos, without branches or tables. Each reduces its argument to a
+// short interval and sums a Taylor series there. The constants are split so that no fused multiply-add is needed.
+
+#include <cmath>
+#include <limits>
+#include <numbers>
+
+#include "loopgrad/compiler/llvm/operations.h"
+
+namespace loopgrad::internal::native {
+namespace {
+
+using llvm::Value;
+
+struct Format {
+  int mantissa_bits;
+  int bias;
+  // Their sum is ln 2, and the first times any exponent is exact.
+  double ln2_high;
+  double ln2_low;
+  // Beyond these, exp is zero or infinite, and tanh is one.
+  double exp_lowest;
+  double exp_highest;
+  double tanh_highest;
+  // The highest powers in the series.
+  int exp_degree;
+  int log_degree;
+  int sin_degree;
+};
+
+constexpr Format kSingle = {23, 127, 0x1.62e4p-1, 0x1.7f7d1cf79abcap-20, -105, 89, 10, 7, 9, 13};
+constexpr Format kDouble = {52, 1023, 0x1.62e42feep-1, 0x1.a39ef35793c76p-33, -746, 710, 20, 13, 21, 21};
+
+// Their sum is pi. Below the limit, the first two times any half number of turns are exact.
+constexpr double kPiParts[] = {0x1.921fb544p+1, 0x1.0b4611a6p-33, 0x1.3198a2e037073p-68};
+constexpr double kSinLimit = 1e6;
+
+double InverseFactorial(int n) { return 1 / std::tgamma(n + 1); }
+
+class Polynomials {
+ public:
+  Polynomials(Emitter& e, llvm::Type* type)
+      : e_(e),
+        type_(type),
+        bits_(type->getWithNewType(e.getIntNTy(type->getScalarSizeInBits()))),
+        format_(type->getScalarType()->isFloatTy() ? kSingle : kDouble) {}
+
+  // The power of two is applied in two halves, so that results can be subnormal or infinite.
+  Value* Exp(Value* x) {
+    const auto [rest, exponent] =
+        ReduceByLn2(AtMost(AtLeast(x, format_.exp_lowest), format_.exp_highest), 2 * format_.bias);
+    Value* half = e_.CreateLShr(exponent, 1);
+    Value* series = Series(rest, 0, format_.exp_degree, InverseFactorial);
+    return e_.CreateFMul(e_.CreateFMul(series, PowerOfTwo(half)), PowerOfTwo(e_.CreateSub(exponent, half)));
+  }
+
+  Value* Sigmoid(Value* x) { return e_.CreateFDiv(Number(1), e_.CreateFAdd(Exp(e_.CreateFNeg(x)), Number(1))); }
+
+  // u / (u + 2), where u = exp(2|x|) - 1 is formed without cancellation.
+  Value* Tanh(Value* x) {
+    Value* magnitude = AtMost(Abs(x), format_.tanh_highest);
+    const auto [rest, exponent] = ReduceByLn2(e_.CreateFAdd(magnitude, magnitude), format_.bias);
+    Value* scale = PowerOfTwo(exponent);
+    Value* small = MulAdd(e_, e_.CreateFMul(rest, rest), Series(rest, 2, format_.exp_degree, InverseFactorial), rest);
+    Value* ratio = e_.CreateFDiv(MulAdd(e_, scale, small, e_.CreateFSub(scale, Number(1))),
+                                 MulAdd(e_, scale, small, e_.CreateFAdd(scale, Number(1))));
+    return e_.CreateBinaryIntrinsic(llvm::Intrinsic::copysign, ratio, x);
+  }
+
+  // With x = 2^n m and m within a root of two of 1, log m = 2 atanh((m - 1) / (m + 1)).
+  Value* Log(Value* x) {
+    const int shift = format_.mantissa_bits;
+    Value* is_subnormal = e_.CreateFCmpOLT(x, Number(std::ldexp(1, 1 - format_.bias)));
+    Value* bits = Bits(e_.CreateSelect(is_subnormal, e_.CreateFMul(x, Number(std::ldexp(1, shift))), x));
+    Value* field =
+        e_.CreateLShr(e_.CreateAdd(bits, e_.CreateSub(Bits(Number(1)), Bits(Number(std::sqrt(0.5))))), shift);
+    Value* m = Float(e_.CreateAdd(e_.CreateSub(bits, e_.CreateShl(field, shift)), Bits(Number(1))));
+    const double base = std::ldexp(1, shift);
+    Value* n =
+        e_.CreateFSub(Float(e_.CreateOr(field, Bits(Number(base)))),
+                      e_.CreateSelect(is_subnormal, Number(base + format_.bias + shift), Number(base + format_.bias)));
+    Value* f = e_.CreateFSub(m, Number(1));
+    Value* s = e_.CreateFDiv(f, e_.CreateFAdd(m, Number(1)));
+    Value* square = e_.CreateFMul(s, s);
+    Value* series = Series(square, 1, format_.log_degree / 2, [](int k) { return 2.0 / (2 * k + 1); });
+    // 2s = f - sf, and f is exact.
+    Value* low = MulAdd(e_, s, MulAdd(e_, square, series, e_.CreateFNeg(f)), e_.CreateFMul(n, Number(format_.ln2_low)));
+    Value* log = MulAdd(e_, n, Number(format_.ln2_high), e_.CreateFAdd(f, low));
+    constexpr double kInfinity = std::numeric_limits<double>::infinity();
+    log = e_.CreateSelect(e_.CreateFCmpOLT(x, Number(kInfinity)), log, x);
+    Value* not_positive =
+        e_.CreateSelect(e_.CreateFCmpOEQ(x, Number(0)), Number(-kInfinity), llvm::ConstantFP::getNaN(type_));
+    return e_.CreateSelect(e_.CreateFCmpOGT(x, Number(0)), log, not_positive);
+  }
+
+  // For doubles below kSinLimit. With x = (k + 1/2) pi + r for cos, or k pi + r for sin, it is plus or minus sin r.
+  Value* Sine(Value* x, bool is_cos, int degree) {
+    Value* turns = is_cos ? e_.CreateFAdd(MulAdd(e_, x, Number(std::numbers::inv_pi), Number(0.5)), Number(Rounder()))
+                          : MulAdd(e_, x, Number(std::numbers::inv_pi), Number(Rounder()));
+    Value* k = e_.CreateFSub(turns, Number(Rounder()));
+    if (is_cos) k = e_.CreateFSub(k, Number(0.5));
+    Value* r = x;
+    for (double part : kPiParts) r = MulAdd(e_, k, Number(-part), r);
+    Value* square = e_.CreateFMul(r, r);
+    Value* series =
+        Series(square, 1, degree / 2, [](int n) { return (n % 2 == 0 ? 1 : -1) * InverseFactorial(2 * n + 1); });
+    // Near zero the product form keeps the sign of a zero.
+    r = Float(e_.CreateXor(Bits(r), e_.CreateShl(Bits(turns), 63)));
+    return e_.CreateBinaryIntrinsic(llvm::Intrinsic::copysign, MulAdd(e_, e_.CreateFMul(r, square), series, r), r);
+  }
+
+  Value* Abs(Value* x) { return e_.CreateUnaryIntrinsic(llvm::Intrinsic::fabs, x); }
+  Value* Number(double value) const { return llvm::ConstantFP::get(type_, value); }
+
+ private:
+  Value* Bits(Value* x) { return e_.CreateBitCast(x, bits_); }
+  Value* Float(Value* bits) { return e_.CreateBitCast(bits, type_); }
+  // These keep a NaN.
+  Value* AtLeast(Value* x, double low) { return e_.CreateSelect(e_.CreateFCmpOGT(Number(low), x), Number(low), x); }
+  Value* AtMost(Value* x, double high) { return e_.CreateSelect(e_.CreateFCmpOLT(Number(high), x), Number(high), x); }
+  // From an exponent field in the low bits.
+  Value* PowerOfTwo(Value* field) { return Float(e_.CreateShl(field, format_.mantissa_bits)); }
+  // Adding this leaves the nearest integer in the low bits.
+  double Rounder() const { return std::ldexp(1.5, format_.mantissa_bits); }
+
+  // x = n ln 2 + r. Returns r, and n + `bias` in the low bits of an integer.
+  std::pair<Value*, Value*> ReduceByLn2(Value* x, int bias) {
+    Value* rounded = MulAdd(e_, x, Number(std::numbers::log2e), Number(Rounder() + bias));
+    Value* n = e_.CreateFSub(rounded, Number(Rounder() + bias));
+    return {MulAdd(e_, n, Number(-format_.ln2_low), MulAdd(e_, n, Number(-format_.ln2_high), x)), Bits(rounded)};
+  }
+
+  // The sum of coefficient(k) x^(k - first) for k from `first` to `last`. Estrin's scheme keeps the chain short.
+  Value* Series(Value* x, int first, int last, double (*coefficient)(int)) {
+    Values terms;
+    for (int k = first; k <= last; ++k) terms.push_back(Number(coefficient(k)));
+    for (; terms.size() > 1; x = terms.size() > 1 ? e_.CreateFMul(x, x) : x) {
+      Values pairs;
+      for (size_t k = 0; k < terms.size(); k += 2)
+        pairs.push_back(k + 1 < terms.size() ? MulAdd(e_, terms[k + 1], x, terms[k]) : terms[k]);
+      terms = std::move(pairs);
+    }
+    return terms[0];
+  }
+
+  Emitter& e_;
+  llvm::Type* type_;
+  llvm::Type* bits_;
+  const Format& format_;
+};
+
+// Computed in double precision. The C library takes the lanes that are huge.
+Value* Circular(Emitter& e, Value* given, bool is_cos) {
+  const int lanes = Emitter::LanesOf(given);
+  Value* x = e.CreateFPExt(given, e.TypeOf(kFloat64, lanes));
+  Polynomials polynomials(e, x->getType());
+  Value* usual = polynomials.Sine(x, is_cos, (given == x ? kDouble : kSingle).sin_degree);
+  Value* is_huge = e.CreateFCmpOGT(polynomials.Abs(x), polynomials.Number(kSinLimit));
+  llvm::BasicBlock* before = e.GetInsertBlock();
+  llvm::BasicBlock* rare = e.NewBlock();
+  e.BranchUnless(e.CreateNot(lanes == 1 ? is_huge : e.CreateOrReduce(is_huge)), rare);
+  llvm::BasicBlock* after = e.GetInsertBlock();
+
+  e.SetInsertPoint(rare);
+  Value* memory = e.Scratch(lanes * static_cast<int64_t>(sizeof(double)));
+  e.Store(memory, x);
+  e.For(e.Int(0), e.Int(lanes), 1, [&](Value* lane) {
+    Value* element = e.Offset(memory, kFloat64, lane);
+    e.Store(element, e.CallC(is_cos ? "cos" : "sin", e.getDoubleTy(), {e.Load(element, kFloat64)}));
+  });
+  Value* mended = e.CreateSelect(is_huge, e.Load(memory, kFloat64, lanes), usual);
+  llvm::BasicBlock* rare_end = e.GetInsertBlock();
+  e.CreateBr(after);
+
+  e.SetInsertPoint(after);
+  llvm::PHINode* result = e.CreatePHI(x->getType(), 2);
+  result->addIncoming(usual, before);
+  result->addIncoming(mended, rare_end);
+  return e.CreateFPTrunc(result, given->getType());
+}
+
+}  // namespace
+
+Value* EmitPolynomial(Emitter& e, Opcode code, Value* x) {
+  Polynomials polynomials(e, x->getType());
+  switch (code) {
+    case Opcode::kExp:
+      return polynomials.Exp(x);
+    case Opcode::kLog:
+      return polynomials.Log(x);
+    case Opcode::kTanh:
+      return polynomials.Tanh(x);
+    case Opcode::kSigmoid:
+      return polynomials.Sigmoid(x);
+    default:
+      return Circular(e, x, code == Opcode::kCos);
+  }
+}
+
+}  // namespace loopgrad::internal::native

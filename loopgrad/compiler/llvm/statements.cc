@@ -1,0 +1,263 @@
+#include "loopgrad/compiler/llvm/statements.h"
+
+#include <cstddef>
+
+#include "absl/container/flat_hash_map.h"
+#include "llvm/IR/MDBuilder.h"
+#include "loopgrad/compiler/llvm/loop_nests.h"
+#include "loopgrad/compiler/llvm/operations.h"
+#include "loopgrad/compiler/support/frame.h"
+
+namespace loopgrad::internal::native {
+namespace {
+
+using llvm::BasicBlock;
+using Kind = Storage::Kind;
+
+class ProgramEmitter : public Surroundings {
+ public:
+  ProgramEmitter(const Program& program, llvm::Function* function)
+      : program_(program), e_(function, program.target), frame_(function->getArg(0)), values_(program.values.size()) {}
+
+  void Run() {
+    Emit(program_.body);
+    e_.CreateRet(e_.getInt32(kDone));
+  }
+
+  llvm::Value* ValueOf(ValueId value) override {
+    const Operation& operation = program_.values[value].operation;
+    return operation.code == Opcode::kConstant ? e_.Number(operation) : values_[value];
+  }
+
+  llvm::Value* PointerTo(const Address& address, DType dtype) override {
+    if (address.storage == kNone) return e_.Int(address.offset);
+    llvm::Value* pointer = StartOf(address.storage);
+    for (ValueId index : address.indices) pointer = e_.Offset(pointer, dtype, ValueOf(index));
+    return e_.Offset(pointer, dtype, address.offset);
+  }
+
+ private:
+  llvm::Value* InFrame(int64_t offset) { return e_.Offset(frame_, kBool, offset); }
+  llvm::Value* InSlot(StorageId storage, size_t field = 0) {
+    return InFrame(static_cast<int64_t>(sizeof(Frame) + program_.storages[storage].place * sizeof(Slot) + field));
+  }
+  llvm::Value* HostPointer(const void* pointer) {
+    return e_.CreateIntToPtr(e_.Int(reinterpret_cast<intptr_t>(pointer)), e_.getPtrTy());
+  }
+
+  llvm::Value* StartOf(StorageId id) {
+    const Storage& storage = program_.storages[id];
+    if (storage.kind == Kind::kBuffer) return InFrame(storage.place);
+    if (storage.kind == Kind::kConstant) return HostPointer(storage.constant.array().raw());
+    llvm::Value*& start = starts_[id];
+    if (start == nullptr) start = e_.CreateLoad(e_.getPtrTy(), InSlot(id, offsetof(Slot, data)));
+    return start;
+  }
+
+  Values ValuesOf(absl::Span<const ValueId> ids) {
+    Values values;
+    for (ValueId id : ids) values.push_back(ValueOf(id));
+    return values;
+  }
+
+  void Emit(const Block& block) {
+    starts_.clear();
+    for (const Statement& statement : block) std::visit([&](const auto& held) { Emit(held); }, statement.held);
+    starts_.clear();
+  }
+
+  // Emits `rare` apart from the usual path, which it rejoins unless it ends the run.
+  void Unless(llvm::Value* usual, absl::FunctionRef<void()> rare) {
+    BasicBlock* aside = e_.NewBlock();
+    e_.BranchUnless(usual, aside);
+    BasicBlock* after = e_.GetInsertBlock();
+    e_.SetInsertPoint(aside);
+    rare();
+    if (e_.GetInsertBlock()->getTerminator() == nullptr) e_.CreateBr(after);
+    e_.SetInsertPoint(after);
+  }
+
+  // `succeeded` is what a C function returned as a bool.
+  void FailUnless(llvm::Value* succeeded, int32_t code) {
+    Unless(e_.CreateTrunc(succeeded, e_.getInt1Ty()), [&] { e_.CreateRet(e_.getInt32(code)); });
+  }
+
+  llvm::Value* CallThrough(size_t field, const Values& arguments) {
+    std::vector<llvm::Type*> types;
+    for (const llvm::Value* argument : arguments) types.push_back(argument->getType());
+    return e_.CreateCall(llvm::FunctionType::get(e_.getInt8Ty(), types, false),
+                         e_.CreateLoad(e_.getPtrTy(), InFrame(static_cast<int64_t>(field))), arguments);
+  }
+
+  void Emit(const Compute& compute) {
+    const Instruction& instruction = program_.values[compute.value];
+    const Operation& operation = instruction.operation;
+    const Values operands = ValuesOf(instruction.operands);
+    llvm::Value*& result = values_[compute.value];
+    if (operation.code == Opcode::kLoad) {
+      result = e_.Load(PointerTo(instruction.address, operation.dtype), operation.dtype, instruction.lanes);
+    } else if (operation.code == Opcode::kExtract) {
+      result = e_.Lane(operands[0], static_cast<int>(operation.immediate));
+    } else {
+      result = operation.code == Opcode::kPack ? e_.Pack(operands) : EmitOperation(e_, operation, operands);
+    }
+  }
+
+  void Emit(const Store& store) {
+    e_.Store(PointerTo(store.address, program_.values[store.value].operation.dtype), ValueOf(store.value));
+  }
+
+  void Emit(const Check& check) {
+    Unless(ValueOf(check.condition), [&] {
+      llvm::Value* details = InFrame(offsetof(Frame, details));
+      for (int i = 0; i < std::ssize(check.details); ++i)
+        e_.Store(e_.Offset(details, kInt64, i), ValueOf(check.details[i]));
+      e_.CreateRet(e_.getInt32(check.site + 1));
+    });
+  }
+
+  void Emit(const Kernel& kernel) { EmitKernel(e_, kernel, *this); }
+  void Emit(const Product& product) { EmitProduct(e_, product, *this); }
+
+  void Emit(const Factor& factor) {
+    const auto [method, count, order, columns] = factor.systems;
+    FailUnless(e_.CallC("LoopgradFactor", e_.getInt8Ty(),
+                        {e_.Int(static_cast<int64_t>(method)), e_.Int(count), e_.Int(order), e_.Int(columns),
+                         e_.Int(static_cast<int64_t>(SizeOf(factor.dtype))), PointerTo(factor.matrices, factor.dtype),
+                         PointerTo(factor.sides, factor.dtype)}),
+               factor.site + 1);
+  }
+
+  // Only lists are still copied by now.
+  void Emit(const Copy& copy) {
+    starts_.erase(copy.to.storage);
+    FailUnless(e_.CallC("LoopgradCopyList", e_.getInt8Ty(),
+                        {frame_, InSlot(copy.from.storage), InSlot(copy.to.storage), ValueOf(copy.length),
+                         e_.Int(program_.storages[copy.to.storage].bytes())}),
+               copy.site + 1);
+  }
+
+  void Emit(const Reserve& reserve) {
+    const StorageId list = reserve.list.storage;
+    const int64_t item_bytes = program_.storages[list].bytes();
+    llvm::Value* length = ValueOf(reserve.length);
+    starts_.erase(list);
+    const auto grow = [&] {
+      FailUnless(e_.CallC("LoopgradGrowList", e_.getInt8Ty(),
+                          {frame_, InSlot(list), length, e_.Int(item_bytes), e_.getInt32(reserve.is_push ? 1 : 0)}),
+                 reserve.site + 1);
+    };
+    if (reserve.bound != kNone) {
+      e_.Store(InSlot(list, offsetof(Slot, bound)), ValueOf(reserve.bound));
+      grow();
+    } else {
+      Unless(e_.CreateICmpSLE(length, e_.Load(InSlot(list, offsetof(Slot, capacity)), kInt64)), grow);
+    }
+    if (reserve.zeros_from == kNone) return;
+    llvm::Value* first = ValueOf(reserve.zeros_from);
+    e_.IfElse(
+        e_.CreateICmpSLT(first, length),
+        [&] {
+          e_.CreateMemSet(e_.Offset(StartOf(list), kBool, e_.Plus(e_.Int(0), first, item_bytes)), e_.getInt8(0),
+                          e_.Plus(e_.Int(0), e_.CreateSub(length, first), item_bytes), llvm::Align(1));
+        },
+        [] {});
+    starts_.erase(list);
+  }
+
+  void Emit(const HostCall& call) {
+    if (std::ssize(call.inputs) >= tensor_count_) {
+      tensor_count_ = 2 * std::ssize(call.inputs) + 8;
+      tensors_ = e_.Scratch(tensor_count_ * static_cast<int64_t>(sizeof(void*)));
+    }
+    for (int i = 0; i < std::ssize(call.inputs); ++i) {
+      const Address& address = call.inputs[i].address;
+      if (call.inputs[i].shape)
+        e_.CreateStore(PointerTo(address, program_.storages[address.storage].dtype), e_.Offset(tensors_, kInt64, i));
+    }
+    llvm::Value* rows = call.rows == kNone ? e_.Int(0) : ValueOf(call.rows);
+    FailUnless(CallThrough(offsetof(Frame, call_host), {frame_, HostPointer(&call), tensors_, rows}),
+               call.site == kNone ? kStopped : call.site + 1);
+    starts_.clear();
+  }
+
+  void Poll() {
+    llvm::LoadInst* alerts =
+        e_.CreateLoad(e_.getInt32Ty(), e_.CreateLoad(e_.getPtrTy(), InFrame(offsetof(Frame, alerts))));
+    alerts->setAtomic(llvm::AtomicOrdering::Monotonic);
+    Unless(e_.CreateICmpEQ(alerts, e_.Load(InFrame(offsetof(Frame, seen_alerts)), kInt32)),
+           [&] { FailUnless(CallThrough(offsetof(Frame, poll), {frame_}), kStopped); });
+  }
+
+  void Emit(const Loop& loop) {
+    BasicBlock* before = e_.GetInsertBlock();
+    BasicBlock* head = e_.NewBlock();
+    e_.CreateBr(head);
+    e_.SetInsertPoint(head);
+    std::vector<llvm::PHINode*> phis;
+    for (size_t i = 0; i < loop.initial.size(); ++i) {
+      phis.push_back(e_.CreatePHI(ValueOf(loop.initial[i])->getType(), 2));
+      phis[i]->addIncoming(ValueOf(loop.initial[i]), before);
+      values_[loop.variables[i]] = values_[loop.results[i]] = phis[i];
+    }
+    Emit(loop.condition);
+    BasicBlock* body = e_.NewBlock();
+    BasicBlock* after = e_.NewBlock();
+    e_.CreateCondBr(ValueOf(loop.keep_going), body, after);
+    e_.SetInsertPoint(body);
+    Poll();
+    Emit(loop.body);
+    for (size_t i = 0; i < phis.size(); ++i) phis[i]->addIncoming(ValueOf(loop.next[i]), e_.GetInsertBlock());
+    e_.CreateBr(head);
+    after->moveAfter(&e_.function()->back());
+    e_.SetInsertPoint(after);
+  }
+
+  void Emit(const Switch& choice) {
+    std::vector<BasicBlock*> blocks;
+    for (size_t k = 0; k < choice.branches.size(); ++k) blocks.push_back(e_.NewBlock());
+    llvm::Value* selector = ValueOf(choice.selector);
+    if (selector->getType()->isIntegerTy(1)) {
+      e_.CreateCondBr(selector, blocks[0], blocks[1],
+                      choice.last_is_cold ? llvm::MDBuilder(e_.getContext()).createLikelyBranchWeights() : nullptr);
+    } else {
+      llvm::SwitchInst* jump = e_.CreateSwitch(selector, blocks.back());
+      for (size_t k = 0; k + 1 < blocks.size(); ++k) jump->addCase(e_.getInt32(k), blocks[k]);
+    }
+    for (size_t k = 0; k < blocks.size(); ++k) {
+      e_.SetInsertPoint(blocks[k]);
+      Emit(choice.branches[k].block);
+      blocks[k] = e_.GetInsertBlock();
+    }
+    BasicBlock* after = e_.NewBlock();
+    for (BasicBlock* end : blocks) llvm::BranchInst::Create(after, end);
+    e_.SetInsertPoint(after);
+    for (size_t i = 0; i < choice.results.size(); ++i) {
+      llvm::PHINode* phi = e_.CreatePHI(ValueOf(choice.branches[0].results[i])->getType(), blocks.size());
+      for (size_t k = 0; k < blocks.size(); ++k) phi->addIncoming(ValueOf(choice.branches[k].results[i]), blocks[k]);
+      values_[choice.results[i]] = phi;
+    }
+  }
+
+  const Program& program_;
+  Emitter e_;
+  llvm::Value* frame_;
+  Values values_;
+  // What has been read from the slots in this block, and is still true.
+  absl::flat_hash_map<StorageId, llvm::Value*> starts_;
+  // Room for the pointers of any one HostCall.
+  llvm::Value* tensors_ = nullptr;
+  int64_t tensor_count_ = 0;
+};
+
+}  // namespace
+
+void EmitProgram(const Program& program, const std::string& name, llvm::Module& module) {
+  llvm::LLVMContext& context = module.getContext();
+  auto* type = llvm::FunctionType::get(llvm::Type::getInt32Ty(context), {llvm::PointerType::get(context, 0)}, false);
+  llvm::Function* function = llvm::Function::Create(type, llvm::Function::ExternalLinkage, name, module);
+  function->addParamAttr(0, llvm::Attribute::getWithAlignment(context, llvm::Align(kFrameAlignment)));
+  ProgramEmitter(program, function).Run();
+}
+
+}  // namespace loopgrad::internal::native

@@ -1,0 +1,128 @@
+#include "loopgrad/compiler/lowering/arithmetic.h"
+
+#include <algorithm>
+#include <numeric>
+
+#include "loopgrad/compiler/lowering/movement.h"
+
+namespace loopgrad::internal::native {
+namespace {
+
+// A longer formula is evaluated before it grows further, which keeps lowering linear. Fusion may join them again.
+constexpr size_t kMaxTerms = 40;
+
+// The operation on one run of each operand. It stays scalar where vectors would gain nothing.
+void MapRun(Builder& b, const Operation& operation, const std::vector<Dense>& operands, Interval run,
+            ValueIds& results) {
+  const auto all_lanes = [&](const Dense& x, auto test) {
+    return std::all_of(x->scalars.begin() + run.begin, x->scalars.begin() + run.end, test);
+  };
+  const auto is_uniform = [&](const Dense& x) {
+    return all_lanes(x, [&](ValueId v) { return v == x->scalars[run.begin]; });
+  };
+  const auto is_known = [&](const Dense& x) {
+    return all_lanes(x, [&](ValueId v) { return b.KnownInt(v).has_value(); });
+  };
+  const bool by_lane = operation.code == Opcode::kCall || std::ranges::all_of(operands, is_uniform) ||
+                       std::ranges::all_of(operands, is_known) ||
+                       (operation.code == Opcode::kSelect && is_known(operands[0]));
+  for (int64_t begin = run.begin; begin < run.end; begin = by_lane ? begin + 1 : run.end) {
+    ValueIds vectors;
+    for (const Dense& x : operands) vectors.push_back(PackRun(b, x->scalars, {begin, by_lane ? begin + 1 : run.end}));
+    b.Unpack(b.Apply(operation, vectors), results);
+  }
+}
+
+// Halving keeps the chain of additions short, and whole vectors together.
+Dense FoldAxis(Builder& b, Opcode combine, Dense x, int axis) {
+  Dense odd;
+  for (int64_t size = x->shape[axis]; size > 1; size /= 2) {
+    if (size % 2 == 1) {
+      const Dense last = SliceAlong(b, x, axis, {size - 1, size});
+      odd = odd ? Map(b, combine, {last, odd}) : last;
+    }
+    x = Map(b, combine, {SliceAlong(b, x, axis, {0, size / 2}), SliceAlong(b, x, axis, {size / 2, size / 2 * 2})});
+  }
+  return odd ? Map(b, combine, {x, odd}) : x;
+}
+
+}  // namespace
+
+Sizes BroadcastShape(const Sizes& a, const Sizes& b) {
+  if (a.size() < b.size()) return BroadcastShape(b, a);
+  Sizes shape = a;
+  for (size_t back = 1; back <= b.size(); ++back)
+    shape[a.size() - back] = std::max(a[a.size() - back], b[b.size() - back]);
+  return shape;
+}
+
+Dense Map(Builder& b, const Operation& operation, std::vector<Dense> operands) {
+  Sizes shape;
+  for (const Dense& x : operands) shape = BroadcastShape(shape, x->shape);
+  for (Dense& x : operands) {
+    if (x->formula.size() > kMaxTerms) Materialize(b, x);
+    x = BroadcastTo(b, x, shape);
+  }
+  if (IsSmall(shape)) {
+    const DType dtype = operands.back()->dtype;
+    ValueIds results;
+    for (const Interval run : IsPolynomial(operation.code) && ElementCount(shape) <= b.target().lanes(dtype)
+                                  ? RowRuns(b, dtype, ElementCount(shape))
+                                  : VectorRuns(b, dtype, shape)) {
+      MapRun(b, operation, operands, run, results);
+    }
+    return FromScalars(b, operation.dtype, shape, std::move(results));
+  }
+  Formula formula;
+  Term term{operation};
+  for (const Dense& x : operands) term.operands.push_back(AddFormula(formula, x->formula));
+  formula.push_back(std::move(term));
+  return FromFormula(b, shape, std::move(formula));
+}
+
+Dense Map(Builder& b, Opcode code, std::vector<Dense> operands) {
+  const Operation operation = OperationOn(code, operands.back()->dtype);
+  return Map(b, operation, std::move(operands));
+}
+
+Dense Cast(Builder& b, const Dense& x, DType dtype) {
+  return x->dtype == dtype ? x : Map(b, {Opcode::kCast, dtype}, {x});
+}
+
+Dense Number(Builder& b, const Operation& constant) { return FromScalar(b, b.Constant(constant)); }
+
+Dense Reduce(Builder& b, Opcode combine, const Dense& x, absl::Span<const int> axes) {
+  Sizes shape = x->shape;
+  for (int axis : axes) shape[axis] = 1;
+  if (shape == x->shape) return x;
+  if (x->is_small()) {
+    Dense folded = x;
+    for (int axis = 0; axis < x->rank(); ++axis)
+      folded = shape[axis] == 1 ? FoldAxis(b, combine, folded, axis) : folded;
+    return folded;
+  }
+  const Address result = MutableCopy(b, BroadcastTo(b, Number(b, IdentityOf(combine, x->dtype)), shape));
+  View view = DenseView(result, shape);
+  for (int axis : axes) view.strides[axis] = 0;
+  Write(b, x, view, /*defines=*/false, combine);
+  return FromMemory(b, x->dtype, shape, result);
+}
+
+ValueId ReduceAll(Builder& b, Opcode combine, const Dense& x) {
+  std::vector<int> axes(x->rank());
+  std::iota(axes.begin(), axes.end(), 0);
+  return Reduce(b, combine, x, axes)->scalars[0];
+}
+
+Dense CheckIndices(Builder& b, const Dense& indices, ValueId size, std::string message) {
+  if (IsComputed(indices)) Materialize(b, indices);
+  const ValueId least = b.Cast(ReduceAll(b, Opcode::kMin, indices), kInt64);
+  const ValueId greatest = b.Cast(ReduceAll(b, Opcode::kMax, indices), kInt64);
+  const ValueId above = b.Apply(Opcode::kLessEqual, {b.Int(0), least});
+  const ValueId culprit = least == greatest ? least : b.Apply(Opcode::kSelect, {above, greatest, least});
+  b.Require(b.Apply(Opcode::kAnd, {above, b.Apply(Opcode::kLess, {greatest, size})}), std::move(message),
+            {culprit, size});
+  return Cast(b, indices, kInt64);
+}
+
+}  // namespace loopgrad::internal::native

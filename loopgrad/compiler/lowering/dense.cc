@@ -1,0 +1,193 @@
+#include "loopgrad/compiler/lowering/dense.h"
+
+#include <algorithm>
+#include <cstring>
+
+#include "loopgrad/compiler/ir/accesses.h"
+
+namespace loopgrad::internal::native {
+namespace {
+
+// Up to this many elements, packing and unpacking take longer than vectors save.
+constexpr int64_t kMaxUnpacked = 4;
+
+Term LoadOf(DType dtype, View view) { return {.operation = {Opcode::kLoad, dtype}, .view = std::move(view)}; }
+
+Operation ElementOf(const Array& array, int64_t i) {
+  return IsFloat(array.dtype()) ? FloatConstant(array.dtype(), array.DoubleAt(i))
+                                : IntConstant(array.dtype(), array.IntAt(i));
+}
+
+Term TermOf(const Builder& b, ValueId scalar) {
+  const Operation& operation = b[scalar].operation;
+  return {operation.code == Opcode::kConstant ? operation : Operation{Opcode::kScalar, operation.dtype, scalar}};
+}
+
+bool IsUniform(const ValueIds& scalars) {
+  return !scalars.empty() && std::ranges::count(scalars, scalars[0]) == std::ssize(scalars);
+}
+
+void WriteScalars(Builder& b, const Dense& x, const View& to, bool defines, std::optional<Opcode> combine) {
+  const std::vector<int64_t> offsets = OffsetsIn(to, x->shape);
+  const auto write = [&](Interval run) {
+    const Address address{to.start.storage, offsets[run.begin], to.start.indices};
+    ValueId value = PackRun(b, x->scalars, run);
+    if (combine) value = b.Apply(*combine, {b.LoadNow(address, x->dtype, b[value].lanes), value});
+    b.Emit(Store{address, value, std::exchange(defines, false)});
+  };
+  for (const Interval run : VectorRuns(b, x->dtype, x->shape)) {
+    bool is_contiguous = true;
+    for (int64_t i = run.begin + 1; i < run.end; ++i) is_contiguous = is_contiguous && offsets[i] == offsets[i - 1] + 1;
+    if (is_contiguous) write(run);
+    for (int64_t i = run.begin; i < run.end && !is_contiguous; ++i) write({i, i + 1});
+  }
+}
+
+Address Evaluate(Builder& b, const Sizes& shape, const Formula& formula) {
+  Address buffer = b.NewBuffer(formula.back().operation.dtype, ElementCount(shape));
+  EmitKernel(b, {shape, formula, {{static_cast<int>(formula.size()) - 1, DenseView(buffer, shape), /*defines=*/true}}});
+  return buffer;
+}
+
+}  // namespace
+
+Dense FromScalars(Builder& b, DType dtype, Sizes shape, ValueIds scalars) {
+  return std::make_shared<DenseValue>(DenseValue{dtype, std::move(shape), b.level(), std::move(scalars)});
+}
+
+Dense FromScalar(Builder& b, ValueId scalar) { return FromScalars(b, b[scalar].operation.dtype, {}, {scalar}); }
+
+Dense FromConstant(Builder& b, const Array& array) {
+  const size_t element_bytes = SizeOf(array.dtype());
+  if (array.size() > 0 && std::memcmp(array.raw(), array.raw() + element_bytes, array.bytes() - element_bytes) == 0) {
+    return FromFormula(b, array.sizes(), {{ElementOf(array, 0)}});
+  }
+  const Address start{b.Add({Storage::Kind::kConstant, array.dtype(), array.size(), array})};
+  Dense x = FromScalars(b, array.dtype(), array.sizes(), {});
+  x->formula = {LoadOf(array.dtype(), DenseView(start, array.sizes()))};
+  for (int64_t i = 0; i < array.size() && x->is_small(); ++i) x->scalars.push_back(b.Constant(ElementOf(array, i)));
+  return x;
+}
+
+Dense FromFormula(Builder& b, Sizes shape, Formula formula) {
+  const Term last = formula.back();
+  const DType dtype = last.operation.dtype;
+  Dense x = std::make_shared<DenseValue>(DenseValue{dtype, std::move(shape), b.level(), {}, std::move(formula)});
+  if (!x->is_small()) return x;
+  if (last.operation.code == Opcode::kConstant || last.operation.code == Opcode::kScalar) {
+    const bool is_constant = last.operation.code == Opcode::kConstant;
+    x->scalars.assign(x->size(),
+                      is_constant ? b.Constant(last.operation) : static_cast<ValueId>(last.operation.immediate));
+  } else if (last.operation.code == Opcode::kIndex) {
+    for (int64_t offset : OffsetsIn(last.view, x->shape)) x->scalars.push_back(b.Int(offset));
+  } else if (last.is_plain_load()) {
+    for (int64_t offset : OffsetsIn(last.view, x->shape))
+      x->scalars.push_back(b.Load({last.view.start.storage, offset}, dtype));
+  } else {
+    return FromMemory(b, dtype, x->shape, Evaluate(b, x->shape, x->formula));
+  }
+  return x;
+}
+
+Dense FromView(Builder& b, DType dtype, Sizes shape, View view) {
+  return FromFormula(b, std::move(shape), {LoadOf(dtype, std::move(view))});
+}
+
+Dense FromMemory(Builder& b, DType dtype, const Sizes& shape, Address start) {
+  return FromView(b, dtype, shape, DenseView(std::move(start), shape));
+}
+
+Dense Snapshot(Builder& b, DType dtype, const Sizes& shape, const View& view) {
+  if (ElementCount(shape) == 0) return FromScalars(b, dtype, shape, {});
+  if (ElementCount(shape) == 1) return FromScalars(b, dtype, shape, {b.LoadNow(view.start, dtype)});
+  return FromMemory(b, dtype, shape, Evaluate(b, shape, {LoadOf(dtype, view)}));
+}
+
+const Formula& FormulaOf(Builder& b, const Dense& x) {
+  if (x->formula.empty() && IsUniform(x->scalars)) x->formula = {TermOf(b, x->scalars[0])};
+  if (x->formula.empty()) Materialize(b, x);
+  return x->formula;
+}
+
+View ViewOf(Builder& b, const Dense& x) {
+  if (x->formula.empty() || !x->formula.back().is_plain_load()) Materialize(b, x);
+  return x->formula.back().view;
+}
+
+Address ContiguousAddressOf(Builder& b, const Dense& x) {
+  if (!IsContiguous(ViewOf(b, x), x->shape)) Materialize(b, x);
+  return x->formula.back().view.start;
+}
+
+void Materialize(Builder& b, const Dense& x) {
+  const Builder::Outside outside(b, x->level);
+  const View view = DenseView(b.NewBuffer(x->dtype, x->size()), x->shape);
+  Write(b, x, view, /*defines=*/true);
+  x->formula = {LoadOf(x->dtype, view)};
+}
+
+bool IsComputed(const Dense& x) { return !x->is_small() && x->formula.size() > 1; }
+
+void Write(Builder& b, const Dense& x, const View& to, bool defines, std::optional<Opcode> combine) {
+  if (x->is_small()) return WriteScalars(b, x, to, defines, combine);
+  EmitKernel(b, {x->shape, x->formula, {{static_cast<int>(x->formula.size()) - 1, to, defines, combine}}});
+}
+
+Address MutableCopy(Builder& b, const Dense& x) {
+  Address copy = b.NewBuffer(x->dtype, x->size());
+  if (!x->is_small() && x->formula.back().is_plain_load()) {
+    const View& view = x->formula.back().view;
+    if (IsContiguous(view, x->shape) && b.program().storages[view.start.storage].size == x->size()) {
+      b.Emit(Copy{view.start, copy});
+      return copy;
+    }
+  }
+  Write(b, x, DenseView(copy, x->shape), /*defines=*/true);
+  return copy;
+}
+
+void EmitKernel(Builder& b, Kernel kernel) {
+  Sizes shape = kernel.shape;
+  shape.erase(std::remove(shape.begin(), shape.end(), 1), shape.end());
+  Reshape(kernel, shape.empty() ? Sizes{1} : shape);
+  PruneTerms(kernel);
+  b.Emit(std::move(kernel));
+}
+
+std::vector<Interval> RowRuns(const Builder& b, DType dtype, int64_t length) {
+  std::vector<Interval> runs;
+  const int lanes = b.target().lanes(dtype);
+  for (int64_t begin = 0; begin < length; begin += lanes) runs.push_back({begin, std::min(begin + lanes, length)});
+  return runs;
+}
+
+// Rows start vectors of their own, which is how products and broadcasts want them.
+std::vector<Interval> VectorRuns(const Builder& b, DType dtype, const Sizes& shape) {
+  const int64_t size = ElementCount(shape);
+  const auto last = std::find_if(shape.rbegin(), shape.rend(), [](int64_t dim) { return dim > 1; });
+  const int64_t row = size <= kMaxUnpacked ? 1 : (*last > 2 ? *last : size);
+  std::vector<Interval> runs;
+  for (int64_t start = 0; start < size; start += row) {
+    for (const auto& [begin, end] : RowRuns(b, dtype, row)) runs.push_back({start + begin, start + end});
+  }
+  return runs;
+}
+
+ValueId PackRun(Builder& b, absl::Span<const ValueId> scalars, Interval run) {
+  return b.Pack(scalars.subspan(run.begin, run.end - run.begin));
+}
+
+std::vector<int64_t> OffsetsIn(const View& view, const Sizes& shape) {
+  if (ElementCount(shape) == 0) return {};
+  std::vector<int64_t> offsets = {view.start.offset};
+  for (size_t axis = 0; axis < shape.size(); ++axis) {
+    std::vector<int64_t> longer;
+    for (int64_t offset : offsets) {
+      for (int64_t i = 0; i < shape[axis]; ++i) longer.push_back(offset + i * view.strides[axis]);
+    }
+    offsets = std::move(longer);
+  }
+  return offsets;
+}
+
+}  // namespace loopgrad::internal::native

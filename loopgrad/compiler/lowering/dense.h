@@ -1,0 +1,75 @@
+// Tensors of static shape while they are lowered, and their ways into and out of memory.
+#ifndef LOOPGRAD_COMPILER_LOWERING_DENSE_H_
+#define LOOPGRAD_COMPILER_LOWERING_DENSE_H_
+
+#include <memory>
+
+#include "loopgrad/compiler/lowering/builder.h"
+
+namespace loopgrad::internal::native {
+
+// Tensors of up to this many elements live in registers.
+inline constexpr int64_t kMaxSmall = 64;
+
+inline bool IsSmall(const Sizes& shape) { return ElementCount(shape) <= kMaxSmall; }
+
+// A small tensor is a scalar value for each element, so rearranging it costs nothing; arithmetic packs those into
+// vectors. A large one is a formula that is not evaluated until something needs it in memory, so chains fuse.
+struct DenseValue {
+  DType dtype;
+  Sizes shape;
+  int level;
+  ValueIds scalars;
+  // Its last term is the tensor. A small one has a formula too if it is also in memory.
+  Formula formula;
+
+  bool is_small() const { return IsSmall(shape); }
+  int rank() const { return static_cast<int>(shape.size()); }
+  int64_t size() const { return ElementCount(shape); }
+};
+
+// Shared, so that all users see it once it is in memory.
+using Dense = std::shared_ptr<DenseValue>;
+
+Dense FromScalars(Builder& b, DType dtype, Sizes shape, ValueIds scalars);
+Dense FromScalar(Builder& b, ValueId scalar);
+Dense FromConstant(Builder& b, const Array& array);
+Dense FromFormula(Builder& b, Sizes shape, Formula formula);
+// Of memory that will not change, at an address with no indices.
+Dense FromView(Builder& b, DType dtype, Sizes shape, View view);
+Dense FromMemory(Builder& b, DType dtype, const Sizes& shape, Address start);
+// Of any memory, as it is now. The copy that this makes is removed later, if the memory stays unchanged long enough.
+Dense Snapshot(Builder& b, DType dtype, const Sizes& shape, const View& view);
+
+// These put `x` in memory if they must.
+const Formula& FormulaOf(Builder& b, const Dense& x);
+View ViewOf(Builder& b, const Dense& x);
+Address ContiguousAddressOf(Builder& b, const Dense& x);
+
+// Evaluates `x` into a new buffer, where it was made, and has it refer to that.
+void Materialize(Builder& b, const Dense& x);
+
+// Whether evaluating it at each use costs more than a load.
+bool IsComputed(const Dense& x);
+
+// Evaluates `x` into `to` here, as a Kernel::Output would.
+void Write(Builder& b, const Dense& x, const View& to, bool defines, std::optional<Opcode> combine = {});
+
+// A buffer of its own with the elements of `x`, which the caller may change before anything else reads it.
+Address MutableCopy(Builder& b, const Dense& x);
+
+// Appends a kernel, without its axes of size 1.
+void EmitKernel(Builder& b, Kernel kernel);
+
+// The runs of a small tensor's elements that arithmetic takes as one vector each.
+std::vector<Interval> VectorRuns(const Builder& b, DType dtype, const Sizes& shape);
+// The same for a row of `length`, however short.
+std::vector<Interval> RowRuns(const Builder& b, DType dtype, int64_t length);
+ValueId PackRun(Builder& b, absl::Span<const ValueId> scalars, Interval run);
+
+// The offset in `view` of each element of a small tensor.
+std::vector<int64_t> OffsetsIn(const View& view, const Sizes& shape);
+
+}  // namespace loopgrad::internal::native
+
+#endif  // LOOPGRAD_COMPILER_LOWERING_DENSE_H_

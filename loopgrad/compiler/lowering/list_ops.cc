@@ -1,0 +1,222 @@
+#include "loopgrad/compiler/lowering/list_ops.h"
+
+#include <map>
+
+#include "loopgrad/compiler/lowering/arithmetic.h"
+#include "loopgrad/compiler/lowering/movement.h"
+#include "loopgrad/graph/errors.h"
+
+namespace loopgrad::internal::native {
+namespace {
+
+using Outputs = std::vector<Lowered>;
+
+constexpr const char* kOutOfRange = "index $0 is out of range for a list of $1 elements";
+
+Sizes WithRows(int64_t rows, Sizes item) {
+  item.insert(item.begin(), rows);
+  return item;
+}
+
+View SlotView(Builder& b, const RawList& list, ValueId index) {
+  return DenseView(b.Advance({list.storage}, index, ElementCount(list.item)), list.item);
+}
+
+Dense ReadSlot(Builder& b, const RawList& list, ValueId index) {
+  return Snapshot(b, list.dtype, list.item, SlotView(b, list, index));
+}
+
+ValueId Plus(Builder& b, ValueId value, int64_t amount) { return b.Apply(Opcode::kAdd, {value, b.Int(amount)}); }
+
+RawList NewList(const ListOp& op, ValueId length, bool zeroed, ValueId bound) {
+  Builder& b = op.b;
+  RawList list{kNone, length, op.item.dtype(), op.item.sizes()};
+  list.storage = NewListStorage(b, list);
+  b.Emit(Reserve{.list = {list.storage},
+                 .length = length,
+                 .site = b.AddSite(),
+                 .bound = bound,
+                 .zeros_from = zeroed ? b.Int(0) : kNone});
+  return list;
+}
+
+RawList MutableCopy(Builder& b, RawList list) {
+  const StorageId from = std::exchange(list.storage, NewListStorage(b, list));
+  b.Emit(Copy{{from}, {list.storage}, list.length, b.AddSite()});
+  return list;
+}
+
+// Gives a mutable list `length` slots; the new ones are zeros.
+void Resize(Builder& b, RawList& list, ValueId length) {
+  b.Emit(Reserve{.list = {list.storage}, .length = length, .site = b.AddSite(), .zeros_from = list.length});
+  list.length = length;
+}
+
+void GrowToHold(Builder& b, RawList& list, ValueId index) {
+  Resize(b, list, b.Apply(Opcode::kMax, {list.length, Plus(b, index, 1)}));
+}
+
+ValueId CheckedLength(const ListOp& op, int i) {
+  op.b.Require(op.b.Apply(Opcode::kLessEqual, {op.b.Int(0), op.Int(i)}), "a list cannot have $0 elements", {op.Int(i)});
+  return op.Int(i);
+}
+
+Outputs Empty(const ListOp& op) { return {NewList(op, op.b.Int(0), /*zeroed=*/false, op.Int(1))}; }
+
+Outputs Reserved(const ListOp& op) { return {NewList(op, CheckedLength(op, 1), /*zeroed=*/true, op.b.Int(-1))}; }
+
+Outputs Zeros(const ListOp& op) { return {NewList(op, op.list().length, /*zeroed=*/true, op.b.Int(-1))}; }
+
+Outputs Push(const ListOp& op) {
+  Builder& b = op.b;
+  RawList list = MutableCopy(b, op.list());
+  list.length = Plus(b, list.length, 1);
+  b.Emit(Reserve{.list = {list.storage}, .length = list.length, .site = b.AddSite(), .is_push = true});
+  Write(b, op.dense(1), SlotView(b, list, op.list().length), /*defines=*/false);
+  return {list};
+}
+
+// It only reads, so a list that is also used elsewhere is not copied.
+Outputs Pop(const ListOp& op) {
+  Builder& b = op.b;
+  RawList list = op.list();
+  b.Require(b.Apply(Opcode::kLess, {b.Int(0), list.length}), "pops from an empty list");
+  list.length = Plus(b, list.length, -1);
+  return {list, ReadSlot(b, list, list.length)};
+}
+
+Outputs Get(const ListOp& op) {
+  CheckIndices(op.b, op.dense(1), op.list().length, kOutOfRange);
+  return {ReadSlot(op.b, op.list(), op.Int(1))};
+}
+
+Outputs Set(const ListOp& op) {
+  Builder& b = op.b;
+  RawList list = MutableCopy(b, op.list());
+  if (op.node.attrs.Bool("resize_if_index_out_of_bounds")) GrowToHold(b, list, op.Int(1));
+  CheckIndices(b, op.dense(1), list.length, kOutOfRange);
+  Write(b, op.dense(2), SlotView(b, list, op.Int(1)), /*defines=*/false);
+  return {list};
+}
+
+Outputs Resized(const ListOp& op) {
+  const ValueId length = CheckedLength(op, 1);
+  RawList list = MutableCopy(op.b, op.list());
+  Resize(op.b, list, length);
+  return {list};
+}
+
+Outputs Length(const ListOp& op) { return {FromScalar(op.b, op.b.Cast(op.list().length, kInt32))}; }
+
+Outputs ElementShape(const ListOp& op) {
+  return {ConstantBox(op.b, Array::FromInts(op.node.outputs[0].dtype(), {op.item.rank()}, op.item.sizes()))};
+}
+
+Outputs FromTensor(const ListOp& op) {
+  const Dense& x = op.dense(0);
+  const RawList list = NewList(op, op.b.Int(x->shape[0]), /*zeroed=*/false, op.b.Int(-1));
+  Write(op.b, x, DenseView({list.storage}, x->shape), /*defines=*/false);
+  return {list};
+}
+
+Outputs Stack(const ListOp& op) {
+  Builder& b = op.b;
+  const RawList& list = op.list();
+  const Type& type = op.node.outputs[0];
+  if (type.dim(0).known()) {
+    const ValueId rows = b.Int(type.dim(0).value());
+    b.Require(b.Apply(Opcode::kEqual, {list.length, rows}), "expects $0 elements, but the list has $1",
+              {rows, list.length});
+  }
+  if (IsDenseType(type)) return {Snapshot(b, list.dtype, type.sizes(), DenseView({list.storage}, type.sizes()))};
+  const Box box = NewBox(b, type);
+  b.Emit(HostCall{.kind = HostCall::Kind::kBox,
+                  .inputs = {{{list.storage}, WithRows(-1, list.item)}},
+                  .outputs = {{box.storage}},
+                  .rows = list.length,
+                  .site = b.AddSite()});
+  return {box};
+}
+
+// The view and the offsets of the slots at `indices`.
+std::pair<View, Dense> LocateSlots(Builder& b, const RawList& list, const Dense& indices) {
+  View view = DenseView({list.storage}, WithRows(1, list.item));
+  const Dense stride = FromScalar(b, b.Int(std::exchange(view.strides[0], 0)));
+  const Dense checked = CheckIndices(b, indices, list.length, kOutOfRange);
+  return {view,
+          Map(b, Opcode::kMul, {Reshape(b, checked, WithRows(indices->size(), Sizes(list.item.size(), 1))), stride})};
+}
+
+Outputs GatherItems(const ListOp& op) {
+  const auto [view, offsets] = LocateSlots(op.b, op.list(), op.dense(1));
+  return {Gather(op.b, op.list().dtype, WithRows(op.dense(1)->size(), op.list().item), view, offsets)};
+}
+
+Outputs ScatterItems(const ListOp& op) {
+  Builder& b = op.b;
+  const Dense& rows = op.dense(1);
+  const Dense& indices = op.dense(2);
+  if (rows->shape[0] != indices->size()) {
+    b.Require(b.Constant(ConstantOf(kBool, 0)),
+              Text("cannot put ", rows->shape[0], " rows at ", indices->size(), " indices"));
+    return {op.list()};
+  }
+  RawList list = MutableCopy(b, op.list());
+  GrowToHold(b, list, b.Cast(ReduceAll(b, Opcode::kMax, indices), kInt64));
+  const auto [view, offsets] = LocateSlots(b, list, indices);
+  Scatter(b, rows, view, offsets, std::nullopt);
+  return {list};
+}
+
+Outputs Sum(const ListOp& op) {
+  Builder& b = op.b;
+  const RawList sum = MutableCopy(b, op.list());
+  for (int i = 1; i < std::ssize(op.inputs) && IsNumeric(sum.dtype); ++i) {
+    const RawList& term = op.list(i);
+    b.Require(b.Apply(Opcode::kEqual, {sum.length, term.length}), "cannot add lists of $0 and $1 elements",
+              {sum.length, term.length});
+    Loop loop{.initial = {b.Int(0)}};
+    {
+      Builder::Inside inside(b, loop.condition, /*is_loop=*/true);
+      const ValueId index = loop.variables.emplace_back(b.Parameter(sum.length));
+      loop.keep_going = b.Apply(Opcode::kLess, {index, sum.length});
+      inside.ContinueIn(loop.body);
+      Write(b, ReadSlot(b, term, index), SlotView(b, sum, index), /*defines=*/false, Opcode::kAdd);
+      loop.next = {Plus(b, index, 1)};
+    }
+    loop.results = {b.Parameter(sum.length)};
+    b.Emit(std::move(loop));
+  }
+  return {sum};
+}
+
+}  // namespace
+
+StorageId NewListStorage(Builder& b, const RawList& list) {
+  return b.Add({Storage::Kind::kList, list.dtype, ElementCount(list.item)});
+}
+
+const ListRule* FindListRule(std::string_view op) {
+  using enum ListRule::Items;
+  constexpr int kOutput = native::kNone;
+  static const auto& rules =
+      *new std::map<std::string_view, ListRule>{{"EmptyTensorList", {.lower = Empty, .shape_input = 0}},
+                                                {"TensorListReserve", {.lower = Reserved, .shape_input = 0}},
+                                                {"TensorListPushBack", {Push, kOne, 1}},
+                                                {"TensorListPopBack", {Pop, kOne, kOutput, 1}},
+                                                {"TensorListGetItem", {Get, kOne, kOutput, 2}},
+                                                {"TensorListSetItem", {Set, kOne, 2}},
+                                                {"TensorListResize", {Resized}},
+                                                {"TensorListLength", {Length}},
+                                                {"TensorListElementShape", {ElementShape}},
+                                                {"TensorListFromTensor", {FromTensor, kRows, 0, 1}},
+                                                {"TensorListStack", {Stack, kRows, kOutput, 1}},
+                                                {"TensorListGather", {GatherItems, kRows, kOutput, 2}},
+                                                {"TensorListScatterIntoExistingList", {ScatterItems, kRows, 1}},
+                                                {"ZerosLike", {Zeros}},
+                                                {"AddN", {Sum}}};
+  const auto rule = rules.find(op);
+  return rule == rules.end() ? nullptr : &rule->second;
+}
+
+}  // namespace loopgrad::internal::native

@@ -1,0 +1,51 @@
+// Which lists can be plain memory.
+#ifndef LOOPGRAD_COMPILER_LOWERING_LIST_PLAN_H_
+#define LOOPGRAD_COMPILER_LOWERING_LIST_PLAN_H_
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "absl/container/flat_hash_map.h"
+#include "loopgrad/graph/func_graph.h"
+
+namespace loopgrad::internal::native {
+
+// Lists that are made from one another form a family. It is raw if all its items have one static shape and only ops
+// with a lowering touch it; else all of it is boxed. So no list is ever converted.
+class ListPlan {
+ public:
+  explicit ListPlan(const FuncGraph& function);
+
+  // The type of the items of a raw list; null for anything else.
+  const Type* ItemOf(const FuncGraph& graph, Port port) const;
+
+ private:
+  struct Family {
+    std::optional<Type> item;
+    bool is_boxed = false;
+    // TensorListElementShape gives the declared shape, which a raw list does not keep.
+    bool is_asked_for_shape = false;
+    bool is_declared_in_part = false;
+  };
+
+  int Member(const FuncGraph& graph, Port port);
+  int Root(int member) const;
+  void Unite(int a, int b);
+  void Learn(int member, const Family& facts);
+  void Visit(const FuncGraph& graph);
+  void VisitBodies(const FuncGraph& graph, NodeId id);
+  void VisitOp(const FuncGraph& graph, NodeId id);
+
+  absl::flat_hash_map<std::pair<const FuncGraph*, Port>, int> members_;
+  mutable std::vector<int> parents_;
+  std::vector<Family> families_;
+};
+
+// What a loop's `body` does to the length of the list that is its variable `i`, as text. Lists that start equally
+// long and get the same text stay equally long. Nothing if it cannot be told.
+std::optional<std::string> LengthChange(const FuncGraph& body, int i);
+
+}  // namespace loopgrad::internal::native
+
+#endif  // LOOPGRAD_COMPILER_LOWERING_LIST_PLAN_H_

@@ -1,0 +1,23 @@
+// From a graph to the loop-level IR.
+#ifndef LOOPGRAD_COMPILER_LOWERING_LOWER_H_
+#define LOOPGRAD_COMPILER_LOWERING_LOWER_H_
+
+#include <vector>
+
+#include "loopgrad/compiler/ir/program.h"
+#include "loopgrad/graph/func_graph.h"
+#include "loopgrad/runtime/executable.h"
+
+namespace loopgrad::internal::native {
+
+struct LoweredFunction {
+  Program program;
+  std::vector<KernelCall> fallbacks;
+};
+
+// `function` must have been through Optimize, and must outlive the program.
+absl::StatusOr<LoweredFunction> Lower(const FuncGraph& function, const Target& target);
+
+}  // namespace loopgrad::internal::native
+
+#endif  // LOOPGRAD_COMPILER_LOWERING_LOWER_H_

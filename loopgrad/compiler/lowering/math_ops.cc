@@ -1,0 +1,185 @@
+// Elementwise ops, reductions, products and solves.
+
+#include <algorithm>
+#include <map>
+
+#include "loopgrad/compiler/lowering/arithmetic.h"
+#include "loopgrad/compiler/lowering/movement.h"
+#include "loopgrad/compiler/lowering/products.h"
+#include "loopgrad/compiler/lowering/systems.h"
+#include "loopgrad/compiler/lowering/tensor_ops.h"
+#include "loopgrad/graph/op_def.h"
+
+namespace loopgrad::internal::native {
+namespace {
+
+using enum Opcode;
+
+template <Opcode kCode>
+Dense Direct(const TensorOp& op) {
+  return Map(op.b, {kCode, op.dtype(), 0, op.may_fuse}, op.inputs);
+}
+
+template <Opcode kCode>
+Dense Mirrored(const TensorOp& op) {
+  return Map(op.b, kCode, {op.inputs[1], op.inputs[0]});
+}
+
+Dense ByLibrary(const TensorOp& op) {
+  void* function = op.node.op->scalar_function ? op.node.op->scalar_function(op.inputs[0]->dtype) : nullptr;
+  return function ? Map(op.b, {kCall, op.dtype(), reinterpret_cast<intptr_t>(function)}, op.inputs) : nullptr;
+}
+
+Dense ZeroLike(const TensorOp& op) { return Number(op.b, ConstantOf(op.dtype(), 0)); }
+
+// Toward zero, or downward if `kFloors`.
+template <Opcode kCode, bool kFloors>
+Dense Division(const TensorOp& op) {
+  Builder& b = op.b;
+  if (IsFloat(op.dtype()))
+    return kCode == kRem ? ByLibrary(op) : Map(b, kFloors ? kFloor : kTrunc, {Map(b, kDiv, op.inputs)});
+  const Dense& divisor = op.inputs[1];
+  const Dense zero = ZeroLike(op);
+  b.Require(ReduceAll(b, kAnd, Map(b, kNotEqual, {divisor, zero})), "integer division by zero");
+  Dense truncated = Map(b, kCode, op.inputs);
+  if (!kFloors) return truncated;
+  const Dense rest = Map(b, kRem, op.inputs);
+  const Dense signs_differ = Map(b, kNotEqual, {Map(b, kLess, {rest, zero}), Map(b, kLess, {divisor, zero})});
+  const Dense correction = kCode == kRem ? divisor : Number(b, ConstantOf(op.dtype(), -1));
+  return Map(b, kSelect,
+             {Map(b, kAnd, {Map(b, kNotEqual, {rest, zero}), signs_differ}), Map(b, kAdd, {truncated, correction}),
+              truncated});
+}
+
+Dense Power(const TensorOp& op) {
+  Builder& b = op.b;
+  const Dense& base = op.inputs[0];
+  const Dense& exponent = op.inputs[1];
+  for (int whole = 1; whole <= 4 && exponent->size() == 1; ++whole) {
+    if (b[exponent->scalars[0]].operation != ConstantOf(op.dtype(), whole)) continue;
+    Dense power = base;
+    for (int i = 1; i < whole; ++i) power = Map(b, kMul, {power, base});
+    return Reshape(b, power, op.shape());
+  }
+  if (IsInteger(op.dtype())) {
+    b.Require(ReduceAll(b, kAnd, Map(b, kLessEqual, {ZeroLike(op), exponent})),
+              "an integer cannot be raised to a negative power");
+  }
+  return ByLibrary(op);
+}
+
+template <Opcode kCombine>
+Dense Reduction(const TensorOp& op) {
+  const auto axes = op.Axes(1, op.inputs[0]->rank());
+  return axes ? Reshape(op.b, Reduce(op.b, kCombine, op.inputs[0], *axes), op.shape()) : nullptr;
+}
+
+// The first index of the extreme, which NaN never is.
+template <Opcode kCombine>
+Dense IndexOfExtreme(const TensorOp& op) {
+  Builder& b = op.b;
+  const auto axes = op.Axes(1, op.inputs[0]->rank());
+  if (!axes) return nullptr;
+  Dense x = op.inputs[0]->dtype == kBool ? Cast(b, op.inputs[0], kInt32) : op.inputs[0];
+  if (IsFloat(x->dtype)) x = Map(b, kSelect, {Map(b, kIsNan, {x}), Number(b, IdentityOf(kCombine, x->dtype)), x});
+  if (IsComputed(x)) Materialize(b, x);
+  const Dense is_extreme = Map(b, kEqual, {x, Reduce(b, kCombine, x, *axes)});
+  const Dense indices = Cast(b, IndicesAlong(b, x->shape, axes->front()), op.dtype());
+  const Dense candidates = Map(b, kSelect, {is_extreme, indices, Number(b, IdentityOf(kMin, op.dtype()))});
+  return Reshape(b, Reduce(b, kMin, candidates, *axes), op.shape());
+}
+
+// Input i, transposed if the attribute says so. What is computed goes to memory first, in its own order.
+Dense Matrices(const TensorOp& op, int i, std::string_view transposed) {
+  if (!op.node.attrs.Bool(transposed)) return op.inputs[i];
+  if (IsComputed(op.inputs[i])) Materialize(op.b, op.inputs[i]);
+  return TransposeMatrices(op.b, op.inputs[i]);
+}
+
+Dense MatrixProduct(const TensorOp& op) {
+  const bool is_single = op.node.op->name == "MatMul";
+  const Dense left = Matrices(op, 0, is_single ? "transpose_a" : "adj_x");
+  return Multiply(op.b, left, Matrices(op, 1, is_single ? "transpose_b" : "adj_y"), op.addend);
+}
+
+Dense Solve(const TensorOp& op) {
+  using Method = SmallSystems::Method;
+  const Attrs& attrs = op.node.attrs;
+  Method method = Method::kGeneral;
+  if (attrs.Find("lower")) method = attrs.Bool("lower") != attrs.Bool("adjoint") ? Method::kLower : Method::kUpper;
+  Sizes square = op.shape();
+  square.back() = op.inputs[0]->shape.back();
+  const Dense matrices = BroadcastTo(op.b, Matrices(op, 0, "adjoint"), square);
+  return SolveSystems(op.b, method, matrices, BroadcastTo(op.b, op.inputs[1], op.shape()));
+}
+
+Dense Cholesky(const TensorOp& op) {
+  return SolveSystems(op.b, SmallSystems::Method::kCholesky, op.inputs[0], nullptr);
+}
+
+}  // namespace
+
+bool IsMatrixProduct(const Node& node) { return node.op->name == "MatMul" || node.op->name == "BatchMatMulV2"; }
+
+Dense LowerMathOp(const TensorOp& op) {
+  static const auto& rules =
+      *new std::map<std::string_view, Dense (*)(const TensorOp&)>{{"Neg", Direct<kNeg>},
+                                                                  {"Abs", Direct<kAbs>},
+                                                                  {"Sign", Direct<kSign>},
+                                                                  {"Floor", Direct<kFloor>},
+                                                                  {"Ceil", Direct<kCeil>},
+                                                                  {"Rint", Direct<kRint>},
+                                                                  {"Sqrt", Direct<kSqrt>},
+                                                                  {"Exp", Direct<kExp>},
+                                                                  {"Log", Direct<kLog>},
+                                                                  {"Sin", Direct<kSin>},
+                                                                  {"Cos", Direct<kCos>},
+                                                                  {"Tanh", Direct<kTanh>},
+                                                                  {"Sigmoid", Direct<kSigmoid>},
+                                                                  {"IsNan", Direct<kIsNan>},
+                                                                  {"LogicalNot", Direct<kNot>},
+                                                                  {"Cast", Direct<kCast>},
+                                                                  {"AddV2", Direct<kAdd>},
+                                                                  {"Sub", Direct<kSub>},
+                                                                  {"Mul", Direct<kMul>},
+                                                                  {"RealDiv", Direct<kDiv>},
+                                                                  {"Maximum", Direct<kMax>},
+                                                                  {"Minimum", Direct<kMin>},
+                                                                  {"Equal", Direct<kEqual>},
+                                                                  {"NotEqual", Direct<kNotEqual>},
+                                                                  {"Less", Direct<kLess>},
+                                                                  {"LessEqual", Direct<kLessEqual>},
+                                                                  {"Greater", Mirrored<kLess>},
+                                                                  {"GreaterEqual", Mirrored<kLessEqual>},
+                                                                  {"LogicalAnd", Direct<kAnd>},
+                                                                  {"LogicalOr", Direct<kOr>},
+                                                                  {"SelectV2", Direct<kSelect>},
+                                                                  {"FloorDiv", Division<kDiv, true>},
+                                                                  {"FloorMod", Division<kRem, true>},
+                                                                  {"TruncateDiv", Division<kDiv, false>},
+                                                                  {"TruncateMod", Division<kRem, false>},
+                                                                  {"Pow", Power},
+                                                                  {"Sum", Reduction<kAdd>},
+                                                                  {"Prod", Reduction<kMul>},
+                                                                  {"Max", Reduction<kMax>},
+                                                                  {"Min", Reduction<kMin>},
+                                                                  {"All", Reduction<kAnd>},
+                                                                  {"Any", Reduction<kOr>},
+                                                                  {"ArgMax", IndexOfExtreme<kMax>},
+                                                                  {"ArgMin", IndexOfExtreme<kMin>},
+                                                                  {"MatMul", MatrixProduct},
+                                                                  {"BatchMatMulV2", MatrixProduct},
+                                                                  {"MatrixSolve", Solve},
+                                                                  {"MatrixTriangularSolve", Solve},
+                                                                  {"Cholesky", Cholesky}};
+  if (op.node.op->has(kElementwise)) {
+    // Equal may be told to give a scalar for shapes that do not broadcast.
+    Type joint = op.node.outputs[0];
+    for (Port input : op.node.inputs) joint = Broadcast(joint, op.graph.type(input)).value_or(Type());
+    if (!joint.SameShape(op.node.outputs[0])) return nullptr;
+  }
+  const auto rule = rules.find(op.node.op->name);
+  return rule == rules.end() ? ByLibrary(op) : rule->second(op);
+}
+
+}  // namespace loopgrad::internal::native

@@ -1,0 +1,199 @@
+#include "loopgrad/compiler/lowering/movement.h"
+
+#include <algorithm>
+#include <numeric>
+
+namespace loopgrad::internal::native {
+namespace {
+
+// A part that is this many times smaller than its whole is copied out, lest it keep the whole from being updated in
+// place.
+constexpr int64_t kSnapshotRatio = 8;
+
+Formula RemapFormula(Formula formula, const AxisMap& map) {
+  for (Term& term : formula) {
+    if (!term.has_view()) continue;
+    const std::optional<View> view = Remapped(term.view, map);
+    term = view ? Term{term.operation, term.operands, *view} : Term{ConstantOf(term.operation.dtype, 0)};
+  }
+  return formula;
+}
+
+std::optional<Formula> ReshapeFormula(Formula formula, const Sizes& from, const Sizes& to) {
+  for (Term& term : formula) {
+    if (!term.has_view()) continue;
+    const std::optional<View> view = Reshaped(term.view, from, to);
+    if (!view) return std::nullopt;
+    term.view = *view;
+  }
+  return formula;
+}
+
+// The row-major position in a tensor of `shape` of each element that `map` picks.
+std::vector<int64_t> PositionsOf(const Sizes& shape, const AxisMap& map) {
+  return OffsetsIn(*Remapped(DenseView({}, shape), map), map.shape());
+}
+
+// Embedding in zeros, as a view with bounds. Only for a map with unit steps.
+View Padded(const View& view, const Sizes& shape, const AxisMap& map) {
+  View padded{view.start, Sizes(shape.size(), 0)};
+  for (int64_t origin : map.origin) padded.bounds.push_back({origin, origin + 1});
+  for (size_t axis = 0; axis < map.axes.size(); ++axis) {
+    const int source = map.axes[axis].source;
+    if (source == kNone) continue;
+    const int64_t origin = map.origin[source];
+    const Interval own = view.bounds.empty() ? Interval{0, map.axes[axis].size} : view.bounds[axis];
+    padded.bounds[source] = {origin + own.begin, origin + own.end};
+    padded.strides[source] = view.strides[axis];
+    padded.start.offset -= origin * view.strides[axis];
+  }
+  return *Remapped(padded, AxisMap::Over(shape));
+}
+
+}  // namespace
+
+Dense Remap(Builder& b, const Dense& x, const AxisMap& map) {
+  const Sizes shape = map.shape();
+  const int64_t size = ElementCount(shape);
+  if (x->is_small() && IsSmall(shape)) {
+    ValueIds scalars;
+    for (int64_t position : PositionsOf(x->shape, map)) scalars.push_back(x->scalars[position]);
+    Dense result = FromScalars(b, x->dtype, shape, std::move(scalars));
+    result->formula = RemapFormula(x->formula, map);
+    return result;
+  }
+  if (size > x->size() && IsComputed(x)) Materialize(b, x);
+  Formula formula = RemapFormula(FormulaOf(b, x), map);
+  const Term& last = formula.back();
+  if (last.is_plain_load() && size * kSnapshotRatio <= x->size() &&
+      b.HoistedLevel(b.LevelOf(last.view.start.storage)) == b.level()) {
+    return Snapshot(b, x->dtype, shape, last.view);
+  }
+  return FromFormula(b, shape, std::move(formula));
+}
+
+Dense Reshape(Builder& b, const Dense& x, const Sizes& shape) {
+  if (shape == x->shape) return x;
+  std::optional<Formula> formula = ReshapeFormula(x->formula, x->shape, shape);
+  if (!formula && !x->is_small()) {
+    Materialize(b, x);
+    formula = ReshapeFormula(x->formula, x->shape, shape);
+  }
+  return std::make_shared<DenseValue>(DenseValue{x->dtype, shape, x->level, x->scalars, formula.value_or(Formula())});
+}
+
+Dense BroadcastTo(Builder& b, const Dense& x, const Sizes& shape) {
+  if (ElementCount(shape) == x->size()) return Reshape(b, x, shape);
+  AxisMap map{.origin = Sizes(x->rank(), 0)};
+  int source = x->rank() - static_cast<int>(shape.size());
+  for (int64_t size : shape) {
+    map.axes.push_back({size, source >= 0 && x->shape[source] == size ? source : kNone});
+    ++source;
+  }
+  return Remap(b, x, map);
+}
+
+Dense Transpose(Builder& b, const Dense& x, absl::Span<const int64_t> order) {
+  AxisMap map{.origin = Sizes(x->rank(), 0)};
+  for (int64_t source : order) map.axes.push_back({x->shape[source], static_cast<int>(source)});
+  return Remap(b, x, map);
+}
+
+Dense TransposeMatrices(Builder& b, const Dense& x) {
+  Sizes order(x->rank());
+  std::iota(order.begin(), order.end(), 0);
+  std::swap(order[x->rank() - 1], order[x->rank() - 2]);
+  return Transpose(b, x, order);
+}
+
+Dense SliceAlong(Builder& b, const Dense& x, int axis, Interval range) {
+  AxisMap map = AxisMap::Over(x->shape);
+  map.origin[axis] = range.begin;
+  map.axes[axis].size = range.end - range.begin;
+  return Remap(b, x, map);
+}
+
+Dense RemapFrom(Builder& b, const Dense& x, const AxisMap& map, absl::Span<const ValueId> shifts) {
+  if (std::ranges::count(shifts, kNone) == std::ssize(shifts)) return Remap(b, x, map);
+  const View whole = ViewOf(b, x);
+  View part = *Remapped(whole, map);
+  for (int axis = 0; axis < x->rank(); ++axis) {
+    if (shifts[axis] != kNone) part.start = b.Advance(part.start, shifts[axis], whole.strides[axis]);
+  }
+  return Snapshot(b, x->dtype, map.shape(), part);
+}
+
+Dense Embed(Builder& b, const Dense& x, const Sizes& shape, const AxisMap& map, ValueId fill) {
+  if (IsSmall(shape)) {
+    ValueIds scalars(ElementCount(shape), fill);
+    auto next = x->scalars.begin();
+    for (int64_t position : PositionsOf(shape, map)) scalars[position] = *next++;
+    return FromScalars(b, x->dtype, shape, std::move(scalars));
+  }
+  if (b[fill].operation == ConstantOf(x->dtype, 0) &&
+      std::ranges::count(map.axes, 1, &AxisMap::Axis::step) == x->rank()) {
+    const Term& last = FormulaOf(b, x).back();
+    const bool is_view = last.operation.code == Opcode::kLoad && last.operands.empty();
+    return FromView(b, x->dtype, shape, Padded(is_view ? last.view : ViewOf(b, x), shape, map));
+  }
+  const Address whole = MutableCopy(b, BroadcastTo(b, FromScalar(b, fill), shape));
+  Write(b, x, *Remapped(DenseView(whole, shape), map), /*defines=*/false);
+  return FromMemory(b, x->dtype, shape, whole);
+}
+
+Dense Concatenate(Builder& b, absl::Span<const Dense> pieces, int axis) {
+  const DType dtype = pieces[0]->dtype;
+  Sizes shape = pieces[0]->shape;
+  shape[axis] = 0;
+  for (const Dense& piece : pieces) shape[axis] += piece->shape[axis];
+  ValueIds scalars(IsSmall(shape) ? ElementCount(shape) : 0);
+  View view = DenseView(IsSmall(shape) ? Address() : b.NewBuffer(dtype, ElementCount(shape)), shape);
+  for (const Dense& piece : pieces) {
+    if (piece->size() == 0) continue;
+    if (IsSmall(shape)) {
+      auto next = piece->scalars.begin();
+      for (int64_t position : OffsetsIn(view, piece->shape)) scalars[position] = *next++;
+    } else {
+      Write(b, piece, view, /*defines=*/view.start.offset == 0);
+    }
+    view.start.offset += piece->shape[axis] * view.strides[axis];
+  }
+  return IsSmall(shape) ? FromScalars(b, dtype, shape, std::move(scalars))
+                        : FromMemory(b, dtype, shape, {view.start.storage});
+}
+
+Dense IndicesAlong(Builder& b, const Sizes& shape, int axis) {
+  View view{.strides = Sizes(shape.size(), 0)};
+  view.strides[axis] = 1;
+  return FromFormula(b, shape, {{.operation = {Opcode::kIndex, kInt64}, .view = view}});
+}
+
+Dense Gather(Builder& b, DType dtype, const Sizes& shape, const View& view, const Dense& offsets) {
+  if (offsets->size() == 1)
+    return Snapshot(b, dtype, shape, {b.Advance(view.start, offsets->scalars[0], 1), view.strides});
+  if (IsSmall(shape) && offsets->size() == ElementCount(shape)) {
+    ValueIds scalars;
+    for (int64_t offset : OffsetsIn(view, shape)) {
+      const Address start{view.start.storage, offset, view.start.indices};
+      scalars.push_back(b.LoadNow(b.Advance(start, offsets->scalars[scalars.size()], 1), dtype));
+    }
+    return FromScalars(b, dtype, shape, std::move(scalars));
+  }
+  Formula formula = FormulaOf(b, BroadcastTo(b, offsets, shape));
+  formula.push_back({{Opcode::kLoad, dtype}, {static_cast<int>(formula.size()) - 1}, view});
+  Dense gathered = FromFormula(b, shape, std::move(formula));
+  if (!gathered->is_small()) Materialize(b, gathered);  // The source may change.
+  return gathered;
+}
+
+void Scatter(Builder& b, const Dense& updates, const View& view, const Dense& offsets, std::optional<Opcode> combine) {
+  if (offsets->size() == 1) {
+    return Write(b, updates, {b.Advance(view.start, offsets->scalars[0], 1), view.strides}, /*defines=*/false, combine);
+  }
+  Kernel kernel{.shape = updates->shape, .outputs = {{.view = view, .combine = combine}}};
+  kernel.outputs[0].term = AddFormula(kernel.terms, FormulaOf(b, updates));
+  kernel.outputs[0].scatter = AddFormula(kernel.terms, FormulaOf(b, BroadcastTo(b, offsets, updates->shape)));
+  EmitKernel(b, std::move(kernel));
+}
+
+}  // namespace loopgrad::internal::native

@@ -1,0 +1,36 @@
+// Rearranging the elements of tensors. No tensor here is empty, except a piece of a concatenation.
+#ifndef LOOPGRAD_COMPILER_LOWERING_MOVEMENT_H_
+#define LOOPGRAD_COMPILER_LOWERING_MOVEMENT_H_
+
+#include "loopgrad/compiler/lowering/dense.h"
+
+namespace loopgrad::internal::native {
+
+Dense Remap(Builder& b, const Dense& x, const AxisMap& map);
+Dense Reshape(Builder& b, const Dense& x, const Sizes& shape);
+Dense BroadcastTo(Builder& b, const Dense& x, const Sizes& shape);
+Dense Transpose(Builder& b, const Dense& x, absl::Span<const int64_t> order);
+// Exchanges the last two axes.
+Dense TransposeMatrices(Builder& b, const Dense& x);
+Dense SliceAlong(Builder& b, const Dense& x, int axis, Interval range);
+
+// Remap, with an origin that is moved by the int64 `shifts`: one for each axis of `x`, or kNone.
+Dense RemapFrom(Builder& b, const Dense& x, const AxisMap& map, absl::Span<const ValueId> shifts);
+
+// The tensor of `shape` of which `map` picks `x`, and whose other elements are the scalar `fill`.
+Dense Embed(Builder& b, const Dense& x, const Sizes& shape, const AxisMap& map, ValueId fill);
+
+Dense Concatenate(Builder& b, absl::Span<const Dense> pieces, int axis);
+
+// The int64 index along `axis` of each element.
+Dense IndicesAlong(Builder& b, const Sizes& shape, int axis);
+
+// Each element of `view`, of that `shape`, from further on by its element of the int64 `offsets`, which broadcast.
+Dense Gather(Builder& b, DType dtype, const Sizes& shape, const View& view, const Dense& offsets);
+
+// Writes `updates` likewise, in order.
+void Scatter(Builder& b, const Dense& updates, const View& view, const Dense& offsets, std::optional<Opcode> combine);
+
+}  // namespace loopgrad::internal::native
+
+#endif  // LOOPGRAD_COMPILER_LOWERING_MOVEMENT_H_

@@ -1,0 +1,188 @@
+#include "loopgrad/compiler/lowering/products.h"
+
+#include <algorithm>
+
+#include "loopgrad/compiler/lowering/arithmetic.h"
+#include "loopgrad/compiler/lowering/movement.h"
+
+namespace loopgrad::internal::native {
+namespace {
+
+// A product of up to this many vector operations is unrolled.
+constexpr int64_t kMaxUnrolled = 160;
+// So many rows of a panel fit the first-level cache, with room to spare.
+constexpr int64_t kDepthBlock = 256;
+constexpr int64_t kMaxUnblockedDepth = 384;
+constexpr int64_t kCachedBytes = 16384;
+
+struct Extent {
+  Sizes batch;
+  int64_t rows;
+  int64_t depth;
+  int64_t columns;
+
+  Sizes With(int64_t height, int64_t width) const {
+    Sizes shape = batch;
+    shape.insert(shape.end(), {height, width});
+    return shape;
+  }
+  Sizes result() const { return With(rows, columns); }
+};
+
+Extent ExtentOf(const Dense& left, const Dense& right) {
+  const auto batch = [](const Dense& x) { return Sizes(x->shape.begin(), x->shape.end() - 2); };
+  return {BroadcastShape(batch(left), batch(right)), left->shape[left->rank() - 2], left->shape.back(),
+          right->shape.back()};
+}
+
+Dense Plus(Builder& b, const Dense& x, const Dense& addend) {
+  return addend ? Map(b, {Opcode::kAdd, x->dtype, 0, /*may_fuse=*/true}, {x, addend}) : x;
+}
+
+// Each element is a sum along contiguous memory.
+Dense ByDotProducts(Builder& b, const Dense& left, const Dense& right, const Extent& extent) {
+  const auto with_axis = [&](const Dense& x, int back) {
+    Sizes shape = x->shape;
+    shape.insert(shape.end() - back, 1);
+    return Reshape(b, x, shape);
+  };
+  const Dense terms = Map(b, {Opcode::kMul, left->dtype, 0, /*may_fuse=*/true},
+                          {with_axis(left, 1), with_axis(TransposeMatrices(b, right), 2)});
+  return Reshape(b, Reduce(b, Opcode::kAdd, terms, {terms->rank() - 1}), extent.result());
+}
+
+// Each row of the result is a sum of rows of `right`, times elements of `left`.
+Dense Unrolled(Builder& b, Dense left, const Dense& right, const Dense& addend, const Extent& extent) {
+  // Spreading an element over a vector is free from memory, but not from a lane of a register.
+  if (extent.rows > 1 && b[left->scalars[0]].operation.code == Opcode::kExtract) {
+    left = FromView(b, left->dtype, left->shape, ViewOf(b, left));
+  }
+  const std::vector<Interval> runs = RowRuns(b, left->dtype, extent.columns);
+  // With few sums under way, two chains for each hide the latency.
+  const int64_t chains = extent.rows * std::ssize(runs) <= 2 && extent.depth >= 4 ? 2 : 1;
+  ValueIds scalars;
+  for (int64_t row = 0; row < left->size() / extent.depth; ++row) {
+    const auto matrix = absl::MakeConstSpan(right->scalars).subspan(row / extent.rows * extent.depth * extent.columns);
+    for (const Interval run : runs) {
+      ValueIds sums(chains, kNone);
+      if (addend) sums[0] = PackRun(b, absl::MakeConstSpan(addend->scalars).subspan(row * extent.columns), run);
+      for (int64_t k = 0; k < extent.depth; ++k) {
+        const ValueId factor = b.Pack(ValueIds(run.end - run.begin, left->scalars[row * extent.depth + k]));
+        const ValueId line = PackRun(b, matrix.subspan(k * extent.columns), run);
+        ValueId& sum = sums[k % chains];
+        sum = sum == kNone ? b.Apply(Opcode::kMul, {factor, line}) : b.Apply(Opcode::kMulAdd, {factor, line, sum});
+      }
+      b.Unpack(chains == 1 ? sums[0] : b.Apply(Opcode::kAdd, sums), scalars);
+    }
+  }
+  return FromScalars(b, left->dtype, extent.result(), std::move(scalars));
+}
+
+// As many sums as the registers hold, beside one row of the panel and one spread element.
+void ChooseTile(const Target& target, Product& product) {
+  const int lanes = target.lanes(product.dtype);
+  const int sums = target.vector_registers * 3 / 4;
+  const int64_t widest = product.rows <= 2 ? 8 / product.rows : sums / std::min<int64_t>(product.rows + 1, 6);
+  const int64_t vectors = std::min(widest, (product.columns + lanes - 1) / lanes);
+  product.tile_columns = static_cast<int>(std::min(vectors * lanes, product.columns));
+  product.tile_rows = static_cast<int>(std::min({product.rows, sums / vectors, int64_t{8}}));
+}
+
+// Copies the right operand, outside the loops that it does not vary in, so that each panel is contiguous.
+void PackOnce(Builder& b, Product& product) {
+  const Builder::Outside outside(b, b.HoistedLevel(b.LevelOf(product.b.start.storage)));
+  const int64_t width = product.tile_columns;
+  const int64_t whole = product.columns / width;
+  const int64_t down = product.b.strides[product.batch.size()];
+  const int64_t across = product.b.strides.back();
+  product.panel_stride = product.depth * width;
+  const Address packed = b.NewBuffer(product.dtype, (whole + 1) * product.panel_stride);
+  const auto copy = [&](int64_t first, int64_t count, int64_t columns) {
+    View from{product.b.start, {across * width, down, across}};
+    from.start.offset += first * across * width;
+    const View to{{packed.storage, first * product.panel_stride}, {product.panel_stride, width, 1}};
+    EmitKernel(b,
+               {{count, product.depth, columns}, {{{Opcode::kLoad, product.dtype}, {}, from}}, {{0, to, first == 0}}});
+  };
+  copy(0, whole, width);
+  if (product.columns % width > 0) copy(whole, 1, product.columns % width);
+  product.b = {packed, Sizes(product.batch.size(), 0)};
+  product.b.strides.insert(product.b.strides.end(), {width, 1});
+}
+
+bool IsInvariantMatrix(const Builder& b, const View& view) {
+  return std::all_of(view.strides.begin(), view.strides.end() - 2, [](int64_t stride) { return stride == 0; }) &&
+         b.HoistedLevel(b.LevelOf(view.start.storage)) < b.level();
+}
+
+void ArrangePanels(Builder& b, Product& product) {
+  const int64_t across = product.b.strides.back();
+  const int64_t down_bytes =
+      std::abs(product.b.strides[product.batch.size()]) * static_cast<int64_t>(SizeOf(product.dtype));
+  const bool is_scattered =
+      down_bytes * std::min(product.depth, kDepthBlock) > kCachedBytes && product.columns > product.tile_columns;
+  product.panel_stride = product.tile_columns * across;
+  if ((across == 1 || product.columns == 1) && !is_scattered) return;
+  if (IsInvariantMatrix(b, product.b)) return PackOnce(b, product);
+  product.packs = across != 1 || product.rows > product.tile_rows;
+}
+
+Dense Tiled(Builder& b, const View& left, const View& right, const Dense& addend, DType dtype, const Extent& extent) {
+  Product product{.dtype = dtype,
+                  .batch = extent.batch,
+                  .rows = extent.rows,
+                  .depth = extent.depth,
+                  .columns = extent.columns,
+                  .a = left,
+                  .b = right};
+  ChooseTile(b.target(), product);
+  ArrangePanels(b, product);
+  const Sizes shape = extent.result();
+  if (extent.depth <= kMaxUnblockedDepth) {
+    if (addend) product.addend = ViewOf(b, addend);
+    product.out = DenseView(b.NewBuffer(dtype, ElementCount(shape)), shape);
+    product.defines = true;
+    product.depth_block = extent.depth;
+    b.Emit(product);
+    return FromView(b, dtype, shape, product.out);
+  }
+  const Dense start = addend ? addend : BroadcastTo(b, Number(b, ConstantOf(dtype, 0)), shape);
+  product.addend = product.out = DenseView(MutableCopy(b, start), shape);
+  product.depth = extent.depth / kDepthBlock * kDepthBlock;
+  product.depth_block = kDepthBlock;
+  b.Emit(product);
+  product.a.start.offset += product.depth * product.a.strides.back();
+  product.b.start.offset += product.depth * product.b.strides[extent.batch.size()];
+  product.depth = product.depth_block = extent.depth - product.depth;
+  if (product.depth > 0) b.Emit(product);
+  return FromView(b, dtype, shape, product.out);
+}
+
+}  // namespace
+
+Dense Multiply(Builder& b, Dense left, Dense right, Dense addend) {
+  const Extent extent = ExtentOf(left, right);
+  const DType dtype = left->dtype;
+  if (extent.depth == 1) return Plus(b, Map(b, {Opcode::kMul, dtype, 0, /*may_fuse=*/true}, {left, right}), addend);
+  if (extent.rows == 1 && extent.columns == 1) return Plus(b, ByDotProducts(b, left, right, extent), addend);
+  if (addend) addend = BroadcastTo(b, addend, extent.result());
+  if (extent.columns == 1) {
+    // Vectors run along the rows of the result, so a column is computed as a row.
+    const auto as_row = [&](const Dense& x) { return x ? TransposeMatrices(b, x) : x; };
+    if (IsComputed(left)) Materialize(b, left);
+    return Reshape(b, Multiply(b, as_row(right), as_row(left), as_row(addend)), extent.result());
+  }
+  left = BroadcastTo(b, left, extent.With(extent.rows, extent.depth));
+  right = BroadcastTo(b, right, extent.With(extent.depth, extent.columns));
+  if (left->is_small() && right->is_small() && IsSmall(extent.result()) &&
+      left->size() * std::ssize(RowRuns(b, dtype, extent.columns)) <= kMaxUnrolled) {
+    return Unrolled(b, left, right, addend, extent);
+  }
+  const View panels = ViewOf(b, right);
+  if (extent.rows <= 2 && panels.strides[extent.batch.size()] == 1 && !IsInvariantMatrix(b, panels)) {
+    return Plus(b, ByDotProducts(b, left, right, extent), addend);
+  }
+  return Tiled(b, ViewOf(b, left), panels, addend, dtype, extent);
+}
+
+}  // namespace loopgrad::internal::native

@@ -1,0 +1,14 @@
+// Matrix products.
+#ifndef LOOPGRAD_COMPILER_LOWERING_PRODUCTS_H_
+#define LOOPGRAD_COMPILER_LOWERING_PRODUCTS_H_
+
+#include "loopgrad/compiler/lowering/dense.h"
+
+namespace loopgrad::internal::native {
+
+// `left` times `right`, whose batch axes broadcast, plus `addend` unless that is null. None is empty.
+Dense Multiply(Builder& b, Dense left, Dense right, Dense addend);
+
+}  // namespace loopgrad::internal::native
+
+#endif  // LOOPGRAD_COMPILER_LOWERING_PRODUCTS_H_

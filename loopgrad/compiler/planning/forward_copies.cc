@@ -1,0 +1,116 @@
+#include <algorithm>
+
+#include "absl/container/flat_hash_map.h"
+#include "loopgrad/compiler/ir/accesses.h"
+#include "loopgrad/compiler/planning/plan.h"
+
+namespace loopgrad::internal::native {
+namespace {
+
+class Forwarder {
+ public:
+  explicit Forwarder(Program& program) : program_(program), accesses_(program.storages.size()) {
+    ForEachWithin(program.body, [&](Statement& statement) {
+      ForEachAccess(program, statement, [&](const Access& access) { ++accesses_[access.address.storage]; });
+    });
+  }
+
+  void Run(Block& block) {
+    const absl::flat_hash_map<StorageId, Uses> uses = UsesIn(block);
+    std::vector<bool> removed(block.size());
+    for (size_t i = 0; i < block.size(); ++i) {
+      Redirect(block[i]);
+      ForEachBlock(block[i], [&](Block& inner) { Run(inner); });
+      const Kernel* copy = block[i].As<Kernel>();
+      if (copy == nullptr || !IsWholeCopy(*copy)) continue;
+      const Address& source = copy->terms[0].view.start;
+      const StorageId temporary = copy->outputs[0].view.start.storage;
+      const Uses& own = uses.at(temporary);
+      if (own.writes.size() != 1 || own.count != accesses_[temporary] || own.first != i) continue;
+      if (const auto others = uses.find(source.storage); others != uses.end()) {
+        const auto write = std::ranges::upper_bound(others->second.writes, i);
+        if (write != others->second.writes.end() &&
+            (*write < own.last || (*write == own.last && !UpdatesInStep(block[own.last], temporary, source)))) {
+          continue;
+        }
+      }
+      sources_[temporary] = source;
+      removed[i] = true;
+    }
+    size_t next = 0;
+    std::erase_if(block, [&](const Statement&) { return removed[next++]; });
+  }
+
+ private:
+  // Of one storage in one block, by the positions of the statements that hold them at any depth.
+  struct Uses {
+    size_t first = 0;
+    size_t last = 0;
+    int count = 0;
+    std::vector<size_t> writes;
+  };
+
+  absl::flat_hash_map<StorageId, Uses> UsesIn(Block& block) const {
+    absl::flat_hash_map<StorageId, Uses> uses;
+    for (size_t i = 0; i < block.size(); ++i) {
+      ForEachWithin(block[i], [&](Statement& statement) {
+        ForEachAccess(program_, statement, [&](const Access& access) {
+          Uses& own = uses[access.address.storage];
+          if (own.count++ == 0) own.first = i;
+          own.last = i;
+          if (access.writes) own.writes.push_back(i);
+        });
+      });
+    }
+    return uses;
+  }
+
+  bool IsWholeCopy(const Kernel& kernel) const {
+    if (kernel.terms.size() != 1 || !kernel.terms[0].is_plain_load() || !kernel.outputs[0].defines) return false;
+    const View& to = kernel.outputs[0].view;
+    const Storage& storage = program_.storages[to.start.storage];
+    return storage.kind == Storage::Kind::kBuffer && storage.size == ElementCount(kernel.shape) &&
+           IsContiguous(to, kernel.shape) && IsContiguous(kernel.terms[0].view, kernel.shape);
+  }
+
+  static void Move(Address& address, const Address& source) {
+    address.storage = source.storage;
+    address.offset += source.offset;
+    address.indices.insert(address.indices.end(), source.indices.begin(), source.indices.end());
+  }
+
+  // Whether `statement` writes the source only at the elements that it has just read through the copy.
+  bool UpdatesInStep(Statement& statement, StorageId temporary, const Address& source) const {
+    if (!statement.As<Kernel>() && !statement.As<Product>()) return false;
+    bool in_step = true;
+    ForEachAccess(program_, statement, [&](const Access& write) {
+      if (!write.writes || write.address.storage != source.storage) return;
+      ForEachAccess(program_, statement, [&](const Access& read) {
+        if (read.address.storage != temporary) return;
+        in_step = in_step && read.elementwise && write.elementwise;
+        if (!in_step) return;
+        View moved = *read.elementwise;
+        Move(moved.start, source);
+        in_step = moved == *write.elementwise;
+      });
+    });
+    return in_step;
+  }
+
+  void Redirect(Statement& statement) {
+    ForEachAccess(program_, statement, [&](const Access& access) {
+      if (const auto source = sources_.find(access.address.storage); source != sources_.end())
+        Move(access.address, source->second);
+    });
+  }
+
+  Program& program_;
+  std::vector<int> accesses_;
+  absl::flat_hash_map<StorageId, Address> sources_;
+};
+
+}  // namespace
+
+void ForwardCopies(Program& program) { Forwarder(program).Run(program.body); }
+
+}  // namespace loopgrad::internal::native

@@ -1,0 +1,36 @@
+// The passes over the loop-level IR, which decide where tensors live and which loops compute them.
+#ifndef LOOPGRAD_COMPILER_PLANNING_PLAN_H_
+#define LOOPGRAD_COMPILER_PLANNING_PLAN_H_
+
+#include "loopgrad/compiler/ir/program.h"
+
+namespace loopgrad::internal::native {
+
+// All of the following, in their order.
+void Plan(Program& program);
+
+// Removes instructions that nothing uses, and writes to buffers that nothing reads.
+void RemoveDeadCode(Program& program);
+
+// Makes one storage of the two sides of a Copy wherever their contents are never both needed. This is what updates
+// loop state, lists and scattered tensors in place. The copies of buffers that remain become kernels.
+void Coalesce(Program& program);
+
+// Lets the readers of a plain copy read its source, if that stays unchanged until they are done.
+void ForwardCopies(Program& program);
+
+// Joins kernels of one shape that touch the same memory.
+void FuseKernels(Program& program);
+
+// Merges the axes of each kernel where it can, and cuts large kernels and products into parts for the cores.
+void ShapeLoops(Program& program);
+
+// Marks the boxes that the host may move from.
+void MarkLastUses(Program& program);
+
+// Gives each storage its place in the frame. Buffers that are not needed at the same time share theirs.
+void LayOutFrame(Program& program);
+
+}  // namespace loopgrad::internal::native
+
+#endif  // LOOPGRAD_COMPILER_PLANNING_PLAN_H_

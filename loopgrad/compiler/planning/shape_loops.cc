@@ -1,0 +1,88 @@
+#include <algorithm>
+
+#include "loopgrad/compiler/ir/accesses.h"
+#include "loopgrad/compiler/planning/plan.h"
+
+namespace loopgrad::internal::native {
+namespace {
+
+// A part must be this much work, about two microseconds, to be worth handing to another core.
+constexpr int64_t kKernelBytesPerPart = 250'000;
+constexpr int64_t kProductBytesPerPart = 1'000'000;
+// One long axis is cut into rows of about this length, which also keeps long float32 sums accurate.
+constexpr int64_t kRowLength = 4096;
+constexpr int64_t kCacheLine = 64;
+
+void MergeAxes(Kernel& kernel) {
+  for (size_t axis = kernel.shape.size() - 1; axis > 0; --axis) {
+    Sizes shape = kernel.shape;
+    shape[axis - 1] *= shape[axis];
+    shape.erase(shape.begin() + axis);
+    Reshape(kernel, shape);
+  }
+  if (kernel.shape.size() > 1 || kernel.shape[0] <= kRowLength) return;
+  for (int64_t rows = (kernel.shape[0] + kRowLength - 1) / kRowLength; rows * kRowLength <= kernel.shape[0] * 32;
+       ++rows) {
+    if (kernel.shape[0] % rows == 0 && (rows % 2 == 0 || rows > 8) && Reshape(kernel, {rows, kernel.shape[0] / rows}))
+      return;
+  }
+}
+
+int PartsFor(const Target& target, double work, int64_t work_per_part, int64_t most) {
+  return static_cast<int>(std::clamp<double>(work / static_cast<double>(work_per_part), 1,
+                                             static_cast<double>(std::min<int64_t>(target.threads, most))));
+}
+
+// Each part reduces into a buffer of its own, and a last kernel combines those.
+void SplitReduction(Program& program, const Kernel& kernel, Kernel::Output& output, Block& before, Block& after) {
+  const Storage result = program.storages[output.view.start.storage];
+  int64_t size = 1;
+  for (size_t axis = 0; axis < kernel.shape.size(); ++axis)
+    size += (kernel.shape[axis] - 1) * output.view.strides[axis];
+  const int64_t stride = (size + kCacheLine - 1) / kCacheLine * kCacheLine;
+  const Address partial{program.AddStorage({Storage::Kind::kBuffer, result.dtype, stride * kernel.parts})};
+  const Sizes shape = {kernel.parts, size};
+  const View view{partial, {stride, 1}};
+  before.push_back({Kernel{shape, {{IdentityOf(*output.combine, result.dtype)}}, {{0, view, /*defines=*/true}}}});
+  after.push_back({Kernel{
+      shape, {{{Opcode::kLoad, result.dtype}, {}, view}}, {{0, {output.view.start, {0, 1}}, false, output.combine}}}});
+  output.view.start = partial;
+  output.part_stride = stride;
+}
+
+void SplitKernel(Program& program, Kernel& kernel, Block& before, Block& after) {
+  const auto scatters = [](const Kernel::Output& output) { return output.scatter != kNone; };
+  if (kernel.shape.size() < 2 || std::ranges::any_of(kernel.outputs, scatters)) return;
+  const auto bytes = static_cast<double>(ElementCount(kernel.shape) * SizeOf(kernel.terms.back().operation.dtype));
+  kernel.parts = PartsFor(program.target, bytes * (CostOf(kernel.terms) + 2.0 * kernel.outputs.size()),
+                          kKernelBytesPerPart, kernel.shape[0]);
+  for (Kernel::Output& output : kernel.outputs) {
+    if (kernel.parts > 1 && output.combine && output.view.strides[0] == 0)
+      SplitReduction(program, kernel, output, before, after);
+  }
+}
+
+void ShapeLoopsIn(Program& program, Block& block) {
+  Block shaped;
+  for (Statement& statement : block) {
+    Block after;
+    ForEachBlock(statement, [&](Block& inner) { ShapeLoopsIn(program, inner); });
+    if (auto* kernel = statement.As<Kernel>()) {
+      MergeAxes(*kernel);
+      SplitKernel(program, *kernel, shaped, after);
+    } else if (auto* product = statement.As<Product>()) {
+      const double bytes = static_cast<double>(ElementCount(product->batch) * product->rows * product->columns) *
+                           static_cast<double>(product->depth * SizeOf(product->dtype));
+      product->parts = PartsFor(program.target, bytes, kProductBytesPerPart, program.target.threads);
+    }
+    shaped.push_back(std::move(statement));
+    std::ranges::move(after, std::back_inserter(shaped));
+  }
+  block = std::move(shaped);
+}
+
+}  // namespace
+
+void ShapeLoops(Program& program) { ShapeLoopsIn(program, program.body); }
+
+}  // namespace loopgrad::internal::native

@@ -1,0 +1,53 @@
+// The memory that one run of generated code works in, and the functions that it calls for its lists.
+#ifndef LOOPGRAD_COMPILER_SUPPORT_FRAME_H_
+#define LOOPGRAD_COMPILER_SUPPORT_FRAME_H_
+
+#include <atomic>
+#include <cstddef>
+#include <cstdint>
+
+namespace loopgrad::internal::native {
+
+// Where an argument, a result, a list or the tensor in a box lies.
+struct Slot {
+  std::byte* data;
+  // The rest is for lists, whose memory is kept from run to run.
+  int64_t capacity;  // In items, and never above `bound`.
+  int64_t bound;
+  int64_t allocated_bytes;
+};
+
+// The first bytes of a frame, which is aligned to kFrameAlignment. The slots follow, and then the buffers.
+struct Frame {
+  // A loop calls `poll` whenever these two differ, and ends the run unless that returns true.
+  const std::atomic<uint32_t>* alerts;
+  uint32_t seen_alerts;
+  bool (*poll)(Frame* frame);
+  // Carries out a HostCall. `tensors` has an entry for each input.
+  bool (*call_host)(Frame* frame, const void* call, const void* const* tensors, int64_t rows);
+  // Asks to hold `bytes` more, or fewer if that is negative.
+  bool (*charge)(Frame* frame, int64_t bytes);
+  void* host;
+  // The numbers in the message of a failure.
+  int64_t details[2];
+
+  Slot* slots() { return reinterpret_cast<Slot*>(this + 1); }
+};
+
+inline constexpr size_t kFrameAlignment = 64;
+
+// Generated code returns kDone, kStopped if a poll said so, or one more than the index of the site that failed.
+using EntryPoint = int32_t (*)(Frame* frame);
+inline constexpr int32_t kDone = 0;
+inline constexpr int32_t kStopped = -1;
+
+// Gives back the memory of a list.
+void ReleaseList(Frame* frame, Slot* list);
+
+// After a failure of these, details[0] is the list's bound if a push passed that, else -1 for a lack of memory.
+extern "C" bool LoopgradGrowList(Frame* frame, Slot* list, int64_t length, int64_t item_bytes, bool is_push);
+extern "C" bool LoopgradCopyList(Frame* frame, const Slot* from, Slot* to, int64_t length, int64_t item_bytes);
+
+}  // namespace loopgrad::internal::native
+
+#endif  // LOOPGRAD_COMPILER_SUPPORT_FRAME_H_
