@@ -32,6 +32,19 @@ size_t HashOf(const Node& node) {
   return hash;
 }
 
+// A list is measured as soon as it exists. A gradient asks for lengths last, and a list that is still to be measured
+// would have to be copied to be changed.
+std::vector<NodeId> OrderWithLengthsFirst(const FuncGraph& function) {
+  std::vector<NodeId> order = function.Order();
+  std::vector<int> position(function.size());
+  for (int k = 0; k < std::ssize(order); ++k) {
+    const Node& node = function.node(order[k]);
+    position[order[k]] = node.op->name == "TensorListLength" ? position[node.inputs[0].node] : k;
+  }
+  std::ranges::stable_sort(order, {}, [&](NodeId id) { return position[id]; });
+  return order;
+}
+
 // Constants travel as eager tensors, and become nodes in whichever graph uses them.
 class Simplifier {
  public:
@@ -71,7 +84,7 @@ class Simplifier {
       for (Port port : ports) tensors.push_back(values[port.node][port.index]);
       return tensors;
     };
-    for (NodeId id : function.Order()) {
+    for (NodeId id : OrderWithLengthsFirst(function)) {
       if (function.node(id).op->role == Role::kArgument) continue;
       Node node = function.node(id);
       node.name = owner ? owner->name : prefix + node.name;

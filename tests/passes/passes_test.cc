@@ -206,6 +206,16 @@ TEST_F(Pruning, KeepsAnEffectInABodyAndWhatItReads) {
               ::testing::IsSupersetOf({"Assert", "Exp"}));
 }
 
+TEST_F(Passes, AListIsMeasuredBeforeItIsChanged) {
+  const auto body = [&](const Tensor&, const Tensor& list, const Tensor&) {
+    const Tensor longer = PushBack(list, x_);
+    return std::tuple(longer, ListLength(list));
+  };
+  const Tensor length = std::get<1>(For(0, n_, body, std::tuple(EmptyList(kFloat64), 0)));
+  const Names ops = OpsOfBody(Simplified(length));
+  EXPECT_LT(std::ranges::find(ops, "TensorListLength"), std::ranges::find(ops, "TensorListPushBack"));
+}
+
 TEST_F(Passes, WalkAVeryDeepGraph) {
   Tensor y = x_;
   for (int i = 0; i < 100'000; ++i) y = Sin(y);
