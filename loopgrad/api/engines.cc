@@ -10,7 +10,10 @@ namespace loopgrad::internal {
 absl::StatusOr<Compiled> CompileFor(const SessionOptions& options, const Function& function) {
   LG_RETURN_IF_ERROR(CheckInlinedSize(*function));
   // The passes would move and merge the nodes that a message should name.
-  if (options.check_numerics) return Compiled{Engine::kInterpreter, MakeInterpreter(function, /*check_numerics=*/true)};
+  if (options.check_numerics) {
+    LG_ASSIGN_OR_RETURN(const Function runnable, MakeRunnable(function));
+    return Compiled{Engine::kInterpreter, MakeInterpreter(runnable, /*check_numerics=*/true)};
+  }
   const bool has_native = CompileWithNativeEngine != nullptr;
   if (options.engine == Engine::kNative && !has_native) {
     return absl::FailedPreconditionError("this program does not link the native engine");

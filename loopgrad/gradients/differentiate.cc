@@ -67,7 +67,10 @@ Tensors DeriveInGraph(const Tensors& ys, const Tensors& xs, size_t count,
   for (const Layer& layer : *layers) transactions.emplace_back(*layer.graph);
   std::optional<Context> context;
   if (Context::Current().graph() != graph) context.emplace(graph);
+  // Derivative nodes are called after their forward nodes, and a prefix would make that name another node's.
+  std::string prefix = std::exchange(Context::Current().name_prefix, "");
   absl::StatusOr<Tensors> results = derive(*layers);
+  Context::Current().name_prefix = std::move(prefix);
   if (!results.ok()) return failed(results.status());
   for (Tensor& result : *results) {
     const absl::StatusOr<Port> port = graph->Import(result);

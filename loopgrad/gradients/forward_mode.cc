@@ -5,12 +5,14 @@
 #include "absl/container/flat_hash_map.h"
 #include "loopgrad/gradients/differentiate.h"
 #include "loopgrad/gradients/implicit.h"
+#include "loopgrad/gradients/naming.h"
 #include "loopgrad/gradients/rules.h"
 #include "loopgrad/gradients/tangent_rules.h"
 #include "loopgrad/graph/effects.h"
 #include "loopgrad/graph/errors.h"
 #include "loopgrad/graph/inference.h"
 #include "loopgrad/ops/bodies.h"
+#include "loopgrad/ops/sources.h"
 
 namespace loopgrad {
 namespace internal {
@@ -67,7 +69,7 @@ class TangentPass {
     if (IsFixedPoint(node)) return FixedPointTangents(graph_, id, ActiveArguments(id), tangents);
     if (node.op->is_control_flow() && !HasCustomGradient(node)) return ThroughBodies(id);
     if (!node.op->is_control_flow() && !HasOwnTangents(*node.op)) return ThroughExpansion(id);
-    const NamePrefix prefix(node.name + "_jvp");
+    const NamePrefix prefix(TangentScope(node.name));
     const Tensors inputs = TensorsAt(graph_, node.inputs);
     const Tensors outputs = OutputsOf(graph_, id);
     const OpValues values(inputs, outputs, node.attrs);
@@ -169,8 +171,8 @@ absl::StatusOr<Tensors> Propagate(std::vector<Layer>& layers, const Tensors& ys,
   std::optional<TangentPass> outer;
   for (auto layer = layers.rbegin(); layer != layers.rend(); ++layer) {
     FuncGraph& graph = *layer->graph;
-    std::optional<Context> context;
-    if (Context::Current().graph() != &graph) context.emplace(&graph);
+    // The caller's control dependencies may wait for a loop that is to take these tangents, which would close a cycle.
+    const Context context(&graph);
     TangentPass pass(graph, layer->activity);
     for (size_t i = 0; i < xs.size(); ++i) {
       if (GraphOf(xs[i]) != &graph) continue;
@@ -188,6 +190,7 @@ absl::StatusOr<Tensors> Propagate(std::vector<Layer>& layers, const Tensors& ys,
   }
   for (size_t i = 0; i < ys.size(); ++i) {
     if (!results[i].defined()) results[i] = ZeroTangent(ys[i]);
+    if (!Context::Current().control_dependencies.empty()) results[i] = Identity(results[i]);
   }
   return results;
 }

@@ -117,7 +117,7 @@ absl::StatusOr<Tensors> FixedPointTangents(FuncGraph& graph, NodeId id, absl::Sp
   Tensors zeros;
   for (int i : at.state) zeros.push_back(ZerosOf(at.arguments[i]));
   Iteration iteration = *DerivativeIteration(graph.node(id));
-  iteration.name += "_jvp";
+  iteration.name = TangentScope(iteration.name);
   LG_ASSIGN_OR_RETURN(const Tensors v, Iterate(step, zeros, iteration));
   for (size_t k = 0; k < v.size(); ++k) results[at.state[k]] = v[k];
   for (int i : at.parameters) results[i] = tangents[i];

@@ -83,7 +83,7 @@ class LoopGradient {
       const Tensor list = outer_.TurnTape(tapes_[t], Output(static_cast<int>(loop_.inputs.size()) + t));
       lists.push_back(backward.Add(list, TypeOf(list), "accumulator").in_body);
     }
-    EmitBody(backward, trips - 1, counter.in_body, seeds, lists);
+    EmitBody(backward, trips, counter.in_body, seeds, lists);
     for (int k = 0; k < std::ssize(seeds); ++k) backward.SetNext(first_cotangent + k, seeds[k]);
     for (int t = 0; t < std::ssize(lists); ++t) backward.SetNext(first_tape + t, lists[t]);
 
@@ -99,7 +99,7 @@ class LoopGradient {
   }
 
   // Updates `cotangents` and `lists` by one backward trip.
-  void EmitBody(LoopBuilder& backward, const Tensor& last_trip, const Tensor& counter, Tensors& cotangents,
+  void EmitBody(LoopBuilder& backward, const Tensor& trips, const Tensor& counter, Tensors& cotangents,
                 Tensors& lists) {
     const Context in_body(backward.body());
     Tensor trip;
@@ -107,7 +107,7 @@ class LoopGradient {
     cotangents = body_.EmitBackward(cotangents, absl::MakeSpan(lists), [&](const Supply& supply) {
       const Node& node = body_.forward().node(supply.port.node);
       if (supply.way == Way::kDirect) {
-        if (!trip.defined()) trip = last_trip - counter;
+        if (!trip.defined()) trip = trips - (counter + 1);
         return InductionValue(graph_, loop_, body_.frame().provenance[supply.port.node].argument, trip);
       }
       const Tensor last = Output(supply.variable);

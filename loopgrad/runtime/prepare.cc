@@ -14,6 +14,16 @@ Function ReplaceSymbolicGradient(const Node& node, absl::Span<const Type> inputs
   return GradientFunction(node.functions()[0], inputs).value_or(nullptr);
 }
 
+bool HasOp(const FuncGraph& function, std::string_view op) {
+  for (NodeId id = 0; id < function.size(); ++id) {
+    if (function.node(id).op->name == op) return true;
+    for (const Function& inner : function.node(id).functions()) {
+      if (HasOp(*inner, op)) return true;
+    }
+  }
+  return false;
+}
+
 }  // namespace
 
 absl::StatusOr<Function> Optimize(const Function& function) {
@@ -25,14 +35,10 @@ absl::StatusOr<Function> Optimize(const Function& function) {
   return Prune(*simple);
 }
 
-bool HasLoop(const FuncGraph& function) {
-  for (NodeId id = 0; id < function.size(); ++id) {
-    if (function.node(id).op->role == Role::kWhile) return true;
-    for (const Function& inner : function.node(id).functions()) {
-      if (HasLoop(*inner)) return true;
-    }
-  }
-  return false;
+absl::StatusOr<Function> MakeRunnable(const Function& function) {
+  return HasOp(*function, "SymbolicGradient") ? Simplify(*function, ReplaceSymbolicGradient) : function;
 }
+
+bool HasLoop(const FuncGraph& function) { return HasOp(function, "While"); }
 
 }  // namespace loopgrad::internal

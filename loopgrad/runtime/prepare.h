@@ -11,6 +11,9 @@ namespace loopgrad::internal {
 // `function`, which is typed for its arguments, in the form that the engines run fastest.
 absl::StatusOr<Function> Optimize(const Function& function);
 
+// `function` itself, unless it has a SymbolicGradient, which no engine can run as it is.
+absl::StatusOr<Function> MakeRunnable(const Function& function);
+
 // Whether it has a While at any depth.
 bool HasLoop(const FuncGraph& function);
 
