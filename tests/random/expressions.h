@@ -26,7 +26,7 @@ struct Term {
 // What the code at some point of a program can see.
 struct Visible {
   std::vector<Term> terms;
-  // Int32 scalars from 0 to about 3.
+  // Int32 scalars from 0 to 5.
   std::vector<Tensor> counts;
 };
 

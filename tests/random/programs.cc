@@ -11,6 +11,7 @@ namespace {
 using Terms = std::vector<Term>;
 
 constexpr int kDeepestNest = 3;
+constexpr int kLargestCount = 5;
 
 Tensors TensorsOf(const Terms& terms) {
   Tensors tensors;
@@ -74,6 +75,10 @@ class Block {
     return mixture.defined() ? mixture : make().Fit(make().AnyTerm(), sizes);
   }
 
+  void ScaleLastTerm(const Tensor& factor) {
+    if (!unused_.back().is_list) unused_.back().tensor *= factor;
+  }
+
   Block Inner(const Terms& arguments = {}, const Tensor& count = {}) {
     Block inner(dice_, nests_, visible_, depth_ + 1);
     inner.visible_.terms.insert(inner.visible_.terms.end(), arguments.begin(), arguments.end());
@@ -116,12 +121,26 @@ class Block {
 
   Terms CountedLoop() {
     const Terms initial = SomeTerms();
-    const int begin = dice_.OneIn(6) ? 1 : 0;
     const auto body = [&](const Tensor& i, const Tensors& tensors) {
       const Terms state = Holding(initial, tensors);
-      return Inner(state, i).NextState(state);
+      Block block = Inner(state, i);
+      // Otherwise few results would depend on the index.
+      block.ScaleLastTerm(Cos(Cast(i, kFloat64)));
+      return block.NextState(state);
     };
-    return Holding(initial, For(begin, Trips(), body, TensorsOf(initial)));
+    const int begin = dice_.Below(3);
+    const Tensor end = Minimum(dice_.OneIn(6) ? Trips() : Trips() + begin, kLargestCount);
+    if (!dice_.OneIn(4)) return Holding(initial, For(begin, end, body, TensorsOf(initial)));
+
+    const int stride = 1 + dice_.Below(2);
+    const auto count_down = [&](const Tensors& all) {
+      Tensors next = body(all.back(), all);
+      next.push_back(all.back() - stride);
+      return next;
+    };
+    Tensors all = TensorsOf(initial);
+    all.push_back(end);
+    return Holding(initial, While([&](const Tensors& tensors) { return tensors.back() > begin; }, count_down, all));
   }
 
   // It runs until a sum that depends on the data reaches a threshold, or for a few trips at most.
