@@ -104,7 +104,7 @@ absl::Status Fit(const std::string& graph_path) {
   const absl::StatusOr<lg::Graph> graph = lg::ReadGraphDef(graph_path);
   if (!graph.ok()) return graph.status();
 
-  lg::Session session(*graph);
+  lg::Session session(*graph, {.engine = lg::Engine::kNative});
   int runs = 0;
   const auto evaluate = [&](const Vector2d& x) -> absl::StatusOr<Point> {
     ++runs;
@@ -116,7 +116,7 @@ absl::Status Fit(const std::string& graph_path) {
   const absl::StatusOr<Point> best = Minimize(evaluate, Vector2d::Constant(log_variance));
   if (!best.ok()) return best.status();
 
-  std::printf("ran the gradient in %s %d times\n", graph_path.c_str(), runs);
+  std::printf("ran the gradient in %s %d times as native code\n", graph_path.c_str(), runs);
   std::printf("variance of the observations: %.0f\n", std::exp(best->x[0]));
   std::printf("variance of the level: %.0f\n", std::exp(best->x[1]));
   return absl::OkStatus();

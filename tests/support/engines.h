@@ -21,7 +21,7 @@ using Tensors = std::vector<Tensor>;
 using Names = std::vector<std::string>;
 
 // The interpreter comes first.
-inline constexpr Engine kEngines[] = {Engine::kInterpreter};
+inline constexpr Engine kEngines[] = {Engine::kInterpreter, Engine::kNative};
 
 // Verifies `graph`, and runs `setup` and then `fetches` in a new session of each engine. Gives the interpreter's
 // results or its error, unless another engine disagrees with it.
