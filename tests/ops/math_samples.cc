@@ -1,5 +1,7 @@
 // Samples of the elementwise ops, reductions, products and linear algebra.
 
+#include <tuple>
+
 #include "tests/ops/samples.h"
 
 namespace loopgrad::testing {
@@ -171,6 +173,26 @@ void AddDiagonals(Samples& samples) {
   samples.push_back({"MatrixBandPart", {Uniform({3, 3}), Int(-1), Int(1)}});
 }
 
+// Too large for native code to unroll or inline, with sizes that leave a remainder after every block and vector.
+void AddLarge(Samples& samples) {
+  for (int flags = 0; flags < 4; ++flags) {
+    const bool a = flags % 2 == 1;
+    const bool b = flags >= 2;
+    for (const auto& [rows, inner, columns] : {std::tuple(67, 131, 45), {1, 67, 37}, {37, 67, 1}}) {
+      const Array left = Uniform(a ? Sizes{inner, rows} : Sizes{rows, inner});
+      const Array right = Uniform(b ? Sizes{columns, inner} : Sizes{inner, columns});
+      samples.push_back({"MatMul", {left, right}, {{"transpose_a", a}, {"transpose_b", b}}});
+    }
+  }
+  samples.push_back({"BatchMatMulV2", {Uniform({3, 1, 13, 19}), Uniform({2, 19, 21})}});
+  for (const Array& axes : {Int(0), Int(1), Int(2), Ints({0, 2})}) {
+    for (const char* op : {"Sum", "Max"}) samples.push_back({op, {Uniform({5, 7, 37}), axes}});
+  }
+  samples.push_back({"Cumsum", {Uniform({19, 21}), Int(0)}});
+  samples.push_back({"MatrixSolve", {Dominant({19, 19}), Uniform({19, 3})}});
+  samples.push_back({.op = "Cholesky", .inputs = {Dominant({19, 19}, true)}, .symmetric = true});
+}
+
 }  // namespace
 
 void AddMathSamples(Samples& samples) {
@@ -181,6 +203,7 @@ void AddMathSamples(Samples& samples) {
   AddProducts(samples);
   AddLinearAlgebra(samples);
   AddDiagonals(samples);
+  AddLarge(samples);
 }
 
 }  // namespace loopgrad::testing

@@ -3,6 +3,8 @@
 #include <gtest/gtest.h>
 
 #include <algorithm>
+#include <cmath>
+#include <limits>
 #include <map>
 
 #include "loopgrad/graph/errors.h"
@@ -82,12 +84,28 @@ class Application {
     return *this;
   }
 
+  // For an elementwise op: each float input along an axis of its own, so that every combination occurs.
+  Application& OnSpecialValues() {
+    constexpr double kInf = std::numeric_limits<double>::infinity();
+    const std::vector<double> values = {0.0,   -0.0, 1,   -1,   0.5,  -2.5,  3,
+                                        1e-30, -80,  1e4, 1e30, kInf, -kInf, std::nan("")};
+    std::vector<int64_t> sizes = {std::ssize(values)};
+    for (int i = 0; i < std::ssize(inputs_); ++i) {
+      inputs_[i] = IsFed(i) ? Constant(values, sizes) : Reshape(inputs_[i], {-1})[0];
+      sizes.push_back(1);
+    }
+    return *this;
+  }
+
   Application& FeedingEverything() {
     feeds_everything_ = true;
     return *this;
   }
 
   bool has_constant_integers() const { return fed().size() < Application(*this).FeedingEverything().fed().size(); }
+
+  // Whether an engine may add in another order.
+  bool sums() const { return StandardOps().Find(sample_.op)->cost >= internal::Cost::kReduction; }
 
   Tensors KernelResults() const { return Apply(inputs_); }
 
@@ -154,7 +172,8 @@ absl::Status CheckEngines(const Application& application) {
     LG_ASSIGN_OR_RETURN(const Tensors actual,
                         session.Run(NumberedFeeds("x", application.fed()), Numbered("y", expected.size())));
     for (size_t i = 0; i < expected.size(); ++i) {
-      const Tolerance tolerance = expected[i].dtype() == kFloat32 ? Tolerance{2e-6, 2e-6} : Tolerance{1e-14, 1e-14};
+      const double rounding = (expected[i].dtype() == kFloat32 ? 2e-6 : 1e-14) * (application.sums() ? 10 : 1);
+      const Tolerance tolerance = {rounding, rounding};
       LG_RETURN_IF_ERROR(internal::WithContext(Compare(actual[i], expected[i], tolerance),
                                                Text("result ", i, " of the ", ::testing::PrintToString(engine))));
     }
@@ -223,6 +242,14 @@ TEST_P(EveryOp, HasTheDerivativesThatFiniteDifferencesGive) {
 }
 
 INSTANTIATE_TEST_SUITE_P(, EveryOp, ::testing::ValuesIn(SampledOps()), [](const auto& test) { return test.param; });
+
+TEST(OpTable, ElementwiseOpsTreatZerosInfinitiesAndNanAlikeOnEveryEngine) {
+  for (const auto& [op, samples] : SamplesByOp()) {
+    if (!StandardOps().Find(op)->has(internal::kElementwise) || !HasFloats(Application(samples[0]).fed())) continue;
+    EXPECT_TRUE(Succeeds(CheckEngines(Application(samples[0]).OnSpecialValues()))) << op;
+    EXPECT_TRUE(Succeeds(CheckEngines(Application(samples[0]).OnSpecialValues().InFloat32()))) << op;
+  }
+}
 
 TEST(OpTable, HasASampleForEveryTensorOp) {
   for (const OpDef& op : StandardOps().ops()) {
