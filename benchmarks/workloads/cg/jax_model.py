@@ -1,7 +1,7 @@
 import jax.numpy as jnp
 from jax import Array
 
-import jax_loops
+from harness import jax_loops
 
 
 def value(style: set[str], k: Array, b: Array, target: Array, tolerance: Array) -> Array:

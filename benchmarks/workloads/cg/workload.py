@@ -5,7 +5,7 @@ has isolated eigenvalues, which make the iterates and their derivatives sensitiv
 """
 import math
 
-from data import Maker, Tensor
+from harness.data import Maker, Tensor
 
 DTYPE = "float64"
 WRT = ["k", "b"]

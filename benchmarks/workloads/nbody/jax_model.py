@@ -2,7 +2,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-import jax_loops
+from harness import jax_loops
 
 
 def value(style: set[str], x: Array, v: Array, mass: Array, target: Array, softening: Array, pace: Array,

@@ -2,7 +2,7 @@
 
 The gradient goes through the step sizes too.
 """
-from data import Maker, Tensor
+from harness.data import Maker, Tensor
 
 DTYPE = "float64"
 WRT = ["v", "mass"]

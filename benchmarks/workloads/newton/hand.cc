@@ -1,7 +1,9 @@
 // Stores y, the correction and the LU factors of each Newton iteration on one flat tape, and a count per step.
+#include "benchmarks/harness/hand.h"
+
 #include <Eigen/Core>
 
-#include "benchmarks/harness/hand.h"
+namespace {
 
 constexpr int N = 6;
 using Vec = Eigen::Matrix<double, N, 1>;
@@ -18,7 +20,8 @@ struct Lu {
       int pivot = k;
       for (int i = k + 1; i < N; ++i)
         if (std::abs(m(i, k)) > std::abs(m(pivot, k))) pivot = i;
-      if ((swapped[k] = pivot) != k) m.row(k).swap(m.row(pivot));
+      swapped[k] = pivot;
+      if (pivot != k) m.row(k).swap(m.row(pivot));
       m(k, k) = 1 / m(k, k);
       for (int i = k + 1; i < N; ++i) {
         m(i, k) *= m(k, k);
@@ -56,14 +59,21 @@ struct Lu {
   }
 };
 
+}  // namespace
+
 int main(int argc, char** argv) {
   Bench bench(argc, argv);
-  const auto y0 = bench.Input<double>("y"), a = bench.Input<double>("a");
-  const auto cubic = bench.Input<double>("cubic"), drive = bench.Input<double>("drive");
-  const double dt = bench.Input<double>("dt")[0], tolerance = bench.Input<double>("tolerance")[0];
+  const auto y0 = bench.Input<double>("y");
+  const auto a = bench.Input<double>("a");
+  const auto cubic = bench.Input<double>("cubic");
+  const auto drive = bench.Input<double>("drive");
+  const double dt = bench.Input<double>("dt")[0];
+  const double tolerance = bench.Input<double>("tolerance")[0];
   const int steps = drive.size() / N;
-  double *value = bench.Output<double>("value"), *grad_y = bench.Output<double>("grad_y", {N});
-  double *grad_a = bench.Output<double>("grad_a", {N, N}), *grad_cubic = bench.Output<double>("grad_cubic", {N});
+  auto* value = bench.Output<double>("value");
+  auto* grad_y = bench.Output<double>("grad_y", {N});
+  auto* grad_a = bench.Output<double>("grad_a", {N, N});
+  auto* grad_cubic = bench.Output<double>("grad_cubic", {N});
   struct Iteration {
     Vec y, correction;
     Lu lu;
@@ -81,7 +91,8 @@ int main(int argc, char** argv) {
     for (int t = 0; t < steps; ++t) {
       const Vec known = y + dt * Vec::Map(&drive[t * N]);
       for (;;) {
-        const Vec curve = c.cwiseProduct(y.cwiseAbs2()), r = linear * y + curve.cwiseProduct(y) - known;
+        const Vec curve = c.cwiseProduct(y.cwiseAbs2());
+        const Vec r = linear * y + curve.cwiseProduct(y) - known;
         if (r.cwiseAbs().maxCoeff() <= tolerance) break;
         Lu lu{linear};
         lu.m.diagonal() += 3 * curve;
@@ -89,9 +100,12 @@ int main(int argc, char** argv) {
         tape.push_back({y, lu.Solve(r), lu});
         y -= tape.back().correction;
       }
-      first[t + 1] = tape.size(), path[t] = y, total += y.squaredNorm();
+      first[t + 1] = tape.size();
+      path[t] = y;
+      total += y.squaredNorm();
     }
-    Vec dy = Vec::Zero(), dc = Vec::Zero();
+    Vec dy = Vec::Zero();
+    Vec dc = Vec::Zero();
     Mat dlinear = Mat::Zero();
     for (int t = steps - 1; t >= 0; --t) {
       dy += 2 * path[t];
@@ -99,7 +113,9 @@ int main(int argc, char** argv) {
       for (int i = first[t + 1] - 1; i >= first[t]; --i) {
         const auto& [at, correction, lu] = tape[i];
         const Vec dr = -lu.SolveTransposed(dy);
-        const auto x = at.array(), d = correction.array(), g = dr.array();
+        const auto x = at.array();
+        const auto d = correction.array();
+        const auto g = dr.array();
         dknown -= dr;
         dlinear.noalias() += dr * (at - correction).transpose();
         dc.array() += g * x * x * (x - 3 * d);
@@ -108,6 +124,8 @@ int main(int argc, char** argv) {
       dy += dknown;
     }
     *value = total;
-    Vec::Map(grad_y) = dy, Mat::Map(grad_a) = -dt * dlinear, Vec::Map(grad_cubic) = dt * dc;
+    Vec::Map(grad_y) = dy;
+    Mat::Map(grad_a) = -dt * dlinear;
+    Vec::Map(grad_cubic) = dt * dc;
   });
 }

@@ -1,0 +1,1 @@
+"""What the benchmark's commands and workloads share. docs/performance.md gives the method."""
