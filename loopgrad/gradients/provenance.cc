@@ -8,6 +8,7 @@
 #include "loopgrad/ops/bodies.h"
 #include "loopgrad/ops/shapes_of.h"
 #include "loopgrad/ops/table.h"
+#include "loopgrad/passes/decisions.h"
 
 namespace loopgrad::internal {
 namespace {
@@ -109,9 +110,7 @@ class Tracer {
     computed.is_free = computed.is_fixed || (node.op->cost != Cost::kHeavy && all_inputs(&Provenance::is_free));
     const bool inherits = std::ranges::any_of(node.inputs, [&](Port input) { return At(input).is_inexact; });
     // A decision must come out as it did, or the backward pass would take another branch than the forward one.
-    const bool decides =
-        !node.op->has(kReadsShapeOnly) && (!std::ranges::all_of(node.outputs, &Type::is_differentiable) ||
-                                           (node.op->has(kElementwise) && node.op->has(kZeroDerivative)));
+    const bool decides = IsDecision(node);
     if (inherits && decides) return {};
     computed.is_inexact = !node.op->has(kReadsShapeOnly) && !decides && (inherits || node.op->cost >= Cost::kReduction);
     return computed;

@@ -19,7 +19,7 @@ constexpr int64_t kMaxGrownConstant = 64;
 // A graph that is being built, inside those before it on the stack.
 struct Level {
   FuncGraph* graph;
-  bool is_loop;
+  const Node* loop;  // Whose condition or body it is, if any.
   absl::flat_hash_map<size_t, std::vector<NodeId>> by_hash;
 };
 
@@ -56,7 +56,7 @@ class Simplifier {
     for (NodeId id : function.arguments()) {
       arguments.push_back(TensorAt(*graph, graph->AddArgument(function.type({id, 0}), function.node(id).name)));
     }
-    for (const Tensor& result : WalkInto(*graph, /*is_loop=*/false, function, arguments)) {
+    for (const Tensor& result : WalkInto(*graph, /*loop=*/nullptr, function, arguments)) {
       LG_ASSIGN_OR_RETURN(const Port port, graph->Import(result));
       graph->AddResult(port);
     }
@@ -65,10 +65,10 @@ class Simplifier {
   }
 
  private:
-  Tensors WalkInto(FuncGraph& graph, bool is_loop, const FuncGraph& function, const Tensors& arguments) {
+  Tensors WalkInto(FuncGraph& graph, const Node* loop, const FuncGraph& function, const Tensors& arguments) {
     Context context(&graph);
     context.orders_state = false;
-    levels_.push_back({&graph, is_loop});
+    levels_.push_back({&graph, loop});
     Tensors results = Walk(function, arguments, "");
     levels_.pop_back();
     return results;
@@ -116,12 +116,12 @@ class Simplifier {
     if (const auto* value = node.attrs.FindAs<Array>("value"); value && node.op->role == Role::kConstant) {
       return {EagerTensor(*value)};
     }
-    if (node.op->role == Role::kCall) return Walk(*node.functions()[0], inputs, node.name + "/");
-    if (node.op->role == Role::kWhile) return VisitLoop(node, inputs);
-    if (node.op->is_control_flow()) return VisitBranches(node, inputs);
     if (const Function replacement = rewrite_ ? rewrite_(node, TypesOf(inputs)) : nullptr) {
       return Walk(*replacement, inputs, "", &node);
     }
+    if (node.op->role == Role::kCall) return Walk(*node.functions()[0], inputs, node.name + "/");
+    if (node.op->role == Role::kWhile) return VisitLoop(node, inputs);
+    if (node.op->is_control_flow()) return VisitBranches(node, inputs);
     if (std::optional<Tensors> expanded = Expand(node, inputs)) return *std::move(expanded);
     return Emit(node, inputs);
   }
@@ -153,8 +153,8 @@ class Simplifier {
       in_body[i] = variable.in_body;
       varying.push_back(i);
     }
-    const Tensor keep_going = WalkInto(*loop.cond(), /*is_loop=*/true, *CondOf(node), in_cond)[0];
-    const Tensors next = WalkInto(*loop.body(), /*is_loop=*/true, body, in_body);
+    const Tensor keep_going = WalkInto(*loop.cond(), &node, *CondOf(node), in_cond)[0];
+    const Tensors next = WalkInto(*loop.body(), &node, body, in_body);
     for (int k = 0; k < std::ssize(varying); ++k) loop.SetNext(k, next[varying[k]]);
     const Results results = loop.Finish(keep_going);
     Tensors outputs = inputs;
@@ -173,7 +173,7 @@ class Simplifier {
     std::vector<Tensors> results;
     for (const Function& branch : branches) {
       bodies.push_back(FuncGraph::Create(branch->name(), &outer));
-      results.push_back(WalkInto(*bodies.back(), /*is_loop=*/false, *branch, arguments));
+      results.push_back(WalkInto(*bodies.back(), /*loop=*/nullptr, *branch, arguments));
     }
     // A result that is one outer tensor in every branch need not pass through them.
     Tensors outputs = results[0];
@@ -205,8 +205,10 @@ class Simplifier {
       if (!inputs.empty() && ChangesNothing(node, inputs, inferred->outputs[0])) return {inputs[0]};
     }
     // A broadcast costs nothing where it is used, but would have to be stored to cross into a loop.
-    const bool may_move = settled && !node.op->has(kMayFail) && node.op->name != "BroadcastTo";
-    Level& level = levels_[may_move ? OutermostLevelFor(inputs) : levels_.size() - 1];
+    const bool may_move = settled && !MayFail(node, inputs) && node.op->name != "BroadcastTo";
+    size_t depth = may_move ? OutermostLevelFor(inputs) : levels_.size() - 1;
+    if (node.op->name == "ReadVariableOp") depth = OutermostLevelForRead(inputs[0]);
+    Level& level = levels_[depth];
     for (size_t i = 0; i < inputs.size(); ++i) node.inputs[i] = PortIn(level, inputs[i]);
     const NodeId id = AddShared(level, std::move(node));
     Tensors outputs;
@@ -239,12 +241,29 @@ class Simplifier {
            output.SameShape(TypeOf(inputs[0]));
   }
 
+  // A slice with constant bounds was checked with its shape.
+  static bool MayFail(const Node& node, const Tensors& inputs) {
+    const bool is_slice = node.op->has(kMovesData) && node.op->cost == Cost::kFree;
+    return node.op->has(kMayFail) && !(is_slice && std::all_of(inputs.begin() + 1, inputs.end(), ValueOf));
+  }
+
+  // Outside the loops that do not write the variable. It must then have a value even if they make no trip.
+  size_t OutermostLevelForRead(const Tensor& handle) const {
+    size_t level = levels_.size() - 1;
+    const auto writes = [&](const Function& body) { return body->effects().MayWrite(TypeOf(handle).variable()); };
+    while (levels_[level].loop && levels_[level].graph != GraphOf(handle) &&
+           std::ranges::none_of(levels_[level].loop->functions(), writes)) {
+      --level;
+    }
+    return level;
+  }
+
   // Just outside the outermost loop in which `inputs` do not vary. Leaving a branch alone gains nothing.
   size_t OutermostLevelFor(const Tensors& inputs) const {
     size_t best = levels_.size() - 1;
     for (size_t level = best; level > 0; --level) {
       if (std::ranges::count(inputs, levels_[level].graph, GraphOf) > 0) break;
-      if (levels_[level].is_loop) best = level - 1;
+      if (levels_[level].loop) best = level - 1;
     }
     return best;
   }
