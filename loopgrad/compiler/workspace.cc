@@ -75,7 +75,7 @@ bool Workspace::Note(absl::Status status) {
 
 void Workspace::Put(int64_t place, Value value) {
   held_[place] = std::move(value);
-  if (held_[place].is_array()) frame_->slots()[place].data = held_[place].array().raw();
+  if (held_[place].is_array()) frame_->slots()[place] = {.data = held_[place].array().raw(), .bound = -1};
 }
 
 absl::StatusOr<std::vector<Value>> Workspace::Run(EntryPoint entry, std::vector<Value> arguments,
@@ -123,6 +123,8 @@ absl::Status Workspace::Carry(const HostCall& call, const void* const* tensors, 
     outputs = std::move(inputs);
   } else if (call.kind == HostCall::Kind::kKernel) {
     LG_RETURN_IF_ERROR(Evaluate(*call.node, absl::MakeSpan(inputs), context_->environment(), outputs));
+  } else if (call.kind == HostCall::Kind::kRows) {
+    outputs.emplace_back(Array::FromInts(kInt64, {}, {inputs[0].array().dim(0)}));
   } else {
     const Array& selector = inputs[0].array();
     const int branch =

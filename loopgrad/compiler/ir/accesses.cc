@@ -1,5 +1,7 @@
 #include "loopgrad/compiler/ir/accesses.h"
 
+#include <algorithm>
+
 namespace loopgrad::internal::native {
 
 void ForEachAccess(Program& program, Statement& statement, absl::FunctionRef<void(const Access&)> visit) {
@@ -99,6 +101,32 @@ void ForEachWithin(Block& block, absl::FunctionRef<void(Statement&)> visit) {
   for (Statement& statement : block) ForEachWithin(statement, visit);
 }
 
+void ExpandEach(Block& block, absl::FunctionRef<void(Statement&, Block&, Block&)> visit) {
+  Block expanded;
+  for (Statement& statement : block) {
+    Block after;
+    ForEachBlock(statement, [&](Block& inner) { ExpandEach(inner, visit); });
+    visit(statement, expanded, after);
+    expanded.push_back(std::move(statement));
+    std::ranges::move(after, std::back_inserter(expanded));
+  }
+  block = std::move(expanded);
+}
+
+std::vector<int> CountAccesses(Program& program) {
+  std::vector<int> counts(program.storages.size());
+  ForEachWithin(program.body, [&](Statement& statement) {
+    ForEachAccess(program, statement, [&](const Access& access) { ++counts[access.address.storage]; });
+  });
+  return counts;
+}
+
+bool IsContiguousCopy(const Kernel& kernel) {
+  const Kernel::Output& output = kernel.outputs[0];
+  return kernel.terms.size() == 1 && kernel.terms[0].is_plain_load() && !output.combine && output.scatter == kNone &&
+         IsContiguous(output.view, kernel.shape) && IsContiguous(kernel.terms[0].view, kernel.shape);
+}
+
 void ForEachView(Kernel& kernel, absl::FunctionRef<void(View&)> visit) {
   for (Term& term : kernel.terms) {
     if (term.has_view()) visit(term.view);
@@ -114,6 +142,15 @@ bool Reshape(Kernel& kernel, const Sizes& shape) {
   ForEachView(kernel, [&](View& view) { view = **next++; });
   kernel.shape = shape;
   return true;
+}
+
+void MergeAxes(Kernel& kernel) {
+  for (size_t axis = kernel.shape.size() - 1; axis > 0; --axis) {
+    Sizes shape = kernel.shape;
+    shape[axis - 1] *= shape[axis];
+    shape.erase(shape.begin() + axis);
+    Reshape(kernel, shape);
+  }
 }
 
 void PruneTerms(Kernel& kernel) {

@@ -28,11 +28,23 @@ void ForEachBlock(Statement& statement, absl::FunctionRef<void(Block&)> visit);
 void ForEachWithin(Statement& statement, absl::FunctionRef<void(Statement&)> visit);
 void ForEachWithin(Block& block, absl::FunctionRef<void(Statement&)> visit);
 
+// Calls `visit` on each statement at any depth. It may add statements right before and after that one.
+void ExpandEach(Block& block, absl::FunctionRef<void(Statement&, Block& before, Block& after)> visit);
+
+// For each storage, the number of its accesses in the whole program.
+std::vector<int> CountAccesses(Program& program);
+
+// Whether a kernel with one output only copies one run of memory to another.
+bool IsContiguousCopy(const Kernel& kernel);
+
 // Every view of a kernel, in its terms and its outputs.
 void ForEachView(Kernel& kernel, absl::FunctionRef<void(View&)> visit);
 
 // Gives the kernel another shape with as many elements, if all its views allow it.
 bool Reshape(Kernel& kernel, const Sizes& shape);
+
+// Makes one axis of each two that every view goes through as one.
+void MergeAxes(Kernel& kernel);
 
 // Removes the terms that no output needs.
 void PruneTerms(Kernel& kernel);

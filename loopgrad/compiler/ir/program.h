@@ -133,7 +133,8 @@ struct Factor {
   int site;
 };
 
-// Of a whole storage to another of its kind; of a list, `length` items. Coalescing removes most.
+// Of a whole storage to another of its kind, or of `length` items from a list or a box to a list. Coalescing removes
+// most.
 struct Copy {
   Address from;
   Address to;
@@ -158,6 +159,7 @@ struct HostCall {
   enum class Kind : uint8_t {
     kKernel,  // Runs `node` with the interpreter's kernel.
     kBox,     // Puts its input in a box.
+    kRows,    // Gives the int64 first size of the tensor in a box.
     kBranch,  // Gives the int32 index of the branch that `node` takes; for a While, 0 to go on.
   };
 

@@ -8,6 +8,8 @@ namespace loopgrad::internal::native {
 
 Emitter::Emitter(llvm::Function* function, const Target& target) : IRBuilder(function->getContext()), target_(target) {
   function->addFnAttr(llvm::Attribute::NoUnwind);
+  // Without a frame pointer the stack cannot be realigned, and spilled vectors straddle cache lines.
+  function->addFnAttr("frame-pointer", "all");
   function->addFnAttr("prefer-vector-width", std::to_string(target.vector_bytes * 8));
   SetInsertPoint(llvm::BasicBlock::Create(getContext(), "", function));
 }

@@ -73,7 +73,7 @@ class KernelEmitter {
     }
     const int cost = CostOf(kernel_.terms);
     if (by_lane) {
-      lanes = std::min(lanes, 4);
+      lanes = std::min(lanes, cost > 16 ? 8 : 4);
     } else if (!is_bounded) {
       lanes *= reduces && cost <= 8 ? 4 : (cost <= 16 ? 2 : 1);
     }

@@ -101,12 +101,16 @@ class Polynomials {
     if (is_cos) k = e_.CreateFSub(k, Number(0.5));
     Value* r = x;
     for (double part : kPiParts) r = MulAdd(e_, k, Number(-part), r);
-    Value* square = e_.CreateFMul(r, r);
+    return SineNearZero(Float(e_.CreateXor(Bits(r), e_.CreateShl(Bits(turns), 63))), r, degree);
+  }
+
+  // For a quarter turn at most. `magnitude` is r or -r, whichever is known sooner.
+  Value* SineNearZero(Value* r, Value* magnitude, int degree) {
+    Value* square = e_.CreateFMul(magnitude, magnitude);
     Value* series =
         Series(square, 1, degree / 2, [](int n) { return (n % 2 == 0 ? 1 : -1) * InverseFactorial(2 * n + 1); });
-    // Near zero the product form keeps the sign of a zero.
-    r = Float(e_.CreateXor(Bits(r), e_.CreateShl(Bits(turns), 63)));
-    return e_.CreateBinaryIntrinsic(llvm::Intrinsic::copysign, MulAdd(e_, e_.CreateFMul(r, square), series, r), r);
+    // Adding zero to the cube makes the last product a negative zero, which keeps the sign of a zero r.
+    return MulAdd(e_, MulAdd(e_, r, square, Number(0)), series, r);
   }
 
   Value* Abs(Value* x) { return e_.CreateUnaryIntrinsic(llvm::Intrinsic::fabs, x); }
@@ -179,6 +183,21 @@ Value* Circular(Emitter& e, Value* given, bool is_cos) {
   return e.CreateFPTrunc(result, given->getType());
 }
 
+// A recurrence on one number waits for each sine, so skipping the reduction is worth a branch. The bits are the same.
+Value* ScalarSine(Emitter& e, Value* x) {
+  constexpr double kUnreduced = 1.5;
+  Polynomials polynomials(e, x->getType());
+  std::vector<std::pair<Value*, llvm::BasicBlock*>> results;
+  const auto yield = [&](Value* result) { results.emplace_back(result, e.GetInsertBlock()); };
+  e.IfElse(
+      e.CreateFCmpOLT(polynomials.Abs(x), polynomials.Number(kUnreduced)),
+      [&] { yield(polynomials.SineNearZero(x, x, kDouble.sin_degree)); },
+      [&] { yield(Circular(e, x, /*is_cos=*/false)); });
+  llvm::PHINode* sine = e.CreatePHI(x->getType(), results.size());
+  for (const auto& [result, block] : results) sine->addIncoming(result, block);
+  return sine;
+}
+
 }  // namespace
 
 Value* EmitPolynomial(Emitter& e, Opcode code, Value* x) {
@@ -192,8 +211,11 @@ Value* EmitPolynomial(Emitter& e, Opcode code, Value* x) {
       return polynomials.Tanh(x);
     case Opcode::kSigmoid:
       return polynomials.Sigmoid(x);
+    case Opcode::kSin:
+      return x->getType()->isDoubleTy() && !llvm::isa<llvm::Constant>(x) ? ScalarSine(e, x)
+                                                                         : Circular(e, x, /*is_cos=*/false);
     default:
-      return Circular(e, x, code == Opcode::kCos);
+      return Circular(e, x, /*is_cos=*/true);
   }
 }
 

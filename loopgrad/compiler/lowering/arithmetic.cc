@@ -10,6 +10,8 @@ namespace {
 
 // A longer formula is evaluated before it grows further, which keeps lowering linear. Fusion may join them again.
 constexpr size_t kMaxTerms = 40;
+// A reduction over so few elements is written out, and then fuses like any elementwise op.
+constexpr int64_t kMaxFolded = 4;
 
 // The operation on one run of each operand. It stays scalar where vectors would gain nothing.
 void MapRun(Builder& b, const Operation& operation, const std::vector<Dense>& operands, Interval run,
@@ -101,6 +103,7 @@ Dense Reduce(Builder& b, Opcode combine, const Dense& x, absl::Span<const int> a
       folded = shape[axis] == 1 ? FoldAxis(b, combine, folded, axis) : folded;
     return folded;
   }
+  if (axes.size() == 1 && x->shape[axes[0]] <= kMaxFolded) return FoldAxis(b, combine, x, axes[0]);
   const Address result = MutableCopy(b, BroadcastTo(b, Number(b, IdentityOf(combine, x->dtype)), shape));
   View view = DenseView(result, shape);
   for (int axis : axes) view.strides[axis] = 0;

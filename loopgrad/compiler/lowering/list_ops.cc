@@ -32,11 +32,17 @@ RawList NewList(const ListOp& op, ValueId length, bool zeroed, ValueId bound) {
   Builder& b = op.b;
   RawList list{kNone, length, op.item.dtype(), op.item.sizes()};
   list.storage = NewListStorage(b, list);
-  b.Emit(Reserve{.list = {list.storage},
-                 .length = length,
-                 .site = b.AddSite(),
-                 .bound = bound,
-                 .zeros_from = zeroed ? b.Int(0) : kNone});
+  // A kernel can share a large fill among the cores.
+  const int64_t rows = b.KnownInt(length).value_or(0);
+  const bool by_kernel = zeroed && rows > 0 && rows <= kMaxElements / ElementCount(list.item);
+  const ValueId zeros_from = zeroed && !by_kernel ? b.Int(0) : kNone;
+  b.Emit(
+      Reserve{.list = {list.storage}, .length = length, .site = b.AddSite(), .bound = bound, .zeros_from = zeros_from});
+  if (by_kernel) {
+    const Sizes shape = WithRows(rows, list.item);
+    Write(b, BroadcastTo(b, Number(b, ConstantOf(list.dtype, 0)), shape), DenseView({list.storage}, shape),
+          /*defines=*/false);
+  }
   return list;
 }
 
@@ -112,7 +118,16 @@ Outputs ElementShape(const ListOp& op) {
   return {ConstantBox(op.b, Array::FromInts(op.node.outputs[0].dtype(), {op.item.rank()}, op.item.sizes()))};
 }
 
+// Of a tensor with any number of rows.
+Outputs FromBox(const ListOp& op, const Box& box) {
+  Builder& b = op.b;
+  const Address rows{NewBox(b, Type::Scalar(kInt64)).storage};
+  b.Emit(HostCall{.kind = HostCall::Kind::kRows, .inputs = {{{box.storage}}}, .outputs = {rows}, .site = b.AddSite()});
+  return {MutableCopy(b, {box.storage, b.LoadNow(rows, kInt64), op.item.dtype(), op.item.sizes()})};
+}
+
 Outputs FromTensor(const ListOp& op) {
+  if (const auto* box = std::get_if<Box>(op.inputs.data())) return FromBox(op, *box);
   const Dense& x = op.dense(0);
   const RawList list = NewList(op, op.b.Int(x->shape[0]), /*zeroed=*/false, op.b.Int(-1));
   Write(op.b, x, DenseView({list.storage}, x->shape), /*defines=*/false);

@@ -131,7 +131,9 @@ void ListPlan::VisitOp(const FuncGraph& graph, NodeId id) {
   Family facts{.is_boxed = rule == nullptr, .is_asked_for_shape = node.op->name == "TensorListElementShape"};
   for (int i = 0; rule && i < std::ssize(node.inputs); ++i) {
     const Type& input = graph.type(node.inputs[i]);
-    facts.is_boxed |= i != rule->shape_input && !input.is_list() && (!IsDenseType(input) || input.element_count() == 0);
+    const bool may_be_boxed =
+        i == rule->shape_input || (node.op->name == "TensorListFromTensor" && !IsDenseType(input));
+    facts.is_boxed |= !may_be_boxed && !input.is_list() && (!IsDenseType(input) || input.element_count() == 0);
   }
   if (rule && rule->shape_input != kNone && node.outputs.size() == 1 && node.outputs[0].is_list()) {
     const std::optional<Sizes> declared = graph.type(node.inputs[rule->shape_input]).known_values();

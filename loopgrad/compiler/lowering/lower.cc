@@ -1,9 +1,9 @@
 #include "loopgrad/compiler/lowering/lower.h"
 
 #include <algorithm>
-#include <map>
+#include <numeric>
 
-#include "loopgrad/compiler/lowering/conduit.h"
+#include "loopgrad/compiler/lowering/control_flow.h"
 #include "loopgrad/compiler/lowering/list_ops.h"
 #include "loopgrad/compiler/lowering/list_plan.h"
 #include "loopgrad/compiler/lowering/rounding.h"
@@ -16,7 +16,6 @@ namespace loopgrad::internal::native {
 namespace {
 
 using Outputs = std::vector<Lowered>;
-using Parcel = Conduit::Parcel;
 
 // Whether a tensor with several users is better evaluated once. One cheap op on one full-size load is not.
 bool IsWorthSharing(const Dense& x) {
@@ -28,6 +27,25 @@ bool IsWorthSharing(const Dense& x) {
     cost += is_broadcast ? 0 : CostOf(term.operation.code);
   }
   return cost > 2;
+}
+
+// The nodes in their order, but with each push on a loop's own list right after the value that it stores. That value
+// then need not outlast the state that it is updated into.
+std::vector<NodeId> PushesFirst(const FuncGraph& graph) {
+  std::vector<NodeId> after(graph.size());
+  std::iota(after.begin(), after.end(), 0);
+  std::vector<NodeId> order = after;
+  std::vector<int> uses(graph.size());
+  for (NodeId id : order) {
+    for (Port input : graph.node(id).inputs) ++uses[input.node];
+  }
+  for (NodeId id : order) {
+    const Node& node = graph.node(id);
+    if (node.op->name != "TensorListPushBack" || uses[node.inputs[0].node] != 1) continue;
+    if (graph.node(node.inputs[0].node).op->role == Role::kArgument) after[id] = after[node.inputs[1].node];
+  }
+  std::ranges::stable_sort(order, {}, [&](NodeId id) { return after[id]; });
+  return order;
 }
 
 class Lowering {
@@ -86,7 +104,7 @@ class Lowering {
     }
     for (Port result : graph.results()) scope.users[result].push_back(kNoNode);
     for (int i = 0; i < graph.argument_count(); ++i) scope.values[graph.arguments()[i]] = {arguments[i]};
-    for (NodeId id = 0; id < graph.size(); ++id) {
+    for (NodeId id : PushesFirst(graph)) {
       if (graph.node(id).op->role == Role::kArgument || JoinsSum(scope, id)) continue;
       b_.nodes().push_back(&graph.node(id));
       scope.values[id] = LowerNode(scope, id);
@@ -195,114 +213,10 @@ class Lowering {
     std::vector<Conduit> conduits;
     for (int i = 0; i < std::ssize(node.outputs); ++i)
       conduits.emplace_back(b_, node.outputs[i], lists_.ItemOf(graph, {id, i}));
-    return node.op->role == Role::kWhile ? LowerLoop(node, inputs, conduits) : LowerBranches(node, inputs, conduits);
-  }
-
-  // A body may use an argument any number of times.
-  void Settle(const Lowered& value) {
-    if (const auto* x = std::get_if<Dense>(&value); x && IsComputed(*x)) Materialize(b_, *x);
-  }
-
-  Outputs LowerLoop(const Node& node, const Outputs& inputs, const std::vector<Conduit>& conduits) {
-    const FuncGraph& body = *BodyOf(node);
-    Loop loop;
-    struct Variable {
-      int index;
-      Parcel parcel;
-      std::vector<size_t> parameters;
+    const auto lower_body = [&](const FuncGraph& body, const Outputs& arguments) {
+      return LowerGraph(body, arguments);
     };
-    std::vector<Variable> variables;
-    std::map<std::pair<ValueId, std::string>, size_t> lengths;
-    for (int i = 0; i < body.argument_count(); ++i) {
-      if (body.IsInvariant(i)) {
-        Settle(inputs[i]);
-        continue;
-      }
-      Variable& variable = variables.emplace_back(Variable{i, conduits[i].Wrap(inputs[i])});
-      const auto change = std::holds_alternative<RawList>(inputs[i]) ? LengthChange(body, i) : std::nullopt;
-      for (ValueId value : variable.parcel.values) {
-        // Accumulators that grow together share one length.
-        const size_t parameter =
-            change ? lengths.try_emplace({value, *change}, loop.initial.size()).first->second : loop.initial.size();
-        if (parameter == loop.initial.size()) loop.initial.push_back(value);
-        variable.parameters.push_back(parameter);
-      }
-    }
-    const auto unwrap = [&](const ValueIds& parameters) {
-      Outputs values = inputs;
-      for (Variable& variable : variables) {
-        for (size_t k = 0; k < variable.parameters.size(); ++k)
-          variable.parcel.values[k] = parameters[variable.parameters[k]];
-        values[variable.index] = conduits[variable.index].Unwrap(variable.parcel);
-      }
-      return values;
-    };
-
-    {
-      Builder::Inside inside(b_, loop.condition, /*is_loop=*/true);
-      for (Variable& variable : variables) {
-        const StorageId carried = conduits[variable.index].NewStorage();
-        const Builder::Outside outside(b_, b_.level() - 1);
-        conduits[variable.index].Move(variable.parcel, carried);
-        variable.parcel.storage = carried;
-      }
-      for (ValueId initial : loop.initial) loop.variables.push_back(b_.Parameter(initial));
-      loop.keep_going = SelectorOf(b_, node, LowerGraph(*CondOf(node), unwrap(loop.variables))[0]);
-      inside.ContinueIn(loop.body);
-      const Outputs results = LowerGraph(body, unwrap(loop.variables));
-      std::vector<Parcel> next;
-      for (const Variable& variable : variables) next.push_back(conduits[variable.index].Wrap(results[variable.index]));
-      loop.next.resize(loop.initial.size());
-      for (size_t v = 0; v < variables.size(); ++v) {
-        conduits[variables[v].index].Move(next[v], variables[v].parcel.storage);
-        for (size_t k = 0; k < next[v].values.size(); ++k) loop.next[variables[v].parameters[k]] = next[v].values[k];
-      }
-    }
-    for (ValueId initial : loop.initial) loop.results.push_back(b_.Parameter(initial));
-    const ValueIds last = loop.results;
-    b_.Emit(std::move(loop));
-    unwrap(last);
-    for (Variable& variable : variables) {
-      const StorageId own = conduits[variable.index].NewStorage();
-      conduits[variable.index].Move(variable.parcel, own);
-      variable.parcel.storage = own;
-    }
-    return unwrap(last);
-  }
-
-  Outputs LowerBranches(const Node& node, const Outputs& inputs, const std::vector<Conduit>& conduits) {
-    Switch choice{.selector = SelectorOf(b_, node, inputs[0])};
-    const Outputs arguments(inputs.begin() + 1, inputs.end());
-    for (const Lowered& argument : arguments) Settle(argument);
-    std::vector<StorageId> storages;
-    for (const Conduit& conduit : conduits) storages.push_back(conduit.NewStorage());
-    const std::vector<Function> branches = node.functions();
-    choice.branches.resize(branches.size());
-    std::vector<std::vector<Parcel>> parcels(branches.size());
-    for (size_t k = 0; k < branches.size(); ++k) {
-      const Builder::Inside inside(b_, choice.branches[k].block, /*is_loop=*/false);
-      const Outputs results = LowerGraph(*branches[k], arguments);
-      for (size_t i = 0; i < results.size(); ++i) parcels[k].push_back(conduits[i].Wrap(results[i]));
-      for (size_t i = 0; i < results.size(); ++i) conduits[i].Move(parcels[k][i], storages[i]);
-    }
-    std::map<ValueIds, ValueId> joined;
-    std::vector<Parcel> results(conduits.size());
-    for (size_t i = 0; i < conduits.size(); ++i) {
-      results[i].storage = storages[i];
-      for (size_t v = 0; v < parcels[0][i].values.size(); ++v) {
-        ValueIds incoming;
-        for (const std::vector<Parcel>& branch : parcels) incoming.push_back(branch[i].values[v]);
-        if (!joined.contains(incoming)) {
-          joined[incoming] = choice.results.emplace_back(b_.Parameter(incoming[0]));
-          for (size_t k = 0; k < branches.size(); ++k) choice.branches[k].results.push_back(incoming[k]);
-        }
-        results[i].values.push_back(joined[incoming]);
-      }
-    }
-    b_.Emit(std::move(choice));
-    Outputs outputs;
-    for (size_t i = 0; i < conduits.size(); ++i) outputs.push_back(conduits[i].Unwrap(results[i]));
-    return outputs;
+    return (node.op->role == Role::kWhile ? LowerLoop : LowerBranches)({b_, node, inputs, conduits, lower_body});
   }
 
   Builder b_;

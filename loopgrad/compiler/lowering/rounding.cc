@@ -1,9 +1,8 @@
 #include "loopgrad/compiler/lowering/rounding.h"
 
-#include <algorithm>
-
 #include "loopgrad/graph/op_def.h"
 #include "loopgrad/ops/bodies.h"
+#include "loopgrad/passes/decisions.h"
 
 namespace loopgrad::internal::native {
 
@@ -22,10 +21,8 @@ const std::vector<bool>& Rounding::StrictNodes(const FuncGraph& graph) {
       }
       continue;
     }
-    const bool decides = !std::ranges::all_of(node.outputs, &Type::is_differentiable) ||
-                         (node.op->has(kElementwise) && node.op->has(kZeroDerivative));
     const bool is_sum = node.op->name == "Sum" || node.op->cost == Cost::kHeavy;
-    if (!decides && (!strict[id] || is_sum)) continue;
+    if (!IsDecision(node) && (!strict[id] || is_sum)) continue;
     for (Port input : node.inputs) strict[input.node] = true;
   }
   return strict_[&graph] = std::move(strict);

@@ -9,11 +9,7 @@ namespace {
 
 class Forwarder {
  public:
-  explicit Forwarder(Program& program) : program_(program), accesses_(program.storages.size()) {
-    ForEachWithin(program.body, [&](Statement& statement) {
-      ForEachAccess(program, statement, [&](const Access& access) { ++accesses_[access.address.storage]; });
-    });
-  }
+  explicit Forwarder(Program& program) : program_(program), accesses_(CountAccesses(program)) {}
 
   void Run(Block& block) {
     const absl::flat_hash_map<StorageId, Uses> uses = UsesIn(block);
@@ -66,11 +62,8 @@ class Forwarder {
   }
 
   bool IsWholeCopy(const Kernel& kernel) const {
-    if (kernel.terms.size() != 1 || !kernel.terms[0].is_plain_load() || !kernel.outputs[0].defines) return false;
-    const View& to = kernel.outputs[0].view;
-    const Storage& storage = program_.storages[to.start.storage];
-    return storage.kind == Storage::Kind::kBuffer && storage.size == ElementCount(kernel.shape) &&
-           IsContiguous(to, kernel.shape) && IsContiguous(kernel.terms[0].view, kernel.shape);
+    const Storage& to = program_.storages[kernel.outputs[0].view.start.storage];
+    return IsContiguousCopy(kernel) && to.kind == Storage::Kind::kBuffer && to.size == ElementCount(kernel.shape);
   }
 
   static void Move(Address& address, const Address& source) {

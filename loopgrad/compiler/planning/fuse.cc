@@ -13,6 +13,8 @@ constexpr int kMaxKernelsBack = 24;
 // Beyond these, registers and prefetchers run out.
 constexpr size_t kMaxTerms = 120;
 constexpr size_t kMaxOutputs = 12;
+// Kernels with no memory in common gain only a loop, and are joined only if they are short.
+constexpr size_t kMaxUnrelatedTerms = 12;
 
 // What some statements do, to tell whether another must stay after them.
 class Footprint {
@@ -97,7 +99,8 @@ std::optional<Kernel> Joined(Kernel first, Kernel second) {
 std::optional<size_t> TryToJoin(Program& program, Block& block, size_t early, size_t late) {
   Footprint first(program);
   first.Add(block[early]);
-  if (!first.SharesMemoryWith(block[late])) return std::nullopt;
+  const size_t terms = block[early].As<Kernel>()->terms.size() + block[late].As<Kernel>()->terms.size();
+  if (terms > kMaxUnrelatedTerms && !first.SharesMemoryWith(block[late])) return std::nullopt;
   Footprint followers(program);
   std::vector<bool> follows;
   for (size_t i = early + 1; i < late; ++i) {

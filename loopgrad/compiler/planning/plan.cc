@@ -6,9 +6,12 @@ void Plan(Program& program) {
   RemoveDeadCode(program);
   Coalesce(program);
   ForwardCopies(program);
+  RetargetProducts(program);
   FuseKernels(program);
   RemoveDeadCode(program);
+  OrientKernels(program);
   ShapeLoops(program);
+  SinkLoads(program);
   MarkLastUses(program);
   LayOutFrame(program);
 }

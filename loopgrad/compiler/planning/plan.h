@@ -19,11 +19,20 @@ void Coalesce(Program& program);
 // Lets the readers of a plain copy read its source, if that stays unchanged until they are done.
 void ForwardCopies(Program& program);
 
+// Lets a product write where its result would only be copied to, such as into a list.
+void RetargetProducts(Program& program);
+
 // Joins kernels of one shape that touch the same memory.
 void FuseKernels(Program& program);
 
+// Chooses the axis that each kernel's vectors run along, and copies what it reads again and again into that order.
+void OrientKernels(Program& program);
+
 // Merges the axes of each kernel where it can, and cuts large kernels and products into parts for the cores.
 void ShapeLoops(Program& program);
+
+// Moves loads and shuffles down to their first uses, where they take no register and may become memory operands.
+void SinkLoads(Program& program);
 
 // Marks the boxes that the host may move from.
 void MarkLastUses(Program& program);

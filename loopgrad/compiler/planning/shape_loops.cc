@@ -13,13 +13,7 @@ constexpr int64_t kProductBytesPerPart = 1'000'000;
 constexpr int64_t kRowLength = 4096;
 constexpr int64_t kCacheLine = 64;
 
-void MergeAxes(Kernel& kernel) {
-  for (size_t axis = kernel.shape.size() - 1; axis > 0; --axis) {
-    Sizes shape = kernel.shape;
-    shape[axis - 1] *= shape[axis];
-    shape.erase(shape.begin() + axis);
-    Reshape(kernel, shape);
-  }
+void CutIntoRows(Kernel& kernel) {
   if (kernel.shape.size() > 1 || kernel.shape[0] <= kRowLength) return;
   for (int64_t rows = (kernel.shape[0] + kRowLength - 1) / kRowLength; rows * kRowLength <= kernel.shape[0] * 32;
        ++rows) {
@@ -62,27 +56,20 @@ void SplitKernel(Program& program, Kernel& kernel, Block& before, Block& after) 
   }
 }
 
-void ShapeLoopsIn(Program& program, Block& block) {
-  Block shaped;
-  for (Statement& statement : block) {
-    Block after;
-    ForEachBlock(statement, [&](Block& inner) { ShapeLoopsIn(program, inner); });
+}  // namespace
+
+void ShapeLoops(Program& program) {
+  ExpandEach(program.body, [&](Statement& statement, Block& before, Block& after) {
     if (auto* kernel = statement.As<Kernel>()) {
       MergeAxes(*kernel);
-      SplitKernel(program, *kernel, shaped, after);
+      CutIntoRows(*kernel);
+      SplitKernel(program, *kernel, before, after);
     } else if (auto* product = statement.As<Product>()) {
       const double bytes = static_cast<double>(ElementCount(product->batch) * product->rows * product->columns) *
                            static_cast<double>(product->depth * SizeOf(product->dtype));
       product->parts = PartsFor(program.target, bytes, kProductBytesPerPart, program.target.threads);
     }
-    shaped.push_back(std::move(statement));
-    std::ranges::move(after, std::back_inserter(shaped));
-  }
-  block = std::move(shaped);
+  });
 }
-
-}  // namespace
-
-void ShapeLoops(Program& program) { ShapeLoopsIn(program, program.body); }
 
 }  // namespace loopgrad::internal::native

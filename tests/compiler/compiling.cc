@@ -1,0 +1,51 @@
+#include "tests/compiler/compiling.h"
+
+#include <random>
+
+#include "loopgrad/graph/context.h"
+#include "loopgrad/graph/errors.h"
+#include "loopgrad/runtime/prepare.h"
+#include "tests/support/comparisons.h"
+
+namespace loopgrad::testing {
+
+Tensor Noise(const std::vector<int64_t>& sizes, DType dtype) {
+  static std::mt19937 generator(7);
+  std::vector<double> values(internal::native::ElementCount(sizes));
+  for (double& value : values) value = std::uniform_real_distribution(-1.0, 1.0)(generator);
+  const internal::Context at_once(nullptr);
+  return Cast(Constant(values, sizes), dtype);
+}
+
+internal::Function Optimized(const Program& program, const Tensors& inputs) {
+  std::vector<internal::Type> types;
+  for (const Tensor& input : inputs) types.push_back(internal::TypeOf(input).WithoutValues());
+  return internal::Optimize(internal::Trace("test", nullptr, types, program).value()->Finish()).value();
+}
+
+absl::StatusOr<Tensors> RunNatively(const Program& program, const Tensors& inputs, const std::string& cpu) {
+  LG_ASSIGN_OR_RETURN(const auto executable, internal::native::Compile(Optimized(program, inputs), {.cpu = cpu}));
+  std::vector<internal::Value> arguments;
+  for (const Tensor& input : inputs) arguments.push_back(*internal::ValueOf(input));
+  internal::SharedState shared;
+  internal::RunContext context(shared, {});
+  LG_ASSIGN_OR_RETURN(const std::vector<internal::Value> values, executable->Run(std::move(arguments), context));
+  Tensors results;
+  for (const internal::Value& value : values) results.push_back(internal::EagerTensor(value));
+  return results;
+}
+
+absl::Status AgreesWithKernels(const Program& program, const Tensors& inputs) {
+  const Tensors expected = program(inputs);
+  for (const char* cpu : kCpus) {
+    LG_ASSIGN_OR_RETURN(const Tensors actual, RunNatively(program, inputs, cpu));
+    for (size_t i = 0; i < expected.size(); ++i) {
+      const double tolerance = expected[i].dtype() == kFloat32 ? 2e-4 : 1e-10;
+      const absl::Status same = Compare(actual[i], expected[i], Tolerance{tolerance, tolerance});
+      if (!same.ok()) return internal::WithContext(same, internal::Text("result ", i, " for the CPU '", cpu, "'"));
+    }
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace loopgrad::testing

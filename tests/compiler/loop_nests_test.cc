@@ -1,0 +1,131 @@
+// Kernels, products and solves at the sizes where their code changes, against the interpreter's kernels.
+
+#include <array>
+#include <thread>
+
+#include "gtest/gtest.h"
+#include "loopgrad/compiler/support/threads.h"
+#include "tests/compiler/compiling.h"
+#include "tests/support/comparisons.h"
+
+namespace loopgrad::testing {
+namespace {
+
+TEST(Products, OfEveryShapeAndOrder) {
+  const std::vector<std::array<int64_t, 3>> extents = {{1, 9, 1},    {6, 6, 6},    {7, 1, 33},
+                                                       {1, 40, 70},  {70, 40, 1},  {2, 33, 9},
+                                                       {13, 17, 19}, {9, 700, 35}, {230, 65, 100}};
+  for (const auto& [rows, depth, columns] : extents) {
+    const DType dtype = depth % 2 == 0 ? kFloat32 : kFloat64;
+    const Program program = [](const Tensors& x) {
+      return Tensors{MatMul(x[0], x[1]) + x[4], MatMul(x[2], x[1], {.transpose_a = true}),
+                     MatMul(x[0], x[3], {.transpose_b = true})};
+    };
+    const Tensors inputs = {Noise({rows, depth}, dtype), Noise({depth, columns}, dtype), Noise({depth, rows}, dtype),
+                            Noise({columns, depth}, dtype), Noise({columns}, dtype)};
+    EXPECT_TRUE(Succeeds(AgreesWithKernels(program, inputs))) << rows << "x" << depth << "x" << columns;
+  }
+}
+
+TEST(Products, OfBatchesAndIntegers) {
+  const Program program = [](const Tensors& x) {
+    return Tensors{MatMul(x[0], x[1]), MatMul(Cast(x[0] * 9, kInt32), Cast(x[1] * 9, kInt32))};
+  };
+  EXPECT_TRUE(Succeeds(AgreesWithKernels(program, {Noise({4, 1, 30, 40}), Noise({3, 40, 50})})));
+  EXPECT_TRUE(Succeeds(AgreesWithKernels(program, {Noise({2, 3, 3}), Noise({3, 2})})));
+}
+
+TEST(Products, WithAnOperandPackedBeforeTheLoop) {
+  const Program program = [](const Tensors& x) {
+    return Tensors{
+        For(0, 3, [&](const Tensor&, const Tensor& h) { return Tanh(MatMul(h, x[1], {.transpose_b = true})); }, x[0])};
+  };
+  EXPECT_TRUE(Succeeds(AgreesWithKernels(program, {Noise({5, 75}), Noise({75, 75})})));
+}
+
+// The trip counts lie below, at and above the number that is collected for one product.
+TEST(Products, SummedOverManyTrips) {
+  const Program program = [](const Tensors& x) {
+    const auto add_row = [&](const Tensor& i, const Tensor& sum) {
+      const Tensor rows = Sin(x[0] * Cast(i, kFloat64));
+      return sum + MatMul(rows, rows + 1, {.transpose_a = true}) + 0.5;
+    };
+    return Tensors{For(0, x[2], add_row, x[1])};
+  };
+  for (const int trips : {0, 5, 24, 61}) {
+    EXPECT_TRUE(Succeeds(AgreesWithKernels(program, {Noise({2, 30}), Noise({30, 30}), Constant(trips)}))) << trips;
+  }
+}
+
+TEST(Kernels, ReduceAlongAnyAxes) {
+  const Program program = [](const Tensors& x) {
+    return Tensors{Sum(Exp(x[0]), 0), Max(x[0], 1), Min(x[0], 2), Sum(x[0] * x[0]), Sum(x[0], {0, 2}), ArgMax(x[0], 1)};
+  };
+  for (const std::vector<int64_t>& sizes : {std::vector<int64_t>{3, 5, 7}, {33, 41, 3}, {2, 3, 131}, {61, 50, 37}}) {
+    EXPECT_TRUE(Succeeds(AgreesWithKernels(program, {Noise(sizes)}))) << sizes[0];
+  }
+}
+
+TEST(Kernels, ReadThroughPadsSlicesAndFlips) {
+  const Program program = [](const Tensors& x) {
+    const Tensor padded = Pad(x[0], {{2, 1}, {1, 19}});
+    return Tensors{padded(Slice(1, kOpen), Slice(kOpen, -1)) * padded(Slice(kOpen, -1), Slice(1, kOpen)),
+                   Transpose(padded) + 1,
+                   Flip(padded, 1)(Slice(kOpen, kOpen, 2), Slice(3, kOpen, 3)),
+                   Sum(padded, 0),
+                   Pad(x[0] > 0, {{0, 1}, {3, 0}}, false),
+                   Pad(x[0], {{1, 0}, {0, 1}}, 2.5)};
+  };
+  EXPECT_TRUE(Succeeds(AgreesWithKernels(program, {Noise({9, 37})})));
+  EXPECT_TRUE(Succeeds(AgreesWithKernels(program, {Noise({130, 128}, kFloat32)})));
+}
+
+TEST(Kernels, OverPairsOfPoints) {
+  const Program program = [](const Tensors& x) {
+    const Tensor apart = x[0](kNewAxis) - x[0](kAll, kNewAxis);
+    const Tensor pull = apart * Exp(-Sum(apart * apart, 2, {.keep_dims = true}));
+    return Tensors{Sum(pull, 0), Sum(pull * pull, 1)};
+  };
+  EXPECT_TRUE(Succeeds(AgreesWithKernels(program, {Noise({45, 3})})));
+}
+
+TEST(Kernels, KeepALongFloat32SumGrowing) {
+  const Tensors sum =
+      RunNatively([](const Tensors& x) { return Tensors{Sum(Full({1 << 26}, x[0]))}; }, {Constant(1.0F)}).value();
+  EXPECT_EQ(sum[0].Item<float>().value(), 1 << 26);
+}
+
+TEST(Systems, AreSolvedWithAndWithoutPivoting) {
+  const Program program = [](const Tensors& x) {
+    const Tensor positive = MatMul(x[0], x[0], {.transpose_b = true}) + x[2];
+    const Tensor factor = Cholesky(positive);
+    return Tensors{Solve(x[0], x[1]), Solve(positive + 9 * x[2], x[1]), Solve(Flip(x[2]), x[1]),
+                   CholeskySolve(factor, x[1]), Cholesky(-positive)};
+  };
+  for (const int64_t order : {1, 2, 5, 8, 13}) {
+    EXPECT_TRUE(Succeeds(AgreesWithKernels(program, {Noise({order, order}), Noise({order, 3}), Eye(order)}))) << order;
+  }
+}
+
+TEST(Systems, RefuseASingularMatrix) {
+  const Program program = [](const Tensors& x) { return Tensors{Solve(x[0], x[1])}; };
+  EXPECT_TRUE(Fails(RunNatively(program, {Ones({3, 3}), Noise({3, 1})}).status(), "not invertible"));
+}
+
+TEST(Threads, RunEachPartOnceForAnyNumberOfCallers) {
+  const auto call_often = [] {
+    std::array<int, 3> runs = {};
+    int* const counts = runs.data();
+    for (int round = 0; round < 2000; ++round) {
+      internal::native::LoopgradRunParts(
+          [](const void* inputs, int64_t part) { ++(*static_cast<int* const*>(inputs))[part]; },
+          static_cast<const void*>(&counts), runs.size());
+    }
+    EXPECT_EQ(runs, (std::array{2000, 2000, 2000}));
+  };
+  const std::jthread other(call_often);
+  call_often();
+}
+
+}  // namespace
+}  // namespace loopgrad::testing

@@ -1,0 +1,143 @@
+// What the passes make of a program, read from its text.
+
+#include "absl/strings/str_split.h"
+#include "gmock/gmock.h"
+#include "tests/compiler/compiling.h"
+#include "tests/support/comparisons.h"
+
+namespace loopgrad::testing {
+namespace {
+
+using ::testing::Contains;
+using ::testing::Each;
+using ::testing::HasSubstr;
+using ::testing::IsEmpty;
+using ::testing::Not;
+using ::testing::SizeIs;
+
+// The lines inside loops that start with `word`.
+Names InLoops(const Program& program, const Tensors& inputs, std::string_view word) {
+  const internal::Function function = Optimized(program, inputs);
+  const std::string text = internal::native::LowerAndPlan(*function, {.threads = 1}).value().program.ToString();
+  Names lines;
+  bool in_loop = false;
+  for (const std::string& line : Names(absl::StrSplit(text, '\n', absl::SkipEmpty()))) {
+    if (line[0] != ' ') in_loop = line.starts_with("loop");
+    if (in_loop && line.substr(line.find_first_not_of(' ')).starts_with(word)) lines.push_back(line);
+  }
+  return lines;
+}
+
+// `step` repeated x[0] times on x[1], and the gradients of that by all the inputs after x[0].
+Program LoopAndGradients(const std::function<Tensor(const Tensor& i, const Tensor& state, const Tensors& x)>& step) {
+  return [step](const Tensors& x) {
+    const Tensor last = For(0, x[0], [&](const Tensor& i, const Tensor& state) { return step(i, state, x); }, x[1]);
+    Tensors results = Gradients(last, Tensors(x.begin() + 1, x.end()));
+    results.push_back(last);
+    return results;
+  };
+}
+
+TEST(Plan, KeepsSmallTensorsOutOfMemory) {
+  const Program program = LoopAndGradients([](auto&, auto& h, auto& x) { return Sin(h * x[2]) + Sum(h); });
+  const Tensors inputs = {Constant(3), Noise({6}), Noise({6})};
+  for (const char* word : {"kernel", "host", "copy", "store buffer"})
+    EXPECT_THAT(InLoops(program, inputs, word), IsEmpty());
+}
+
+TEST(Plan, FusesAChainWithItsPushAndItsReduction) {
+  const Program program = LoopAndGradients([](auto&, auto& u, auto& x) { return u + Tanh(u * x[2]) * u; });
+  EXPECT_THAT(InLoops(program, {Constant(3), Noise({20, 30}), Noise({})}, "kernel"), SizeIs(2));
+}
+
+TEST(Plan, MakesNoCopyOfAPaddedField) {
+  const Program program = LoopAndGradients([](auto&, auto& u, auto&) {
+    const Tensor padded = Pad(Sin(u), {{1, 1}});
+    return u + padded(Slice(2, kOpen)) + padded(Slice(kOpen, -2));
+  });
+  const Names kernels = InLoops(program, {Constant(3), Noise({500})}, "kernel");
+  EXPECT_THAT(kernels, Each(HasSubstr("[500]")));
+  EXPECT_LE(kernels.size(), 4);
+}
+
+// A pass over all 5000 rows in each trip would make the loop quadratic.
+TEST(Plan, AddsIntoOneRowOfAnInvariant) {
+  const Program program = LoopAndGradients([](auto& i, auto& h, auto& x) {
+    return If(i % 2 == 0, [&] { return Sin(h) * x[2][i]; }, [&] { return h + Take(x[2], i * 3); });
+  });
+  const Tensors inputs = {Constant(3), Noise({100}), Noise({5000, 100})};
+  EXPECT_THAT(InLoops(program, inputs, "kernel"), Each(HasSubstr("[100]")));
+  EXPECT_THAT(InLoops(program, inputs, "copy"), IsEmpty());
+}
+
+TEST(Plan, UpdatesRowsOfItsStateInPlace) {
+  const Program program =
+      LoopAndGradients([](auto& i, auto& rows, auto&) { return SetRow(rows, i + 1, Sin(rows[i])); });
+  EXPECT_THAT(InLoops(program, {Constant(3), Noise({5000, 100})}, "kernel"), Each(HasSubstr("[100]")));
+}
+
+TEST(Plan, NeverCopiesTheListsOfAScanOrOfANest) {
+  const Program program = [](const Tensors& x) {
+    const auto step = [](const Tensor& row, const Tensor& h) {
+      const Tensor next =
+          While([](const Tensor& y) { return Sum(y * y) > 1; }, [](const Tensor& y) { return Sin(y) / 2; }, h + row);
+      return std::pair(next, next);
+    };
+    return Gradients(Scan(step, x[0], x[1]).second, x);
+  };
+  for (const char* word : {"copy", "host"})
+    EXPECT_THAT(InLoops(program, {Noise({50, 70}), Noise({70})}, word), IsEmpty());
+}
+
+TEST(Plan, KeepsListsRawWhenTheirLengthIsUnknown) {
+  const Program program = [](const Tensors& x) {
+    const auto record = [](const Tensor&, const Tensor& h, const Tensor& path) {
+      return std::tuple(Sin(h), PushBack(path, h));
+    };
+    const Tensor path = StackList(std::get<1>(For(0, x[0], record, std::tuple(x[1], EmptyList(kFloat64, {3})))));
+    return Tensors{Gradient(path * path, x[1])};
+  };
+  EXPECT_THAT(InLoops(program, {Constant(3), Noise({3})}, "host"), IsEmpty());
+  EXPECT_TRUE(Succeeds(Trial(program, {Constant(3), Noise({3})}).CheckReverseMode()));
+}
+
+TEST(Plan, SumsAWeightsGradientManyTripsAtATime) {
+  const Program program = LoopAndGradients([](auto&, auto& h, auto& x) { return Tanh(MatMul(h, x[2])); });
+  const Tensors inputs = {Constant(3), Noise({1, 40}), Noise({40, 40})};
+  EXPECT_THAT(InLoops(program, inputs, "product"), Contains(HasSubstr("[40,48,40]")));
+  EXPECT_THAT(InLoops(program, inputs, "product"), Each(Not(HasSubstr("packed"))));
+  EXPECT_THAT(InLoops(program, inputs, "kernel"), IsEmpty());
+}
+
+TEST(Plan, ReadsAVariableOnceUnlessTheLoopWritesIt) {
+  for (const bool writes : {false, true}) {
+    Graph graph;
+    const GraphScope scope(graph);
+    const Variable w("w", 2.0);
+    const auto step = [&](const Tensor&, const Tensor& y) {
+      if (writes) w.AssignAdd(1.0);
+      return y * w.Read();
+    };
+    const Tensor y = Output("y", For(0, 3, step, 1.0));
+    const RunPlan plan = Session(graph, {.engine = Engine::kNative}).Prepare({}, {"y"}).value();
+    EXPECT_EQ(std::ranges::any_of(plan.fallbacks, &RunPlan::Fallback::in_loop), writes);
+    EXPECT_EQ(Fetch(graph, y, {}, {"w/init"}).Item<double>().value(), writes ? 3 * 4 * 5 : 8);
+  }
+}
+
+TEST(Plan, CopiesStateThatIsSwapped) {
+  const Program program = [](const Tensors& x) {
+    const auto [a, b] = For(
+        0, 3, [](const Tensor&, const Tensor& p, const Tensor& q) { return std::tuple(Flip(q), p + q); },
+        std::tuple(x[0], x[1]));
+    return Tensors{a, b, a, x[0]};
+  };
+  EXPECT_TRUE(Succeeds(AgreesWithKernels(program, {Noise({100}), Noise({100})})));
+}
+
+TEST(Compile, RefusesAnUnknownCpu) {
+  EXPECT_TRUE(Fails(RunNatively([](const Tensors& x) { return x; }, {Noise({})}, "abacus").status(), "'abacus'"));
+}
+
+}  // namespace
+}  // namespace loopgrad::testing
