@@ -47,6 +47,7 @@ absl::StatusOr<Solution> SolutionOf(FuncGraph& graph, NodeId id, absl::Span<cons
 
 Tensors Picked(const Tensors& all, absl::Span<const int> indices) {
   Tensors picked;
+  picked.reserve(indices.size());
   for (int i : indices) picked.push_back(all[i]);
   return picked;
 }

@@ -39,6 +39,7 @@ class LoopGradient {
 
   absl::Status Run(const Tensors& cotangents) {
     std::vector<Port> seeded;
+    seeded.reserve(active_.size());
     for (int i : active_) seeded.push_back(BodyOf(loop_)->results()[i]);
     LG_RETURN_IF_ERROR(body_.Plan(seeded, active_));
     Explanation::Loop& explained = outer_.job.explanation.loops[body_.frame().loop];

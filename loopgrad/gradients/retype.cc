@@ -64,7 +64,7 @@ absl::StatusOr<Tensors> RetypeNode(const FuncGraph& graph, const Node& node, con
 // The first arguments take the dtypes of `leading`. The result has no control edges, and is not finished.
 absl::StatusOr<std::shared_ptr<FuncGraph>> Retype(const FuncGraph& function, absl::Span<const Type> leading,
                                                   Rule rule) {
-  const std::shared_ptr<FuncGraph> graph = FuncGraph::Create(function.name());
+  std::shared_ptr<FuncGraph> graph = FuncGraph::Create(function.name());
   const Context context(graph.get());
   std::vector<Tensors> values(function.size());
   for (int i = 0; i < function.argument_count(); ++i) {
