@@ -72,12 +72,10 @@ class GradientsPageTest : public ::testing::Test {
     return Succeeds(Compare(Fetch(graph, tensor, {{"x", 3.0}}), Constant(expected), Tolerance{1e-8, 0}));
   }
 
-  // NOLINTBEGIN(readability-identifier-naming): as the page calls them.
   Graph graph = PowerGraph();
   GraphScope scope{graph};
   const Tensor x = graph.Find("x");
   const Tensor y = graph.Find("y");
-  // NOLINTEND(readability-identifier-naming)
 };
 
 TEST_F(GradientsPageTest, ListingAndPicture) {
