@@ -29,6 +29,9 @@ Command BenchCommand();
 Command GradCommand();
 Command JvpCommand();
 Command ExplainCommand();
+// In compile.cc.
+Command CompileCommand();
+
 // In views.cc.
 Command ConvertCommand();
 Command PrintCommand();

@@ -6,6 +6,7 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/charconv.h"
 #include "absl/strings/numbers.h"
+#include "absl/strings/str_split.h"
 #include "absl/time/time.h"
 #include "loopgrad/graph/errors.h"
 
@@ -33,6 +34,19 @@ absl::Status AddFeed(const std::string& value, Options& options) {
   const size_t equals = value.find('=');
   if (equals == 0 || equals == std::string::npos) return InvalidArgument("NAME=VALUE");
   options.feeds.push_back({value.substr(0, equals), value.substr(equals + 1)});
+  return absl::OkStatus();
+}
+
+absl::Status AddInput(const std::string& value, Options& options) {
+  const size_t equals = value.find('=');
+  InputText& input = options.inputs.emplace_back(InputText{value.substr(0, equals)});
+  if (equals == std::string::npos) return absl::OkStatus();
+  input.sizes.emplace();
+  if (equals + 1 == value.size()) return absl::OkStatus();
+  for (const absl::string_view word : absl::StrSplit(value.substr(equals + 1), 'x')) {
+    int64_t& size = input.sizes->emplace_back();
+    if (!absl::SimpleAtoi(word, &size) || size < 0) return InvalidArgument("NAME, or NAME=SIZES as in x=8x3");
+  }
   return absl::OkStatus();
 }
 
@@ -113,6 +127,7 @@ constexpr Flag Repeated(Flag flag) {
 }
 
 constexpr Flag kJson{"--json", "", "print JSON", SetJson};
+constexpr Flag kFetch = Required(Repeated({"--fetch", "NAME", "a tensor to compute", AddText<&Options::fetches>}));
 constexpr Flag kOf = Required({"--of", "NAME", "the tensor to differentiate", SetText<&Options::of>});
 constexpr Flag kWrt =
     Required(Repeated({"--wrt", "NAME", "a float tensor or a variable to differentiate by", AddText<&Options::wrt>}));
@@ -126,7 +141,7 @@ constexpr Flag kTape{"--tape", "POLICY", "what backward loops are planned for: f
 
 std::vector<Flag> RunFlags() {
   return {
-      Required(Repeated({"--fetch", "NAME", "a tensor to compute", AddText<&Options::fetches>})),
+      kFetch,
       Repeated({"--feed", "NAME=VALUE", "a .npy file, or a literal such as 2.5, true or [[1,2],[3,4]]", AddFeed}),
       Repeated({"--init", "NODE", "a node to run first, such as an initializer", AddText<&Options::initializers>}),
       {"--out", "DIR", "write each fetch to DIR/NAME.npy, with / and : as _", SetOutput},
@@ -167,6 +182,17 @@ std::vector<Flag> JvpFlags() {
 }
 
 std::vector<Flag> ExplainFlags() { return {kOf, kWrt, kCheckpoints, kTape, kJson}; }
+
+std::vector<Flag> CompileFlags() {
+  return {
+      kFetch,
+      Repeated({"--input", "NAME[=SIZES]", "a tensor that the caller passes, with sizes such as 8x3", AddInput}),
+      Required({"-o", "PATH", "write PATH.o and PATH.h", SetOutput}),
+      {"--name", "NAME", "the function's name (default: the last part of PATH)", SetText<&Options::function>},
+      {"--cpu", "CPU", "generic (default), native, or a name of LLVM's such as x86-64-v3", SetText<&Options::cpu>},
+      {"--threads", "N", "let one call use N threads (default: 1)", SetThreads},
+  };
+}
 
 std::vector<Flag> ConvertFlags() { return {kGraphOutput}; }
 

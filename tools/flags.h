@@ -22,6 +22,12 @@ struct FeedText {
   std::string value;
 };
 
+// The two sides of `--input NAME[=SIZES]`.
+struct InputText {
+  std::string name;
+  std::optional<std::vector<int64_t>> sizes;
+};
+
 // All that a command line can say. Each command reads the parts that its flags set.
 struct Options {
   std::string graph_path;
@@ -40,6 +46,10 @@ struct Options {
   std::optional<std::string> cotangent;
   std::optional<std::string> prefix;
   GradientOptions gradient;
+
+  std::vector<InputText> inputs;
+  std::optional<std::string> function;
+  std::string cpu = "generic";
 };
 
 struct Flag {
@@ -58,6 +68,7 @@ std::vector<Flag> BenchFlags();
 std::vector<Flag> GradFlags();
 std::vector<Flag> JvpFlags();
 std::vector<Flag> ExplainFlags();
+std::vector<Flag> CompileFlags();
 std::vector<Flag> ConvertFlags();
 std::vector<Flag> DotFlags();
 

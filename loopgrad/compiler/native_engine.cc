@@ -2,7 +2,7 @@
 
 #include <mutex>
 
-#include "loopgrad/compiler/llvm/jit.h"
+#include "loopgrad/compiler/llvm/code.h"
 #include "loopgrad/compiler/planning/plan.h"
 #include "loopgrad/compiler/support/threads.h"
 #include "loopgrad/compiler/workspace.h"
@@ -58,7 +58,9 @@ class NativeExecutable : public Executable {
 
 absl::StatusOr<LoweredFunction> LowerAndPlan(const FuncGraph& function, const CompileOptions& options) {
   LG_ASSIGN_OR_RETURN(Target target, TargetFor(options.cpu));
-  target.threads = options.threads > 0 ? std::min(options.threads, AvailableCores()) : AvailableCores();
+  target.is_standalone = options.is_standalone;
+  target.threads =
+      std::min(options.threads > 0 ? options.threads : kMaxParts, options.is_standalone ? kMaxParts : AvailableCores());
   LG_ASSIGN_OR_RETURN(LoweredFunction lowered, Lower(function, target));
   Plan(lowered.program);
   return lowered;

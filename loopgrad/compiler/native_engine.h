@@ -15,6 +15,8 @@ struct CompileOptions {
   std::string cpu;
   // Zero for as many as the process has cores.
   int threads = 0;
+  // As in Target.
+  bool is_standalone = false;
 };
 
 // `function`, which has been through Optimize, as a planned Program.

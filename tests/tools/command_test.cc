@@ -54,9 +54,25 @@ class CommandTest : public FolderTest {
   }
 };
 
+TEST_F(CommandTest, CompilesAheadOfTimeOrSaysWhyNot) {
+  Put("g", R"(node { name: "x" op: "Placeholder" attr { key: "dtype" value { type: DT_FLOAT } } }
+              node { name: "2/y" op: "Sin" input: "x" }
+              node { name: "psi" op: "Digamma" input: "x" })");
+  EXPECT_THAT(Refusal("compile g --input x --fetch 2/y -o f"), HasSubstr("give its sizes"));
+  EXPECT_THAT(Refusal("compile g --fetch 2/y -o f"), HasSubstr("'x'"));
+  EXPECT_THAT(Refusal("compile g --input x=2,3 --fetch 2/y -o f", kWrongUsage), HasSubstr("8x3"));
+  EXPECT_THAT(Refusal("compile g --input x=3 --fetch psi -o f"), HasSubstr("Digamma 'psi' cannot be compiled"));
+  EXPECT_THAT(Refusal("compile g --input x=3 --fetch 2/y -o my-file"), HasSubstr("name of a C function"));
+  EXPECT_THAT(Refusal("compile g --input x=3 --fetch 2/y -o sin"), HasSubstr("a function that it calls"));
+  EXPECT_THAT(Refusal("compile g --input x=3 --fetch 2/y -o f --cpu i386"), HasSubstr("'i386'"));
+  Out("compile g --input x=2x3 --fetch 2/y -o f");
+  EXPECT_THAT(Get("f.h"), HasSubstr("const float* in_x /* [2,3] */,\n    float* out_2_y /* [2,3] */"));
+  EXPECT_THAT(Get("f.o"), StartsWith("\177ELF"));
+}
+
 TEST_F(CommandTest, DescribesItself) {
   EXPECT_EQ(Out("--version"), "loopgrad 0.1.0\n");
-  for (const std::string command : {"run", "grad", "jvp", "explain", "bench", "convert", "print", "dot"}) {
+  for (const std::string command : {"run", "grad", "jvp", "explain", "bench", "compile", "convert", "print", "dot"}) {
     EXPECT_THAT(Out("--help"), HasSubstr("\n  " + command + " "));
     EXPECT_THAT(Out(command + " --help"), StartsWith("usage: loopgrad " + command + " GRAPH"));
     EXPECT_EQ(Out("help " + command), Out(command + " cube -h"));

@@ -50,8 +50,21 @@ enum class Opcode : uint8_t {
   kCos,
   kTanh,
   kSigmoid,
+  kLibm,  // The function of kLibmFunctions whose index is the immediate.
   kCall,  // The C function whose address is the immediate.
 };
+
+// An op that the C library has, and its name there for doubles.
+struct LibmFunction {
+  std::string_view op;
+  std::string_view name;
+};
+
+inline constexpr LibmFunction kLibmFunctions[] = {
+    {"Acos", "acos"}, {"Acosh", "acosh"}, {"Asin", "asin"},   {"Asinh", "asinh"},
+    {"Atan", "atan"}, {"Atan2", "atan2"}, {"Atanh", "atanh"}, {"Cosh", "cosh"},
+    {"Erf", "erf"},   {"Erfc", "erfc"},   {"Expm1", "expm1"}, {"Log1p", "log1p"},
+    {"Pow", "pow"},   {"Sinh", "sinh"},   {"Tan", "tan"},     {"TruncateMod", "fmod"}};
 
 struct Operation {
   Opcode code;
@@ -64,6 +77,7 @@ struct Operation {
 };
 
 inline bool IsArithmetic(Opcode code) { return code >= Opcode::kNeg; }
+inline bool IsCall(Opcode code) { return code >= Opcode::kLibm; }
 inline bool IsPolynomial(Opcode code) { return code >= Opcode::kExp && code <= Opcode::kSigmoid; }
 
 // Roughly the number of instructions.

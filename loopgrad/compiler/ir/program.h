@@ -20,6 +20,8 @@ struct Target {
   int vector_bytes = 16;
   int vector_registers = 16;
   int threads = 1;
+  // Whether the code runs in another process, and so can use neither the host nor any address in this one.
+  bool is_standalone = false;
 
   int lanes(DType dtype) const { return vector_bytes / static_cast<int>(std::max<size_t>(SizeOf(dtype), 4)); }
 };

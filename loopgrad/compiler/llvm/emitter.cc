@@ -178,7 +178,7 @@ void Emitter::InParts(int parts, const Values& inputs, PartBody body) {
   if (parts == 1) return body(*this, inputs, Int(0));
   constexpr int64_t kCell = 8;  // Every input is a scalar or a pointer.
   auto* type = llvm::FunctionType::get(getVoidTy(), {getPtrTy(), getInt64Ty()}, false);
-  llvm::Function* work = llvm::Function::Create(type, llvm::Function::InternalLinkage, "part", module());
+  llvm::Function* work = llvm::Function::Create(type, llvm::Function::InternalLinkage, "loopgrad.part", module());
   Emitter inside(work, target_);
   llvm::Value* cells = Scratch(kCell * std::ssize(inputs));
   Values received = inputs;

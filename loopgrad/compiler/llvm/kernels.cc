@@ -60,7 +60,7 @@ class KernelEmitter {
       if (!varies_[i]) continue;
       lanes = std::min(lanes, e_.target().lanes(term.operation.dtype));
       const bool is_load = term.operation.code == Opcode::kLoad;
-      by_lane |= term.operation.code == Opcode::kCall ||
+      by_lane |= IsCall(term.operation.code) ||
                  (is_load && (std::abs(term.view.strides.back()) > 1 || !term.operands.empty()));
       is_bounded |= is_load && RowBounds(term.view) != Interval{0, length_};
     }
@@ -99,7 +99,8 @@ class KernelEmitter {
     const int64_t stride = load.view.strides.back();
     const int64_t span = std::abs(stride) * length_ + 1;
     auto* type = llvm::ArrayType::get(e_.getInt64Ty(), span);
-    auto* zeros = llvm::cast<llvm::GlobalVariable>(e_.module().getOrInsertGlobal("zeros" + std::to_string(span), type));
+    auto* zeros =
+        llvm::cast<llvm::GlobalVariable>(e_.module().getOrInsertGlobal("loopgrad.zeros" + std::to_string(span), type));
     zeros->setInitializer(llvm::Constant::getNullValue(type));
     zeros->setLinkage(llvm::GlobalValue::InternalLinkage);
     return e_.CreateSelect(is_inside, row, e_.Offset(zeros, load.operation.dtype, stride < 0 ? span - 1 : 0));

@@ -127,10 +127,16 @@ Value* OnIntegers(Emitter& e, Opcode code, Value* a, Value* b) {
   }
 }
 
-Value* CallAddress(Emitter& e, const Operation& operation, const Values& scalars) {
-  const std::vector<llvm::Type*> types(scalars.size(), scalars[0]->getType());
-  llvm::CallInst* call = e.CreateCall(llvm::FunctionType::get(e.TypeOf(operation.dtype), types, false),
-                                      e.CreateIntToPtr(e.Int(operation.immediate), e.getPtrTy()), scalars);
+Value* CallOnScalars(Emitter& e, const Operation& operation, const Values& scalars) {
+  llvm::Type* type = e.TypeOf(operation.dtype);
+  llvm::CallInst* call = nullptr;
+  if (operation.code == Opcode::kLibm) {
+    const std::string name = std::string(kLibmFunctions[operation.immediate].name) + (type->isFloatTy() ? "f" : "");
+    call = e.CallC(name.c_str(), type, scalars);
+  } else {
+    call = e.CreateCall(llvm::FunctionType::get(type, std::vector(scalars.size(), type), false),
+                        e.CreateIntToPtr(e.Int(operation.immediate), e.getPtrTy()), scalars);
+  }
   call->setDoesNotAccessMemory();
   return call;
 }
@@ -150,8 +156,9 @@ Value* EmitOperation(Emitter& e, const Operation& operation, const Values& opera
       return e.CreateSelect(operands[0], operands[1], operands[2]);
     case Opcode::kMulAdd:
       return MulAdd(e, operands[0], operands[1], operands[2]);
+    case Opcode::kLibm:
     case Opcode::kCall:
-      return e.ByLane(operands, [&](const Values& scalars) { return CallAddress(e, operation, scalars); });
+      return e.ByLane(operands, [&](const Values& scalars) { return CallOnScalars(e, operation, scalars); });
     default:
       return operands[0]->getType()->isFPOrFPVectorTy()
                  ? OnFloats(e, operation, operands.front(), operands.back())

@@ -5,7 +5,9 @@
 #include <limits>
 #include <numbers>
 
+#include "llvm/IR/Module.h"
 #include "loopgrad/compiler/llvm/operations.h"
+#include "loopgrad/graph/errors.h"
 
 namespace loopgrad::internal::native {
 namespace {
@@ -217,6 +219,19 @@ Value* EmitPolynomial(Emitter& e, Opcode code, Value* x) {
     default:
       return Circular(e, x, /*is_cos=*/true);
   }
+}
+
+Value* CallPolynomial(Emitter& e, Opcode code, Value* x) {
+  const std::string name =
+      Text("loopgrad.", NameOf(code), x->getType()->getScalarSizeInBits(), "x", Emitter::LanesOf(x));
+  auto* function =
+      llvm::cast<llvm::Function>(e.module().getOrInsertFunction(name, x->getType(), x->getType()).getCallee());
+  if (function->empty()) {
+    function->setLinkage(llvm::Function::InternalLinkage);
+    Emitter inside(function, e.target());
+    inside.CreateRet(EmitPolynomial(inside, code, function->getArg(0)));
+  }
+  return e.CreateCall(function, {x});
 }
 
 }  // namespace loopgrad::internal::native

@@ -14,6 +14,9 @@ namespace {
 using llvm::BasicBlock;
 using Kind = Storage::Kind;
 
+// Each is some forty instructions to compile. Those beyond this many, and those outside loops, are calls.
+constexpr int kMaxInlinedPolynomials = 200;
+
 class ProgramEmitter : public Surroundings {
  public:
   ProgramEmitter(const Program& program, llvm::Function* function)
@@ -45,10 +48,24 @@ class ProgramEmitter : public Surroundings {
     return e_.CreateIntToPtr(e_.Int(reinterpret_cast<intptr_t>(pointer)), e_.getPtrTy());
   }
 
+  llvm::Value* StartOfConstant(StorageId id, const Array& array) {
+    if (!program_.target.is_standalone) return HostPointer(array.raw());
+    auto* global = llvm::cast<llvm::GlobalVariable>(e_.module().getOrInsertGlobal(
+        "loopgrad.constant" + std::to_string(id), llvm::ArrayType::get(e_.getInt8Ty(), array.bytes())));
+    if (!global->hasInitializer()) {
+      global->setInitializer(
+          llvm::ConstantDataArray::getRaw({array.data<char>(), array.bytes()}, array.bytes(), e_.getInt8Ty()));
+      global->setConstant(true);
+      global->setAlignment(llvm::Align(kFrameAlignment));
+      global->setLinkage(llvm::GlobalValue::InternalLinkage);
+    }
+    return global;
+  }
+
   llvm::Value* StartOf(StorageId id) {
     const Storage& storage = program_.storages[id];
     if (storage.kind == Kind::kBuffer) return InFrame(storage.place);
-    if (storage.kind == Kind::kConstant) return HostPointer(storage.constant.array().raw());
+    if (storage.kind == Kind::kConstant) return StartOfConstant(id, storage.constant.array());
     llvm::Value*& start = starts_[id];
     if (start == nullptr) start = e_.CreateLoad(e_.getPtrTy(), InSlot(id, offsetof(Slot, data)));
     return start;
@@ -98,6 +115,8 @@ class ProgramEmitter : public Surroundings {
       result = e_.Load(PointerTo(instruction.address, operation.dtype), operation.dtype, instruction.lanes);
     } else if (operation.code == Opcode::kExtract) {
       result = e_.Lane(operands[0], static_cast<int>(operation.immediate));
+    } else if (IsPolynomial(operation.code) && (loop_depth_ == 0 || ++polynomials_ > kMaxInlinedPolynomials)) {
+      result = CallPolynomial(e_, operation.code, operands[0]);
     } else {
       result = operation.code == Opcode::kPack ? e_.Pack(operands) : EmitOperation(e_, operation, operands);
     }
@@ -200,6 +219,7 @@ class ProgramEmitter : public Surroundings {
       phis[i]->addIncoming(ValueOf(loop.initial[i]), before);
       values_[loop.variables[i]] = values_[loop.results[i]] = phis[i];
     }
+    ++loop_depth_;
     Emit(loop.condition);
     BasicBlock* body = e_.NewBlock();
     BasicBlock* after = e_.NewBlock();
@@ -207,6 +227,7 @@ class ProgramEmitter : public Surroundings {
     e_.SetInsertPoint(body);
     Poll();
     Emit(loop.body);
+    --loop_depth_;
     for (size_t i = 0; i < phis.size(); ++i) phis[i]->addIncoming(ValueOf(loop.next[i]), e_.GetInsertBlock());
     e_.CreateBr(head);
     after->moveAfter(&e_.function()->back());
@@ -243,6 +264,8 @@ class ProgramEmitter : public Surroundings {
   Emitter e_;
   llvm::Value* frame_;
   Values values_;
+  int loop_depth_ = 0;
+  int polynomials_ = 0;
   // What has been read from the slots in this block, and is still true.
   absl::flat_hash_map<StorageId, llvm::Value*> starts_;
   // Room for the pointers of any one HostCall.
@@ -252,12 +275,13 @@ class ProgramEmitter : public Surroundings {
 
 }  // namespace
 
-void EmitProgram(const Program& program, const std::string& name, llvm::Module& module) {
+llvm::Function* EmitProgram(const Program& program, llvm::Module& module) {
   llvm::LLVMContext& context = module.getContext();
   auto* type = llvm::FunctionType::get(llvm::Type::getInt32Ty(context), {llvm::PointerType::get(context, 0)}, false);
-  llvm::Function* function = llvm::Function::Create(type, llvm::Function::ExternalLinkage, name, module);
+  llvm::Function* function = llvm::Function::Create(type, llvm::Function::ExternalLinkage, "loopgrad.run", module);
   function->addParamAttr(0, llvm::Attribute::getWithAlignment(context, llvm::Align(kFrameAlignment)));
   ProgramEmitter(program, function).Run();
+  return function;
 }
 
 }  // namespace loopgrad::internal::native

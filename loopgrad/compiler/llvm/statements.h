@@ -7,8 +7,8 @@
 
 namespace loopgrad::internal::native {
 
-// Adds the function `name`, an EntryPoint, to `module`. It refers to the memory of `program`, which must be planned.
-void EmitProgram(const Program& program, const std::string& name, llvm::Module& module);
+// Adds an EntryPoint to `module`. `program` must be planned. Unless that is standalone, the code refers to its memory.
+llvm::Function* EmitProgram(const Program& program, llvm::Module& module);
 
 }  // namespace loopgrad::internal::native
 

@@ -25,7 +25,7 @@ void MapRun(Builder& b, const Operation& operation, const std::vector<Dense>& op
   const auto is_known = [&](const Dense& x) {
     return all_lanes(x, [&](ValueId v) { return b.KnownInt(v).has_value(); });
   };
-  const bool by_lane = operation.code == Opcode::kCall || std::ranges::all_of(operands, is_uniform) ||
+  const bool by_lane = IsCall(operation.code) || std::ranges::all_of(operands, is_uniform) ||
                        std::ranges::all_of(operands, is_known) ||
                        (operation.code == Opcode::kSelect && is_known(operands[0]));
   for (int64_t begin = run.begin; begin < run.end; begin = by_lane ? begin + 1 : run.end) {

@@ -192,7 +192,12 @@ class Lowering {
 
   // Only the message is the kernel's.
   Outputs LowerAssert(const Node& node, Outputs inputs) {
-    Switch choice{.selector = std::get<Dense>(inputs[0])->scalars[0], .branches = {{}, {}}, .last_is_cold = true};
+    const ValueId holds = std::get<Dense>(inputs[0])->scalars[0];
+    if (b_.target().is_standalone) {
+      b_.Require(holds, "assertion failed");
+      return {};
+    }
+    Switch choice{.selector = holds, .branches = {{}, {}}, .last_is_cold = true};
     {
       const Builder::Inside inside(b_, choice.branches[1].block, /*is_loop=*/false);
       for (Lowered& input : inputs) {

@@ -25,8 +25,17 @@ Dense Mirrored(const TensorOp& op) {
   return Map(op.b, kCode, {op.inputs[1], op.inputs[0]});
 }
 
+// Null if the C library has no function for the op called `name`.
+Dense ByLibm(const TensorOp& op, std::string_view name) {
+  const LibmFunction* found = std::ranges::find(kLibmFunctions, name, &LibmFunction::op);
+  if (found == std::end(kLibmFunctions) || !IsFloat(op.dtype())) return nullptr;
+  return Map(op.b, {kLibm, op.dtype(), found - kLibmFunctions}, op.inputs);
+}
+
 Dense ByLibrary(const TensorOp& op) {
-  void* function = op.node.op->scalar_function ? op.node.op->scalar_function(op.inputs[0]->dtype) : nullptr;
+  if (Dense result = ByLibm(op, op.node.op->name)) return result;
+  if (!op.node.op->scalar_function || op.b.target().is_standalone) return nullptr;
+  void* function = op.node.op->scalar_function(op.inputs[0]->dtype);
   return function ? Map(op.b, {kCall, op.dtype(), reinterpret_cast<intptr_t>(function)}, op.inputs) : nullptr;
 }
 
@@ -36,14 +45,14 @@ Dense ZeroLike(const TensorOp& op) { return Number(op.b, ConstantOf(op.dtype(), 
 template <Opcode kCode, bool kFloors>
 Dense Division(const TensorOp& op) {
   Builder& b = op.b;
-  if (IsFloat(op.dtype()))
-    return kCode == kRem ? ByLibrary(op) : Map(b, kFloors ? kFloor : kTrunc, {Map(b, kDiv, op.inputs)});
+  const bool is_float = IsFloat(op.dtype());
+  if (is_float && kCode == kDiv) return Map(b, kFloors ? kFloor : kTrunc, {Map(b, kDiv, op.inputs)});
   const Dense& divisor = op.inputs[1];
   const Dense zero = ZeroLike(op);
-  b.Require(ReduceAll(b, kAnd, Map(b, kNotEqual, {divisor, zero})), "integer division by zero");
-  Dense truncated = Map(b, kCode, op.inputs);
+  if (!is_float) b.Require(ReduceAll(b, kAnd, Map(b, kNotEqual, {divisor, zero})), "integer division by zero");
+  Dense truncated = is_float ? ByLibm(op, "TruncateMod") : Map(b, kCode, op.inputs);
   if (!kFloors) return truncated;
-  const Dense rest = Map(b, kRem, op.inputs);
+  const Dense rest = kCode == kRem ? truncated : Map(b, kRem, op.inputs);
   const Dense signs_differ = Map(b, kNotEqual, {Map(b, kLess, {rest, zero}), Map(b, kLess, {divisor, zero})});
   const Dense correction = kCode == kRem ? divisor : Number(b, ConstantOf(op.dtype(), -1));
   return Map(b, kSelect,

@@ -1,0 +1,64 @@
+#include "loopgrad/compiler/llvm/machine.h"
+
+#include "llvm/IR/Verifier.h"
+#include "llvm/MC/MCSubtargetInfo.h"
+#include "llvm/MC/TargetRegistry.h"
+#include "llvm/Support/TargetSelect.h"
+#include "llvm/Target/TargetMachine.h"
+#include "loopgrad/compiler/llvm/code.h"
+#include "loopgrad/graph/errors.h"
+
+namespace loopgrad::internal::native {
+namespace {
+
+// LLVM's optimising back end takes more than linear time. Beyond this many instructions the quick one is used.
+constexpr unsigned kMaxOptimizedInstructions = 30'000;
+
+}  // namespace
+
+absl::Status Failure(llvm::Error error) {
+  return absl::InternalError(Text("LLVM: ", llvm::toString(std::move(error))));
+}
+
+absl::StatusOr<llvm::orc::JITTargetMachineBuilder> MachineBuilderFor(const std::string& cpu) {
+  static const bool kHasTarget = !llvm::InitializeNativeTarget() && !llvm::InitializeNativeTargetAsmPrinter();
+  auto host = llvm::orc::JITTargetMachineBuilder::detectHost();
+  if (!host) return Failure(host.takeError());
+  if (!kHasTarget) return Unimplemented("LLVM cannot generate code for this machine");
+  host->setRelocationModel(llvm::Reloc::PIC_).setCodeModel(llvm::CodeModel::Small);
+  if (cpu.empty() || cpu == "native") return *std::move(host);
+  auto machine = host->createTargetMachine();
+  if (!machine) return Failure(machine.takeError());
+  std::unique_ptr<llvm::MCSubtargetInfo> named;
+  if ((*machine)->getMCSubtargetInfo()->isCPUStringValid(cpu)) {
+    named.reset((*machine)->getTarget().createMCSubtargetInfo(host->getTargetTriple().str(), cpu, ""));
+  }
+  // LLVM would abort on a CPU that has no 64-bit mode.
+  if (named == nullptr || (host->getTargetTriple().isX86() && !named->checkFeatures("+64bit"))) {
+    return InvalidArgument("there is no 64-bit CPU called ", Quoted(cpu));
+  }
+  return host->setCPU(cpu).setFeatures("");
+}
+
+absl::StatusOr<Target> TargetFor(const std::string& cpu) {
+  LG_ASSIGN_OR_RETURN(llvm::orc::JITTargetMachineBuilder builder, MachineBuilderFor(cpu));
+  auto machine = builder.createTargetMachine();
+  if (!machine) return Failure(machine.takeError());
+  if (!builder.getTargetTriple().isX86()) return Target{.vector_bytes = 16, .vector_registers = 32};
+  const llvm::MCSubtargetInfo& features = *(*machine)->getMCSubtargetInfo();
+  if (features.checkFeatures("+avx512f,+avx512vl,+avx512dq,+avx512bw"))
+    return Target{.vector_bytes = 64, .vector_registers = 32};
+  return Target{.vector_bytes = features.checkFeatures("+avx") ? 32 : 16};
+}
+
+absl::Status PrepareFor(const llvm::Module& module, llvm::orc::JITTargetMachineBuilder& builder) {
+  std::string complaint;
+  if (llvm::raw_string_ostream stream(complaint); llvm::verifyModule(module, &stream)) {
+    return absl::InternalError(Text("a fault in loopgrad made malformed code: ", complaint));
+  }
+  const bool is_huge = module.getInstructionCount() > kMaxOptimizedInstructions;
+  builder.setCodeGenOptLevel(is_huge ? llvm::CodeGenOptLevel::None : llvm::CodeGenOptLevel::Less);
+  return absl::OkStatus();
+}
+
+}  // namespace loopgrad::internal::native

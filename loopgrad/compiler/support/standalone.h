@@ -1,0 +1,21 @@
+// Running code that was compiled ahead of time, with no host around it.
+#ifndef LOOPGRAD_COMPILER_SUPPORT_STANDALONE_H_
+#define LOOPGRAD_COMPILER_SUPPORT_STANDALONE_H_
+
+#include <atomic>
+
+#include "loopgrad/compiler/support/frame.h"
+
+namespace loopgrad::internal::native {
+
+// The status of a call that found no memory for its frame.
+inline constexpr int32_t kNoFrame = -2;
+
+// Runs `entry` with `tensors` in its first slots. One frame is kept in `spare` between calls; a call that finds it
+// taken makes its own.
+extern "C" int32_t LoopgradRunStandalone(EntryPoint entry, std::atomic<Frame*>* spare, int64_t frame_bytes,
+                                         int64_t slot_count, void* const* tensors, int64_t tensor_count);
+
+}  // namespace loopgrad::internal::native
+
+#endif  // LOOPGRAD_COMPILER_SUPPORT_STANDALONE_H_

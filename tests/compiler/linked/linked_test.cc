@@ -1,0 +1,47 @@
+// Calls code that was compiled ahead of time, and links nothing else of loopgrad's.
+
+#include <array>
+#include <cmath>
+#include <thread>
+#include <vector>
+
+#include "gmock/gmock.h"
+#include "tests/compiler/linked/powers.h"
+
+namespace {
+
+void ExpectClosedForm(int32_t trips) {
+  std::array<double, 100> x = {};
+  for (size_t i = 0; i < x.size(); ++i) x[i] = 0.95 + 0.001 * static_cast<double>(i);
+  double y = 0;
+  std::array<double, 100> slope = {};
+  ASSERT_EQ(powers(x.data(), &trips, &y, slope.data()), 0);
+  for (size_t i = 0; i < x.size(); ++i) {
+    const auto weight = static_cast<double>(i);
+    const double power = std::pow(x[i], trips + 1);
+    y -= weight * std::atan(power);
+    ASSERT_NEAR(slope[i], weight * (trips + 1) * power / x[i] / (1 + power * power), 1e-8);
+  }
+  EXPECT_NEAR(y, 0, 1e-9);
+}
+
+TEST(AheadOfTime, IsRightOnSeveralThreadsAtOnce) {
+  std::array<std::jthread, 4> threads;
+  for (std::jthread& thread : threads) {
+    thread = std::jthread([] {
+      for (int trips = 0; trips < 500; trips += 7) ExpectClosedForm(trips);
+    });
+  }
+}
+
+TEST(AheadOfTime, NamesAFailureAndGoesOn) {
+  const std::array<double, 100> x = {};
+  const int32_t trips = 2000;
+  double y = 0;
+  std::array<double, 100> slope = {};
+  EXPECT_THAT(powers_error(powers(x.data(), &trips, &y, slope.data())),
+              testing::ContainsRegex("Assert.*assertion failed"));
+  ExpectClosedForm(3);
+}
+
+}  // namespace

@@ -1,0 +1,23 @@
+// Writes the graph that linked_test has compiled ahead of time: y = sum(w atan(x^(trips + 1))), with w[i] = i.
+
+#include <numeric>
+
+#include "loopgrad/loopgrad.h"
+
+namespace lg = loopgrad;
+
+int main(int argc, char** argv) {
+  lg::Graph graph;
+  const lg::GraphScope scope(graph);
+  const lg::Tensor x = lg::Placeholder("x", lg::kFloat64, {lg::kUnknownDim});
+  const lg::Tensor trips = lg::Placeholder("trips", lg::kInt32, {});
+  const auto step = [&](const lg::Tensor& i, const lg::Tensor& power) {
+    lg::Assert(i < 1000, "too many trips");
+    return power * x;
+  };
+  std::vector<double> weights(100);
+  std::iota(weights.begin(), weights.end(), 0);
+  const lg::Tensor y = lg::Output("y", lg::Sum(lg::Constant(weights, {100}) * lg::Atan(lg::For(0, trips, step, x))));
+  lg::Output("slope/x", lg::Gradient(y, x));
+  return argc == 2 && lg::WriteGraphDef(graph, argv[1]).ok() ? 0 : 1;
+}
