@@ -5,6 +5,9 @@
 #include "loopgrad/api/engines.h"
 #include "loopgrad/compiler/native_engine.h"
 
+// A name by which a linker can be told to take this file from an archive.
+extern "C" const bool kLoopgradNativeEngine = true;
+
 namespace loopgrad::internal {
 
 absl::StatusOr<std::unique_ptr<Executable>> CompileWithNativeEngine(const Function& function, int threads) {

@@ -1,0 +1,25 @@
+#!/usr/bin/env bash
+# Unpacks the tarball elsewhere, and builds against it with CMake and with pkg-config.
+set -euxo pipefail
+
+work=$TEST_TMPDIR
+prefix=$work/prefix
+mkdir -p "$prefix" "$work/outside" "$work/examples"
+packaging/make_packages.sh packaging/prefix.tar "$work/dist"
+tar -xzf "$work"/dist/*.tar.gz -C "$prefix" --strip-components=1
+if command -v dpkg-deb; then dpkg-deb --contents "$work"/dist/*.deb | grep './usr/bin/loopgrad$'; fi
+
+cp tests/packaging/{CMakeLists.txt,engine.cc} "$work/outside"
+awk '/^```/ { inside = /^```cpp/; next } inside' README.md >"$work/outside/readme.cc"
+cmake -S "$work/outside" -B "$work/build" -DCMAKE_PREFIX_PATH="$prefix"
+cmake --build "$work/build"
+[[ $("$work/build/readme") == 0.25 ]]
+[[ $("$work/build/with_llvm") == native ]]
+[[ $("$work/build/without_llvm") == interpreter ]]
+[[ $(ldd "$work/build/without_llvm") != *LLVM* ]]
+
+"$prefix/bin/loopgrad" compile examples/nile.pb --input flow=100 --input log_variances --fetch loss --fetch gradient \
+  -o "$work/examples/nile_gradient"
+read -ra flags < <(PKG_CONFIG_PATH=$prefix/lib/pkgconfig pkg-config --libs loopgrad-runtime)
+cc -I "$work" examples/nile_from_c.c "$work/examples/nile_gradient.o" "${flags[@]}" -o "$work/nile"
+[[ $("$work/nile") == *'level: 1469'* ]]
