@@ -91,7 +91,7 @@ absl::Status SetMemoryLimit(const std::string& value, Options& options) {
   double count = 0;
   const char* unit = absl::from_chars(value.data(), value.data() + value.size(), count).ptr;
   const double bytes = count * BytesIn(unit);
-  if (!(bytes >= 1 && bytes <= kMostBytes)) return InvalidArgument("a size such as 512M or 2G");
+  if (std::isnan(bytes) || bytes < 1 || bytes > kMostBytes) return InvalidArgument("a size such as 512M or 2G");
   options.session.memory_limit = static_cast<int64_t>(bytes);
   return absl::OkStatus();
 }

@@ -74,8 +74,8 @@ absl::Status Evaluate(const OpDef& op, const Attrs& attrs, absl::Span<Value> inp
 absl::Status Evaluate(const Node& node, absl::Span<Value> inputs, Environment* environment, Values& outputs) {
   const OpDef& op = *node.op;
   const bool checked = op.kernel && (node.typing == Typing::kStatic || op.has(kSelfChecking));
-  const absl::Status status = checked ? RunKernel(op, node.attrs, inputs, node.outputs, environment, outputs)
-                                      : Evaluate(op, node.attrs, inputs, environment, outputs);
+  absl::Status status = checked ? RunKernel(op, node.attrs, inputs, node.outputs, environment, outputs)
+                                : Evaluate(op, node.attrs, inputs, environment, outputs);
   if (status.ok()) return status;
   const bool intact = std::ranges::none_of(inputs, [](const Value& v) { return !v.is_array() || !v.array().valid(); });
   return NodeError(node, intact ? TypesOf(inputs) : InputTypes(), status);

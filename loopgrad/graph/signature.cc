@@ -205,7 +205,7 @@ absl::Status Signature::CheckInputs(absl::Span<const DType> inputs) const {
             argument.type_attr.empty() ? ToString(argument.dtype) : DescribeConstraint(argument.admits);
         status = InvalidArgument("input '", argument.name, "' must be ", wanted, ", but is ", dtype);
       } else if (!argument.type_attr.empty() && !argument.is_list) {
-        const auto same = std::ranges::find_if(bound, [&](const auto& b) { return *b.first == argument.type_attr; });
+        auto* const same = std::ranges::find_if(bound, [&](const auto& b) { return *b.first == argument.type_attr; });
         if (same == bound.end()) {
           bound.emplace_back(&argument.type_attr, dtype);
         } else if (same->second != dtype) {

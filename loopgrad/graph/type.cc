@@ -122,7 +122,10 @@ Type Type::List(Type element, Dim length) {
 
 Type Type::NoneOptional() { return Container(Kind::kOptional, Type(), /*filled=*/false); }
 
-Type Type::Optional(Type element) { return Container(Kind::kOptional, element.WithoutValues(), /*filled=*/true); }
+Type Type::Optional(Type element) {
+  element = element.WithoutValues();
+  return Container(Kind::kOptional, std::move(element), /*filled=*/true);
+}
 
 Type Type::Resource(Type element, std::string variable) {
   Type type(Kind::kResource, kResource);

@@ -55,7 +55,7 @@ absl::Status WhileShape(ShapeContext& c) {
     LG_ASSIGN_OR_RETURN(changed, Widen(variables, typed));
   }
   LG_ASSIGN_OR_RETURN(const Specialized cond, Specialize(c.attrs().Get<Function>("cond"), variables));
-  if (cond.results.size() != 1 || !(cond.results[0].is_tensor() || cond.results[0].dtype() == kNoDType)) {
+  if (cond.results.size() != 1 || (!cond.results[0].is_tensor() && cond.results[0].dtype() != kNoDType)) {
     return InvalidArgument("its condition ", Quoted(cond.function->name()), " must return one tensor");
   }
   c.mutable_attrs().Set("cond", cond.function);
@@ -100,14 +100,14 @@ absl::Status IfShape(ShapeContext& c) {
 
 absl::Status CaseShape(ShapeContext& c) {
   if (c.input(0).rank() > 0) return InvalidArgument("its index must be a scalar, but is ", c.input(0));
-  std::vector<Function> branches = c.attrs().Get<std::vector<Function>>("branches");
+  auto branches = c.attrs().Get<std::vector<Function>>("branches");
   LG_RETURN_IF_ERROR(JoinBranches(c, 1, absl::MakeSpan(branches)));
   c.mutable_attrs().Set("branches", std::move(branches));
   return absl::OkStatus();
 }
 
 absl::Status CallShape(ShapeContext& c) {
-  Function function = c.attrs().Get<Function>("f");
+  auto function = c.attrs().Get<Function>("f");
   LG_RETURN_IF_ERROR(JoinBranches(c, 0, absl::MakeSpan(&function, 1)));
   c.mutable_attrs().Set("f", std::move(function));
   return absl::OkStatus();
@@ -115,7 +115,7 @@ absl::Status CallShape(ShapeContext& c) {
 
 // Its inputs are f's arguments and its results' cotangents; its outputs, the arguments' cotangents.
 absl::Status SymbolicGradientShape(ShapeContext& c) {
-  const Function& function = c.attrs().Get<Function>("f");
+  const auto& function = c.attrs().Get<Function>("f");
   if (c.input_count() != function->argument_count() + std::ssize(function->results())) {
     return InvalidArgument("needs an input for each argument and each result of ", Quoted(function->name()));
   }

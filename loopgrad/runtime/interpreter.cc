@@ -47,10 +47,10 @@ Schedule MakeSchedule(const FuncGraph& graph) {
   const auto slot_of = [&](Port port) { return slots.contains(port) ? slots[port] : kUnused; };
   schedule.results = uses(graph.results());
   const std::vector<NodeId> order = graph.Order();
-  for (auto id = order.rbegin(); id != order.rend(); ++id) {
-    const Node& node = graph.node(*id);
+  for (NodeId id : std::views::reverse(order)) {
+    const Node& node = graph.node(id);
     Schedule::Step step{.node = &node};
-    for (int i = 0; i < std::ssize(node.outputs); ++i) step.outputs.push_back(slot_of({*id, i}));
+    for (int i = 0; i < std::ssize(node.outputs); ++i) step.outputs.push_back(slot_of({id, i}));
     const bool is_dead = std::ranges::count(step.outputs, kUnused) == std::ssize(step.outputs) && !HasEffects(node);
     if (is_dead || node.op->role == Role::kArgument) continue;
     step.inputs = uses(node.inputs);

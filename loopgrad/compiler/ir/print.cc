@@ -23,7 +23,8 @@ class Printer {
   }
 
   void Print(const Block& block) {
-    for (const Statement& statement : block) std::visit([&](const auto& held) { Print(held); }, statement.held);
+    for (const Statement& statement : block)
+      std::visit([this](const auto& held) { this->Print(held); }, statement.held);
   }
 
   void Nested(const Block& block, std::string_view last_word, absl::Span<const ValueId> values) {

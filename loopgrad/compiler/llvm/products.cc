@@ -28,7 +28,7 @@ class ProductEmitter {
         tiles_((product.rows + product.tile_rows - 1) / product.tile_rows) {
     // Parts share out the batch if they can, else the panels, so that each packs its own, else the rows.
     const auto is_even = [&](int64_t count) { return count % p_.parts == 0 || count >= 8 * p_.parts; };
-    const auto batch = std::ranges::find_if(p_.batch, is_even);
+    const int64_t* batch = std::ranges::find_if(p_.batch, is_even);
     shared_ = batch - p_.batch.begin();
     if (batch == p_.batch.end() && (!is_even(panels_) || p_.rows > 2 * p_.columns) && tiles_ >= panels_) ++shared_;
   }

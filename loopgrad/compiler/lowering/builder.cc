@@ -80,7 +80,7 @@ std::optional<ValueId> Builder::Fold(const Operation& operation, absl::Span<cons
   if (code == Opcode::kAdd || code == Opcode::kMul || code == Opcode::kAnd) {
     const Operation identity = IdentityOf(code, operation.dtype);
     // Adding zero would change a negative zero.
-    for (int side = 0; side < 2 && !(code == Opcode::kAdd && IsFloat(operation.dtype)); ++side) {
+    for (int side = 0; side < 2 && (code != Opcode::kAdd || !IsFloat(operation.dtype)); ++side) {
       if ((*this)[operands[side]].operation == identity) return operands[1 - side];
     }
   }

@@ -147,8 +147,8 @@ Address MutableCopy(Builder& b, const Dense& x) {
 }
 
 void EmitKernel(Builder& b, Kernel kernel) {
-  Sizes shape = kernel.shape;
-  shape.erase(std::remove(shape.begin(), shape.end(), 1), shape.end());
+  Sizes shape;
+  std::ranges::remove_copy(kernel.shape, std::back_inserter(shape), 1);
   Reshape(kernel, shape.empty() ? Sizes{1} : shape);
   PruneTerms(kernel);
   b.Emit(std::move(kernel));
@@ -164,8 +164,9 @@ std::vector<Interval> RowRuns(const Builder& b, DType dtype, int64_t length) {
 // Rows start vectors of their own, which is how products and broadcasts want them.
 std::vector<Interval> VectorRuns(const Builder& b, DType dtype, const Sizes& shape) {
   const int64_t size = ElementCount(shape);
-  const auto last = std::find_if(shape.rbegin(), shape.rend(), [](int64_t dim) { return dim > 1; });
-  const int64_t row = size <= kMaxUnpacked ? 1 : (*last > 2 ? *last : size);
+  int64_t last = 1;
+  for (int64_t dim : shape) last = dim > 1 ? dim : last;
+  const int64_t row = size <= kMaxUnpacked ? 1 : (last > 2 ? last : size);
   std::vector<Interval> runs;
   for (int64_t start = 0; start < size; start += row) {
     for (const auto& [begin, end] : RowRuns(b, dtype, row)) runs.push_back({start + begin, start + end});

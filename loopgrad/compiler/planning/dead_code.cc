@@ -1,3 +1,5 @@
+#include <ranges>
+
 #include "loopgrad/compiler/ir/accesses.h"
 #include "loopgrad/compiler/planning/liveness.h"
 #include "loopgrad/compiler/planning/plan.h"
@@ -9,12 +11,12 @@ void RemoveUnusedValues(Program& program, Block& block, std::vector<bool>& used)
   const auto is_unused = [&](const Statement& statement) {
     return statement.As<Compute>() && !used[statement.As<Compute>()->value];
   };
-  for (auto statement = block.rbegin(); statement != block.rend(); ++statement) {
-    if (is_unused(*statement)) continue;
-    ForEachOperand(program, *statement, [&](ValueId value) { used[value] = true; });
+  for (Statement& statement : std::views::reverse(block)) {
+    if (is_unused(statement)) continue;
+    ForEachOperand(program, statement, [&](ValueId value) { used[value] = true; });
     std::vector<Block*> inner;
-    ForEachBlock(*statement, [&](Block& each) { inner.push_back(&each); });
-    for (auto each = inner.rbegin(); each != inner.rend(); ++each) RemoveUnusedValues(program, **each, used);
+    ForEachBlock(statement, [&](Block& each) { inner.push_back(&each); });
+    for (Block* each : std::views::reverse(inner)) RemoveUnusedValues(program, *each, used);
   }
   std::erase_if(block, is_unused);
 }

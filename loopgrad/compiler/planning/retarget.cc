@@ -33,7 +33,7 @@ void RetargetIn(Program& program, Block& block, const std::vector<int>& accesses
     if (storage.kind != Storage::Kind::kBuffer || accesses[temporary] != 2 || storage.size != ElementCount(copy->shape))
       continue;
     for (size_t early = late; early-- > 0 && late - early <= kMaxStatementsBack;) {
-      Product* product = block[early].As<Product>();
+      auto* product = block[early].As<Product>();
       if (product == nullptr || product->out.start.storage != temporary) continue;
       if (IsDisturbed(program, block, early, late)) break;
       product->out.start = copy->outputs[0].view.start;
