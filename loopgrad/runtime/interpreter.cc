@@ -1,5 +1,8 @@
 #include "loopgrad/runtime/interpreter.h"
 
+#include <algorithm>
+#include <ranges>
+
 #include "loopgrad/graph/errors.h"
 #include "loopgrad/graph/evaluate.h"
 #include "loopgrad/ops/bodies.h"
