@@ -138,9 +138,9 @@ TEST_P(Sessions, AreCancelledFromAnotherThreadAndThenReused) {
 
 TEST_P(Sessions, ServeSeveralThreadsAtOnce) {
   Session session = Open();
-  std::vector<std::jthread> threads;
-  for (int t = 0; t < 4; ++t) {
-    threads.emplace_back([&session, t] {
+  std::vector<std::jthread> threads(4);
+  for (int t = 0; t < std::ssize(threads); ++t) {
+    threads[t] = std::jthread([&session, t] {
       // Two threads share each shape, and so each compiled function.
       const int size = t % 2 == 0 ? 1 : 70;
       const double x = 1 + 0.001 * t;

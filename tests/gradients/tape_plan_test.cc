@@ -35,13 +35,13 @@ Differentiated OfSteps(const std::function<Tensor(const Tensor& i, const Tensor&
 }
 
 TEST(TapePlan, ALinearLoopStoresNothing) {
-  const Differentiated d = OfSteps([](auto, auto h, auto w) { return 0.5 * h - Sum(w, 0); });
+  const Differentiated d = OfSteps([](auto&, auto& h, auto& w) { return 0.5 * h - Sum(w, 0); });
   EXPECT_THAT(d.stored(), IsEmpty());
   EXPECT_EQ(d.explanation().loops[0].bytes_per_iteration, 0);
 }
 
 TEST(TapePlan, HoistsWhatDependsOnInvariantsAlone) {
-  const Differentiated d = OfSteps([](auto, auto h, auto w) { return h * Mean(Exp(MatMul(w, w)), 0); });
+  const Differentiated d = OfSteps([](auto&, auto& h, auto& w) { return h * Mean(Exp(MatMul(w, w)), 0); });
   EXPECT_THAT(d.stored(), ElementsAre("state_1"));
   EXPECT_EQ(d.How("Exp"), "invariant");
   EXPECT_EQ(CountOps(d.backward_body(), "Exp"), 0);
@@ -59,7 +59,7 @@ TEST(TapePlan, DoesNotHoistWhatMayFailOutOfALoopThatMayNotRun) {
 }
 
 TEST(TapePlan, StoresNoShapeThatIsStaticOrThatOfAValueOutside) {
-  const auto step = [](auto, auto h, auto w) { return EnsureShape(h + Mean(h) + Sum(w), h.shape()); };
+  const auto step = [](auto&, auto& h, auto& w) { return EnsureShape(h + Mean(h) + Sum(w), h.shape()); };
   EXPECT_THAT(OfSteps(step).stored(), IsEmpty());
   const Differentiated unknown = OfSteps(step, {}, Declared::kRanks);
   EXPECT_THAT(unknown.stored(), IsEmpty());
@@ -104,26 +104,26 @@ TEST(TapePlan, StoresAnIntegerThatMovesByNoFixedStep) {
 }
 
 TEST(TapePlan, SlicesInvariantsAgain) {
-  const Differentiated d = OfSteps([](auto i, auto h, auto w) { return h * Take(w, i); });
+  const Differentiated d = OfSteps([](auto& i, auto& h, auto& w) { return h * Take(w, i); });
   EXPECT_THAT(d.stored(), ElementsAre("state_1"));
   EXPECT_EQ(d.How("GatherV2"), "recomputed");
 }
 
 TEST(TapePlan, RecomputesCheapWorkFromOneStoredValue) {
-  const Differentiated d = OfSteps([](auto, auto h, auto) { return (h + 1) * (h - 0.5) * (0.3 * h); });
+  const Differentiated d = OfSteps([](auto&, auto& h, auto&) { return (h + 1) * (h - 0.5) * (0.3 * h); });
   EXPECT_THAT(d.stored(), ElementsAre("state_1"));
   EXPECT_EQ(d.explanation().loops[0].bytes_per_iteration, 3 * 8);
 }
 
 TEST(TapePlan, OneListServesAValueAndTheNextState) {
-  const Differentiated d = OfSteps([](auto, auto h, auto w) { return Tanh(MatMul(w, h)); });
+  const Differentiated d = OfSteps([](auto&, auto& h, auto& w) { return Tanh(MatMul(w, h)); });
   EXPECT_THAT(d.stored(), ElementsAre("state_1"));
   EXPECT_EQ(d.How("Tanh"), "reused");
   EXPECT_EQ(CountOps(d.backward_body(), "Tanh"), 0);
 }
 
 TEST(TapePlan, StoresAProductUnlessAskedForTheSmallestTape) {
-  const auto step = [](auto, auto h, auto w) { return Sin(MatMul(w, h)); };
+  const auto step = [](auto&, auto& h, auto& w) { return Sin(MatMul(w, h)); };
   const Differentiated fastest = OfSteps(step);
   const Differentiated smallest = OfSteps(step, {.tape = TapePolicy::kSmallest});
   EXPECT_THAT(fastest.stored(), SizeIs(2));
@@ -133,29 +133,30 @@ TEST(TapePlan, StoresAProductUnlessAskedForTheSmallestTape) {
 
 TEST(TapePlan, StoresADecisionThatOtherRoundingCouldChange) {
   const Differentiated d =
-      OfSteps([](auto, auto h, auto) { return If(Sum(h) > 0.1, [&] { return -Sin(h); }, [&] { return Cos(h); }); },
+      OfSteps([](auto&, auto& h, auto&) { return If(Sum(h) > 0.1, [&] { return -Sin(h); }, [&] { return Cos(h); }); },
               {.tape = TapePolicy::kSmallest});
   EXPECT_THAT(d.stored(), Contains("Greater"));
 }
 
 TEST(TapePlan, BranchesShareWhatTheLoopStores) {
-  const Differentiated d = OfSteps([](auto i, auto h, auto w) {
+  const Differentiated d = OfSteps([](auto& i, auto& h, auto& w) {
     return Sin(h) + If(i % 2 == 0, [&] { return h * h; }, [&] { return h * Sum(w, 0); });
   });
   EXPECT_THAT(d.stored(), ElementsAre("state_1"));
 }
 
 TEST(TapePlan, ABranchStoresItsOwnValuesOnlyWhenItRuns) {
-  const Differentiated d = OfSteps(
-      [](auto i, auto h, auto w) { return If(i % 2 == 0, [&] { return Sin(MatMul(w, h)); }, [&] { return 2 * h; }); });
+  const Differentiated d = OfSteps([](auto& i, auto& h, auto& w) {
+    return If(i % 2 == 0, [&] { return Sin(MatMul(w, h)); }, [&] { return 2 * h; });
+  });
   const std::vector<internal::Function> branches = FirstNode(d.forward_body(), "If").functions();
   EXPECT_GT(CountOps(*branches[0], "TensorListPushBack"), 0);
   EXPECT_EQ(CountOps(*branches[1], "TensorListPushBack"), 0);
 }
 
 TEST(TapePlan, ANestHasFlatListsAndComputesItsInnerTripCount) {
-  const Differentiated d =
-      OfSteps([](auto i, auto h, auto) { return For(0, i, [](const Tensor&, const Tensor& g) { return Sin(g); }, h); });
+  const Differentiated d = OfSteps(
+      [](auto& i, auto& h, auto&) { return For(0, i, [](const Tensor&, const Tensor& g) { return Sin(g); }, h); });
   EXPECT_THAT(d.stored(), ElementsAre("state_1"));
   EXPECT_EQ(CountOps(d.forward_body(), "EmptyTensorList"), 0);
   ASSERT_THAT(d.explanation().loops, SizeIs(2));
@@ -164,7 +165,7 @@ TEST(TapePlan, ANestHasFlatListsAndComputesItsInnerTripCount) {
 }
 
 TEST(TapePlan, ANestStoresAnInnerTripCountThatDependsOnTheData) {
-  const Differentiated d = OfSteps([](auto, auto h, auto) {
+  const Differentiated d = OfSteps([](auto&, auto& h, auto&) {
     return 2 * While([](const Tensor& g) { return Max(Abs(g)) > 0.5; }, [](const Tensor& g) { return Sin(g); }, h);
   });
   EXPECT_THAT(d.stored(), UnorderedElementsAre("state", "while"));
@@ -172,7 +173,7 @@ TEST(TapePlan, ANestStoresAnInnerTripCountThatDependsOnTheData) {
 }
 
 TEST(TapePlan, CannotCountTheBytesOfUnknownShapes) {
-  const Differentiated d = OfSteps([](auto, auto h, auto) { return Sin(h); }, {}, Declared::kRanks);
+  const Differentiated d = OfSteps([](auto&, auto& h, auto&) { return Sin(h); }, {}, Declared::kRanks);
   EXPECT_EQ(d.explanation().loops[0].bytes_per_iteration, std::nullopt);
   EXPECT_THAT(d.explanation().ToJson(), HasSubstr(R"("accumulators": 1, "bytes_per_iteration": null)"));
 }

@@ -133,7 +133,7 @@ Tensor Expressions::Fit(const Term& term, const Extents& sizes) {
   Term x = AsTensor(term);
   if (x.sizes == sizes) return x.tensor;
   if (Count(x.sizes) == Count(sizes)) {
-    const bool is_reversed = std::equal(sizes.rbegin(), sizes.rend(), x.sizes.begin(), x.sizes.end());
+    const bool is_reversed = x.sizes == Extents(sizes.rbegin(), sizes.rend());
     return is_reversed && dice_.OneIn(2) ? Transpose(x.tensor) : Reshape(x.tensor, sizes);
   }
   while (x.sizes.size() > sizes.size()) x = Reduce(x, dice_.Below(x.rank()), /*keep_dims=*/false);
