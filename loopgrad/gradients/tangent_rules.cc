@@ -71,6 +71,8 @@ Tensors Transpose(absl::FunctionRef<void(VjpContext&)> rule, const OpValues& val
   };
   Tensors inputs = take(values.input_count());
   for (int i = 0; i < values.input_count(); ++i) {
+    // An eager float is no constant: a tape may be watching it.
+    if (ValueOf(values.input(i)) && values.type(i).is_float()) continue;
     if (const Array* constant = ConstantOf(values.input(i))) inputs[i] = EagerTensor(*constant);
   }
   const Tensors outputs = take(values.output_count());

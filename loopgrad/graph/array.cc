@@ -88,6 +88,12 @@ absl::StatusOr<Array> Array::Allocate(DType dtype, absl::Span<const int64_t> siz
   return Array(dtype, sizes, size, buffer);
 }
 
+Array Array::Like(const Array& other) {
+  const auto bytes = static_cast<int64_t>(other.bytes());
+  if (bytes > kLargestUncounted) return Allocate(other.dtype_, other.sizes_).value_or(Array());
+  return {other.dtype_, other.sizes_, other.size_, NewBuffer(bytes)};
+}
+
 absl::StatusOr<Array> Array::Zeros(DType dtype, absl::Span<const int64_t> sizes) {
   LG_ASSIGN_OR_RETURN(Array array, Allocate(dtype, sizes));
   std::memset(array.raw(), 0, array.bytes());

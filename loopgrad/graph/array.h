@@ -45,6 +45,10 @@ class Array {
   static absl::StatusOr<Array> Zeros(DType dtype, absl::Span<const int64_t> sizes);
   // A copy of as many elements at `data` as `sizes` has.
   static absl::StatusOr<Array> Copy(DType dtype, absl::Span<const int64_t> sizes, const void* data);
+  // Uninitialised elements in the dtype and sizes of `other`. Not valid() if Allocate would fail.
+  static Array Like(const Array& other);
+  // The dtype and sizes of `other` without any elements, so it is not valid().
+  static Array Hollow(const Array& other) { return {other.dtype_, other.sizes_, other.size_, nullptr}; }
   // A view of memory that outlives it. It is never unique, so it is never written.
   static Array Borrow(DType dtype, absl::Span<const int64_t> sizes, const void* data);
   // One number, converted to `dtype`.
@@ -52,7 +56,7 @@ class Array {
   // A few integers, as many as `sizes` has, converted to `dtype`.
   static Array FromInts(DType dtype, absl::Span<const int64_t> sizes, absl::Span<const int64_t> values);
 
-  // False if it was default-constructed or moved from.
+  // False if it was default-constructed or moved from, or is hollow.
   bool valid() const { return buffer_ != nullptr; }
   DType dtype() const { return dtype_; }
   const Sizes& sizes() const { return sizes_; }

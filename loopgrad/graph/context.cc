@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
+#include "loopgrad/graph/at_once.h"
 #include "loopgrad/graph/errors.h"
-#include "loopgrad/graph/evaluate.h"
 #include "loopgrad/graph/func_graph.h"
 #include "loopgrad/graph/inference.h"
 
@@ -37,27 +37,6 @@ DType AdoptedDType(const Signature& signature, absl::Span<const Operand> operand
   }
   if (!argument->admits(widest) && argument->admits(kFloat64)) return kFloat64;
   return alone ? kNoDType : widest;
-}
-
-Results RunAtOnce(const OpDef& op, absl::Span<const Tensor> inputs, Attrs attrs, std::source_location location) {
-  Values values;
-  absl::InlinedVector<DType, 4> dtypes;
-  for (const Tensor& input : inputs) {
-    values.push_back(*ValueOf(input));
-    dtypes.push_back(values.back().dtype());
-  }
-  Values outputs;
-  absl::Status status = op.signature.Bind(dtypes, attrs);
-  if (status.ok()) status = Evaluate(op, attrs, absl::MakeSpan(values), nullptr, outputs);
-  if (!status.ok()) {
-    std::vector<Type> types;
-    for (const Tensor& input : inputs) types.push_back(TypeOf(input));
-    return Results(NodeError({.op = &op, .location = location}, types, status));
-  }
-  Tensors tensors;
-  tensors.reserve(outputs.size());
-  for (Value& output : outputs) tensors.push_back(EagerTensor(std::move(output)));
-  return Results(std::move(tensors));
 }
 
 absl::StatusOr<NodeId> AddNode(FuncGraph& graph, Node node, absl::Span<const Tensor> inputs) {
@@ -111,13 +90,23 @@ FuncGraph* TargetGraph(absl::Span<const Tensor> operands) {
   return nullptr;
 }
 
-Results Apply(const OpDef& op, absl::Span<const Operand> operands, Attrs attrs, std::string_view name) {
-  std::source_location location;
+std::source_location UserLocation(absl::Span<const Operand> operands) {
   for (const Operand& operand : operands) {
-    if (location.line() == 0 && !IsLibraryCode(TensorAccess::Location(operand))) {
-      location = TensorAccess::Location(operand);
-    }
+    const std::source_location& location = TensorAccess::Location(operand);
+    if (location.line() != 0 && !IsLibraryCode(location)) return location;
   }
+  return {};
+}
+
+Tensors AsCaptured(Tensors tensors) {
+  if (FuncGraph* graph = Context::Current().graph()) {
+    for (Tensor& tensor : tensors) tensor = graph->AsCaptured(tensor);
+  }
+  return tensors;
+}
+
+Results Apply(const OpDef& op, absl::Span<const Operand> operands, Attrs attrs, std::string_view name) {
+  const std::source_location location = UserLocation(operands);
   absl::InlinedVector<Tensor, 4> inputs;
   for (int i = 0; i < std::ssize(operands); ++i) {
     if (const Tensor* tensor = TensorAccess::AsTensor(operands[i])) {

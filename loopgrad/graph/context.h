@@ -13,11 +13,12 @@
 #include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
 #include "loopgrad/graph/op_def.h"
+#include "loopgrad/graph/recorder.h"
 #include "loopgrad/graph/tensor_state.h"
 
 namespace loopgrad::internal {
 
-// One level of this thread's stack of scopes. Each starts with no name prefix and no control dependencies.
+// One level of this thread's stack of scopes. Each starts with no name prefix, no control dependencies and no tape.
 class Context {
  public:
   // Ops go to `graph`. If it is null they run at once, whatever scopes lie outside.
@@ -30,6 +31,8 @@ class Context {
   static Context& Current();
 
   FuncGraph* graph() const { return graph_.get(); }
+  // Null unless a tape or an accumulator may want to hear of the ops that run at once.
+  Recorder* listening_recorder() const { return recorder && recorder->is_listening() ? recorder.get() : nullptr; }
 
   // Goes before the name of each new node; empty, or ending in a slash.
   std::string name_prefix;
@@ -37,6 +40,8 @@ class Context {
   Tensors control_dependencies;
   // Whether stateful ops are chained in program order.
   bool orders_state = true;
+  // Made by the first tape or accumulator.
+  std::shared_ptr<Recorder> recorder;
 
  private:
   std::shared_ptr<FuncGraph> graph_;
@@ -58,6 +63,12 @@ class NamePrefix {
 
 // The graph that an op on `operands` would go to, or null if it would run at once.
 FuncGraph* TargetGraph(absl::Span<const Tensor> operands);
+
+// The line of the first of `operands` that was written outside the library.
+std::source_location UserLocation(absl::Span<const Operand> operands);
+
+// `tensors`, with each eager one that the function being traced captures replaced by its argument there.
+Tensors AsCaptured(Tensors tensors);
 
 // The outputs of an op, or its error.
 class Results {

@@ -203,6 +203,7 @@ absl::StatusOr<Port> FuncGraph::Import(const Tensor& tensor) {
     if (port.index < 0) return InvalidArgument(owner->node(port.node).Describe(), " has no value to use");
     return ImportPort(*owner, port);
   }
+  if (const Tensor captured = AsCaptured(tensor); GraphOf(captured)) return Import(captured);
   const Value& value = *ValueOf(tensor);
   if (!value.is_array() && value.dtype() != kString) {
     return InvalidArgument("a graph cannot use the eager ", value.type(), "; make it inside the graph");
@@ -212,6 +213,19 @@ absl::StatusOr<Port> FuncGraph::Import(const Tensor& tensor) {
   constant.attrs.Set("value", value.is_array() ? Attr(value.array()) : Attr(value.foreign()->text));
   LG_ASSIGN_OR_RETURN(const NodeId id, Add(std::move(constant)));
   return Port{id, 0};
+}
+
+Tensor FuncGraph::AsCaptured(const Tensor& tensor) {
+  const Value* value = ValueOf(tensor);
+  if (value == nullptr || value->foreign() || (value->is_array() && !IsFloat(value->dtype()))) return tensor;
+  if (const std::shared_ptr<FuncGraph> outer = parent()) return outer->AsCaptured(tensor);
+  if (!first_own_id_ || (value->is_array() && IdOf(tensor) > *first_own_id_)) return tensor;
+  const auto [entry, is_new] = eager_captured_.try_emplace(IdOf(tensor));
+  if (is_new) {
+    entry->second = AddArgument(value->type(), "captured");
+    eager_captures_.push_back(tensor);
+  }
+  return TensorAt(*this, entry->second);
 }
 
 absl::StatusOr<Port> FuncGraph::ImportPort(const FuncGraph& owner, Port port) {
@@ -252,6 +266,9 @@ Function FuncGraph::Finish() {
   parent_.reset();
   captures_.clear();
   captured_.clear();
+  first_own_id_.reset();
+  eager_captures_.clear();
+  eager_captured_.clear();
   finished_ = true;
   return shared_from_this();
 }

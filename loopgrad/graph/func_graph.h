@@ -5,15 +5,18 @@
 
 #include <deque>
 #include <memory>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
 #include "absl/status/statusor.h"
+#include "loopgrad/graph/census.h"
 #include "loopgrad/graph/effects.h"
 #include "loopgrad/graph/node.h"
 #include "loopgrad/graph/tensor.h"
+#include "loopgrad/graph/value.h"
 
 namespace loopgrad::internal {
 
@@ -74,6 +77,14 @@ class FuncGraph : public std::enable_shared_from_this<FuncGraph> {
   // The port of `tensor` here: its own, a Const if it is eager, or a capture through any depth of nesting.
   absl::StatusOr<Port> Import(const Tensor& tensor);
   const std::vector<Capture>& captures() const { return captures_; }
+
+  // Makes this a traced function. The eager variables, lists and floats that exist by now become further arguments
+  // when it or a body inside it first uses them, so that derivatives reach them.
+  void CaptureEagerTensors() { first_own_id_ = FenceTensorIds(); }
+  // Those tensors, in the order of their arguments. Finish forgets them.
+  const std::vector<Tensor>& eager_captures() const { return eager_captures_; }
+  // The argument for `tensor` of the traced function that this graph is or lies in, if it captures that; else `tensor`.
+  Tensor AsCaptured(const Tensor& tensor);
 
   // Appends an argument. Captures are arguments too, in the order of their first use.
   Port AddArgument(const Type& type, std::string_view name = "arg");
@@ -145,12 +156,16 @@ class FuncGraph : public std::enable_shared_from_this<FuncGraph> {
   std::vector<Port> results_;
   std::vector<Capture> captures_;
   absl::flat_hash_map<Port, NodeId> captured_;
+  std::optional<TensorId> first_own_id_;
+  std::vector<Tensor> eager_captures_;
+  absl::flat_hash_map<TensorId, Port> eager_captured_;
   absl::flat_hash_map<std::string, Accesses> accesses_;
   Function custom_gradient_;
   absl::Status status_;
   Effects effects_;
   int nesting_ = 0;
   bool finished_ = false;
+  [[no_unique_address]] Counted<FuncGraph> counted_;
 };
 
 }  // namespace loopgrad::internal

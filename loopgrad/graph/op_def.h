@@ -86,6 +86,9 @@ struct OpDef {
   // For an elementwise op that machine code has no instructions for: the address of a C function on scalars of
   // the first input's dtype, such as `double (*)(double, double)`, or null.
   void* (*scalar_function)(DType dtype) = nullptr;
+  // For an elementwise op of one or two floats that gives a float and cannot fail: its kernel for operands that are
+  // scalars or have the shape of `z`. With one operand, `y` is `x`.
+  void (*map_floats)(const Array& x, const Array& y, Array& z) = nullptr;
 
   bool has(uint32_t any_of) const { return (traits & any_of) != 0; }
   bool is_control_flow() const { return role >= Role::kWhile && role <= Role::kCall; }

@@ -17,8 +17,8 @@ namespace loopgrad::internal {
 // Parsed from text such as
 //   "values: N*T, axis: Tidx -> output: T; T in numeric, Tidx in integer, keep_dims: bool = false"
 //
-// An argument is `name: T`, `name: int32` (any dtype's name), `name: N*T` or `name: list(T)`. At most one input
-// has a variable length.
+// An argument is `name: T`, `name: int32` (any dtype's name), `name: N*T` or `name: list(T)`. Inputs of
+// variable length all have the same one.
 //
 // `T in float`, `integer`, `numeric`, `dense` (the default) or `any` limits a type variable. Type variables and
 // counts that the inputs settle are not stored in nodes, unless they are also declared as attributes.

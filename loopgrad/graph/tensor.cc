@@ -61,6 +61,15 @@ bool Fits(int64_t value, DType dtype) {
   return dtype != kInt32 || std::in_range<int32_t>(value);
 }
 
+template <typename Held>
+Tensor Computed(Held&& held, TensorId id) {
+  auto state = std::make_shared_for_overwrite<TensorState>();
+  std::destroy_at(&state->value);
+  std::construct_at(&state->value, std::forward<Held>(held));
+  state->id = id;
+  return TensorAccess::Wrap(std::move(state));
+}
+
 Tensor IntegersAs(DType dtype, absl::Span<const int64_t> sizes, absl::Span<const int64_t> values) {
   for (int64_t value : values) {
     if (!Fits(value, dtype)) return Tensor(InvalidArgument("the number ", value, " does not fit in ", dtype));
@@ -70,11 +79,7 @@ Tensor IntegersAs(DType dtype, absl::Span<const int64_t> sizes, absl::Span<const
 
 }  // namespace
 
-Tensor TensorAccess::Make(TensorState state) {
-  Tensor tensor;
-  tensor.state_ = std::make_shared<const TensorState>(std::move(state));
-  return tensor;
-}
+Tensor TensorAccess::Make(TensorState state) { return Wrap(std::make_shared<const TensorState>(std::move(state))); }
 
 Tensor TensorAccess::Materialize(const Operand& operand, DType dtype) {
   if (const Tensor* tensor = AsTensor(operand)) return *tensor;
@@ -93,7 +98,12 @@ Tensor TensorAccess::Materialize(const Operand& operand, DType dtype) {
   return IntegersAs(dtype, {}, {static_cast<int64_t>(number)});
 }
 
-Tensor EagerTensor(Value value) { return TensorAccess::Make({.value = std::move(value)}); }
+Tensor EagerTensor(Value value) {
+  const TensorId id = value.variable() ? value.variable()->id : NewTensorId();
+  return Computed(std::move(value), id);
+}
+
+Tensor EagerTensor(Array array) { return Computed(std::move(array), NewTensorId()); }
 
 Tensor EagerTensor(absl::StatusOr<Array> array) {
   return array.ok() ? EagerTensor(*std::move(array)) : Tensor(array.status());

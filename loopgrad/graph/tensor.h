@@ -20,6 +20,9 @@
 #include "loopgrad/graph/shape.h"
 
 namespace loopgrad {
+
+class Subscript;
+
 namespace internal {
 struct TensorState;
 struct TensorAccess;
@@ -66,11 +69,10 @@ class Tensor {
   // Its type, and its value, name or error.
   std::string ToString() const;
 
-  // NumPy's indexing: `x[i]`, `x(Span(1, -1), kNewAxis, 0)`.
-  template <typename Index>
-  Tensor operator[](const Index& index) const;
+  // NumPy's indexing: `x[i]`, `x(Slice(1, -1), kNewAxis, 0)`.
+  Tensor operator[](const Subscript& index) const;
   template <typename... Indices>
-  Tensor operator()(const Indices&... indices) const;
+  Tensor operator()(const Subscript& first, const Indices&... others) const;
 
  private:
   friend struct internal::TensorAccess;

@@ -7,11 +7,14 @@
 #include <vector>
 
 #include "absl/status/status.h"
+#include "loopgrad/graph/census.h"
 #include "loopgrad/graph/node.h"
 #include "loopgrad/graph/tensor.h"
 #include "loopgrad/graph/value.h"
 
 namespace loopgrad::internal {
+
+class Origin;
 
 // An error, an eager value, or a port of a graph.
 struct TensorState {
@@ -19,11 +22,23 @@ struct TensorState {
   Value value;
   std::shared_ptr<FuncGraph> graph;
   Port port;
+  // Of an eager value. The handles of a variable have the variable's.
+  TensorId id = 0;
+  // If tapes or accumulators recorded the operation that made it: what keeps their notes, and which result this is.
+  // These are set before anyone else sees the tensor.
+  mutable std::shared_ptr<Origin> origin;
+  mutable int result_index = 0;
+  [[no_unique_address]] Counted<TensorState> counted;
 };
 
 struct TensorAccess {
   static const TensorState* State(const Tensor& tensor) { return tensor.state_.get(); }
   static Tensor Make(TensorState state);
+  static Tensor Wrap(std::shared_ptr<const TensorState> state) {
+    Tensor tensor;
+    tensor.state_ = std::move(state);
+    return tensor;
+  }
   // Null if the operand is made of numbers.
   static const Tensor* AsTensor(const Operand& operand) { return std::get_if<Tensor>(&operand.held_); }
   // The numbers as an eager tensor of `dtype`, or of their own if that is kNoDType.
@@ -34,10 +49,10 @@ struct TensorAccess {
 
 using Tensors = std::vector<Tensor>;
 
-// A computed tensor. In a graph, the first op that uses it makes it a Const.
+// A computed tensor. In a graph, the first op that uses it makes it a Const, or a traced function captures it.
 Tensor EagerTensor(Value value);
 Tensor EagerTensor(absl::StatusOr<Array> array);
-inline Tensor EagerTensor(Array array) { return EagerTensor(Value(std::move(array))); }
+Tensor EagerTensor(Array array);
 // The handle of one result of a node.
 Tensor TensorAt(FuncGraph& graph, Port port);
 
@@ -47,6 +62,8 @@ Type TypeOf(const Tensor& tensor);
 const Value* ValueOf(const Tensor& tensor);
 // Null unless the tensor is in a graph.
 FuncGraph* GraphOf(const Tensor& tensor);
+// Only for a defined tensor; zero unless it is eager.
+inline TensorId IdOf(const Tensor& tensor) { return TensorAccess::State(tensor)->id; }
 // Only for a tensor in a graph.
 Port PortOf(const Tensor& tensor);
 // The value of an eager array or of a Const, behind Identities too; else null.

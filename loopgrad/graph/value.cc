@@ -9,7 +9,19 @@ namespace {
 // A slot, and the heap block of a small array in it, which is not counted by itself.
 constexpr int64_t kBytesPerSlot = sizeof(Value) + 96;
 
+// Each thread takes ids a block at a time.
+constexpr TensorId kIdsPerBlock = 1 << 16;
+std::atomic<TensorId> next_block = kIdsPerBlock;
+thread_local TensorId next_id = 0;
+
 }  // namespace
+
+TensorId FenceTensorIds() {
+  next_id = next_block.fetch_add(kIdsPerBlock, std::memory_order_relaxed);
+  return next_id++;
+}
+
+TensorId NewTensorId() { return next_id % kIdsPerBlock == 0 ? FenceTensorIds() : next_id++; }
 
 Value::Value(ListValue list) : held_(std::make_shared<ListValue>(std::move(list))) {}
 

@@ -111,8 +111,16 @@ struct OptionalValue {
   std::optional<std::vector<Value>> components;
 };
 
+// What tapes know an eager tensor or a variable by. No id is used twice.
+using TensorId = uint64_t;
+TensorId NewTensorId();
+// An id above all that any thread has been given, and below all that this one will be.
+TensorId FenceTensorIds();
+
 // A variable. Every handle to it shares this.
 struct VariableState {
+  TensorId id = NewTensorId();
+  bool trainable = true;
   std::string name;
   Type declared;
   std::mutex mutex;

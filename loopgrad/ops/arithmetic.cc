@@ -67,7 +67,8 @@ constexpr auto kPow = []<typename T>(T base, T exponent) -> T {
 };
 
 Tensor PowByBase(const Tensor& x, const Tensor& y, const Tensor& d) {
-  if (const Array* constant = ConstantOf(y); constant && constant->rank() == 0) {
+  // An eager exponent is no constant: another tape may be watching it.
+  if (const Array* constant = GraphOf(y) ? ConstantOf(y) : nullptr; constant && constant->rank() == 0) {
     const double exponent = constant->DoubleAt(0);
     if (exponent == 0) return {};
     if (exponent == 1) return d;

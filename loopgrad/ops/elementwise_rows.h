@@ -91,11 +91,29 @@ absl::Status MapKernel(KernelContext& c) {
   return MapRuns(c, function);
 }
 
+// `Formula` as OpDef::map_floats gives it.
+template <typename Formula>
+void MapFloats(const Array& x, const Array& y, Array& z) {
+  DispatchFloat(z.dtype(), [&]<typename T> {
+    const T* xs = x.data<T>();
+    T* zs = z.data<T>();
+    if constexpr (UnaryFormula<Formula>) {
+      for (int64_t i = 0, n = z.size(); i < n; ++i) zs[i] = Formula()(xs[i]);
+    } else {
+      const T* ys = y.data<T>();
+      const int64_t x_step = x.rank() > 0 ? 1 : 0;
+      const int64_t y_step = y.rank() > 0 ? 1 : 0;
+      for (int64_t i = 0, n = z.size(); i < n; ++i) zs[i] = Formula()(xs[i * x_step], ys[i * y_step]);
+    }
+  });
+}
+
 // A primitive whose `Formula`, a lambda on one or two elements, gives a value of their type.
 template <Domain kDomain, typename Formula>
 OpDef Primitive(const char* name, Cost cost, Formula /*formula*/, Partial partial = nullptr) {
   OpDef op = ElementwiseOp(name, UnaryFormula<Formula> ? 1 : 2, kDomain, /*is_predicate=*/false, cost, partial);
   op.kernel = MapKernel<kDomain, Formula>;
+  if constexpr (kDomain != Domain::kBools) op.map_floats = MapFloats<Formula>;
   return op;
 }
 

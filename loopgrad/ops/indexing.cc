@@ -42,7 +42,7 @@ class SliceBuilder {
     strides_.push_back(stride.tensor());
   }
 
-  Tensor Build(const Tensor& x) const {
+  Tensor Build(const Operand& x) const {
     DType dtype = kInt32;
     for (const Tensors* scalars : {&begin_, &end_, &strides_}) {
       for (const Tensor& scalar : *scalars) {
@@ -66,7 +66,6 @@ class SliceBuilder {
 }  // namespace internal
 
 Tensor Subscript::Apply(const Tensor& x, std::initializer_list<Subscript> subscripts) {
-  if (subscripts.size() == 0) return x;
   if (subscripts.size() > internal::kMaxSubscripts) {
     return internal::Fail(
         internal::InvalidArgument("a tensor takes at most ", internal::kMaxSubscripts, " subscripts"));
@@ -86,7 +85,7 @@ Tensor Subscript::Apply(const Tensor& x, std::initializer_list<Subscript> subscr
       builder.Add(slice.start_.value_or(0), slice.stop_.value_or(0), slice.step_);
     }
   }
-  return builder.Build(x);
+  return builder.Build({x, subscripts.begin()->location_});
 }
 
 Tensor Window(const Operand& x, const Operand& start, int64_t size, int axis) {

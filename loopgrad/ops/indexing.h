@@ -38,13 +38,15 @@ enum AxisMark : uint8_t { kAll, kNewAxis, kEllipsis };
 // index and drops the axis. A negative index counts from the end. For a tensor of indices, use Take.
 class Subscript {
  public:
+  using Location = Operand::Location;
+
   // NOLINTBEGIN(google-explicit-constructor)
   template <std::integral T>
     requires(!std::same_as<T, bool>)
-  Subscript(T index) : index_(index) {}
-  Subscript(Tensor index) : index_(std::move(index)) {}
-  Subscript(Slice slice) : slice_(std::move(slice)) {}
-  Subscript(AxisMark mark) : mark_(mark) {}
+  Subscript(T index, Location location = Location::current()) : index_(index), location_(location) {}
+  Subscript(Tensor index, Location location = Location::current()) : index_(std::move(index)), location_(location) {}
+  Subscript(Slice slice, Location location = Location::current()) : slice_(std::move(slice)), location_(location) {}
+  Subscript(AxisMark mark, Location location = Location::current()) : mark_(mark), location_(location) {}
   // NOLINTEND(google-explicit-constructor)
 
  private:
@@ -55,16 +57,14 @@ class Subscript {
   std::optional<Operand> index_;
   Slice slice_{kOpen, kOpen};
   AxisMark mark_ = kAll;
+  Location location_;
 };
 
-template <typename Index>
-Tensor Tensor::operator[](const Index& index) const {
-  return Subscript::Apply(*this, {index});
-}
+inline Tensor Tensor::operator[](const Subscript& index) const { return Subscript::Apply(*this, {index}); }
 
 template <typename... Indices>
-Tensor Tensor::operator()(const Indices&... indices) const {
-  return Subscript::Apply(*this, {indices...});
+Tensor Tensor::operator()(const Subscript& first, const Indices&... others) const {
+  return Subscript::Apply(*this, {first, others...});
 }
 
 // `size` elements of `x` along `axis` from the scalar `start` on, which must all lie inside it. Unlike that of

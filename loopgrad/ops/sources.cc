@@ -72,6 +72,7 @@ Tensor ApplyNamed(std::string_view op, absl::Span<const Operand> operands, Attrs
 Tensor AsConstant(const Tensor& eager) {
   if (!eager.ok()) return Fail(eager.status());
   if (!Context::Current().graph() || !ValueOf(eager)) return eager;
+  if (GraphOf(AsCaptured({eager})[0]) || !ValueOf(eager)->is_array()) return Op("Identity", {eager});
   return Op("Const", {}, {{"dtype", eager.dtype()}, {"value", ValueOf(eager)->array()}});
 }
 

@@ -1,5 +1,6 @@
 #include "loopgrad/ops/table.h"
 
+#include "loopgrad/graph/at_once.h"
 #include "loopgrad/graph/errors.h"
 
 namespace loopgrad::internal {
@@ -96,6 +97,9 @@ Results ApplyOp(std::string_view op, absl::Span<const Operand> operands, Attrs a
 }
 
 Tensor Op(std::string_view op, absl::Span<const Operand> operands, Attrs attrs) {
+  if (const OpDef* found = attrs.empty() ? StandardOps().Find(op) : nullptr) {
+    if (Tensor result = MapAtOnce(*found, operands); result.defined()) return result;
+  }
   return ApplyOp(op, operands, std::move(attrs))[0];
 }
 

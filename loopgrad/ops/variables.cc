@@ -4,6 +4,7 @@
 #include "loopgrad/graph/evaluate.h"
 #include "loopgrad/graph/func_graph.h"
 #include "loopgrad/ops/table.h"
+#include "loopgrad/ops/variable_handles.h"
 
 namespace loopgrad {
 namespace internal {
@@ -165,7 +166,8 @@ void AddVariableOps(OpTable& table) {
 
 }  // namespace internal
 
-Variable::Variable(std::string_view name, const Operand& initial) : dtype_(initial.tensor().dtype()) {
+Variable::Variable(std::string_view name, const Operand& initial, const VariableOptions& options)
+    : dtype_(initial.tensor().dtype()) {
   using internal::Context;
   const Tensor value = initial.tensor();
   internal::FuncGraph* graph = internal::TargetGraph({value});
@@ -174,6 +176,7 @@ Variable::Variable(std::string_view name, const Operand& initial) : dtype_(initi
     handle_ = internal::Fail(value.ok() ? internal::InvalidArgument("a variable cannot hold ", value) : value.status());
   } else if (graph == nullptr) {
     auto state = std::make_shared<internal::VariableState>();
+    state->trainable = options.trainable;
     state->name = full_name;
     state->declared = internal::TypeOf(value).WithoutValues();
     handle_ = internal::EagerTensor(internal::Value(std::move(state)));
@@ -186,7 +189,8 @@ Variable::Variable(std::string_view name, const Operand& initial) : dtype_(initi
   Context unordered(graph);
   unordered.orders_state = false;
   if (!handle_.defined()) {
-    const internal::Attrs attrs = {{"dtype", dtype_}, {"shape", value.shape()}, {"shared_name", full_name}};
+    internal::Attrs attrs = {{"dtype", dtype_}, {"shape", value.shape()}, {"shared_name", full_name}};
+    if (!options.trainable) attrs.Set(internal::kUntrainableAttr, true);
     handle_ = internal::ApplyOp("VarHandleOp", {}, attrs, full_name)[0];
   }
   initializer_ = internal::ApplyOp("AssignVariableOp", {handle_, value}, {}, full_name + "/init").node();

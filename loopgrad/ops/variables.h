@@ -4,10 +4,19 @@
 #define LOOPGRAD_OPS_VARIABLES_H_
 
 #include <string_view>
+#include <utility>
 
 #include "loopgrad/graph/tensor.h"
 
 namespace loopgrad {
+namespace internal {
+struct VariableAccess;
+}  // namespace internal
+
+struct VariableOptions {
+  // Whether tapes watch it without being asked to.
+  bool trainable = true;
+};
 
 // A handle to a tensor that can be assigned; copies are handles to the same one. Its reads and writes happen in
 // the order in which they were written. No derivative passes through a write.
@@ -15,7 +24,7 @@ class Variable {
  public:
   // In a graph it is the node `name`, each Session has its own value, and that must be set by running initializer().
   // Outside a graph it holds `initial` at once.
-  Variable(std::string_view name, const Operand& initial);
+  Variable(std::string_view name, const Operand& initial, const VariableOptions& options = {});
 
   // Differentiate by this: the gradient is the sum over all reads.
   const Tensor& handle() const { return handle_; }
@@ -30,6 +39,10 @@ class Variable {
   Tensor AssignSub(const Operand& value) const;
 
  private:
+  friend struct internal::VariableAccess;
+
+  Variable(DType dtype, Tensor handle) : dtype_(dtype), handle_(std::move(handle)) {}
+
   Tensor Write(std::string_view op, const Operand& value) const;
 
   DType dtype_;

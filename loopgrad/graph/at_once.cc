@@ -1,0 +1,110 @@
+#include "loopgrad/graph/at_once.h"
+
+#include <algorithm>
+#include <array>
+
+#include "loopgrad/graph/errors.h"
+#include "loopgrad/graph/evaluate.h"
+#include "loopgrad/graph/inference.h"
+#include "loopgrad/graph/recorder.h"
+
+namespace loopgrad::internal {
+namespace {
+
+bool IsHollow(const Value& value) { return value.is_array() && !value.array().valid(); }
+
+// Whether the op's derivative is that of its expansion.
+bool HasOnlySteps(const OpDef& op) { return op.expand && !op.vjp && !op.partial && !op.has(kZeroDerivative); }
+
+// Runs the expansion on the inputs themselves, so that each of its steps is recorded.
+absl::StatusOr<Tensors> RunSteps(const OpDef& op, absl::Span<const Tensor> inputs, const Values& values, Attrs& attrs,
+                                 Recorder& recorder) {
+  if (op.shape) {
+    std::vector<Type> types;
+    for (const Value& value : values) types.push_back(value.type());
+    ShapeContext context(types, values, attrs);
+    LG_RETURN_IF_ERROR(op.shape(context));
+  }
+  Tensors results = op.expand(ExpandContext(inputs, attrs));
+  LG_RETURN_IF_ERROR(FirstError(results));
+  // An expansion may return an input, or one tensor twice, but each result has a gradient of its own.
+  static const auto* const kCopy =
+      new OpDef{.name = "Identity", .traits = kIdentity, .vjp = [](VjpContext& c) { c.Add(0, c.cotangent()); }};
+  for (Tensor& result : results) {
+    const auto is_same = [&](const Tensor& other) { return IdOf(other) == IdOf(result); };
+    if (std::ranges::none_of(inputs, is_same) && std::ranges::count_if(results, is_same) == 1) continue;
+    const Tensor original = std::exchange(result, EagerTensor(*ValueOf(result)));
+    recorder.Record(*kCopy, {&original, 1}, {}, {&result, 1}, {});
+  }
+  return results;
+}
+
+absl::StatusOr<Tensors> Run(const OpDef& op, absl::Span<const Tensor> inputs, Attrs& attrs,
+                            const std::source_location& location) {
+  Values values;
+  absl::InlinedVector<DType, 4> dtypes;
+  for (const Tensor& input : inputs) {
+    values.push_back(*ValueOf(input));
+    dtypes.push_back(values.back().dtype());
+  }
+  if (!op.has(kReadsShapeOnly) && std::ranges::any_of(values, IsHollow)) {
+    return absl::InternalError("a fault in loopgrad made a derivative read a value that the tape did not keep");
+  }
+  LG_RETURN_IF_ERROR(op.signature.Bind(dtypes, attrs));
+  Recorder* recorder = Context::Current().listening_recorder();
+  if (recorder && HasOnlySteps(op) && recorder->Follows(inputs)) return RunSteps(op, inputs, values, attrs, *recorder);
+  Values outputs;
+  LG_RETURN_IF_ERROR(Evaluate(op, attrs, absl::MakeSpan(values), nullptr, outputs));
+  Tensors tensors;
+  tensors.reserve(outputs.size());
+  for (Value& output : outputs) tensors.push_back(EagerTensor(std::move(output)));
+  if (recorder) recorder->Record(op, inputs, attrs, tensors, location);
+  return tensors;
+}
+
+// Null unless the tensor is an eager array of floats.
+const Array* FloatsOf(const Tensor& tensor) {
+  const TensorState* state = TensorAccess::State(tensor);
+  if (state == nullptr || !state->value.is_array()) return nullptr;
+  const Array& array = state->value.array();
+  return array.valid() && IsFloat(array.dtype()) ? &array : nullptr;
+}
+
+}  // namespace
+
+Results RunAtOnce(const OpDef& op, absl::Span<const Tensor> inputs, Attrs attrs, std::source_location location) {
+  absl::StatusOr<Tensors> outputs = Run(op, inputs, attrs, location);
+  if (outputs.ok()) return Results(*std::move(outputs));
+  std::vector<Type> types;
+  for (const Tensor& input : inputs) types.push_back(TypeOf(input));
+  return Results(NodeError({.op = &op, .location = location}, types, outputs.status()));
+}
+
+Tensor MapAtOnce(const OpDef& op, absl::Span<const Operand> operands) {
+  if (op.map_floats == nullptr || operands.size() != op.signature.inputs().size()) return {};
+  const Context& context = Context::Current();
+  const Tensor* first = TensorAccess::AsTensor(operands.front());
+  const Tensor* last = TensorAccess::AsTensor(operands.back());
+  if (context.graph() || (!first && !last)) return {};
+  Tensor number;
+  if (!first || !last) {
+    const Array* other = FloatsOf(first ? *first : *last);
+    if (other == nullptr) return {};
+    number = TensorAccess::Materialize(first ? operands.back() : operands.front(), other->dtype());
+    (first ? last : first) = &number;
+  }
+  const Array* x = FloatsOf(*first);
+  const Array* y = FloatsOf(*last);
+  if (!x || !y || x->dtype() != y->dtype() || (x->rank() > 0 && y->rank() > 0 && x->sizes() != y->sizes())) return {};
+  Array z = Array::Like(x->rank() > 0 ? *x : *y);
+  if (!z.valid()) return {};
+  op.map_floats(*x, *y, z);
+  Tensor result = EagerTensor(std::move(z));
+  if (Recorder* recorder = context.listening_recorder()) {
+    const std::array<Tensor, 2> inputs = {*first, operands.size() > 1 ? *last : Tensor()};
+    recorder->Record(op, {inputs.data(), operands.size()}, {}, {&result, 1}, UserLocation(operands));
+  }
+  return result;
+}
+
+}  // namespace loopgrad::internal
