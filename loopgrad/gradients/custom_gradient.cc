@@ -101,7 +101,11 @@ absl::StatusOr<Tensors> Build(const StateFunction& function, const GradientRule&
 Tensors FlatCustomGradient(const StateFunction& function, const GradientRule& gradient, const Tensors& arguments,
                            Location location) {
   FuncGraph* outer = TargetGraph(arguments);
-  if (outer == nullptr) return function(arguments);
+  if (outer == nullptr) {
+    Recorder* recorder = Context::Current().listening_recorder();
+    const auto build = [&](const Tensors& xs) { return FlatCustomGradient(function, gradient, xs, location); };
+    return recorder ? recorder->CallTraced(build, arguments) : function(arguments);
+  }
   if (const absl::Status error = FirstError(arguments); !error.ok()) return {Fail(error)};
   std::optional<Context> in_graph;
   if (Context::Current().graph() != outer) in_graph.emplace(outer);

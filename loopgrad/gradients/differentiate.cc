@@ -59,7 +59,7 @@ Tensors DeriveInGraph(const Tensors& ys, const Tensors& xs, size_t count,
   if (graph == nullptr) return failed(InvalidArgument("only tensors of a graph can be differentiated without a tape"));
   if (graph->finished())
     return failed(InvalidArgument("the tensors have escaped from the body ", Quoted(graph->name())));
-  absl::StatusOr<std::vector<Layer>> layers = AnalyseLayers(*graph, ys, xs);
+  absl::StatusOr<std::vector<Layer>> layers = AnalyseLayers(*graph, AsCaptured(ys), AsCaptured(xs));
   if (!layers.ok()) return failed(layers.status());
 
   const SpecializationCache cache;
@@ -95,8 +95,9 @@ absl::StatusOr<Tensor> FitDerivative(const Tensor& derivative, const Tensor& val
 Tensors Differentiate(const Tensors& ys, const Tensors& xs, const Tensors& cotangents, const GradientOptions& options,
                       Explanation* explanation) {
   GradientJob job{options};
-  Tensors gradients = DeriveInGraph(
-      ys, xs, xs.size(), [&](std::vector<Layer>& layers) { return SweepLayers(layers, ys, xs, cotangents, job); });
+  Tensors gradients = DeriveInGraph(ys, xs, xs.size(), [&](std::vector<Layer>& layers) {
+    return SweepLayers(layers, AsCaptured(ys), AsCaptured(xs), cotangents, job);
+  });
   if (explanation) {
     *explanation = std::move(job.explanation);
   } else {

@@ -53,6 +53,13 @@ absl::StatusOr<Tensors> Solve(const StateFunction& function, const Tensors& init
 
 Tensors FlatFixedPoint(const StateFunction& function, const Tensors& initial, const FixedPointOptions& options,
                        Location location) {
+  if (Recorder* recorder = Context::Current().listening_recorder(); recorder && !TargetGraph(initial)) {
+    // A tape would otherwise differentiate the steps, of which there may be none to speak of.
+    const auto build = [&](const Tensors& xs) { return FlatFixedPoint(function, xs, options, location); };
+    Tensors solution = recorder->CallTraced(build, initial);
+    if (!solution.empty()) solution.resize(std::max(solution.size(), initial.size()), Tensor(solution[0]));
+    return solution;
+  }
   absl::Status error = FirstError(initial);
   if (error.ok()) {
     absl::StatusOr<Tensors> solution = Solve(function, initial, options);

@@ -201,7 +201,7 @@ absl::StatusOr<Tensors> Propagate(std::vector<Layer>& layers, const Tensors& ys,
 std::vector<Tensor> Jvp(const std::vector<Tensor>& ys, const std::vector<Tensor>& xs,
                         const std::vector<Tensor>& tangents) {
   return internal::DeriveInGraph(ys, xs, ys.size(), [&](std::vector<internal::Layer>& layers) {
-    return internal::Propagate(layers, ys, xs, tangents);
+    return internal::Propagate(layers, internal::AsCaptured(ys), internal::AsCaptured(xs), tangents);
   });
 }
 

@@ -39,6 +39,15 @@ absl::StatusOr<Tensors> RunSteps(const OpDef& op, absl::Span<const Tensor> input
   return results;
 }
 
+// A handle that an op passes on keeps its id, and with it its derivative, unless the op is there to cut that.
+Tensor AsResult(const OpDef& op, absl::Span<const Tensor> inputs, Value value) {
+  for (size_t i = 0; value.variable() && i < inputs.size(); ++i) {
+    if (ValueOf(inputs[i])->variable() != value.variable()) continue;
+    return op.has(kZeroDerivative) ? TensorAccess::Make({.value = std::move(value), .id = NewTensorId()}) : inputs[i];
+  }
+  return EagerTensor(std::move(value));
+}
+
 absl::StatusOr<Tensors> Run(const OpDef& op, absl::Span<const Tensor> inputs, Attrs& attrs,
                             const std::source_location& location) {
   Values values;
@@ -57,7 +66,7 @@ absl::StatusOr<Tensors> Run(const OpDef& op, absl::Span<const Tensor> inputs, At
   LG_RETURN_IF_ERROR(Evaluate(op, attrs, absl::MakeSpan(values), nullptr, outputs));
   Tensors tensors;
   tensors.reserve(outputs.size());
-  for (Value& output : outputs) tensors.push_back(EagerTensor(std::move(output)));
+  for (Value& output : outputs) tensors.push_back(AsResult(op, inputs, std::move(output)));
   if (recorder) recorder->Record(op, inputs, attrs, tensors, location);
   return tensors;
 }

@@ -1,0 +1,73 @@
+// The operations that an eager tape has recorded, and the backward pass over them.
+
+#ifndef LOOPGRAD_EAGER_HISTORY_H_
+#define LOOPGRAD_EAGER_HISTORY_H_
+
+#include <memory>
+#include <vector>
+
+#include "absl/container/flat_hash_set.h"
+#include "absl/container/inlined_vector.h"
+#include "absl/status/statusor.h"
+#include "loopgrad/eager/ledger.h"
+#include "loopgrad/eager/listeners.h"
+
+namespace loopgrad::internal {
+
+// One operation on a tape. A value that its derivative does not read is hollow: it has only a dtype and a shape.
+struct Entry : Note {
+  struct Input {
+    // Zero unless the tape followed it.
+    TensorId id = 0;
+    // If the tape has the operation that made it: that entry, and what keeps it.
+    Entry* producer = nullptr;
+    std::shared_ptr<Origin> origin;
+    Tensor value;
+  };
+
+  struct Output {
+    TensorId id;
+    // Without its origin, or the entry would keep itself.
+    Tensor value;
+  };
+
+  const OpDef* op = nullptr;
+  std::shared_ptr<const CustomRule> rule;
+  Attrs attrs;
+  std::source_location location;
+  absl::InlinedVector<Input, 2> inputs;
+  absl::InlinedVector<Output, 1> outputs;
+  // Its place in the order of recording.
+  int64_t sequence = 0;
+  // The last backward pass that reached it, and whether it then led to a source.
+  int64_t pass = 0;
+  bool leads_to_source = false;
+};
+
+class History {
+ public:
+  // `tensor` is eager and differentiable.
+  void Watch(const Tensor& tensor);
+  bool Follows(const Tensor& tensor) const { return ledger_.Find(tensor) || watched_.contains(IdOf(tensor)); }
+  // Does nothing unless it follows an input.
+  void Record(const Operation& operation);
+
+  // The gradients of the eager `ys` by the eager `xs`; undefined where there is no path. An undefined cotangent
+  // stands for ones. If it `is_last`, each entry gives up its values as soon as it has run.
+  absl::StatusOr<Tensors> Backward(const Tensors& ys, const Tensors& xs, const Tensors& cotangents, bool is_last);
+
+ private:
+  Tensor Hollow(const Tensor& tensor);
+
+  Ledger ledger_;
+  absl::flat_hash_set<TensorId> watched_;
+  // Most values have the shape of the one before, and share this.
+  Tensor last_hollow_;
+  int64_t recorded_ = 0;
+  int64_t passes_ = 0;
+  bool is_going_backward_ = false;
+};
+
+}  // namespace loopgrad::internal
+
+#endif  // LOOPGRAD_EAGER_HISTORY_H_

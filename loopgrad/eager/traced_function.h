@@ -1,0 +1,88 @@
+// Graphs that are called on eager tensors, and that tapes record as one operation.
+
+#ifndef LOOPGRAD_EAGER_TRACED_FUNCTION_H_
+#define LOOPGRAD_EAGER_TRACED_FUNCTION_H_
+
+#include <functional>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <vector>
+
+#include "absl/functional/function_ref.h"
+#include "absl/status/statusor.h"
+#include "loopgrad/graph/func_graph.h"
+#include "loopgrad/graph/rule_contexts.h"
+#include "loopgrad/runtime/executable.h"
+
+namespace loopgrad::internal {
+
+// What a traced function, and each of its derivatives, runs on.
+struct Backend {
+  std::function<absl::StatusOr<std::unique_ptr<Executable>>(const Function&)> compile;
+  RunLimits limits;
+};
+
+// For a function that is called once, and so is not worth machine code.
+Backend InterpreterBackend();
+
+// Its derivatives are traced functions too, made when they are first needed. Each runs the function again beside its
+// own work, so that a tape keeps only the inputs and an engine sees both passes at once. Any thread may call it.
+class TracedFunction : public std::enable_shared_from_this<TracedFunction> {
+ public:
+  TracedFunction(Function graph, Backend backend) : graph_(std::move(graph)), backend_(std::move(backend)) {}
+
+  const Function& graph() const { return graph_; }
+  const RunLimits& limits() const { return backend_.limits; }
+  // Compiled at the first need.
+  absl::StatusOr<std::shared_ptr<const Executable>> executable() const;
+
+  // Runs it on eager `inputs` of its arguments' types, and tells the thread's listeners.
+  Tensors Call(const Tensors& inputs) const;
+
+ private:
+  // Which derivative: of the arguments and results that are marked, in that order.
+  struct Request {
+    bool is_forward;
+    std::vector<bool> marks;
+
+    friend auto operator<=>(const Request&, const Request&) = default;
+  };
+
+  // Takes the arguments, and then the marked arguments' tangents or the marked results' cotangents.
+  struct Derivative {
+    std::shared_ptr<const TracedFunction> function;
+    // The result that each of its results is the tangent of, or the argument that it is the cotangent of.
+    std::vector<int> indices;
+  };
+
+  absl::StatusOr<Tensors> Run(const Tensors& inputs) const;
+  absl::StatusOr<Derivative> Derive(const Request& request) const;
+  // Gives `count` derivatives, undefined where nothing flows.
+  Tensors CallDerivative(const Request& request, absl::Span<const Tensor> inputs, const Tensors& seeds,
+                         int count) const;
+  void GoBackward(VjpContext& context) const;
+  Tensors GoForward(const OpValues& values, const Tensors& tangents) const;
+
+  Function graph_;
+  Backend backend_;
+  mutable std::mutex mutex_;
+  mutable std::shared_ptr<const Executable> executable_;
+  mutable std::map<Request, Derivative> derivatives_;
+};
+
+// A traced function with the eager tensors and variables that it captured, which are its last arguments.
+struct Closure {
+  std::shared_ptr<const TracedFunction> function;
+  Tensors captures;
+
+  Tensors Call(Tensors arguments) const;
+};
+
+// Traces `build` for the dtypes and shapes of the eager `arguments`.
+absl::StatusOr<Closure> TraceClosure(absl::FunctionRef<Tensors(const Tensors&)> build, const Tensors& arguments,
+                                     Backend backend);
+
+}  // namespace loopgrad::internal
+
+#endif  // LOOPGRAD_EAGER_TRACED_FUNCTION_H_
