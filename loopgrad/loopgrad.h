@@ -4,9 +4,15 @@
 #define LOOPGRAD_LOOPGRAD_H_
 
 // IWYU pragma: begin_exports
+#include "loopgrad/api/compiled_function.h"
+#include "loopgrad/api/grad.h"
 #include "loopgrad/api/graph_io.h"
+#include "loopgrad/api/jit.h"
 #include "loopgrad/api/npy.h"
 #include "loopgrad/api/session.h"
+#include "loopgrad/eager/forward_accumulator.h"
+#include "loopgrad/eager/recording.h"
+#include "loopgrad/eager/tape.h"
 #include "loopgrad/gradients/custom.h"
 #include "loopgrad/gradients/explanation.h"
 #include "loopgrad/gradients/gradients.h"

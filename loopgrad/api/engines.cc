@@ -7,6 +7,11 @@
 
 namespace loopgrad::internal {
 
+SessionOptions PreferringNative(SessionOptions options) {
+  if (options.engine == Engine::kAuto && CompileWithNativeEngine != nullptr) options.engine = Engine::kNative;
+  return options;
+}
+
 absl::StatusOr<Compiled> CompileFor(const SessionOptions& options, const Function& function) {
   LG_RETURN_IF_ERROR(CheckInlinedSize(*function));
   // The passes would move and merge the nodes that a message should name.

@@ -21,6 +21,9 @@ struct Compiled {
   std::unique_ptr<Executable> executable;
 };
 
+// `options`, in which kAuto asks for the native engine whenever the program links it.
+SessionOptions PreferringNative(SessionOptions options);
+
 // Optimises `function`, which is typed for its arguments, and gives it to the engine that `options` ask for.
 absl::StatusOr<Compiled> CompileFor(const SessionOptions& options, const Function& function);
 

@@ -3,6 +3,7 @@
 #include <mutex>
 
 #include "absl/container/flat_hash_map.h"
+#include "loopgrad/api/compiled_state.h"
 #include "loopgrad/api/engines.h"
 #include "loopgrad/graph/errors.h"
 #include "loopgrad/graph/graph_state.h"
@@ -15,21 +16,26 @@ using namespace internal;  // NOLINT(google-build-using-namespace)
 
 class Session::Implementation {
  public:
+  struct Code : Compiled {
+    std::vector<Type> results;
+  };
+
   // One call, with its names looked up.
   struct Call {
-    std::shared_ptr<const Compiled> compiled;
+    std::shared_ptr<const Code> compiled;
     std::vector<Value> arguments;
   };
 
   Implementation(Graph graph, SessionOptions options) : graph_(std::move(graph)), options_(options) {}
 
   absl::StatusOr<Call> Resolve(const Feeds& feeds, const std::vector<std::string>& fetches,
-                               const std::vector<std::string>& targets) {
+                               const std::vector<std::string>& targets, bool prefers_native = false) {
+    const SessionOptions options = prefers_native ? PreferringNative(options_) : options_;
     const FuncGraph& graph = RootOf(graph_);
     LG_RETURN_IF_ERROR(graph.status());
     Call call;
     std::vector<FedTensor> fed;
-    std::vector<int64_t> key = {std::ssize(feeds), std::ssize(fetches)};
+    std::vector<int64_t> key = {static_cast<int64_t>(options.engine), std::ssize(feeds), std::ssize(fetches)};
     for (const auto& [name, operand] : feeds) {
       LG_ASSIGN_OR_RETURN(const Port port, graph.FindTensor(name));
       if (std::ranges::count(fed, port, &FedTensor::port) > 0) return InvalidArgument(Quoted(name), " is fed twice");
@@ -54,15 +60,15 @@ class Session::Implementation {
     const std::lock_guard lock(mutex_);
     if (!cache_.contains(key)) {
       LG_ASSIGN_OR_RETURN(const Function function, Extract(graph, fed, fetched, nodes));
-      LG_ASSIGN_OR_RETURN(Compiled compiled, CompileFor(options_, function));
+      LG_ASSIGN_OR_RETURN(Compiled compiled, CompileFor(options, function));
       if (cache_.size() >= kMaxCompiled) cache_.clear();
-      cache_[key] = std::make_shared<const Compiled>(std::move(compiled));
+      cache_[key] = std::make_shared<const Code>(Code{std::move(compiled), function->types(function->results())});
     }
     call.compiled = cache_[key];
     return call;
   }
 
-  SharedState& shared() { return shared_; }
+  const std::shared_ptr<SharedState>& shared() const { return shared_; }
   RunLimits limits() const { return {options_.threads, options_.timeout, options_.memory_limit}; }
 
  private:
@@ -85,9 +91,9 @@ class Session::Implementation {
 
   Graph graph_;
   SessionOptions options_;
-  SharedState shared_;
+  std::shared_ptr<SharedState> shared_ = std::make_shared<SharedState>();
   std::mutex mutex_;
-  absl::flat_hash_map<std::vector<int64_t>, std::shared_ptr<const Compiled>> cache_;
+  absl::flat_hash_map<std::vector<int64_t>, std::shared_ptr<const Code>> cache_;
 };
 
 Session::Session(Graph graph, SessionOptions options)
@@ -98,7 +104,7 @@ Session::~Session() = default;
 
 absl::StatusOr<std::vector<Tensor>> Session::Run(const Feeds& feeds, const std::vector<std::string>& fetches,
                                                  const std::vector<std::string>& targets) {
-  RunContext context(implementation_->shared(), implementation_->limits());
+  RunContext context(*implementation_->shared(), implementation_->limits());
   LG_ASSIGN_OR_RETURN(Implementation::Call call, implementation_->Resolve(feeds, fetches, targets));
   LG_ASSIGN_OR_RETURN(std::vector<Value> values, call.compiled->executable->Run(std::move(call.arguments), context));
   std::vector<Tensor> results;
@@ -117,6 +123,18 @@ absl::StatusOr<RunPlan> Session::Prepare(const Feeds& feeds, const std::vector<s
   return plan;
 }
 
-void Session::Cancel() { implementation_->shared().Cancel(); }
+absl::StatusOr<CompiledFunction> Session::Compile(const Feeds& feeds, const std::vector<std::string>& fetches,
+                                                  const std::vector<std::string>& targets) {
+  LG_ASSIGN_OR_RETURN(const Implementation::Call call,
+                      implementation_->Resolve(feeds, fetches, targets, /*prefers_native=*/true));
+  CompiledState state{.executable = {call.compiled, call.compiled->executable.get()},
+                      .outputs = call.compiled->results,
+                      .shared = implementation_->shared(),
+                      .limits = implementation_->limits()};
+  for (const Value& argument : call.arguments) state.inputs.push_back(argument.type().WithoutValues());
+  return MakeCompiledFunction(std::move(state));
+}
+
+void Session::Cancel() { implementation_->shared()->Cancel(); }
 
 }  // namespace loopgrad

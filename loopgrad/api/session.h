@@ -11,6 +11,7 @@
 
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
+#include "loopgrad/api/compiled_function.h"
 #include "loopgrad/graph/graph.h"
 
 namespace loopgrad {
@@ -63,6 +64,10 @@ class Session {
   // Does the compiling for such a Run, and says what came of it.
   absl::StatusOr<RunPlan> Prepare(const Feeds& feeds, const std::vector<std::string>& fetches,
                                   const std::vector<std::string>& targets = {});
+  // The same run for feeds like these, on buffers: an input for each feed, and an output for each fetch. It shares
+  // the session's variables, and is native even without a loop.
+  absl::StatusOr<CompiledFunction> Compile(const Feeds& feeds, const std::vector<std::string>& fetches,
+                                           const std::vector<std::string>& targets = {});
   // Makes the runs that are under way fail soon. Later ones are not affected. A signal handler may call it.
   void Cancel();
 

@@ -27,12 +27,15 @@ class NativeExecutable : public Executable {
     LG_ASSIGN_OR_RETURN(std::unique_ptr<Workspace> workspace, Borrow());
     absl::StatusOr<std::vector<Value>> results =
         workspace->Run(code_.entry, std::move(arguments), result_types_, context);
-    // A run that failed may have filled the memory, so its workspace goes.
-    if (results.ok()) {
-      const std::lock_guard lock(mutex_);
-      idle_.push_back(std::move(workspace));
-    }
+    if (results.ok()) Return(std::move(workspace));
     return results;
+  }
+
+  absl::Status RunOnBuffers(const Buffers& buffers, RunContext& context) const override {
+    LG_ASSIGN_OR_RETURN(std::unique_ptr<Workspace> workspace, Borrow());
+    LG_RETURN_IF_ERROR(workspace->RunOnBuffers(code_.entry, buffers, context));
+    Return(std::move(workspace));
+    return absl::OkStatus();
   }
 
   std::vector<KernelCall> fallbacks() const override { return lowered_.fallbacks; }
@@ -44,6 +47,12 @@ class NativeExecutable : public Executable {
     std::unique_ptr<Workspace> workspace = std::move(idle_.back());
     idle_.pop_back();
     return workspace;
+  }
+
+  // Not after a run that failed, which may have filled the memory.
+  void Return(std::unique_ptr<Workspace> workspace) const {
+    const std::lock_guard lock(mutex_);
+    idle_.push_back(std::move(workspace));
   }
 
   Function function_;  // Owns the nodes that the program calls.

@@ -78,12 +78,16 @@ void Workspace::Put(int64_t place, Value value) {
   if (held_[place].is_array()) frame_->slots()[place] = {.data = held_[place].array().raw(), .bound = -1};
 }
 
-absl::StatusOr<std::vector<Value>> Workspace::Run(EntryPoint entry, std::vector<Value> arguments,
-                                                  absl::Span<const Type> result_types, RunContext& context) {
+void Workspace::Prepare(RunContext& context) {
   context_ = &context;
   frame_->alerts = context.alerts();
   frame_->seen_alerts = context.seen_alerts();
   for (const Storage* constant : constants_) Put(constant->place, constant->constant);
+}
+
+absl::StatusOr<std::vector<Value>> Workspace::Run(EntryPoint entry, std::vector<Value> arguments,
+                                                  absl::Span<const Type> result_types, RunContext& context) {
+  Prepare(context);
   for (size_t i = 0; i < arguments.size(); ++i) Put(PlaceOf(program_.arguments[i]), std::move(arguments[i]));
   for (size_t i = 0; i < result_types.size(); ++i) {
     const Storage& result = program_.storages[program_.results[i]];
@@ -97,6 +101,38 @@ absl::StatusOr<std::vector<Value>> Workspace::Run(EntryPoint entry, std::vector<
   for (StorageId result : program_.results) results.push_back(held_[PlaceOf(result)]);
   std::ranges::fill(held_, Value());
   return results;
+}
+
+absl::Status Workspace::RunOnBuffers(EntryPoint entry, const Buffers& buffers, RunContext& context) {
+  Prepare(context);
+  const size_t input_count = buffers.input_types.size();
+  for (size_t i = 0; i < program_.arguments.size(); ++i) {
+    const Storage& argument = program_.storages[program_.arguments[i]];
+    const Value* other = i < input_count ? nullptr : &buffers.other_arguments[i - input_count];
+    if (argument.kind == Storage::Kind::kArgument) {
+      const void* data = other ? other->array().raw() : buffers.input(i);
+      frame_->slots()[argument.place].data = static_cast<std::byte*>(const_cast<void*>(data));
+    } else {
+      Put(argument.place,
+          other ? *other : Array::Borrow(argument.dtype, buffers.input_types[i].sizes(), buffers.input(i)));
+    }
+  }
+  for (size_t i = 0; i < program_.results.size(); ++i) {
+    const Storage& result = program_.storages[program_.results[i]];
+    if (result.kind != Storage::Kind::kResult) continue;
+    frame_->slots()[result.place].data = static_cast<std::byte*>(buffers.output(i));
+  }
+  if (const int32_t code = entry(frame_); code != kDone) return Failure(code);
+  for (size_t i = 0; i < program_.results.size(); ++i) {
+    const Storage& result = program_.storages[program_.results[i]];
+    if (result.kind == Storage::Kind::kResult) continue;
+    const Array& boxed = held_[result.place].array();
+    if (boxed.size() > 0) std::memcpy(buffers.output(i), boxed.raw(), boxed.bytes());
+  }
+  for (Value& value : held_) {
+    if (!value.empty()) value = Value();
+  }
+  return absl::OkStatus();
 }
 
 absl::Status Workspace::Carry(const HostCall& call, const void* const* tensors, int64_t rows) {

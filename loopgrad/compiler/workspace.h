@@ -7,7 +7,7 @@
 
 #include "loopgrad/compiler/ir/program.h"
 #include "loopgrad/compiler/support/frame.h"
-#include "loopgrad/runtime/run_context.h"
+#include "loopgrad/runtime/executable.h"
 
 namespace loopgrad::internal::native {
 
@@ -21,11 +21,14 @@ class Workspace {
 
   absl::StatusOr<std::vector<Value>> Run(EntryPoint entry, std::vector<Value> arguments,
                                          absl::Span<const Type> result_types, RunContext& context);
+  // Allocates nothing but what the program's lists and host calls need.
+  absl::Status RunOnBuffers(EntryPoint entry, const Buffers& buffers, RunContext& context);
 
  private:
   Workspace(const Program& program, Frame* frame);
 
   int64_t PlaceOf(StorageId storage) const { return program_.storages[storage].place; }
+  void Prepare(RunContext& context);
   void Put(int64_t place, Value value);
   absl::Status Carry(const HostCall& call, const void* const* tensors, int64_t rows);
   absl::Status Failure(int32_t code) const;

@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
 #include "loopgrad/graph/value.h"
 #include "loopgrad/runtime/run_context.h"
@@ -19,6 +20,15 @@ struct KernelCall {
   bool in_loop = false;
 };
 
+// The caller's memory for a function's first arguments and for all its results. Their types are static.
+struct Buffers {
+  absl::Span<const Type> input_types;
+  absl::FunctionRef<const void*(size_t)> input;
+  absl::Span<const Value> other_arguments;
+  absl::Span<const Type> output_types;
+  absl::FunctionRef<void*(size_t)> output;
+};
+
 // A function that is ready to run, on any number of threads at once.
 class Executable {
  public:
@@ -26,6 +36,8 @@ class Executable {
 
   // `arguments` must have the function's types.
   virtual absl::StatusOr<std::vector<Value>> Run(std::vector<Value> arguments, RunContext& context) const = 0;
+  // By default it calls Run, and copies the results.
+  virtual absl::Status RunOnBuffers(const Buffers& buffers, RunContext& context) const;
   virtual std::vector<KernelCall> fallbacks() const { return {}; }
 };
 

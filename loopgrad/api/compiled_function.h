@@ -1,0 +1,70 @@
+// Machine code that reads and writes the caller's own memory.
+
+#ifndef LOOPGRAD_API_COMPILED_FUNCTION_H_
+#define LOOPGRAD_API_COMPILED_FUNCTION_H_
+
+#include <cstddef>
+#include <iterator>
+#include <memory>
+#include <type_traits>
+#include <utility>
+
+#include "absl/status/status.h"
+#include "absl/types/span.h"
+#include "loopgrad/graph/dtype.h"
+
+namespace loopgrad {
+namespace internal {
+struct CompiledState;
+
+// Elements that lie side by side.
+template <typename Range>
+concept Contiguous = requires(Range& range) {
+  { std::begin(range) } -> std::contiguous_iterator;
+};
+}  // namespace internal
+
+// The caller's memory for one tensor, in row-major order: a number, or an array, vector or span of numbers.
+template <typename Void>
+class BasicBuffer {
+ public:
+  // NOLINTBEGIN(google-explicit-constructor, bugprone-forwarding-reference-overload)
+  template <typename T>
+    requires Element<std::remove_cvref_t<T>>
+  BasicBuffer(T&& number) : BasicBuffer(&number, 1) {}
+  template <internal::Contiguous Range>
+  BasicBuffer(Range&& numbers) : BasicBuffer(std::data(numbers), std::size(numbers)) {}
+  // NOLINTEND(google-explicit-constructor, bugprone-forwarding-reference-overload)
+
+ private:
+  friend class CompiledFunction;
+
+  template <typename T>
+  BasicBuffer(T* data, size_t size) : data_(data), size_(size), dtype_(kDTypeOf<std::remove_const_t<T>>) {}
+
+  Void* data_;
+  size_t size_;
+  DType dtype_;
+};
+
+// Memory that a run reads, and memory that it fills.
+using InputBuffer = BasicBuffer<const void>;
+using OutputBuffer = BasicBuffer<void>;
+
+// A function for fixed shapes, to call from an inner loop. Copies share it, and any number of threads may run it.
+class CompiledFunction {
+ public:
+  // Made by JitFunction::Compile and Session::Compile.
+  explicit CompiledFunction(std::shared_ptr<const internal::CompiledState> state) : state_(std::move(state)) {}
+
+  // No output may overlap another buffer, and no tape records the run. After the first runs it allocates nothing,
+  // unless it has a timeout or falls back on the interpreter. After an error the outputs may hold anything.
+  absl::Status Run(absl::Span<const InputBuffer> inputs, absl::Span<const OutputBuffer> outputs) const;
+
+ private:
+  std::shared_ptr<const internal::CompiledState> state_;
+};
+
+}  // namespace loopgrad
+
+#endif  // LOOPGRAD_API_COMPILED_FUNCTION_H_

@@ -1,0 +1,30 @@
+// The library's view of a CompiledFunction.
+
+#ifndef LOOPGRAD_API_COMPILED_STATE_H_
+#define LOOPGRAD_API_COMPILED_STATE_H_
+
+#include <memory>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "loopgrad/api/compiled_function.h"
+#include "loopgrad/runtime/executable.h"
+
+namespace loopgrad::internal {
+
+struct CompiledState {
+  std::shared_ptr<const Executable> executable;
+  std::vector<Type> inputs;
+  // The arguments after the inputs.
+  std::vector<Value> captures;
+  std::vector<Type> outputs;
+  std::shared_ptr<SharedState> shared;
+  RunLimits limits;
+};
+
+// Fails unless every input and output is a tensor of a static shape.
+absl::StatusOr<CompiledFunction> MakeCompiledFunction(CompiledState state);
+
+}  // namespace loopgrad::internal
+
+#endif  // LOOPGRAD_API_COMPILED_STATE_H_
