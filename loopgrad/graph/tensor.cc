@@ -37,7 +37,8 @@ std::string Tensor::ToString() const {
   if (!ok()) return Text("error: ", std::string(status().message()));
   const internal::Type type = internal::TypeOf(*this);
   if (state_->graph) return Text(type, " ", internal::Quoted(name()));
-  return state_->value.is_array() ? Text(type, " ", state_->value.array()) : type.ToString();
+  const bool has_elements = state_->value.is_array() && state_->value.array().valid();
+  return has_elements ? Text(type, " ", state_->value.array()) : type.ToString();
 }
 
 absl::StatusOr<absl::Span<const std::byte>> Tensor::Bytes(DType dtype, bool single) const {
