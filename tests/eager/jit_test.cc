@@ -47,10 +47,10 @@ TEST_P(EveryMode, TracesADenseLayerWithItsVariables) {
 
 TEST_P(EveryMode, ComposesWithGrad) {
   const auto body = [&] {
-    const auto [root, slope] = Jit(ValueAndGrad(Root))(Input(4));
-    return Tensors{root, slope, Grad(Jit(Root))(Input(4)), Grad(Jit(Grad(Root)))(Input(4))};
+    const auto [root, slope] = Jit(ValueAndGrad(Root))(Input(9));
+    return Tensors{root, slope, Grad(Jit(Root))(Input(9)), Grad(Jit(Grad(Root)))(Input(9))};
   };
-  Expect(body, {{2}, {0.25}, {0.25}, {-1.0 / 32}});
+  Expect(body, {{3}, {1.0 / 6}, {1.0 / 6}, {-1.0 / 108}});
 }
 
 TEST_P(EveryMode, PassesGradientsToWhatAFunctionCaptures) {
@@ -188,7 +188,7 @@ TEST_F(Traced, IsCalledAndDifferentiatedOnManyThreadsAtOnce) {
   const Variable scale("scale", 2.0);
   const auto f = Jit([&](const Tensor& a) { return scale.Read() * Root(a); });
   std::vector<std::jthread> threads;
-  for (int n = 1; n <= 4; ++n) {
+  for (int n = 2; n <= 5; ++n) {
     threads.emplace_back([&, n] {
       for (int i = 0; i < 50; ++i) EXPECT_TRUE(IsScalar(Grad(f)(1.0 * n * n), 1.0 / n));
     });
