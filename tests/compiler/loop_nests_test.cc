@@ -66,6 +66,16 @@ TEST(Kernels, ReduceAlongAnyAxes) {
   }
 }
 
+TEST(Kernels, AccumulateAlongAnAxis) {
+  const Program program = [](const Tensors& x) {
+    return Tensors{Cumsum(x[0], 0), Cumsum(Sin(x[0]), 1, {.exclusive = true}), Cumsum(x[0] + 1, 1, {.reverse = true}),
+                   Cumsum(x[0] + 1, 0, {.exclusive = true, .reverse = true})};
+  };
+  for (const std::vector<int64_t>& sizes : {std::vector<int64_t>{1, 7}, {5, 6}, {37, 11}}) {
+    EXPECT_TRUE(Succeeds(AgreesWithKernels(program, {Noise(sizes)}))) << sizes[0];
+  }
+}
+
 TEST(Kernels, ReadThroughPadsSlicesAndFlips) {
   const Program program = [](const Tensors& x) {
     const Tensor padded = Pad(x[0], {{2, 1}, {1, 19}});

@@ -83,6 +83,33 @@ Dense Reduction(const TensorOp& op) {
   return axes ? Reshape(op.b, Reduce(op.b, kCombine, op.inputs[0], *axes), op.shape()) : nullptr;
 }
 
+// Each pass adds to every element the one twice as far back as the pass before did.
+Dense RunningSum(const TensorOp& op) {
+  constexpr int64_t kMaxLength = 64;  // Beyond it, the passes cost more than a call to the kernel.
+  Builder& b = op.b;
+  Dense x = op.inputs[0];
+  const auto axes = op.Axes(1, x->rank());
+  if (!axes || x->shape[axes->front()] > kMaxLength) return nullptr;
+  const int axis = axes->front();
+  const int64_t length = x->shape[axis];
+  const bool reverse = op.node.attrs.Bool("reverse");
+  const auto part = [&](int64_t begin, int64_t end) {
+    return SliceAlong(b, x, axis, reverse ? Interval{length - end, length - begin} : Interval{begin, end});
+  };
+  const auto join = [&](const Dense& early, const Dense& late) {
+    return Concatenate(b, {reverse ? late : early, reverse ? early : late}, axis);
+  };
+  if (op.node.attrs.Bool("exclusive")) {
+    const Dense first = BroadcastTo(b, ZeroLike(op), part(0, 1)->shape);
+    x = length == 1 ? first : join(first, part(0, length - 1));
+  }
+  if (IsComputed(x)) Materialize(b, x);
+  for (int64_t back = 1; back < length; back *= 2) {
+    x = join(part(0, back), Map(b, kAdd, {part(0, length - back), part(back, length)}));
+  }
+  return x;
+}
+
 // The first index of the extreme, which NaN never is.
 template <Opcode kCombine>
 Dense IndexOfExtreme(const TensorOp& op) {
@@ -174,6 +201,7 @@ Dense LowerMathOp(const TensorOp& op) {
                                                                   {"Min", Reduction<kMin>},
                                                                   {"All", Reduction<kAnd>},
                                                                   {"Any", Reduction<kOr>},
+                                                                  {"Cumsum", RunningSum},
                                                                   {"ArgMax", IndexOfExtreme<kMax>},
                                                                   {"ArgMin", IndexOfExtreme<kMin>},
                                                                   {"MatMul", MatrixProduct},
