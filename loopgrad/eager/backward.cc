@@ -14,6 +14,11 @@
 namespace loopgrad::internal {
 namespace {
 
+constexpr int64_t kMaxReservedSteps = 1 << 20;
+// A long tape is far larger than the caches, so entries and then their values are fetched this many steps early.
+constexpr size_t kLookAhead = 4;
+constexpr size_t kCacheLine = 64;
+
 using FewTensors = absl::InlinedVector<Tensor, 3>;
 
 // The cotangents that are still being summed, and those of the sources.
@@ -31,6 +36,10 @@ class Cotangents {
   void Add(TensorId id, const Tensor& term) {
     if (!term.defined()) return;
     Tensor& sum = sums_[id];
+    if (!sum.defined() && term.ok()) {
+      sum = term;
+      return;
+    }
     const Value* value = ValueOf(term);
     sum = sum.defined() && value && value->is_array() ? sum + term : Accumulate(sum, term);
     if (!sum.ok()) status_.Update(sum.status());
@@ -85,8 +94,9 @@ struct Step {
 };
 
 // The entries that `ys` were computed from, the latest first.
-std::vector<Step> StepsBehind(const Tensors& ys, const Ledger& ledger, int64_t pass) {
+std::vector<Step> StepsBehind(const Tensors& ys, const Ledger& ledger, int64_t pass, int64_t recorded) {
   std::vector<Step> steps;
+  steps.reserve(std::min(recorded, kMaxReservedSteps));
   const auto reach = [&](Entry* entry, const std::shared_ptr<Origin>& origin) {
     if (entry && std::exchange(entry->pass, pass) != pass) steps.push_back({entry->sequence, entry, origin});
   };
@@ -125,6 +135,13 @@ absl::Status Run(const Step& step, Cotangents& sums) {
   return sums.status();
 }
 
+template <typename T>
+void Prefetch(const T* object) {
+  for (size_t offset = 0; offset < sizeof(T); offset += kCacheLine) {
+    __builtin_prefetch(reinterpret_cast<const char*>(object) + offset);
+  }
+}
+
 void GiveUpValues(Entry& entry) {
   entry.inputs.clear();
   entry.outputs.clear();
@@ -147,13 +164,20 @@ absl::StatusOr<Tensors> History::Backward(const Tensors& ys, const Tensors& xs, 
   }
   LG_RETURN_IF_ERROR(sums.status());
 
-  std::vector<Step> steps = StepsBehind(ys, ledger_, ++passes_);
-  for (auto step = steps.rbegin(); step != steps.rend(); ++step) {
-    Entry& entry = *step->entry;
+  std::vector<Step> steps = StepsBehind(ys, ledger_, ++passes_, recorded_);
+  for (size_t i = steps.size(); i-- > 0;) {
+    if (i >= 2 * kLookAhead) Prefetch(steps[i - 2 * kLookAhead].entry);
+    Entry& entry = *steps[i].entry;
     entry.leads_to_source = std::ranges::any_of(entry.inputs, [&](const Entry::Input& x) { return sums.Wants(x); });
     if (is_last && !entry.leads_to_source) GiveUpValues(entry);
   }
-  for (Step& step : steps) {
+  for (size_t i = 0; i < steps.size(); ++i) {
+    if (i + 2 * kLookAhead < steps.size()) {
+      Prefetch(steps[i + 2 * kLookAhead].entry);
+      Prefetch(steps[i + 2 * kLookAhead].origin.get());
+      for (const Entry::Input& input : steps[i + kLookAhead].entry->inputs) Prefetch(TensorAccess::State(input.value));
+    }
+    Step& step = steps[i];
     Entry& entry = *step.entry;
     if (const absl::Status status = entry.leads_to_source ? Run(step, sums) : absl::OkStatus(); !status.ok()) {
       return DerivativeError(entry.op, entry.rule.get(), entry.location, status);

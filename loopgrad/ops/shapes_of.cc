@@ -85,6 +85,10 @@ Tensor BroadcastAs(const Tensor& value, const Tensor& like) {
 }
 
 Tensor Unbroadcast(const Tensor& gradient, const Tensor& input, const Tensor& output) {
+  // A tape asks this for every op, so it is spared the making of types.
+  const Value* x = ValueOf(input);
+  const Value* y = ValueOf(output);
+  if (x && y && x->is_array() && y->is_array() && x->array().sizes() == y->array().sizes()) return gradient;
   const Type from = TypeOf(input);
   const Type to = TypeOf(output);
   if (from.SameShape(to)) return gradient;

@@ -1,5 +1,7 @@
 #include "loopgrad/ops/table.h"
 
+#include <array>
+
 #include "loopgrad/graph/at_once.h"
 #include "loopgrad/graph/errors.h"
 
@@ -83,6 +85,14 @@ const OpTable* MakeTable() {
   return table;
 }
 
+// Hashing a name costs a fifth of a scalar op. Names are mostly literals, so the address tells where to look first.
+const OpDef* FindOp(std::string_view name) {
+  thread_local std::array<const OpDef*, 251> recent{};
+  const OpDef*& op = recent[reinterpret_cast<uintptr_t>(name.data()) % recent.size()];
+  if (op == nullptr || op->name != name) op = StandardOps().Find(name);
+  return op;
+}
+
 }  // namespace
 
 const OpTable& StandardOps() {
@@ -91,13 +101,13 @@ const OpTable& StandardOps() {
 }
 
 Results ApplyOp(std::string_view op, absl::Span<const Operand> operands, Attrs attrs, std::string_view name) {
-  const OpDef* found = StandardOps().Find(op);
+  const OpDef* found = FindOp(op);
   if (found == nullptr) return Results(Fail(Unimplemented("there is no op called ", Quoted(op))).status());
   return Apply(*found, operands, std::move(attrs), name);
 }
 
 Tensor Op(std::string_view op, absl::Span<const Operand> operands, Attrs attrs) {
-  if (const OpDef* found = attrs.empty() ? StandardOps().Find(op) : nullptr) {
+  if (const OpDef* found = attrs.empty() ? FindOp(op) : nullptr) {
     if (Tensor result = MapAtOnce(*found, operands); result.defined()) return result;
   }
   return ApplyOp(op, operands, std::move(attrs))[0];
