@@ -24,6 +24,7 @@ Tensors Snapshot(absl::Span<const Tensor> inputs) {
     std::shared_ptr<VariableState>& copy = copies[variable];
     if (copy == nullptr) {
       const std::lock_guard lock(variable->mutex);
+      // NOLINTNEXTLINE(modernize-make-shared): that cannot name the fields, and a mutex cannot be moved.
       copy.reset(new VariableState{.id = variable->id,
                                    .trainable = false,
                                    .name = variable->name,

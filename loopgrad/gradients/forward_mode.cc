@@ -1,6 +1,7 @@
 // Forward mode. A loop or a branch is replaced by one that also carries the tangents, so nothing is stored.
 
 #include <algorithm>
+#include <ranges>
 
 #include "absl/container/flat_hash_map.h"
 #include "loopgrad/gradients/differentiate.h"
@@ -169,11 +170,11 @@ absl::StatusOr<Tensors> Propagate(std::vector<Layer>& layers, const Tensors& ys,
     return InvalidArgument(xs.size(), " tensors need as many tangents, but there are ", given.size());
   Tensors results(ys.size());
   std::optional<TangentPass> outer;
-  for (auto layer = layers.rbegin(); layer != layers.rend(); ++layer) {
-    FuncGraph& graph = *layer->graph;
+  for (const Layer& layer : std::views::reverse(layers)) {
+    FuncGraph& graph = *layer.graph;
     // The caller's control dependencies may wait for a loop that is to take these tangents, which would close a cycle.
     const Context context(&graph);
-    TangentPass pass(graph, layer->activity);
+    TangentPass pass(graph, layer.activity);
     for (size_t i = 0; i < xs.size(); ++i) {
       if (GraphOf(xs[i]) != &graph) continue;
       LG_ASSIGN_OR_RETURN(const Tensor tangent, FitDerivative(given[i], xs[i]));

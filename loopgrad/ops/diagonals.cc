@@ -150,8 +150,8 @@ absl::StatusOr<Extent> ExtentFor(const Band& band, const Tensor& length, const T
   if (square && band.low <= 0 && band.high >= 0) return Extent{length, length};
   const Extent least{length - std::min<int64_t>(band.high, 0), length + std::max<int64_t>(band.low, 0)};
   const Tensor side = Maximum(least.rows, least.columns);
-  const Extent extent{Where(rows == -1, Where(columns == -1, side, least.rows), rows),
-                      Where(columns == -1, Where(rows == -1, side, least.columns), columns)};
+  Extent extent{Where(rows == -1, Where(columns == -1, side, least.rows), rows),
+                Where(columns == -1, Where(rows == -1, side, least.columns), columns)};
   if (Peek(band.Length(extent)).Contradicts(Peek(length))) {
     return InvalidArgument("diagonals of length ", Peek(length), " do not fit a matrix of ", Peek(extent.rows), " by ",
                            Peek(extent.columns));

@@ -47,7 +47,7 @@ void ForEachMatrix(const Array& a, const Array& b, const Array& result,
 }
 
 Tensor SwapWithLast(const Operand& x, const Tensor& axis) {
-  const Tensor tensor = x.tensor();
+  Tensor tensor = x.tensor();
   const int rank = TypeOf(tensor).rank();
   if (const std::optional<Sizes> known = TypeOf(axis).known_values(); known && rank >= 0) {
     const absl::StatusOr<int> chosen = NormalizeAxis((*known)[0], rank);

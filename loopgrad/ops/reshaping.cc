@@ -160,7 +160,7 @@ void SqueezeVjp(VjpContext& c) {
 }
 
 absl::Status EnsureShapeShape(ShapeContext& c) {
-  const Shape& shape = c.attrs().Get<Shape>("shape");
+  const auto& shape = c.attrs().Get<Shape>("shape");
   const std::optional<Type> merged = Merge(c.input(0), Type::OfShape(c.input(0).dtype(), shape));
   if (!merged) return InvalidArgument("the shape ", c.input(0).shape(), " does not fit ", shape);
   return c.Output(*merged);

@@ -117,7 +117,7 @@ Tensor StartOf(const OpValues& c, const SlicedAxis& sliced, int axis) {
   const Tensor size = DimOf(c.input(0), axis, dtype);
   if (!sliced.shrunk && HasMaskBit(c.attrs(), "begin_mask", sliced.position)) return size - 1;
   const Tensor begin = ElementOf(c.input(kBegin), sliced.position);
-  const Tensor index = Op("SelectV2", {begin < 0, begin + size, begin});
+  Tensor index = Op("SelectV2", {begin < 0, begin + size, begin});
   if (sliced.shrunk) return index;
   // Beyond the other end the slice is empty.
   return sliced.stride.value() > 0 ? Op("Maximum", {index, 0}) : Op("Minimum", {index, size - 1});

@@ -171,7 +171,7 @@ TEST_F(Composition, RecordsAUsersOperationForOneModeOnly) {
   const auto on = [](RecordOn who) {
     return [who](const Tensor& x) {
       return RecordOperation(
-          "mine", {x}, {x * x}, [](const Tensors& dys, auto) { return Tensors{7 * dys[0]}; }, who)[0];
+          "mine", {x}, {x * x}, [](const Tensors& dys, const auto&) { return Tensors{7 * dys[0]}; }, who)[0];
     };
   };
   const Tensor x = Constant(3.0);
@@ -184,7 +184,7 @@ TEST_F(Composition, RecordsAUsersOperationForOneModeOnly) {
 
 TEST_F(Composition, HasNoForwardModeForABackwardFunctionOnTheHost) {
   const auto f = [](const Tensor& x) {
-    const auto backward = [](const Tensors& dys, auto) {
+    const auto backward = [](const Tensors& dys, const auto&) {
       return Tensors{Constant(2 * *dys[0].template Item<double>())};
     };
     return RecordOperation("twice", {x}, {2 * x}, backward)[0];

@@ -337,7 +337,7 @@ TEST_P(EveryMode, DifferentiatesControlFlowTwice) {
     outer.Watch(x);
     inner.Watch(x);
     const Tensor power = While([](const Tensor& y) { return y < 100; }, [](const Tensor& y) { return y * y; }, x);
-    const Tensor slope = inner.Gradient(If(x > 0, [&] { return power; }, [&] { return x; }), x);
+    const Tensor slope = inner.Gradient(If(x > 0, [&] { return Tensor(power); }, [&] { return Tensor(x); }), x);
     return Tensors{slope, outer.Gradient(slope, x)};
   };
   Expect(body, {{1024}, {3584}});
@@ -372,10 +372,10 @@ TEST_F(Tape, NamesWhatIsWrong) {
     return tape.Gradient(RecordOperation("mine", {x}, {x}, backward)[0], x);
   };
   EXPECT_TRUE(Fails(with(nullptr), "no backward function"));
-  EXPECT_TRUE(Fails(with([](auto, auto) { return Tensors(); }), "'mine': it has 1 inputs"));
-  EXPECT_TRUE(Fails(with([](auto, auto) { return Tensors{Constant(1.0)}; }), "it must be f64[2]"));
-  EXPECT_TRUE(Fails(with([&](auto, auto) { return tape.Gradients(x, {x}); }), "its own backward pass"));
-  const auto resetting = [&](const Tensors& cotangents, auto) {
+  EXPECT_TRUE(Fails(with([](const auto&, const auto&) { return Tensors(); }), "'mine': it has 1 inputs"));
+  EXPECT_TRUE(Fails(with([](const auto&, const auto&) { return Tensors{Constant(1.0)}; }), "it must be f64[2]"));
+  EXPECT_TRUE(Fails(with([&](const auto&, const auto&) { return tape.Gradients(x, {x}); }), "its own backward pass"));
+  const auto resetting = [&](const Tensors& cotangents, const auto&) {
     tape.Reset();
     return cotangents;
   };

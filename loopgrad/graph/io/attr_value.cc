@@ -96,7 +96,7 @@ const AttrValue* FindAttr(const proto::NodeDef& node, const std::string& name) {
 absl::StatusOr<Attr> AttrFromProto(const AttrValue& value, std::string_view kind) {
   const AttrValue::ValueCase held = value.value_case();
   if (kind == "bool" && held == AttrValue::kB) return Attr(value.b());
-  if (kind == "int" && held == AttrValue::kI) return Attr(int64_t{value.i()});
+  if (kind == "int" && held == AttrValue::kI) return Attr(value.i());
   if (kind == "float" && held == AttrValue::kF) return Attr(value.f());
   if (kind == "string" && held == AttrValue::kS) return Attr(value.s());
   if (kind == "type" && held == AttrValue::kType && value.type() != proto::DT_INVALID) {

@@ -42,7 +42,7 @@ absl::Status NodeImporter::AddArgument(const std::string& name, absl::Span<const
   for (DType dtype : dtypes) {
     // Nodes keep their names, so the argument gives way.
     std::string own = graph_.UniqueName(IsReadableNodeName(name) ? name : "arg");
-    while (wiring_.Contains(own)) own = graph_.UniqueName(own + "_arg");
+    while (wiring_.Contains(own)) own = graph_.UniqueName(Text(own, "_arg"));
     entry->second.push_back(graph_.AddArgument(Type::Any(dtype), own));
   }
   return absl::OkStatus();
