@@ -52,7 +52,9 @@ class Planner {
       // Inside another loop, the last state would have to be stored to start from.
       const bool may_gain =
           supply.way == Way::kAccumulated || (supply.way == Way::kRecomputed && request_.results_are_free);
-      if (next == next_states_.end() || !may_gain || (searched += body_.size()) > kMaxSearchSize) continue;
+      if (next == next_states_.end() || !may_gain) continue;
+      searched += body_.size();
+      if (searched > kMaxSearchSize) break;
       carried_.insert(*next);
       if (Solution tried = Solve(); tried.cost < best.cost) {
         best = std::move(tried);
