@@ -23,19 +23,23 @@ _COPTS = [
 # A test's own code takes longer to optimise than to run. Fortification needs the optimiser.
 _TEST_COPTS = ["-O0", "-U_FORTIFY_SOURCE"]
 
+def _copts():
+    # Another compiler's new warning must not break the build of a workspace that depends on this one.
+    return _COPTS if native.repository_name() == "@" else [flag for flag in _COPTS if flag != "-Werror"]
+
 def lg_library(name, copts = [], **kwargs):
     """A static cc_library."""
-    native.cc_library(name = name, copts = _COPTS + copts, linkstatic = True, **kwargs)
+    native.cc_library(name = name, copts = _copts() + copts, linkstatic = True, **kwargs)
 
 def lg_binary(name, copts = [], **kwargs):
     """A cc_binary."""
-    native.cc_binary(name = name, copts = _COPTS + copts, **kwargs)
+    native.cc_binary(name = name, copts = _copts() + copts, **kwargs)
 
 def lg_test(name, copts = [], deps = [], **kwargs):
     """A cc_test with GoogleTest, GoogleMock and their main()."""
     native.cc_test(
         name = name,
-        copts = _COPTS + _TEST_COPTS + copts,
+        copts = _copts() + _TEST_COPTS + copts,
         linkstatic = True,
         deps = deps + ["@system//:gtest_main"],
         **kwargs

@@ -33,6 +33,6 @@ def loopgrad_compiled_graph(name, graph, inputs, fetches, cpu = "generic", threa
         srcs = [name + ".pic.o"],
         hdrs = [name + ".h"],
         linkstatic = True,
-        deps = [str(Label("//loopgrad/compiler/support"))],
+        deps = [str(Label("//loopgrad:runtime"))],
         **kwargs
     )

@@ -1,4 +1,5 @@
-// All of loopgrad's public API, but for the opt-in loopgrad/eigen.h.
+// All of loopgrad's public API, but for the opt-in loopgrad/eigen.h. Include only these two, as the headers below
+// may move. Nothing in loopgrad::internal is public.
 
 #ifndef LOOPGRAD_LOOPGRAD_H_
 #define LOOPGRAD_LOOPGRAD_H_

@@ -1,9 +1,6 @@
 // `loopgrad bench`.
 
-#include <sys/resource.h>
-
 #include <algorithm>
-#include <cstdlib>
 #include <string>
 #include <utility>
 #include <vector>
@@ -11,10 +8,10 @@
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
 #include "loopgrad/api/graph_io.h"
-#include "loopgrad/graph/io/file.h"
 #include "tools/commands.h"
 #include "tools/feeds.h"
 #include "tools/fetches.h"
+#include "tools/peak_memory.h"
 #include "tools/runner.h"
 #include "tools/stopwatch.h"
 
@@ -28,19 +25,6 @@ struct Measurements {
   std::vector<double> run_seconds;
   int64_t peak_rss_bytes = 0;
 };
-
-// getrusage is the second choice, as its figure starts from the size of the process that started this one.
-int64_t PeakResidentBytes() {
-  constexpr std::string_view kField = "VmHWM:";
-  constexpr int64_t kKibibyte = 1024;
-  const std::string status = ReadFile("/proc/self/status").value_or("");
-  if (const size_t at = status.find(kField); at != std::string::npos) {
-    return std::strtoll(&status[at + kField.size()], nullptr, 10) * kKibibyte;
-  }
-  rusage usage{};
-  getrusage(RUSAGE_SELF, &usage);
-  return usage.ru_maxrss * kKibibyte;
-}
 
 std::string AsJson(const Measurements& measured) {
   std::vector<std::string> runs;

@@ -8,6 +8,7 @@
 #include <string_view>
 
 #include "tools/outcome.h"
+#include "tools/progress.h"
 
 namespace loopgrad::internal::cli {
 namespace {
@@ -21,6 +22,7 @@ std::atomic<bool> interrupted = false;
 
 void EndAtOnce(int /*signal*/) {
   constexpr std::string_view kMessage = "loopgrad: interrupted\n";
+  ProgressLine::Erase();
   [[maybe_unused]] const ssize_t written = write(STDERR_FILENO, kMessage.data(), kMessage.size());
   _exit(kFailed);
 }

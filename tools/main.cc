@@ -10,6 +10,7 @@
 
 #include "tools/command_line.h"
 #include "tools/interrupt.h"
+#include "tools/progress.h"
 
 namespace {
 
@@ -26,7 +27,10 @@ int main(int argc, char** argv) {
   std::signal(SIGXFSZ, SIG_IGN);
   cli::HandleInterrupts();
 
-  cli::Outcome outcome = cli::RunCommandLine(std::vector<std::string>(argv + 1, argv + argc));
+  cli::Outcome outcome = [&] {
+    const cli::ProgressLine progress;
+    return cli::RunCommandLine(std::vector<std::string>(argv + 1, argv + argc));
+  }();
   if (!Write(outcome.out, stdout)) {
     outcome.Say("cannot write to stdout: " + std::generic_category().message(errno));
     outcome.status = cli::kFailed;

@@ -4,6 +4,7 @@
 
 #include "loopgrad/graph/errors.h"
 #include "tools/interrupt.h"
+#include "tools/progress.h"
 #include "tools/stopwatch.h"
 
 namespace loopgrad::internal::cli {
@@ -27,6 +28,7 @@ absl::StatusOr<std::vector<Tensor>> Runner::Run(const std::vector<std::string>& 
                                                 const std::vector<std::string>& targets) {
   absl::StatusOr<std::vector<Tensor>> values = [&] {
     const CancelOnInterrupt cancel(session_);
+    const ShowOnProgressLine show(session_);
     const Stopwatch stopwatch;
     absl::StatusOr<std::vector<Tensor>> result = session_.Run(feeds_, fetches, targets);
     seconds_ = stopwatch.seconds();

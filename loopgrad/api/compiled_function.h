@@ -10,21 +10,24 @@
 #include <utility>
 
 #include "absl/status/status.h"
+#include "absl/status/statusor.h"
 #include "absl/types/span.h"
 #include "loopgrad/graph/dtype.h"
 
 namespace loopgrad {
+
+class CompiledFunction;
+
 namespace internal {
 struct CompiledState;
+absl::StatusOr<CompiledFunction> MakeCompiledFunction(CompiledState state);
 
 // Elements that lie side by side.
 template <typename Range>
 concept Contiguous = requires(Range& range) {
   { std::begin(range) } -> std::contiguous_iterator;
 };
-}  // namespace internal
 
-// The caller's memory for one tensor, in row-major order: a number, or an array, vector or span of numbers.
 template <typename Void>
 class BasicBuffer {
  public:
@@ -32,12 +35,12 @@ class BasicBuffer {
   template <typename T>
     requires Element<std::remove_cvref_t<T>>
   BasicBuffer(T&& number) : BasicBuffer(&number, 1) {}
-  template <internal::Contiguous Range>
+  template <Contiguous Range>
   BasicBuffer(Range&& numbers) : BasicBuffer(std::data(numbers), std::size(numbers)) {}
   // NOLINTEND(google-explicit-constructor, bugprone-forwarding-reference-overload)
 
  private:
-  friend class CompiledFunction;
+  friend class loopgrad::CompiledFunction;
 
   template <typename T>
   BasicBuffer(T* data, size_t size) : data_(data), size_(size), dtype_(kDTypeOf<std::remove_const_t<T>>) {}
@@ -46,22 +49,26 @@ class BasicBuffer {
   size_t size_;
   DType dtype_;
 };
+}  // namespace internal
 
-// Memory that a run reads, and memory that it fills.
-using InputBuffer = BasicBuffer<const void>;
-using OutputBuffer = BasicBuffer<void>;
+// The caller's memory for one tensor that a run reads, in row-major order: a number, or an array, vector or span.
+using InputBuffer = internal::BasicBuffer<const void>;
+// The same for one that it fills.
+using OutputBuffer = internal::BasicBuffer<void>;
 
-// A function for fixed shapes, to call from an inner loop. Copies share it, and any number of threads may run it.
+// A function for fixed shapes, from JitFunction::Compile or Session::Compile, to call from an inner loop. Copies share
+// it, and any number of threads may run it.
 class CompiledFunction {
  public:
-  // Made by JitFunction::Compile and Session::Compile.
-  explicit CompiledFunction(std::shared_ptr<const internal::CompiledState> state) : state_(std::move(state)) {}
-
   // No output may overlap another buffer, and no tape records the run. After the first runs it allocates nothing,
   // unless it has a timeout or falls back on the interpreter. After an error the outputs may hold anything.
   absl::Status Run(absl::Span<const InputBuffer> inputs, absl::Span<const OutputBuffer> outputs) const;
 
  private:
+  friend absl::StatusOr<CompiledFunction> internal::MakeCompiledFunction(internal::CompiledState state);
+
+  explicit CompiledFunction(std::shared_ptr<const internal::CompiledState> state) : state_(std::move(state)) {}
+
   std::shared_ptr<const internal::CompiledState> state_;
 };
 

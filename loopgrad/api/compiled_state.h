@@ -6,12 +6,12 @@
 #include <memory>
 #include <vector>
 
-#include "absl/status/statusor.h"
 #include "loopgrad/api/compiled_function.h"
 #include "loopgrad/runtime/executable.h"
 
 namespace loopgrad::internal {
 
+// MakeCompiledFunction fails unless every input and output is a tensor of a static shape.
 struct CompiledState {
   std::shared_ptr<const Executable> executable;
   std::vector<Type> inputs;
@@ -21,9 +21,6 @@ struct CompiledState {
   std::shared_ptr<SharedState> shared;
   RunLimits limits;
 };
-
-// Fails unless every input and output is a tensor of a static shape.
-absl::StatusOr<CompiledFunction> MakeCompiledFunction(CompiledState state);
 
 }  // namespace loopgrad::internal
 

@@ -35,13 +35,21 @@ absl::StatusOr<Graph> ExportJit(JitTraces& traces, const JitCall& call);
 
 }  // namespace internal
 
+template <typename Function>
+class JitFunction;
+
+// `function`, traced at its first call with given dtypes and shapes, and from then on run as machine code if the
+// program links that. It takes and returns tensors, vectors of them, and tuples or pairs of those; numbers become
+// tensors. The variables and tensors from outside that a trace uses stay part of it, and derivatives reach them.
+template <typename Function>
+JitFunction<Function> Jit(Function function, const SessionOptions& options = {}) {
+  return {std::move(function), options};
+}
+
 // What Jit returns. Copies share their traces, which go with the last. Any number of threads may call it at once.
 template <typename Function>
 class JitFunction {
  public:
-  JitFunction(Function function, const SessionOptions& options)
-      : function_(std::move(function)), traces_(internal::NewJitTraces(options)) {}
-
   // Runs the code for these dtypes and shapes, which a tape records as one operation. In a graph it adds a call.
   template <typename... Arguments>
   auto operator()(const Arguments&... arguments) const {
@@ -63,6 +71,12 @@ class JitFunction {
   }
 
  private:
+  template <typename F>
+  friend JitFunction<F> Jit(F function, const SessionOptions& options);
+
+  JitFunction(Function function, const SessionOptions& options)
+      : function_(std::move(function)), traces_(internal::NewJitTraces(options)) {}
+
   template <typename... Arguments>
   internal::JitCall Describe(const Arguments&... arguments) const {
     using Tuple = std::tuple<internal::Unnested<Arguments>...>;
@@ -74,14 +88,6 @@ class JitFunction {
   Function function_;
   std::shared_ptr<internal::JitTraces> traces_;
 };
-
-// `function`, traced at its first call with given dtypes and shapes, and from then on run as machine code if the
-// program links that. It takes and returns tensors, vectors of them, and tuples or pairs of those; numbers become
-// tensors. The variables and tensors from outside that a trace uses stay part of it, and derivatives reach them.
-template <typename Function>
-JitFunction<Function> Jit(Function function, const SessionOptions& options = {}) {
-  return {std::move(function), options};
-}
 
 }  // namespace loopgrad
 

@@ -5,6 +5,7 @@
 #include "absl/container/flat_hash_map.h"
 #include "loopgrad/api/compiled_state.h"
 #include "loopgrad/api/engines.h"
+#include "loopgrad/api/session_access.h"
 #include "loopgrad/graph/errors.h"
 #include "loopgrad/graph/graph_state.h"
 #include "loopgrad/graph/tensor_state.h"
@@ -136,5 +137,7 @@ absl::StatusOr<CompiledFunction> Session::Compile(const Feeds& feeds, const std:
 }
 
 void Session::Cancel() { implementation_->shared()->Cancel(); }
+
+RunPosition SessionAccess::AskPosition(Session& session) { return session.implementation_->shared()->AskPosition(); }
 
 }  // namespace loopgrad

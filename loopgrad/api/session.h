@@ -15,19 +15,25 @@
 #include "loopgrad/graph/graph.h"
 
 namespace loopgrad {
+namespace internal {
+struct SessionAccess;
+}  // namespace internal
 
+// What carries out a run.
 enum class Engine : uint8_t {
   kAuto,         // Native if the program links it and the run has a loop; else the interpreter.
   kNative,       // Machine code, compiled for the fed shapes.
   kInterpreter,  // One kernel call per node.
 };
 
+// How a Session or a Jit function runs.
 struct SessionOptions {
   Engine engine = Engine::kAuto;
   // The most that one run uses; zero for as many as the process has cores.
   int threads = 0;
-  // A run fails if it lasts longer, or if its values take more bytes (zero for no limit).
+  // A run fails if it lasts longer.
   absl::Duration timeout = absl::InfiniteDuration();
+  // A run fails if its values take more bytes; zero for no limit.
   int64_t memory_limit = 0;
   // Fail at the first op that turns finite inputs into a NaN or an infinity. Runs use the interpreter.
   bool check_numerics = false;
@@ -45,6 +51,7 @@ struct RunPlan {
     bool in_loop = false;
   };
 
+  // Never kAuto.
   Engine engine = Engine::kInterpreter;
   std::vector<Fallback> fallbacks;
 };
@@ -52,6 +59,7 @@ struct RunPlan {
 // Runs one graph and holds its variables. Any number of threads may call it at once, while none changes the graph.
 class Session {
  public:
+  // Shares `graph`, and compiles nothing yet.
   explicit Session(Graph graph, SessionOptions options = {});
   Session(Session&&) noexcept;
   Session& operator=(Session&&) noexcept;
@@ -72,6 +80,7 @@ class Session {
   void Cancel();
 
  private:
+  friend struct internal::SessionAccess;
   class Implementation;
 
   std::unique_ptr<Implementation> implementation_;

@@ -44,9 +44,11 @@ absl::StatusOr<std::unique_ptr<Workspace>> Workspace::Create(const Program& prog
 Workspace::Workspace(const Program& program, Frame* frame)
     : program_(program), frame_(frame), held_(program.slot_count) {
   frame->host = this;
-  frame->poll = [](Frame* own) {
+  frame->poll = [](Frame* own, int64_t loop, int64_t trips) {
     Workspace& self = HostOf(own);
-    const bool goes_on = self.Note(self.context_->Poll());
+    const RunPosition position = {loop == kNone ? "" : self.program_.loop_names[loop], trips};
+    const absl::Status status = self.context_->Poll(position);
+    const bool goes_on = self.Note(status.ok() || loop == kNone ? status : WithContext(status, position.ToString()));
     own->seen_alerts = self.context_->seen_alerts();
     return goes_on;
   };

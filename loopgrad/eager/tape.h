@@ -16,6 +16,7 @@ namespace internal {
 class Tape;
 }  // namespace internal
 
+// What a GradientTape watches, and for how long it lasts.
 struct TapeOptions {
   // Whether it answers any number of times. Otherwise its first answer stops it and frees what it holds.
   bool persistent = false;
@@ -34,6 +35,7 @@ enum class Unconnected : uint8_t {
 // made in a graph or a Jit function differentiates that graph.
 class GradientTape {
  public:
+  // Starts recording.
   explicit GradientTape(const TapeOptions& options = {});
   ~GradientTape();
   GradientTape(const GradientTape&) = delete;

@@ -23,6 +23,7 @@
 #include "loopgrad/ops/list_support.h"
 #include "loopgrad/ops/lists.h"
 #include "loopgrad/ops/operators.h"
+#include "loopgrad/ops/sources.h"
 #include "loopgrad/passes/prune.h"
 
 namespace loopgrad::internal {
@@ -70,7 +71,7 @@ Tensor TripsToNextCheckpoint(const Tensor& length, const Tensor& room) {
   const Tensors least = Loop(
       "schedule", [&](const Tensors& v) { return reach(v) < n; },
       [&](const Tensors& v) { return Tensors{v[0] + 1, reach(v)}; }, {one, one});
-  return Cast(Minimum(least[1], n - least[1] * c / (c + least[0] - 1)), kInt32);
+  return Cast(Minimum(least[1], n - least[1] * c / (c + least[0] - 1)), length.dtype());
 }
 
 class CheckpointedGradient {
@@ -97,6 +98,7 @@ class CheckpointedGradient {
     explained[entry].values = SortVariables();
 
     LG_ASSIGN_OR_RETURN(const Tensor trips, CountTrips(outer_, id_));
+    trip_dtype_ = trips.dtype();
     Tensors initial;
     {
       const NamePrefix prefix(BackwardScope(loop_.name));
@@ -198,12 +200,13 @@ class CheckpointedGradient {
 
   // Of element k of a State.
   Type StateType(size_t k) const {
-    return k == 0 || is_length_[stored_[k - 1]] ? Type::Scalar(kInt32) : loop_.outputs[stored_[k - 1]];
+    if (k == 0) return Type::Scalar(trip_dtype_);
+    return is_length_[stored_[k - 1]] ? Type::Scalar(kInt32) : loop_.outputs[stored_[k - 1]];
   }
 
   // The stack has a list for each element of a State.
   Tensors FirstStack() const {
-    Tensors stack = {PushBack(EmptyList(kInt32, {}), 0)};
+    Tensors stack = {PushBack(EmptyList(trip_dtype_, {}), Constant(0, trip_dtype_))};
     for (size_t k = 0; k < stored_.size(); ++k) {
       const Tensor input = TensorAt(graph_, loop_.inputs[stored_[k]]);
       const Type type = StateType(k + 1);
@@ -262,6 +265,7 @@ class CheckpointedGradient {
   NodeId id_;
   const Node loop_;  // As it was.
   int checkpoints_;
+  DType trip_dtype_ = kInt32;
   Attrs inherited_;
   Function trip_;
   Function pullback_;

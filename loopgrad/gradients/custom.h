@@ -12,12 +12,14 @@
 
 namespace loopgrad {
 
+// When FixedPoint stops.
 struct FixedPointOptions {
   // It has converged when no element changes by more than this times the largest element, or than this itself. By
   // default 1e-10, or 1e-5 if the state has a float32.
   std::optional<double> tolerance;
   // The run fails if the iteration, or that of a derivative, has not converged after this many steps.
   int maximum_iterations = 1000;
+  // Of its loop in the graph.
   std::string name = "fixed_point";
 };
 

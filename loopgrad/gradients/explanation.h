@@ -13,6 +13,7 @@
 
 namespace loopgrad {
 
+// What Explain finds.
 struct Explanation {
   // A forward value that a backward body needs.
   struct Value {
@@ -22,6 +23,7 @@ struct Explanation {
     std::string why;
   };
 
+  // One loop that the gradient crosses.
   struct Loop {
     // After the names of the loops, branches and calls around it, with slashes.
     std::string name;

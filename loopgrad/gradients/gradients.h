@@ -16,6 +16,7 @@ enum class TapePolicy : uint8_t {
   kSmallest,  // Store as few bytes as possible.
 };
 
+// How the gradients of loops trade memory for time.
 struct GradientOptions {
   // If positive, each loop keeps at most this many states and runs its body again for the rest. A loop's own
   // WhileOptions come first.

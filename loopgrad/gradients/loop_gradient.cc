@@ -12,6 +12,7 @@
 #include "loopgrad/ops/bodies.h"
 #include "loopgrad/ops/operators.h"
 #include "loopgrad/ops/shapes_of.h"
+#include "loopgrad/ops/table.h"
 
 namespace loopgrad::internal {
 namespace {
@@ -24,6 +25,15 @@ absl::Status CloseVariable(FuncGraph& cond, FuncGraph& body, const Tensor& varia
   body.AddResult(result);
   cond.AddArgument(TypeOf(variable), body.node(PortOf(variable).node).name);
   return absl::OkStatus();
+}
+
+Tensor NextTrips(const Tensor& trips) { return ApplyOp("AddV2", {trips, 1}, {}, "next_trips")[0]; }
+
+LoopBuilder::Variable AddLongCounter(LoopBuilder& loop) {
+  LoopBuilder::Variable counter = loop.Add(Operand(int64_t{0}).tensor(), Type::Scalar(kInt64), "trips");
+  const Context in_body(loop.body());
+  loop.SetNext(counter.index, NextTrips(counter.in_body));
+  return counter;
 }
 
 class LoopGradient {
@@ -70,8 +80,12 @@ class LoopGradient {
 
   absl::Status ApplyBackwardLoop(const Tensor& trips, const Tensors& cotangents) {
     LoopBuilder backward(outer_.backward, BackwardScope(loop_.name));
-    const LoopBuilder::Variable counter = backward.AddCounter();
-    const int first_cotangent = counter.index + 2;
+    LoopBuilder::Variable counter = backward.AddCounter();
+    int first_cotangent = counter.index + 2;
+    if (trips.dtype() == kInt64) {
+      counter = AddLongCounter(backward);
+      ++first_cotangent;
+    }
     Tensors seeds;
     for (int i : active_) {
       const NamePrefix prefix(BackwardScope(loop_.name));
@@ -149,9 +163,9 @@ absl::StatusOr<Tensor> CountTrips(Frame& frame, NodeId id) {
   const std::shared_ptr<FuncGraph> cond = CondOf(loop)->Clone();
   const std::shared_ptr<FuncGraph> body = BodyOf(loop)->Clone();
   const Context in_body(body.get());
-  const Tensor count = TensorAt(*body, body->AddArgument(Type::Scalar(kInt32), "counter"));
-  LG_RETURN_IF_ERROR(CloseVariable(*cond, *body, count, count + 1));
-  LG_ASSIGN_OR_RETURN(loop.inputs.emplace_back(), graph.Import(Operand(0).tensor()));
+  const Tensor count = TensorAt(*body, body->AddArgument(Type::Scalar(kInt64), "trips"));
+  LG_RETURN_IF_ERROR(CloseVariable(*cond, *body, count, NextTrips(count)));
+  LG_ASSIGN_OR_RETURN(loop.inputs.emplace_back(), graph.Import(Operand(int64_t{0}).tensor()));
   SetFunctions(loop, {cond->Finish(), body->Finish()});
   LG_RETURN_IF_ERROR(graph.Replace(id, std::move(loop)));
   return TensorAt(graph, {id, body->argument_count() - 1});

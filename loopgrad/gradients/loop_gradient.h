@@ -6,7 +6,8 @@
 
 namespace loopgrad::internal {
 
-// The number of trips of the loop `id` of the frame's forward graph, which gets a counter if it needs one.
+// The number of trips of the loop `id` of the frame's forward graph, which gets a counter if it needs one. It is an
+// int32 only where that is sure to hold it, and else an int64.
 absl::StatusOr<Tensor> CountTrips(Frame& frame, NodeId id);
 
 // What the backward loop starts from for variable i, whose last value has the cotangent `given`, or none.

@@ -15,10 +15,6 @@ namespace {
 
 using Kind = Provenance::Kind;
 
-int OperandCount(const BodySite& site) {
-  return static_cast<int>(site.node().inputs.size()) - FirstOperand(site.node());
-}
-
 // The type that argument i has on every entry to the body, in the outer graph's symbols.
 const Type& EntryType(const BodySite& site, int i) {
   return site.is_loop() ? site.node().outputs[i] : site.outer.type(site.input(i));
@@ -29,7 +25,7 @@ std::optional<int> ArgumentOfSameShape(const BodySite& site, const FuncGraph& bo
   const auto same = [&](const Type& a, const Type& b) {
     return node.op->name == "TensorListLength" ? a.length().SameAs(b.length()) : a.SameShape(b);
   };
-  for (int i = 0; i < OperandCount(site); ++i) {
+  for (int i = 0; i < site.operand_count; ++i) {
     if (same(body.type(node.inputs[0]), body.type(body.argument(i))) &&
         same(EntryType(site, i), site.outer.type(site.input(i)))) {
       return i;
@@ -40,7 +36,7 @@ std::optional<int> ArgumentOfSameShape(const BodySite& site, const FuncGraph& bo
 
 // An argument and an axis of it that have the size `dim` on any trip.
 std::optional<std::pair<int, int>> AxisOfSameSize(const BodySite& site, const FuncGraph& body, Dim dim) {
-  for (int i = 0; i < OperandCount(site); ++i) {
+  for (int i = 0; i < site.operand_count; ++i) {
     const Type& type = body.type(body.argument(i));
     const Type& input = site.outer.type(site.input(i));
     if (input.rank() != type.rank() || EntryType(site, i).rank() != type.rank()) continue;
@@ -66,7 +62,7 @@ class Tracer {
       : site_(site), body_(body), effects_(EffectsOf(site.outer, site.node())), result_(body.size()) {}
 
   std::vector<Provenance> Run() && {
-    for (int i = 0; i < OperandCount(site_); ++i) result_[body_.arguments()[i]] = OfArgument(i);
+    for (int i = 0; i < site_.operand_count; ++i) result_[body_.arguments()[i]] = OfArgument(i);
     for (NodeId id : body_.Order()) {
       if (body_.node(id).op->role != Role::kArgument) result_[id] = OfNode(body_.node(id));
     }
@@ -131,6 +127,8 @@ class Tracer {
 }  // namespace
 
 bool BodySite::is_loop() const { return node().op->role == Role::kWhile; }
+
+int BodySite::CountOperands() const { return static_cast<int>(node().inputs.size()) - FirstOperand(node()); }
 
 Port BodySite::input(int i) const { return node().inputs[FirstOperand(node()) + i]; }
 

@@ -40,9 +40,12 @@ struct BodySite {
   absl::Span<const Provenance> outer_provenance;
   // Whether the body is a loop's, or lies in one.
   bool in_loop;
+  // As the site was found. The node may gain more, such as tapes and a counter.
+  int operand_count = CountOperands();
 
   const Node& node() const { return outer.node(owner); }
   bool is_loop() const;
+  int CountOperands() const;
   // The input of the node that argument i starts as.
   Port input(int i) const;
 };

@@ -34,7 +34,7 @@ bool MovesBy(const FuncGraph& body, int variable, int64_t step) {
 
 bool CountsFromZero(const FuncGraph& graph, const Node& loop, int variable) {
   const Array* initial = graph.ConstantAt(loop.inputs[variable]);
-  return MovesBy(*BodyOf(loop), variable, 1) && initial && initial->dtype() == kInt32 && initial->IntAt(0) == 0;
+  return MovesBy(*BodyOf(loop), variable, 1) && initial && initial->IntAt(0) == 0;
 }
 
 // One of the terms that the condition joins with LogicalAnd, if it has the form `low < high` on integer scalars.
@@ -96,16 +96,17 @@ std::optional<Induction> InductionOf(const FuncGraph& body, int variable) {
 }
 
 Tensor InductionValue(FuncGraph& graph, const Node& loop, int variable, const Tensor& trip) {
-  if (CountsFromZero(graph, loop, variable)) return trip;
-  const Induction induction = *InductionOf(*BodyOf(loop), variable);
   const Tensor initial = TensorAt(graph, loop.inputs[variable]);
+  if (CountsFromZero(graph, loop, variable)) return CastTo(trip, initial.dtype());
+  const Induction induction = *InductionOf(*BodyOf(loop), variable);
   const Tensor moved = CastTo(trip, initial.dtype()) * Outside(graph, loop, *BodyOf(loop), induction.step);
   return induction.subtracts ? initial - moved : initial + moved;
 }
 
-std::optional<int> FindCounter(const FuncGraph& graph, const Node& loop) {
+std::optional<int> FindCounter(FuncGraph& graph, const Node& loop) {
+  const bool fits_int32 = TripBound(graph, loop).defined();
   for (int i = 0; i < std::ssize(loop.inputs); ++i) {
-    if (CountsFromZero(graph, loop, i)) return i;
+    if (CountsFromZero(graph, loop, i) && (fits_int32 || loop.outputs[i].dtype() == kInt64)) return i;
   }
   return std::nullopt;
 }
@@ -115,7 +116,7 @@ Tensor TripBound(FuncGraph& graph, const Node& loop) {
   Tensor bound;
   for (const std::optional<Comparison>& term : Terms(cond)) {
     const std::optional<int> i = term ? ArgumentIndex(cond, term->low) : std::nullopt;
-    if (!i || !CountsFromZero(graph, loop, *i)) continue;
+    if (!i || loop.outputs[*i].dtype() != kInt32 || !CountsFromZero(graph, loop, *i)) continue;
     if (const Tensor high = Outside(graph, loop, cond, term->high); high.defined()) bound = high;
   }
   return bound;
@@ -132,8 +133,14 @@ Tensor TripCountFormula(FuncGraph& graph, const Node& loop) {
   const NamePrefix prefix(loop.name + "/trips");
   Tensor count;
   for (const auto& [low, high] : ranges) {
-    Tensor length = Op("Maximum", {low, high}) - low;
-    if (length.dtype() != kInt32) length = CastTo(Op("Minimum", {length, std::numeric_limits<int32_t>::max()}), kInt32);
+    // From a negative start, the length may not fit in an int32.
+    const Array* start = ConstantOf(low);
+    const DType dtype = start && start->IntAt(0) >= 0 ? low.dtype() : kInt64;
+    Tensor length = CastTo(Op("Maximum", {low, high}), dtype) - CastTo(low, dtype);
+    if (count.defined() && count.dtype() != dtype) {
+      count = CastTo(count, kInt64);
+      length = CastTo(length, kInt64);
+    }
     count = count.defined() ? Op("Minimum", {count, length}) : length;
   }
   return count;

@@ -11,6 +11,7 @@ namespace loopgrad {
 // The numbers are those of TensorFlow's DataType.
 enum class DType : int32_t { kFloat32 = 1, kFloat64 = 2, kInt32 = 3, kInt64 = 9, kBool = 10 };
 
+// The same without the enum's name.
 inline constexpr DType kFloat32 = DType::kFloat32;
 inline constexpr DType kFloat64 = DType::kFloat64;
 inline constexpr DType kInt32 = DType::kInt32;

@@ -3,6 +3,7 @@
 #ifndef LOOPGRAD_GRAPH_GRAPH_H_
 #define LOOPGRAD_GRAPH_GRAPH_H_
 
+#include <cstddef>
 #include <memory>
 #include <string>
 #include <string_view>
@@ -22,6 +23,7 @@ struct GraphAccess;
 // A dataflow graph to save, differentiate or run. Copies share it. One thread builds it at a time.
 class Graph {
  public:
+  // An empty graph.
   Graph();
 
   // The error of the first op that failed while it was built.

@@ -17,6 +17,7 @@ inline constexpr int64_t kUnknownDim = -1;
 // A shape that may be partial: `{}` is a scalar's, `{kUnknownDim, 3}` has any number of rows.
 class Shape {
  public:
+  // A scalar's, or one with the given sizes.
   Shape() = default;
   Shape(std::initializer_list<int64_t> dims) : dims_(dims) {}
   Shape(std::vector<int64_t> dims) : dims_(std::move(dims)) {}  // NOLINT(google-explicit-constructor)
@@ -35,6 +36,7 @@ class Shape {
   // As in "[?,3]", or "[*]" for an unknown rank.
   std::string ToString() const;
 
+  // Whether the two say the same, of unknown sizes too.
   friend bool operator==(const Shape&, const Shape&) = default;
 
  private:

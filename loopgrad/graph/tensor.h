@@ -86,13 +86,13 @@ class Tensor {
 // operands; alone it is bool, int32 or float64 (int64 and float32 if its C++ type is). It notes the caller's line.
 class Operand {
  public:
-  using Location = std::source_location;
-
   // NOLINTBEGIN(google-explicit-constructor)
-  Operand(Tensor tensor, Location location = Location::current()) : held_(std::move(tensor)), location_(location) {}
+  // Each is implicit, so that an op's call need not name this class.
+  Operand(Tensor tensor, std::source_location location = std::source_location::current())
+      : held_(std::move(tensor)), location_(location) {}
   template <typename T>
     requires std::is_arithmetic_v<T>
-  Operand(T number, Location location = Location::current()) : location_(location) {
+  Operand(T number, std::source_location location = std::source_location::current()) : location_(location) {
     if constexpr (std::floating_point<T>) {
       held_ = static_cast<double>(number);
       dtype_ = std::same_as<T, float> ? kFloat32 : kFloat64;
@@ -101,9 +101,9 @@ class Operand {
       dtype_ = std::same_as<T, bool> ? kBool : (sizeof(T) > sizeof(int32_t) ? kInt64 : kInt32);
     }
   }
-  Operand(std::initializer_list<int64_t> integers, Location location = Location::current())
+  Operand(std::initializer_list<int64_t> integers, std::source_location location = std::source_location::current())
       : held_(std::vector<int64_t>(integers)), location_(location) {}
-  Operand(std::vector<int64_t> integers, Location location = Location::current())
+  Operand(std::vector<int64_t> integers, std::source_location location = std::source_location::current())
       : held_(std::move(integers)), location_(location) {}
   // NOLINTEND(google-explicit-constructor)
 
@@ -115,7 +115,7 @@ class Operand {
 
   std::variant<Tensor, double, int64_t, std::vector<int64_t>> held_;
   DType dtype_ = kInt32;
-  Location location_;
+  std::source_location location_;
 };
 
 }  // namespace loopgrad

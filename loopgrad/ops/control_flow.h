@@ -20,6 +20,7 @@
 
 namespace loopgrad {
 
+// For While, For and Scan.
 struct WhileOptions {
   // An integer scalar; the loop ends after this many trips whatever its condition says.
   std::optional<Operand> maximum_iterations;
@@ -27,6 +28,7 @@ struct WhileOptions {
   std::vector<Shape> shapes;
   // If positive, the gradient keeps at most this many states and runs the body again for the rest.
   int checkpoints = 0;
+  // Of its node in the graph.
   std::string name = "while";
 };
 

@@ -7,7 +7,7 @@
 
 namespace loopgrad {
 
-// Each `shape` is a list such as `{2, 3}`, or an integer vector such as `Dimensions(x)` or `Stack({n, 3})`.
+// Zeros, or ones. A `shape` is a list such as `{2, 3}`, or an integer vector such as `Dimensions(x)`.
 Tensor Zeros(const Operand& shape, DType dtype = kFloat64);
 Tensor Ones(const Operand& shape, DType dtype = kFloat64);
 // The scalar `value` everywhere.

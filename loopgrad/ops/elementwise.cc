@@ -63,6 +63,7 @@ Tensor IsNan(const Operand& x) { return Op("IsNan", {x}); }
 Tensor IsInf(const Operand& x) { return Op("IsInf", {x}); }
 Tensor IsFinite(const Operand& x) { return Op("IsFinite", {x}); }
 Tensor Where(const Operand& condition, const Operand& x, const Operand& y) { return Op("SelectV2", {condition, x, y}); }
+Tensor ZerosLike(const Operand& x) { return Op("ZerosLike", {x}); }
 Tensor OnesLike(const Operand& x) { return Op("OnesLike", {x}); }
 Tensor Clip(const Operand& x, const Operand& low, const Operand& high) { return Maximum(Minimum(x, high), low); }
 Tensor Cast(const Operand& x, DType dtype) { return Op("Cast", {x}, {{"DstT", dtype}}); }

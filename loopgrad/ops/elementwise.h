@@ -118,6 +118,8 @@ Tensor IsInf(const Operand& x);
 Tensor IsFinite(const Operand& x);
 // `x` where `condition` holds, else `y`. The side not taken gets a gradient of zero.
 Tensor Where(const Operand& condition, const Operand& x, const Operand& y);
+// Zeros in the dtype and shape of `x`.
+Tensor ZerosLike(const Operand& x);
 // Ones in the dtype and shape of `x`.
 Tensor OnesLike(const Operand& x);
 // `x`, but no less than `low` and no more than `high`.

@@ -7,6 +7,7 @@
 #include <cstdint>
 #include <initializer_list>
 #include <optional>
+#include <source_location>
 #include <utility>
 
 #include "loopgrad/graph/tensor.h"
@@ -38,15 +39,18 @@ enum AxisMark : uint8_t { kAll, kNewAxis, kEllipsis };
 // index and drops the axis. A negative index counts from the end. For a tensor of indices, use Take.
 class Subscript {
  public:
-  using Location = Operand::Location;
-
   // NOLINTBEGIN(google-explicit-constructor)
+  // Each is implicit, so that the brackets need not name this class.
   template <std::integral T>
     requires(!std::same_as<T, bool>)
-  Subscript(T index, Location location = Location::current()) : index_(index), location_(location) {}
-  Subscript(Tensor index, Location location = Location::current()) : index_(std::move(index)), location_(location) {}
-  Subscript(Slice slice, Location location = Location::current()) : slice_(std::move(slice)), location_(location) {}
-  Subscript(AxisMark mark, Location location = Location::current()) : mark_(mark), location_(location) {}
+  Subscript(T index, std::source_location location = std::source_location::current())
+      : index_(index), location_(location) {}
+  Subscript(Tensor index, std::source_location location = std::source_location::current())
+      : index_(std::move(index)), location_(location) {}
+  Subscript(Slice slice, std::source_location location = std::source_location::current())
+      : slice_(std::move(slice)), location_(location) {}
+  Subscript(AxisMark mark, std::source_location location = std::source_location::current())
+      : mark_(mark), location_(location) {}
   // NOLINTEND(google-explicit-constructor)
 
  private:
@@ -57,7 +61,7 @@ class Subscript {
   std::optional<Operand> index_;
   Slice slice_{kOpen, kOpen};
   AxisMark mark_ = kAll;
-  Location location_;
+  std::source_location location_;
 };
 
 inline Tensor Tensor::operator[](const Subscript& index) const { return Subscript::Apply(*this, {index}); }

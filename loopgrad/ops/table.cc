@@ -116,7 +116,7 @@ Tensor Op(std::string_view op, absl::Span<const Operand> operands, Attrs attrs) 
 std::vector<Operand> AsOperands(absl::Span<const Tensor> tensors) {
   std::vector<Operand> operands;
   // Without a location, which would otherwise be a line of the standard library.
-  for (const Tensor& tensor : tensors) operands.emplace_back(tensor, Operand::Location());
+  for (const Tensor& tensor : tensors) operands.emplace_back(tensor, std::source_location());
   return operands;
 }
 

@@ -13,6 +13,7 @@ namespace internal {
 struct VariableAccess;
 }  // namespace internal
 
+// How tapes treat a Variable.
 struct VariableOptions {
   // Whether tapes watch it without being asked to.
   bool trainable = true;

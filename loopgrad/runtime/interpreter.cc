@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <ranges>
 
+#include "absl/cleanup/cleanup.h"
 #include "loopgrad/graph/errors.h"
 #include "loopgrad/graph/evaluate.h"
 #include "loopgrad/ops/bodies.h"
@@ -77,7 +78,7 @@ class Machine {
     if (slots_.size() < top_) slots_.resize(top_);
     Store(base, schedule.arguments, values);
     for (const Schedule::Step& step : schedule.steps) {
-      if (context_.alerted()) LG_RETURN_IF_ERROR(context_.Poll());
+      if (context_.alerted()) LG_RETURN_IF_ERROR(Poll());
       Load(base, step.inputs, values);
       LG_RETURN_IF_ERROR(step.node->op->is_control_flow() ? RunControlFlow(step, values)
                                                           : RunKernel(*step.node, values));
@@ -89,6 +90,8 @@ class Machine {
   }
 
  private:
+  absl::Status Poll() { return context_.Poll({outer_loop_ ? outer_loop_->Describe() : "", outer_trips_}); }
+
   void Load(size_t base, const std::vector<Use>& uses, Values& values) {
     for (const auto [slot, is_last] : uses) {
       Value& value = slots_[base + slot];
@@ -128,14 +131,20 @@ class Machine {
   absl::Status RunLoop(const Schedule::Step& step, Values& values) {
     const Schedule& cond = step.bodies[0];
     Values test;
+    const bool is_outermost = outer_loop_ == nullptr;
+    if (is_outermost) outer_loop_ = step.node;
+    const absl::Cleanup leave = [&] {
+      if (is_outermost) outer_loop_ = nullptr;
+    };
     for (int64_t trip = 0;; ++trip) {
+      if (is_outermost) outer_trips_ = trip;
       test.erase(test.begin(), test.end());
       for (size_t i = 0; i < values.size(); ++i) test.push_back(cond.arguments[i] == kUnused ? Value() : values[i]);
-      absl::Status status = context_.alerted() ? context_.Poll() : absl::OkStatus();
+      absl::Status status = context_.alerted() ? Poll() : absl::OkStatus();
       if (status.ok()) status = Call(cond, test);
       if (status.ok() && !IsTrue(test[0].array())) return status;
       if (status.ok()) status = Call(step.bodies[1], values);
-      if (!status.ok()) return WithContext(status, Text(step.node->Describe(), ", iteration ", trip));
+      if (!status.ok()) return WithContext(status, RunPosition{step.node->Describe(), trip}.ToString());
     }
   }
 
@@ -144,6 +153,8 @@ class Machine {
   std::vector<Value> slots_;  // A stack of frames.
   size_t top_ = 0;
   Values outputs_;
+  const Node* outer_loop_ = nullptr;
+  int64_t outer_trips_ = 0;
 };
 
 class Interpreter : public Executable {

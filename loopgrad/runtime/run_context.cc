@@ -4,6 +4,8 @@
 
 namespace loopgrad::internal {
 
+std::string RunPosition::ToString() const { return loop.empty() ? "" : Text(loop, ", iteration ", trips); }
+
 std::shared_ptr<VariableState> SharedState::Variable(const std::string& name, const Type& declared) {
   const std::lock_guard lock(mutex_);
   std::shared_ptr<VariableState>& variable = variables_[name];
@@ -18,6 +20,12 @@ std::shared_ptr<VariableState> SharedState::Variable(const std::string& name, co
 void SharedState::Cancel() {
   ++cancellations_;
   ++alerts_;
+}
+
+RunPosition SharedState::AskPosition() {
+  const std::lock_guard lock(mutex_);
+  ++alerts_;
+  return position_;
 }
 
 RunContext::RunContext(SharedState& shared, const RunLimits& limits)
@@ -50,8 +58,12 @@ RunContext::~RunContext() {
   watchdog_->thread.join();
 }
 
-absl::Status RunContext::Poll() {
+absl::Status RunContext::Poll(RunPosition position) {
   seen_alerts_ = shared_.alerts_;
+  {
+    const std::lock_guard lock(shared_.mutex_);
+    shared_.position_ = std::move(position);
+  }
   if (shared_.cancellations_ != cancellations_) return absl::CancelledError("the run was cancelled");
   if (!timed_out_) return absl::OkStatus();
   return absl::DeadlineExceededError(Text("the timeout of ", absl::FormatDuration(limits_.timeout), " has passed"));

@@ -19,6 +19,15 @@
 
 namespace loopgrad::internal {
 
+// The outermost loop that a run is in, and how many trips that has made. `loop` is empty outside loops.
+struct RunPosition {
+  std::string loop;
+  int64_t trips = 0;
+
+  // As in "While 'rnn', iteration 7".
+  std::string ToString() const;
+};
+
 // What all the runs of a session share.
 class SharedState : public Environment {
  public:
@@ -26,14 +35,17 @@ class SharedState : public Environment {
 
   // Ends the runs that are under way. A signal handler may call it.
   void Cancel();
+  // Where a run was when it was last asked. This asks again.
+  RunPosition AskPosition();
 
  private:
   friend class RunContext;
 
   std::mutex mutex_;
   std::map<std::string, std::shared_ptr<VariableState>> variables_;
+  RunPosition position_;
   std::atomic<uint32_t> cancellations_ = 0;
-  // Changes whenever any run should look whether it must stop, so that a loop has one word to watch.
+  // Changes whenever any run should poll, so that a loop has one word to watch.
   std::atomic<uint32_t> alerts_ = 0;
 };
 
@@ -58,8 +70,8 @@ class RunContext {
   const std::atomic<uint32_t>* alerts() const { return &shared_.alerts_; }
   uint32_t seen_alerts() const { return seen_alerts_; }
   bool alerted() const { return alerts()->load(std::memory_order_relaxed) != seen_alerts_; }
-  // An error if the run was cancelled or its time is up.
-  absl::Status Poll();
+  // Notes where the run is. An error if it was cancelled or its time is up.
+  absl::Status Poll(RunPosition position);
 
  private:
   // Waits out the timeout, unless the run ends first.

@@ -101,6 +101,16 @@ TEST_F(Derivatives, ReachAVariableThatBecomesActiveOnlyAfterSomeTrips) {
   EXPECT_TRUE(IsScalar(At(1, Jvp({y}, {x_}, {x_})[0]), 6));
 }
 
+TEST_F(Derivatives, CountMoreTripsThanAnInt32Holds) {
+  constexpr double kTrips = 0x1p31 + 5;
+  const Tensor y =
+      While([](const Tensor& sum) { return sum < kTrips; }, [&](const Tensor& sum) { return sum + x_; }, 0.0);
+  const std::string slope = Gradient(y, x_).name();
+  const absl::StatusOr<Tensors> results = Session(graph_, {.engine = Engine::kNative}).Run({{"x", 1.0}}, {slope});
+  ASSERT_TRUE(Succeeds(results.status()));
+  EXPECT_EQ(results->front().Item<double>().value(), kTrips);
+}
+
 TEST_F(Derivatives, AnOpWithoutOneIsNamedAndTheGraphStaysAsItWas) {
   // The second loop has been rewritten by the time that the first one fails.
   const Tensor y = Fourth(For(0, 2, [](const Tensor&, const Tensor& h) { return Sin(Opaque(h)); }, Fourth(x_)));

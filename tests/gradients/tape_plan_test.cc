@@ -169,7 +169,7 @@ TEST(TapePlan, ANestStoresAnInnerTripCountThatDependsOnTheData) {
     return 2 * While([](const Tensor& g) { return Max(Abs(g)) > 0.5; }, [](const Tensor& g) { return Sin(g); }, h);
   });
   EXPECT_THAT(d.stored(), UnorderedElementsAre("state", "while"));
-  EXPECT_EQ(d.explanation().loops[0].bytes_per_iteration, 4);
+  EXPECT_EQ(d.explanation().loops[0].bytes_per_iteration, sizeof(int64_t));
 }
 
 TEST(TapePlan, CannotCountTheBytesOfUnknownShapes) {

@@ -225,8 +225,8 @@ TEST_F(CommandTest, DotHandsItsSourceToGraphviz) {
 
 class ProgramTest : public CommandTest {
  protected:
-  // Starts the program with its stderr in the file "err", and signals as a terminal would leave them.
-  pid_t Start(const std::string& line, int out = STDOUT_FILENO) {
+  // Starts the program with its stderr in the file `err`, and signals as a terminal would leave them.
+  pid_t Start(const std::string& line, int out = STDOUT_FILENO, const char* err = "err") {
     std::vector<std::string> words = Words(line);
     std::vector<char*> arguments = {program_.data()};
     for (std::string& word : words) arguments.push_back(word.data());
@@ -234,9 +234,10 @@ class ProgramTest : public CommandTest {
     const pid_t child = fork();
     if (child != 0) return child;
     dup2(out, STDOUT_FILENO);
-    dup2(creat("err", S_IRUSR | S_IWUSR), STDERR_FILENO);
+    dup2(creat(err, S_IRUSR | S_IWUSR), STDERR_FILENO);
     std::signal(SIGINT, SIG_DFL);
     std::signal(SIGPIPE, SIG_DFL);
+    setenv("TERM", "xterm", 1);
     execv(program_.c_str(), arguments.data());
     _exit(127);
   }
@@ -271,6 +272,32 @@ TEST_F(ProgramTest, EndsAnEndlessRunOnCtrlC) {
   EXPECT_EQ(StatusOf(child), kFailed);
   EXPECT_THAT(Get("err"), StartsWith("loopgrad: "));
   EXPECT_FALSE(std::filesystem::exists("out"));
+}
+
+TEST_F(ProgramTest, ShowsOnATerminalHowFarALongRunHasCome) {
+  for (const char* engine : {"native", "interpreter"}) {
+    const int terminal = posix_openpt(O_RDWR | O_NOCTTY);
+    ASSERT_TRUE(terminal >= 0 && grantpt(terminal) == 0 && unlockpt(terminal) == 0);
+    const absl::Cleanup close_it = [&] { close(terminal); };
+    // It is opened here first, as a read fails while nobody has it open.
+    const int other_end = open(ptsname(terminal), O_WRONLY | O_NOCTTY | O_CLOEXEC);
+    const pid_t child = Start(Text("run cube --feed x=[1,1] --feed n=-1 --fetch y --engine ", engine), STDOUT_FILENO,
+                              ptsname(terminal));
+    std::string shown;
+    char next = 0;
+    while (shown.find("iteration") == std::string::npos && read(terminal, &next, 1) == 1) shown += next;
+    close(other_end);
+    kill(child, SIGINT);
+    while (read(terminal, &next, 1) == 1) shown += next;
+    EXPECT_EQ(StatusOf(child), kFailed);
+    EXPECT_THAT(shown, ContainsRegex("loopgrad: [0-9]+ s, [0-9]+ MiB, While 'loop', iteration [1-9][0-9]+\r"));
+    EXPECT_THAT(shown, HasSubstr("\r\x1b[Kloopgrad: cube: While 'loop', iteration "));
+  }
+}
+
+TEST_F(ProgramTest, ShowsNoProgressInAFile) {
+  EXPECT_EQ(StatusOf(Start("run cube --feed x=[1,1] --feed n=-1 --fetch y --timeout 2.6")), kFailed);
+  EXPECT_THAT(Get("err"), testing::MatchesRegex("loopgrad: cube: [^\r]*timeout[^\r]*"));
 }
 
 }  // namespace

@@ -188,6 +188,8 @@ struct Loop {
   Block body;
   std::vector<ValueId> next;
   std::vector<ValueId> results;
+  // In the program's `loop_names`, if it stands for a While.
+  int name = kNone;
 };
 
 // Takes the branch at the int32 `selector`, or else the last. A bool takes the first if it holds.
@@ -222,6 +224,7 @@ struct Program {
   std::vector<Instruction> values;
   std::vector<Storage> storages;
   std::vector<Site> sites;
+  std::vector<std::string> loop_names;
   Block body;
   // Each is a kArgument or a kResult if its type is static, else a box.
   std::vector<StorageId> arguments;

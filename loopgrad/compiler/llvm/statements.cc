@@ -204,8 +204,9 @@ class ProgramEmitter : public Surroundings {
     llvm::LoadInst* alerts =
         e_.CreateLoad(e_.getInt32Ty(), e_.CreateLoad(e_.getPtrTy(), InFrame(offsetof(Frame, alerts))));
     alerts->setAtomic(llvm::AtomicOrdering::Monotonic);
-    Unless(e_.CreateICmpEQ(alerts, e_.Load(InFrame(offsetof(Frame, seen_alerts)), kInt32)),
-           [&] { FailUnless(CallThrough(offsetof(Frame, poll), {frame_}), kStopped); });
+    Unless(e_.CreateICmpEQ(alerts, e_.Load(InFrame(offsetof(Frame, seen_alerts)), kInt32)), [&] {
+      FailUnless(CallThrough(offsetof(Frame, poll), {frame_, e_.Int(outer_loop_), outer_trips_}), kStopped);
+    });
   }
 
   void Emit(const Loop& loop) {
@@ -219,7 +220,11 @@ class ProgramEmitter : public Surroundings {
       phis[i]->addIncoming(ValueOf(loop.initial[i]), before);
       values_[loop.variables[i]] = values_[loop.results[i]] = phis[i];
     }
-    ++loop_depth_;
+    if (loop_depth_++ == 0) {
+      outer_loop_ = loop.name;
+      outer_trips_ = e_.CreatePHI(e_.getInt64Ty(), 2);
+      outer_trips_->addIncoming(e_.Int(0), before);
+    }
     Emit(loop.condition);
     BasicBlock* body = e_.NewBlock();
     BasicBlock* after = e_.NewBlock();
@@ -227,7 +232,7 @@ class ProgramEmitter : public Surroundings {
     e_.SetInsertPoint(body);
     Poll();
     Emit(loop.body);
-    --loop_depth_;
+    if (--loop_depth_ == 0) outer_trips_->addIncoming(e_.CreateAdd(outer_trips_, e_.Int(1)), e_.GetInsertBlock());
     for (size_t i = 0; i < phis.size(); ++i) phis[i]->addIncoming(ValueOf(loop.next[i]), e_.GetInsertBlock());
     e_.CreateBr(head);
     after->moveAfter(&e_.function()->back());
@@ -265,6 +270,9 @@ class ProgramEmitter : public Surroundings {
   llvm::Value* frame_;
   Values values_;
   int loop_depth_ = 0;
+  // What a poll reports.
+  int outer_loop_ = kNone;
+  llvm::PHINode* outer_trips_ = nullptr;
   int polynomials_ = 0;
   // What has been read from the slots in this block, and is still true.
   absl::flat_hash_map<StorageId, llvm::Value*> starts_;

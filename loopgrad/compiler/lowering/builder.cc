@@ -164,6 +164,11 @@ int Builder::AddSite(std::string message) {
   return static_cast<int>(program_.sites.size()) - 1;
 }
 
+int Builder::AddLoopName(std::string name) {
+  program_.loop_names.push_back(std::move(name));
+  return static_cast<int>(program_.loop_names.size()) - 1;
+}
+
 void Builder::Require(ValueId condition, std::string message, absl::Span<const ValueId> details) {
   if (KnownInt(condition) == 1 || !levels_.back().checked.insert(condition).second) return;
   Check check{condition, AddSite(std::move(message))};

@@ -99,6 +99,7 @@ class Builder {
   // The node that is being lowered and those around it, for messages.
   std::vector<const Node*>& nodes() { return nodes_; }
   int AddSite(std::string message = {});
+  int AddLoopName(std::string name);
   // Fails the run with `message` unless `condition` holds.
   void Require(ValueId condition, std::string message, absl::Span<const ValueId> details = {});
 

@@ -22,6 +22,7 @@ class LoopLowering {
 
   Outputs Run() && {
     for (int i = 0; i < body_.argument_count(); ++i) body_.IsInvariant(i) ? Settle(b_, op_.inputs[i]) : AddVariable(i);
+    loop_.name = b_.AddLoopName(op_.node.Describe());
     LowerTrip();
     for (ValueId initial : loop_.initial) loop_.results.push_back(b_.Parameter(initial));
     const ValueIds last = loop_.results;

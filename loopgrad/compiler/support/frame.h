@@ -19,10 +19,11 @@ struct Slot {
 
 // The first bytes of a frame, which is aligned to kFrameAlignment. The slots follow, and then the buffers.
 struct Frame {
-  // A loop calls `poll` whenever these two differ, and ends the run unless that returns true.
+  // A loop calls `poll` whenever these two differ, and ends the run unless that returns true. It passes the
+  // index of the name of the outermost loop, and the trips that this has made.
   const std::atomic<uint32_t>* alerts;
   uint32_t seen_alerts;
-  bool (*poll)(Frame* frame);
+  bool (*poll)(Frame* frame, int64_t loop, int64_t trips);
   // Carries out a HostCall. `tensors` has an entry for each input.
   bool (*call_host)(Frame* frame, const void* call, const void* const* tensors, int64_t rows);
   // Asks to hold `bytes` more, or fewer if that is negative.
