@@ -1,11 +1,8 @@
 workspace(name = "loopgrad")
 
-load("//third_party:stand_ins.bzl", "bazel_stand_ins")
-load("//third_party:system.bzl", "system_libraries")
+load("//loopgrad:workspace.bzl", "loopgrad_dependencies")
 load("//third_party:torch.bzl", "optional_torch")
 
-bazel_stand_ins()
-
-system_libraries(name = "system")
+loopgrad_dependencies(offline = True)
 
 optional_torch(name = "torch")

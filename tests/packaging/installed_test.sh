@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # Unpacks the tarball elsewhere, and builds against it with CMake and with pkg-config.
 set -euxo pipefail
+source tests/packaging/code_block.sh
 
 work=$TEST_TMPDIR
 prefix=$work/prefix
@@ -9,14 +10,18 @@ packaging/make_packages.sh packaging/prefix.tar "$work/dist"
 tar -xzf "$work"/dist/*.tar.gz -C "$prefix" --strip-components=1
 if command -v dpkg-deb; then dpkg-deb --contents "$work"/dist/*.deb | grep './usr/bin/loopgrad$'; fi
 
-cp tests/packaging/{CMakeLists.txt,engine.cc} "$work/outside"
-awk '/^```/ { inside = /^```cpp/; next } inside' README.md >"$work/outside/readme.cc"
+cp tests/packaging/engine.cc "$work/outside"
+code_block docs/installing.md cmake | cat - tests/packaging/CMakeLists.txt >"$work/outside/CMakeLists.txt"
+code_block README.md 'cpp declarations' >"$work/outside/my_program.cc"
 cmake -S "$work/outside" -B "$work/build" -DCMAKE_PREFIX_PATH="$prefix"
 cmake --build "$work/build"
-[[ $("$work/build/readme") == 0.25 ]]
+[[ $("$work/build/my_program") == 0.25 ]]
 [[ $("$work/build/with_llvm") == native ]]
 [[ $("$work/build/without_llvm") == interpreter ]]
 [[ $(ldd "$work/build/without_llvm") != *LLVM* ]]
+
+code_block docs/installing.md sh | (cd "$work/outside" && PREFIX=$prefix sh -e)
+[[ $("$work/outside/my_program") == 0.25 ]]
 
 "$prefix/bin/loopgrad" compile examples/nile.pb --input flow=100 --input log_variances --fetch loss --fetch gradient \
   -o "$work/examples/nile_gradient"

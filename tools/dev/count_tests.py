@@ -1,6 +1,6 @@
 """Prints `N passed, N failed` for a run of `bazel test`, and fails if anything did.
 
-usage: count_tests.py BUILD_EVENTS_JSON TEST_EXIT_STATUS LINT_EXIT_STATUS
+usage: count_tests.py BUILD_EVENTS_JSON TEST_EXIT_STATUS LINT_EXIT_STATUS [EXIT_STATUS_OF_ANOTHER_TEST...]
 """
 
 import json
@@ -47,12 +47,12 @@ def count_events(path: str) -> Counter[str]:
     return counts
 
 
-def main(events: str, test_status: int, lint_status: int) -> int:
+def main(events: str, test_status: int, lint_status: int, others: list[int]) -> int:
     counts = count_events(events)
-    failed = max(counts["failed"], int(test_status != 0)) + int(lint_status != 0)
-    print(f"{counts['passed']} passed, {failed} failed")
+    failed = max(counts["failed"], int(test_status != 0)) + int(lint_status != 0) + len(others) - others.count(0)
+    print(f"{counts['passed'] + others.count(0)} passed, {failed} failed")
     return 1 if failed else 0
 
 
 if __name__ == "__main__":
-    sys.exit(main(sys.argv[1], int(sys.argv[2]), int(sys.argv[3])))
+    sys.exit(main(sys.argv[1], int(sys.argv[2]), int(sys.argv[3]), [int(status) for status in sys.argv[4:]]))
