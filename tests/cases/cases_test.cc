@@ -124,7 +124,10 @@ class Conformance : public ::testing::TestWithParam<std::string> {
   }
 
  private:
-  static absl::StatusOr<Graph> Load() { return ReadGraphDef(kFolder / GetParam() / "graph.pb"); }
+  static absl::StatusOr<Graph> Load() {
+    const std::filesystem::path text = kFolder / GetParam() / "graph.pbtxt";
+    return ReadGraphDef(std::filesystem::exists(text) ? text : kFolder / GetParam() / "graph.pb");
+  }
 
   absl::Status CheckRuns(const Graph& graph, const Names& fetches) const {
     const auto& runs = At(spec_, "runs").list_value().values();
