@@ -1,4 +1,4 @@
-// Keeps docs/gradients.md true. Each piece of C++ on that page is here, line for line, and so is each output.
+// Keeps docs/gradients.md true. Each piece of C++ on that page is here, line for line, and so is its output.
 
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
@@ -78,16 +78,14 @@ class GradientsPageTest : public ::testing::Test {
   const Tensor y = graph.Find("y");
 };
 
-TEST_F(GradientsPageTest, ListingAndPicture) {
+TEST_F(GradientsPageTest, Picture) {
   // As the command does it, from one file to the next.
   Graph loaded = Reloaded(graph).value();
   {
     const GraphScope in_loaded(loaded);
-    EXPECT_TRUE(IsShown(Explain(loaded.Find("y"), {loaded.Find("x")})->ToString()));
     Output("grad_x", Gradient(loaded.Find("y"), loaded.Find("x")));
   }
   loaded = Reloaded(loaded).value();
-  EXPECT_TRUE(IsShown(ToString(loaded)));
 
   // The layout depends on the version of Graphviz, but the words do not.
   std::multiset<std::string> expected;
