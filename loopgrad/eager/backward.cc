@@ -14,23 +14,23 @@
 namespace loopgrad::internal {
 namespace {
 
-constexpr int64_t kMaxReservedSteps = 1 << 20;
-// A long tape is far larger than the caches, so entries and then their values are fetched this many steps early.
-constexpr size_t kLookAhead = 4;
-constexpr size_t kCacheLine = 64;
-
 using FewTensors = absl::InlinedVector<Tensor, 3>;
 
 // The cotangents that are still being summed, and those of the sources.
 class Cotangents {
  public:
-  explicit Cotangents(const Tensors& sources) {
+  Cotangents(const Tensors& sources, const absl::flat_hash_set<TensorId>& watched) {
     for (const Tensor& source : sources) sources_.insert(IdOf(source));
+    wants_all_ = watched.size() <= sources_.size() &&
+                 std::ranges::all_of(watched, [&](TensorId id) { return sources_.contains(id); });
   }
 
   const absl::Status& status() const { return status_; }
+  // Whether all that the tape watches are sources, so that each of its entries leads to one.
+  bool wants_all() const { return wants_all_; }
   bool Wants(const Entry::Input& input) const {
-    return input.id != 0 && ((input.producer && input.producer->leads_to_source) || sources_.contains(input.id));
+    if (input.id == 0 || wants_all_) return input.id != 0;
+    return (input.producer && input.producer->leads_to_source) || sources_.contains(input.id);
   }
 
   void Add(TensorId id, const Tensor& term) {
@@ -60,6 +60,7 @@ class Cotangents {
   absl::flat_hash_set<TensorId> sources_;
   absl::flat_hash_map<TensorId, Tensor> sums_;
   absl::Status status_;
+  bool wants_all_;
 };
 
 // What a rule sees of an entry.
@@ -67,7 +68,7 @@ class EntryVjp : public VjpContext {
  public:
   EntryVjp(const Entry& entry, const FewTensors& inputs, const FewTensors& outputs, const FewTensors& given,
            Cotangents& sums)
-      : VjpContext(inputs, outputs, entry.attrs), entry_(entry), given_(given), sums_(sums) {}
+      : VjpContext(inputs, outputs, entry.attrs()), entry_(entry), given_(given), sums_(sums) {}
 
   bool has_cotangent(int i) const override { return given_[i].defined(); }
   Tensor cotangent(int i) override { return has_cotangent(i) ? given_[i] : ZerosOf(output(i)); }
@@ -93,59 +94,92 @@ struct Step {
   std::shared_ptr<Origin> origin;
 };
 
-// The entries that `ys` were computed from, the latest first.
-std::vector<Step> StepsBehind(const Tensors& ys, const Ledger& ledger, int64_t pass, int64_t recorded) {
-  std::vector<Step> steps;
-  steps.reserve(std::min(recorded, kMaxReservedSteps));
-  const auto reach = [&](Entry* entry, const std::shared_ptr<Origin>& origin) {
-    if (entry && std::exchange(entry->pass, pass) != pass) steps.push_back({entry->sequence, entry, origin});
-  };
-  for (const Tensor& y : ys) reach(static_cast<Entry*>(ledger.Find(y)), TensorAccess::State(y)->origin);
-  for (size_t i = 0; i < steps.size(); ++i) {  // NOLINT(modernize-loop-convert): it grows.
-    for (const Entry::Input& input : steps[i].entry->inputs) reach(input.producer, input.origin);
+// Goes through the entries that some tensors were computed from, the latest first.
+class Walk {
+ public:
+  Walk(const Tensors& ys, const Ledger& ledger, int64_t pass) : pass_(pass) {
+    for (const Tensor& y : ys) Reach(static_cast<Entry*>(ledger.Find(y)), TensorAccess::State(y)->origin);
   }
-  if (!std::ranges::is_sorted(steps, std::greater(), &Step::sequence)) {
-    std::ranges::sort(steps, std::greater(), &Step::sequence);
+
+  bool is_done() const { return heap_.empty(); }
+
+  Step Next() {
+    std::ranges::pop_heap(heap_, {}, &Step::sequence);
+    Step step = std::move(heap_.back());
+    heap_.pop_back();
+    for (const Entry::Input& input : step.entry->inputs) Reach(input.producer, input.origin);
+    return step;
   }
-  return steps;
+
+ private:
+  void Reach(Entry* entry, const std::shared_ptr<Origin>& origin) {
+    if (entry == nullptr || entry->pass == pass_) return;
+    entry->pass = pass_;
+    // A long tape is far larger than the caches.
+    for (const Entry::Input& input : entry->inputs) __builtin_prefetch(input.producer);
+    heap_.push_back({entry->sequence, entry, origin});
+    std::ranges::push_heap(heap_, {}, &Step::sequence);
+  }
+
+  int64_t pass_;
+  std::vector<Step> heap_;
+};
+
+// A result as the other listeners know it, so that they can differentiate the backward pass.
+Tensor Restore(Value value, TensorId id, const std::shared_ptr<Origin>& origin, int result_index) {
+  return TensorAccess::Make({.value = std::move(value), .id = id, .origin = origin, .result_index = result_index});
 }
 
-// Result `i` of a step as the other listeners know it, so that they can differentiate the backward pass.
+Tensor InputOf(const Entry::Input& input) {
+  const auto* number = std::get_if<Entry::Number>(&input.value);
+  if (number == nullptr) return std::get<Tensor>(input.value);
+  return Restore(Array::Scalar(number->dtype, number->value), input.id, input.origin, number->result_index);
+}
+
 Tensor OutputOf(const Step& step, int i) {
   const Entry::Output& output = step.entry->outputs[i];
-  const Value& value = *ValueOf(output.value);
-  if (!CarriesDerivative(value) || (value.is_array() && !value.array().valid())) return output.value;
-  return TensorAccess::Make({.value = value, .id = output.id, .origin = step.origin, .result_index = i});
+  if (const auto* number = std::get_if<Entry::Number>(&output.value)) {
+    return Restore(Array::Scalar(number->dtype, number->value), output.id, step.origin, i);
+  }
+  const auto& tensor = std::get<Tensor>(output.value);
+  const Value& value = TensorAccess::State(tensor)->value;
+  if (!CarriesDerivative(value) || (value.is_array() && !value.array().valid())) return tensor;
+  return Restore(value, output.id, step.origin, i);
 }
 
 absl::Status Run(const Step& step, Cotangents& sums) {
   const Entry& entry = *step.entry;
   FewTensors given;
   for (const Entry::Output& output : entry.outputs) {
-    given.push_back(CarriesDerivative(*ValueOf(output.value)) ? sums.Finish(output.id) : Tensor());
+    const auto* tensor = std::get_if<Tensor>(&output.value);
+    const bool carries = tensor == nullptr || CarriesDerivative(TensorAccess::State(*tensor)->value);
+    given.push_back(carries ? sums.Finish(output.id) : Tensor());
   }
   if (std::ranges::none_of(given, &Tensor::defined)) return absl::OkStatus();
   if (entry.op && !HasOwnRule(*entry.op)) return NoDerivative({.op = entry.op});
   FewTensors inputs;
   FewTensors outputs;
-  for (const Entry::Input& input : entry.inputs) inputs.push_back(input.value);
+  for (const Entry::Input& input : entry.inputs) inputs.push_back(InputOf(input));
   for (int i = 0; i < std::ssize(entry.outputs); ++i) outputs.push_back(OutputOf(step, i));
   EntryVjp context(entry, inputs, outputs, given, sums);
-  entry.op ? ApplyOwnRule(*entry.op, context) : entry.rule->backward(context);
+  entry.op ? ApplyOwnRule(*entry.op, context) : entry.rule()->backward(context);
   return sums.status();
-}
-
-template <typename T>
-void Prefetch(const T* object) {
-  for (size_t offset = 0; offset < sizeof(T); offset += kCacheLine) {
-    __builtin_prefetch(reinterpret_cast<const char*>(object) + offset);
-  }
 }
 
 void GiveUpValues(Entry& entry) {
   entry.inputs.clear();
   entry.outputs.clear();
-  entry.rule.reset();
+  entry.extras.reset();
+}
+
+void MarkWaysToSources(Walk walk, const Cotangents& sums, bool is_last) {
+  std::vector<Step> steps;
+  while (!walk.is_done()) steps.push_back(walk.Next());
+  for (size_t i = steps.size(); i-- > 0;) {
+    Entry& entry = *steps[i].entry;
+    entry.leads_to_source = std::ranges::any_of(entry.inputs, [&](const Entry::Input& x) { return sums.Wants(x); });
+    if (is_last && !entry.leads_to_source) GiveUpValues(entry);
+  }
 }
 
 }  // namespace
@@ -155,7 +189,7 @@ absl::StatusOr<Tensors> History::Backward(const Tensors& ys, const Tensors& xs, 
   if (is_going_backward_) return absl::FailedPreconditionError("a tape cannot be asked during its own backward pass");
   is_going_backward_ = true;
   const absl::Cleanup done = [&] { is_going_backward_ = false; };
-  Cotangents sums(xs);
+  Cotangents sums(xs, watched_);
   for (size_t i = 0; i < ys.size(); ++i) {
     if (!CarriesDerivative(*ValueOf(ys[i]))) continue;
     LG_ASSIGN_OR_RETURN(const Tensor seed,
@@ -164,26 +198,13 @@ absl::StatusOr<Tensors> History::Backward(const Tensors& ys, const Tensors& xs, 
   }
   LG_RETURN_IF_ERROR(sums.status());
 
-  std::vector<Step> steps = StepsBehind(ys, ledger_, ++passes_, recorded_);
-  for (size_t i = steps.size(); i-- > 0;) {
-    if (i >= 2 * kLookAhead) Prefetch(steps[i - 2 * kLookAhead].entry);
-    Entry& entry = *steps[i].entry;
-    entry.leads_to_source = std::ranges::any_of(entry.inputs, [&](const Entry::Input& x) { return sums.Wants(x); });
-    if (is_last && !entry.leads_to_source) GiveUpValues(entry);
-  }
-  for (size_t i = 0; i < steps.size(); ++i) {
-    if (i + 2 * kLookAhead < steps.size()) {
-      Prefetch(steps[i + 2 * kLookAhead].entry);
-      Prefetch(steps[i + 2 * kLookAhead].origin.get());
-      for (const Entry::Input& input : steps[i + kLookAhead].entry->inputs) Prefetch(TensorAccess::State(input.value));
-    }
-    Step& step = steps[i];
+  if (!sums.wants_all()) MarkWaysToSources(Walk(ys, ledger_, ++passes_), sums, is_last);
+  for (Walk walk(ys, ledger_, ++passes_); !walk.is_done();) {
+    const Step step = walk.Next();
     Entry& entry = *step.entry;
-    if (const absl::Status status = entry.leads_to_source ? Run(step, sums) : absl::OkStatus(); !status.ok()) {
-      return DerivativeError(entry.op, entry.rule.get(), entry.location, status);
-    }
+    const absl::Status status = sums.wants_all() || entry.leads_to_source ? Run(step, sums) : absl::OkStatus();
+    if (!status.ok()) return DerivativeError(entry.op, entry.rule(), entry.location, status);
     if (is_last) GiveUpValues(entry);
-    step.origin.reset();
   }
   Tensors gradients;
   for (const Tensor& x : xs) gradients.push_back(sums.Finish(IdOf(x)));

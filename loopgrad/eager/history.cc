@@ -1,9 +1,27 @@
 #include "loopgrad/eager/history.h"
 
+#include <optional>
+
 #include "loopgrad/eager/values_read.h"
 #include "loopgrad/gradients/rules.h"
 
 namespace loopgrad::internal {
+namespace {
+
+std::optional<Entry::Number> AsNumber(const Tensor& tensor) {
+  const TensorState& state = *TensorAccess::State(tensor);
+  if (!state.value.is_array()) return std::nullopt;
+  const Array& array = state.value.array();
+  if (array.rank() > 0 || !IsFloat(array.dtype()) || !array.valid()) return std::nullopt;
+  return Entry::Number{array.DoubleAt(0), array.dtype(), state.result_index};
+}
+
+}  // namespace
+
+const Attrs& Entry::attrs() const {
+  static const Attrs* const kNone = new Attrs;
+  return extras ? extras->attrs : *kNone;
+}
 
 void History::Watch(const Tensor& tensor) {
   if (!ledger_.Find(tensor)) watched_.insert(IdOf(tensor));
@@ -30,22 +48,38 @@ void History::Record(const Operation& operation) {
 
   std::unique_ptr<Entry> entry(new Entry);
   entry->op = operation.op;
-  entry->rule = operation.rule;
-  if (!operation.attrs.empty()) entry->attrs = operation.attrs;
+  if (operation.rule || !operation.attrs.empty()) {
+    entry->extras = std::make_unique<Entry::Extras>(operation.rule, operation.attrs);
+  }
   entry->location = operation.location;
   entry->sequence = ++recorded_;
   for (size_t i = 0; i < count; ++i) {
     const Tensor& tensor = operation.inputs[i];
-    auto* producer = static_cast<Entry*>(ledger_.Find(tensor));
-    entry->inputs.push_back({.id = wanted[i] ? IdOf(tensor) : 0,
-                             .producer = producer,
-                             .origin = producer ? TensorAccess::State(tensor)->origin : nullptr,
-                             .value = (is_read ? (*is_read)[i] : reads_inputs) ? tensor : Hollow(tensor)});
+    Entry::Input& input = entry->inputs.emplace_back();
+    if (wanted[i]) {
+      input.id = IdOf(tensor);
+      input.producer = static_cast<Entry*>(ledger_.Find(tensor));
+      if (input.producer != nullptr) input.origin = TensorAccess::State(tensor)->origin;
+    }
+    if (!(is_read ? (*is_read)[i] : reads_inputs)) {
+      input.value = Hollow(tensor);
+    } else if (const auto number = input.producer ? AsNumber(tensor) : std::nullopt) {
+      input.value = *number;
+    } else {
+      input.value = tensor;
+    }
   }
   for (size_t i = 0; i < operation.outputs.size(); ++i) {
     const Tensor& tensor = operation.outputs[i];
-    const bool is_kept = is_read && (*is_read)[count + i];
-    entry->outputs.push_back({IdOf(tensor), is_kept ? EagerTensor(*ValueOf(tensor)) : Hollow(tensor)});
+    Entry::Output& output = entry->outputs.emplace_back();
+    output.id = IdOf(tensor);
+    if (!is_read || !(*is_read)[count + i]) {
+      output.value = Hollow(tensor);
+    } else if (const auto number = AsNumber(tensor)) {
+      output.value = *number;
+    } else {
+      output.value = EagerTensor(*ValueOf(tensor));
+    }
   }
   ledger_.Add(operation.outputs, std::move(entry));
 }

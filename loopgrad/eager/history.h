@@ -4,6 +4,7 @@
 #define LOOPGRAD_EAGER_HISTORY_H_
 
 #include <memory>
+#include <variant>
 #include <vector>
 
 #include "absl/container/flat_hash_set.h"
@@ -16,32 +17,48 @@ namespace loopgrad::internal {
 
 // One operation on a tape. A value that its derivative does not read is hollow: it has only a dtype and a shape.
 struct Entry : Note {
+  // A float scalar that the tape saw computed. Its tensor would take ten times the memory.
+  struct Number {
+    double value;
+    DType dtype;
+    int result_index;
+  };
+  using Kept = std::variant<Tensor, Number>;
+
   struct Input {
     // Zero unless the tape followed it.
     TensorId id = 0;
     // If the tape has the operation that made it: that entry, and what keeps it.
     Entry* producer = nullptr;
     std::shared_ptr<Origin> origin;
-    Tensor value;
+    Kept value;
   };
 
   struct Output {
     TensorId id;
     // Without its origin, or the entry would keep itself.
-    Tensor value;
+    Kept value;
   };
 
+  // What most operations lack, kept apart so that a long tape is small.
+  struct Extras {
+    std::shared_ptr<const CustomRule> rule;
+    Attrs attrs;
+  };
+
+  const CustomRule* rule() const { return extras ? extras->rule.get() : nullptr; }
+  const Attrs& attrs() const;
+
   const OpDef* op = nullptr;
-  std::shared_ptr<const CustomRule> rule;
-  Attrs attrs;
+  std::unique_ptr<const Extras> extras;
   std::source_location location;
   absl::InlinedVector<Input, 2> inputs;
   absl::InlinedVector<Output, 1> outputs;
   // Its place in the order of recording.
   int64_t sequence = 0;
-  // The last backward pass that reached it, and whether it then led to a source.
-  int64_t pass = 0;
-  bool leads_to_source = false;
+  // The last walk that reached it, and whether it led to a source when that was last asked.
+  int64_t pass : 63 = 0;
+  bool leads_to_source : 1 = false;
 };
 
 class History {

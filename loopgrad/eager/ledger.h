@@ -8,6 +8,7 @@
 
 #include "absl/container/inlined_vector.h"
 #include "absl/types/span.h"
+#include "loopgrad/eager/slabs.h"
 #include "loopgrad/graph/census.h"
 #include "loopgrad/graph/tensor_state.h"
 
@@ -20,6 +21,10 @@ class Note {
   virtual ~Note() = default;
   Note(const Note&) = delete;
   Note& operator=(const Note&) = delete;
+
+  // NOLINTNEXTLINE(misc-new-delete-overloads): its partner is the sized one.
+  static void* operator new(size_t bytes) { return AllocateSlot(bytes); }
+  static void operator delete(void* note, size_t bytes) { FreeSlot(note, bytes); }
 
  private:
   friend class Ledger;

@@ -11,6 +11,7 @@ namespace {
 // Shapes or attributes that never repeat would otherwise fill the memory.
 constexpr size_t kMaxForms = 1024;
 constexpr size_t kMaxAttrsPerForm = 16;
+constexpr int kBitsPerKind = 16;
 
 using Form = absl::InlinedVector<int64_t, 24>;
 
@@ -73,11 +74,23 @@ std::vector<bool> Probe(const Operation& operation, absl::Span<const bool> wante
   return is_read;
 }
 
+int64_t KindOfInput(const Operation& operation, absl::Span<const bool> wanted, size_t i) {
+  return static_cast<int64_t>(TensorAccess::State(operation.inputs[i])->value.dtype()) * 2 + wanted[i];
+}
+
+// A quicker way for the commonest ops, which have one or two inputs and no attributes.
+const std::vector<bool>& ReadByFormula(const Operation& operation, absl::Span<const bool> wanted) {
+  thread_local absl::flat_hash_map<std::pair<const OpDef*, int64_t>, std::vector<bool>> known;
+  int64_t kinds = 0;
+  for (size_t i = 0; i < wanted.size(); ++i) kinds = kinds << kBitsPerKind | KindOfInput(operation, wanted, i);
+  std::vector<bool>& is_read = known[{operation.op, kinds}];
+  if (is_read.empty()) is_read = Probe(operation, wanted);
+  return is_read;
+}
+
 Form FormOf(const Operation& operation, absl::Span<const bool> wanted) {
   Form form = {reinterpret_cast<intptr_t>(operation.op), std::ssize(wanted)};
-  for (size_t i = 0; i < wanted.size(); ++i) {
-    form.push_back(static_cast<int64_t>(TensorAccess::State(operation.inputs[i])->value.dtype()) * 2 + wanted[i]);
-  }
+  for (size_t i = 0; i < wanted.size(); ++i) form.push_back(KindOfInput(operation, wanted, i));
   // The formula of an elementwise op is the same for all shapes.
   if (operation.op->partial) return form;
   for (const absl::Span<const Tensor> tensors : {operation.inputs, operation.outputs}) {
@@ -93,6 +106,9 @@ Form FormOf(const Operation& operation, absl::Span<const bool> wanted) {
 }  // namespace
 
 const std::vector<bool>& ValuesRead(const Operation& operation, absl::Span<const bool> wanted) {
+  if (operation.op->map_floats && operation.op->partial && operation.attrs.empty()) {
+    return ReadByFormula(operation, wanted);
+  }
   thread_local absl::flat_hash_map<Form, std::vector<Answer>> known;
   if (known.size() > kMaxForms) known.clear();
   std::vector<Answer>& answers = known[FormOf(operation, wanted)];
