@@ -1,5 +1,7 @@
 """Runs clang-tidy on every core, and skips the files that have passed before and not changed since.
 
+Nearly all of its time goes into the libraries' headers, so files are checked several at a time, joined into one.
+
 usage: tidy.py FILE...
 """
 
@@ -10,13 +12,28 @@ import os
 import re
 import subprocess
 import sys
+import tempfile
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
 from pathlib import Path
 
 CLANG_TIDY = "clang-tidy-19"
+CONFIGURATION = Path(".clang-tidy")
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "loopgrad" / "tidy"
+LARGEST_BATCH = 10
 INCLUDE = re.compile(rb'^\s*#\s*include\s*"([^"]+)"', re.MULTILINE)
+# In formatted code, a declaration outside any class or function starts in the first column.
+DECLARED_NAME = re.compile(rb"^(?!namespace|template|[A-Z_]+\()\w[^(=;{\n]*?(\w+)(?:\(|;| =| \{| : )", re.MULTILINE)
 WARNING_COUNT = re.compile(r"^\d+ warnings? generated\.\n", re.MULTILINE)
+
+
+@dataclass
+class Batch:
+    """Sources with the same compiler and flags, which declare no name twice."""
+
+    command: list[str]
+    sources: list[Path] = field(default_factory=list)
+    names: set[bytes] = field(default_factory=set)
 
 
 @functools.cache
@@ -34,38 +51,78 @@ def inputs_of(source: Path) -> list[Path]:
         new = set(direct_includes(pending.pop())) - found
         found |= new
         pending += new
-    configurations = (folder / ".clang-tidy" for folder in source.parents)
-    return sorted(found) + [path for path in configurations if path.is_file()]
+    return sorted(found) + [CONFIGURATION]
 
 
-def stamp_of(source: Path, version: bytes, arguments: list[str]) -> Path:
+def stamp_of(source: Path, version: bytes, command: list[str]) -> Path:
     """The file whose existence says that the source has passed as it is now."""
     # Absolute paths lead into one checkout's output base, and would keep checkouts from sharing results.
-    digest = hashlib.sha256(version + repr([word for word in arguments if not os.path.isabs(word)]).encode())
+    digest = hashlib.sha256(version + repr([word for word in command if not os.path.isabs(word)]).encode())
     for path in inputs_of(source):
         digest.update(os.fsencode(path) + hashlib.sha256(path.read_bytes()).digest())
     return CACHE / digest.hexdigest()
 
 
-def passes(source: Path, stamp: Path) -> bool:
-    result = subprocess.run([CLANG_TIDY, "--quiet", "-p", ".", str(source)], stdout=subprocess.PIPE,
-                            stderr=subprocess.STDOUT, encoding="utf-8", errors="replace", check=False)
+def batches_of(sources: list[Path], commands: dict[Path, list[str]]) -> list[Batch]:
+    batches: list[Batch] = []
+    for source in sources:
+        command, names = commands.get(source, []), set(DECLARED_NAME.findall(source.read_bytes()))
+        alike = (each for each in batches if command and each.command == command)
+        batch = next((each for each in alike if len(each.sources) < LARGEST_BATCH and not each.names & names), None)
+        if batch is None:
+            batches.append(batch := Batch(command))
+        batch.sources.append(source)
+        batch.names |= names
+    return batches
+
+
+def run_clang_tidy(arguments: list[str]) -> subprocess.CompletedProcess[str]:
+    return subprocess.run([CLANG_TIDY, "--quiet", f"--config-file={CONFIGURATION}", *arguments], stdout=subprocess.PIPE,
+                          stderr=subprocess.STDOUT, encoding="utf-8", errors="replace", check=False)
+
+
+def passes_alone(source: Path) -> bool:
+    result = run_clang_tidy(["-p", ".", str(source)])
     if result.returncode != 0:
         print(f"{source}:\n{WARNING_COUNT.sub('', result.stdout)}", end="", flush=True)
-        return False
-    stamp.touch()
-    return True
+    return result.returncode == 0
+
+
+def pass_together(sources: list[Path], command: list[str]) -> bool:
+    with tempfile.NamedTemporaryFile(suffix=sources[0].suffix) as joined:
+        joined.write(b"".join(source.read_bytes() for source in sources))
+        joined.flush()
+        result = run_clang_tidy(["--checks=-readability-duplicate-include", joined.name, "--", *command[1:]])
+    return result.returncode == 0
+
+
+def failing(sources: list[Path], command: list[str]) -> list[Path]:
+    """The sources with findings. Joining may be what caused one, so only a file that is checked alone can fail."""
+    if len(sources) == 1:
+        return [] if passes_alone(sources[0]) else sources
+    if pass_together(sources, command):
+        return []
+    half = len(sources) // 2
+    return failing(sources[:half], command) + failing(sources[half:], command)
 
 
 def main(sources: list[Path]) -> int:
     version = subprocess.check_output([CLANG_TIDY, "--version"])
-    commands = {entry["file"]: entry["arguments"] for entry in json.loads(Path("compile_commands.json").read_bytes())}
-    stamps = {source: stamp_of(source, version, commands.get(str(source), [])) for source in sources}
-    changed = {source: stamp for source, stamp in stamps.items() if not stamp.exists()}
+    commands = {Path(entry["file"]): [word for word in entry["arguments"] if word != entry["file"]]
+                for entry in json.loads(Path("compile_commands.json").read_bytes())}
+    stamps = {source: stamp_of(source, version, commands.get(source, [])) for source in sources}
+    changed = [source for source in sources if not stamps[source].exists()]
     CACHE.mkdir(parents=True, exist_ok=True)
+
+    def count_failures(batch: Batch) -> int:
+        failed = failing(batch.sources, batch.command)
+        for source in set(batch.sources).difference(failed):
+            stamps[source].touch()
+        return len(failed)
+
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
-        failures = list(pool.map(passes, changed.keys(), changed.values())).count(False)
-    print(f"clang-tidy: {len(changed)} checked, {len(stamps) - len(changed)} unchanged, {failures} with findings")
+        failures = sum(pool.map(count_failures, batches_of(changed, commands)))
+    print(f"clang-tidy: {len(changed)} checked, {len(sources) - len(changed)} unchanged, {failures} with findings")
     return 1 if failures else 0
 
 

@@ -22,7 +22,7 @@ MATCHER_P(FailsWith, words, std::string("fails with ") + words) {
 }
 
 // Runs each test in an empty working directory of its own.
-class FolderTest : public testing::Test {
+class FolderTest : public ::testing::Test {
  protected:
   void SetUp() override {
     ASSERT_NE(mkdtemp(folder_.data()), nullptr);
@@ -52,7 +52,7 @@ class FolderTest : public testing::Test {
 
  private:
   std::filesystem::path previous_ = std::filesystem::current_path();
-  std::string folder_ = testing::TempDir() + "folder-XXXXXX";
+  std::string folder_ = ::testing::TempDir() + "folder-XXXXXX";
 };
 
 }  // namespace loopgrad::internal
