@@ -13,12 +13,12 @@
 namespace loopgrad {
 namespace internal {
 
-Tape::Tape(Kind kind, const TapeOptions& options) : Listener(kind), options_(options) {
+TapeState::TapeState(Kind kind, const TapeOptions& options) : Listener(kind), options_(options) {
   if (FuncGraph* graph = Context::Current().graph()) graph_ = graph->shared_from_this();
   Reset();
 }
 
-absl::Status Tape::StartRecording() {
+absl::Status TapeState::StartRecording() {
   if (is_started()) return absl::FailedPreconditionError("the tape is recording already");
   if (Context::Current().graph() != graph_.get()) {
     return absl::FailedPreconditionError("a tape records only where it was made: in that graph, or outside all graphs");
@@ -28,12 +28,12 @@ absl::Status Tape::StartRecording() {
   return absl::OkStatus();
 }
 
-void Tape::StopRecording() {
+void TapeState::StopRecording() {
   if (in_graph_ && is_started()) in_graph_->Switch();
   Stop();
 }
 
-void Tape::Reset() {
+void TapeState::Reset() {
   history_ = std::make_shared<History>();
   variables_.clear();
   if (graph_ == nullptr) return;
@@ -41,7 +41,7 @@ void Tape::Reset() {
   if (!is_started()) in_graph_->Switch();
 }
 
-void Tape::Watch(const Tensor& tensor) {
+void TapeState::Watch(const Tensor& tensor) {
   if (!tensor.ok() || history_ == nullptr) return;
   const Type type = TypeOf(tensor);
   if (!type.is_resource() && !type.is_differentiable()) return;
@@ -51,7 +51,7 @@ void Tape::Watch(const Tensor& tensor) {
   if (type.is_resource()) variables_.push_back(tensor);
 }
 
-std::vector<Variable> Tape::Variables() const {
+std::vector<Variable> TapeState::Variables() const {
   std::vector<Variable> variables;
   for (const Tensor& handle : in_graph_ ? in_graph_->Variables() : variables_) {
     variables.push_back(VariableAccess::Of(handle));
@@ -59,20 +59,20 @@ std::vector<Variable> Tape::Variables() const {
   return variables;
 }
 
-bool Tape::Follows(const Tensor& tensor) const {
+bool TapeState::Follows(const Tensor& tensor) const {
   return kind() == Kind::kTape && history_ &&
          (history_->Follows(tensor) || (options_.watch_accessed_variables && IsTrainable(tensor)));
 }
 
-void Tape::SeeVariable(const Tensor& handle) {
+void TapeState::SeeVariable(const Tensor& handle) {
   if (options_.watch_accessed_variables && history_ && !history_->Follows(handle)) Watch(handle);
 }
 
-void Tape::Hear(const Operation& operation) {
+void TapeState::Hear(const Operation& operation) {
   if (history_) history_->Record(operation);
 }
 
-absl::StatusOr<Tensors> Tape::Answer(const Tensors& ys, const Tensors& xs, const Tensors& cotangents) {
+absl::StatusOr<Tensors> TapeState::Answer(const Tensors& ys, const Tensors& xs, const Tensors& cotangents) {
   if (history_ == nullptr) {
     return absl::FailedPreconditionError("the tape has given its one answer; make it persistent to ask again");
   }
@@ -92,7 +92,8 @@ absl::StatusOr<Tensors> Tape::Answer(const Tensors& ys, const Tensors& xs, const
   return in_graph_ ? AnswerInGraph(ys, xs, cotangents) : history->Backward(ys, xs, cotangents, !options_.persistent);
 }
 
-absl::StatusOr<Tensors> Tape::AnswerInGraph(const Tensors& ys, const Tensors& xs, const Tensors& cotangents) const {
+absl::StatusOr<Tensors> TapeState::AnswerInGraph(const Tensors& ys, const Tensors& xs,
+                                                 const Tensors& cotangents) const {
   Tensors targets;
   Tensors seeds;
   for (size_t i = 0; i < ys.size(); ++i) {
@@ -118,7 +119,7 @@ absl::StatusOr<Tensors> Tape::AnswerInGraph(const Tensors& ys, const Tensors& xs
 using internal::Listener;
 
 GradientTape::GradientTape(const TapeOptions& options)
-    : tape_(std::make_shared<internal::Tape>(Listener::Kind::kTape, options)) {
+    : tape_(std::make_shared<internal::TapeState>(Listener::Kind::kTape, options)) {
   Start().IgnoreError();  // A new tape can always start.
 }
 
@@ -163,7 +164,8 @@ std::vector<Tensor> GradientTape::Vjp(const std::vector<Tensor>& ys, const std::
   return *std::move(gradients);
 }
 
-VariableWatcher::VariableWatcher() : tape_(std::make_shared<internal::Tape>(Listener::Kind::kWatcher, TapeOptions())) {
+VariableWatcher::VariableWatcher()
+    : tape_(std::make_shared<internal::TapeState>(Listener::Kind::kWatcher, TapeOptions())) {
   tape_->StartRecording().IgnoreError();  // A new tape can always start.
 }
 

@@ -13,7 +13,7 @@
 
 namespace loopgrad {
 namespace internal {
-class Tape;
+class TapeState;
 }  // namespace internal
 
 // What a GradientTape watches, and for how long it lasts.
@@ -69,7 +69,7 @@ class GradientTape {
  private:
   friend class StopRecording;
 
-  std::shared_ptr<internal::Tape> tape_;
+  std::shared_ptr<internal::TapeState> tape_;
 };
 
 // Lists the trainable variables that its thread reads while it lives.
@@ -84,7 +84,7 @@ class VariableWatcher {
   std::vector<Variable> WatchedVariables() const;
 
  private:
-  std::shared_ptr<internal::Tape> tape_;
+  std::shared_ptr<internal::TapeState> tape_;
 };
 
 }  // namespace loopgrad

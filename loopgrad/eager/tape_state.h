@@ -15,9 +15,9 @@
 namespace loopgrad::internal {
 
 // A tape or, of kind kWatcher, one that only lists variables. It is made stopped.
-class Tape final : public Listener {
+class TapeState final : public Listener {
  public:
-  Tape(Kind kind, const TapeOptions& options);
+  TapeState(Kind kind, const TapeOptions& options);
 
   absl::Status StartRecording();
   void StopRecording();

@@ -78,9 +78,9 @@ absl::Status Sliding::ReadPadding(const Attrs& attrs) {
   return absl::OkStatus();
 }
 
-absl::StatusOr<Sweep> Sliding::Along(int axis, int64_t input, int64_t window) const {
+absl::StatusOr<AxisSweep> Sliding::Along(int axis, int64_t input, int64_t window) const {
   if (window < 1 || window > kMaxStep) return InvalidArgument("cannot have a window of size ", window);
-  Sweep sweep{.input = input, .window = window, .stride = strides_[axis], .dilation = dilations_[axis]};
+  AxisSweep sweep{.input = input, .window = window, .stride = strides_[axis], .dilation = dilations_[axis]};
   const int64_t reach = (window - 1) * sweep.dilation + 1;
   if (same_) {
     sweep.output = (input + sweep.stride - 1) / sweep.stride;
@@ -111,7 +111,7 @@ absl::StatusOr<Dims> Sliding::ResultDims(const Dims& images, Dim window_rows, Di
     const Dim input = images[axis + 1];
     const Dim window = axis == 0 ? window_rows : window_columns;
     if (input.known() && (window.known() || same_)) {
-      LG_ASSIGN_OR_RETURN(const Sweep sweep, Along(axis, input.value(), window.known() ? window.value() : 1));
+      LG_ASSIGN_OR_RETURN(const AxisSweep sweep, Along(axis, input.value(), window.known() ? window.value() : 1));
       dims[axis + 1] = sweep.output;
     } else if (same_ && strides_[axis] == 1) {
       dims[axis + 1] = input;

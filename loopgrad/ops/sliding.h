@@ -18,7 +18,7 @@ namespace loopgrad::internal {
 using RowsAndColumns = std::array<int64_t, 2>;
 
 // A window's way along one axis. A tap is one of the window's own positions.
-struct Sweep {
+struct AxisSweep {
   // The taps from `first` to before `last`.
   struct Taps {
     int64_t first;
@@ -46,8 +46,8 @@ struct Sweep {
 // A window's way over a batch of images. Stops, taps and pixels are each numbered in row-major order.
 struct Sweeps {
   int64_t batch;
-  Sweep rows;
-  Sweep columns;
+  AxisSweep rows;
+  AxisSweep columns;
 
   int64_t stops() const { return batch * rows.output * columns.output; }
   int64_t taps() const { return rows.window * columns.window; }
@@ -58,8 +58,8 @@ struct Sweeps {
     const int64_t column = stop % columns.output;
     const int64_t row = stop / columns.output % rows.output;
     const int64_t image = stop / columns.output / rows.output;
-    const Sweep::Taps down = rows.Inside(row);
-    const Sweep::Taps across = columns.Inside(column);
+    const AxisSweep::Taps down = rows.Inside(row);
+    const AxisSweep::Taps across = columns.Inside(column);
     for (int64_t i = down.first; i < down.last; ++i) {
       const int64_t line = (image * rows.input + rows.At(row, i)) * columns.input;
       for (int64_t j = across.first; j < across.last; ++j) visit(i * columns.window + j, line + columns.At(column, j));
@@ -93,7 +93,7 @@ class Sliding {
 
  private:
   absl::Status ReadPadding(const Attrs& attrs);
-  absl::StatusOr<Sweep> Along(int axis, int64_t input, int64_t window) const;
+  absl::StatusOr<AxisSweep> Along(int axis, int64_t input, int64_t window) const;
   int row_axis() const { return channels_first_ ? 2 : 1; }
   int channel_axis() const { return channels_first_ ? 1 : 3; }
 
