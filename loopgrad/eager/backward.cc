@@ -1,12 +1,15 @@
 // History::Backward. Its work is ordinary ops, which other tapes and accumulators may record.
 
 #include <algorithm>
+#include <cmath>
 
 #include "absl/cleanup/cleanup.h"
 #include "absl/container/flat_hash_map.h"
 #include "loopgrad/eager/history.h"
+#include "loopgrad/eager/scalar_rules.h"
 #include "loopgrad/gradients/differentiate.h"
 #include "loopgrad/gradients/rules.h"
+#include "loopgrad/graph/context.h"
 #include "loopgrad/graph/errors.h"
 #include "loopgrad/ops/operators.h"
 #include "loopgrad/ops/shapes_of.h"
@@ -15,6 +18,12 @@ namespace loopgrad::internal {
 namespace {
 
 using FewTensors = absl::InlinedVector<Tensor, 3>;
+
+std::optional<Entry::Number> NumberIn(const Entry::Kept& kept) {
+  const auto* tensor = std::get_if<Tensor>(&kept);
+  if (tensor == nullptr) return std::get<Entry::Number>(kept);
+  return tensor->defined() ? AsNumber(*tensor) : std::nullopt;
+}
 
 // The cotangents that are still being summed, and those of the sources.
 class Cotangents {
@@ -35,7 +44,7 @@ class Cotangents {
 
   void Add(TensorId id, const Tensor& term) {
     if (!term.defined()) return;
-    Tensor& sum = sums_[id];
+    Tensor& sum = MakeTensor(sums_[id]);
     if (!sum.defined() && term.ok()) {
       sum = term;
       return;
@@ -45,20 +54,48 @@ class Cotangents {
     if (!sum.ok()) status_.Update(sum.status());
   }
 
+  // Only while no listener records, as none would see the addition.
+  void Add(TensorId id, Entry::Number term) {
+    const auto [found, is_new] = sums_.try_emplace(id, term);
+    if (is_new) return;
+    const std::optional<Entry::Number> sum = NumberIn(found->second);
+    if (!sum) return Add(id, EagerTensor(Array::Scalar(term.dtype, term.value)));
+    term.value += sum->value;
+    if (term.dtype == kFloat32) term.value = static_cast<float>(term.value);
+    found->second = term;
+  }
+
+  // The sum so far, if there is one and it is a scalar.
+  std::optional<Entry::Number> NumberOf(TensorId id) const {
+    const auto found = sums_.find(id);
+    return found == sums_.end() ? std::nullopt : NumberIn(found->second);
+  }
+
   Tensor Remove(TensorId id) {
     const auto found = sums_.find(id);
     if (found == sums_.end()) return {};
-    Tensor sum = std::move(found->second);
+    Tensor sum = std::move(MakeTensor(found->second));
     sums_.erase(found);
     return sum;
   }
 
   // The whole sum, which is kept only if it is a source's.
-  Tensor Finish(TensorId id) { return sources_.contains(id) ? sums_[id] : Remove(id); }
+  Tensor Finish(TensorId id) { return sources_.contains(id) ? MakeTensor(sums_[id]) : Remove(id); }
+  // The same for one that is no longer needed.
+  void Drop(TensorId id) {
+    if (!sources_.contains(id)) sums_.erase(id);
+  }
 
  private:
+  static Tensor& MakeTensor(Entry::Kept& sum) {
+    if (const auto* number = std::get_if<Entry::Number>(&sum)) {
+      sum = EagerTensor(Array::Scalar(number->dtype, number->value));
+    }
+    return std::get<Tensor>(sum);
+  }
+
   absl::flat_hash_set<TensorId> sources_;
-  absl::flat_hash_map<TensorId, Tensor> sums_;
+  absl::flat_hash_map<TensorId, Entry::Kept> sums_;
   absl::Status status_;
   bool wants_all_;
 };
@@ -147,8 +184,31 @@ Tensor OutputOf(const Step& step, int i) {
   return Restore(value, output.id, step.origin, i);
 }
 
-absl::Status Run(const Step& step, Cotangents& sums) {
+// A short cut for an elementwise op on scalars, if no listener needs to see its work. Says whether it was taken.
+bool RunOnNumbers(const Entry& entry, Cotangents& sums, ScalarRules& rules) {
+  if (!entry.op || !ScalarRules::Covers(*entry.op) || Context::Current().listening_recorder()) return false;
+  const Entry::Output& output = entry.outputs[0];
+  const std::optional<Entry::Number> cotangent = sums.NumberOf(output.id);
+  if (!cotangent) return false;
+  const auto read = [](const Entry::Kept& kept) { return NumberIn(kept).value_or(Entry::Number{NAN}).value; };
+  const ScalarRules::Operands operands = {read(entry.inputs.front().value), read(entry.inputs.back().value),
+                                          read(output.value), cotangent->value};
+  std::array<std::optional<double>, 2> gradients;
+  for (int i = 0; i < std::ssize(entry.inputs); ++i) {
+    if (!sums.Wants(entry.inputs[i])) continue;
+    gradients[i] = rules.Gradient(*entry.op, i, cotangent->dtype, operands);
+    if (!gradients[i]) return false;
+  }
+  sums.Drop(output.id);
+  for (int i = 0; i < std::ssize(entry.inputs); ++i) {
+    if (gradients[i]) sums.Add(entry.inputs[i].id, Entry::Number{*gradients[i], cotangent->dtype});
+  }
+  return true;
+}
+
+absl::Status Run(const Step& step, Cotangents& sums, ScalarRules& rules) {
   const Entry& entry = *step.entry;
+  if (RunOnNumbers(entry, sums, rules)) return sums.status();
   FewTensors given;
   for (const Entry::Output& output : entry.outputs) {
     const auto* tensor = std::get_if<Tensor>(&output.value);
@@ -199,10 +259,12 @@ absl::StatusOr<Tensors> History::Backward(const Tensors& ys, const Tensors& xs, 
   LG_RETURN_IF_ERROR(sums.status());
 
   if (!sums.wants_all()) MarkWaysToSources(Walk(ys, ledger_, ++passes_), sums, is_last);
+  ScalarRules rules;
   for (Walk walk(ys, ledger_, ++passes_); !walk.is_done();) {
     const Step step = walk.Next();
     Entry& entry = *step.entry;
-    const absl::Status status = sums.wants_all() || entry.leads_to_source ? Run(step, sums) : absl::OkStatus();
+    const bool is_needed = sums.wants_all() || entry.leads_to_source;
+    const absl::Status status = is_needed ? Run(step, sums, rules) : absl::OkStatus();
     if (!status.ok()) return DerivativeError(entry.op, entry.rule(), entry.location, status);
     if (is_last) GiveUpValues(entry);
   }

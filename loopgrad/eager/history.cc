@@ -1,12 +1,9 @@
 #include "loopgrad/eager/history.h"
 
-#include <optional>
-
 #include "loopgrad/eager/values_read.h"
 #include "loopgrad/gradients/rules.h"
 
 namespace loopgrad::internal {
-namespace {
 
 std::optional<Entry::Number> AsNumber(const Tensor& tensor) {
   const TensorState& state = *TensorAccess::State(tensor);
@@ -15,8 +12,6 @@ std::optional<Entry::Number> AsNumber(const Tensor& tensor) {
   if (array.rank() > 0 || !IsFloat(array.dtype()) || !array.valid()) return std::nullopt;
   return Entry::Number{array.DoubleAt(0), array.dtype(), state.result_index};
 }
-
-}  // namespace
 
 const Attrs& Entry::attrs() const {
   static const Attrs* const kNone = new Attrs;

@@ -4,6 +4,7 @@
 #define LOOPGRAD_EAGER_HISTORY_H_
 
 #include <memory>
+#include <optional>
 #include <variant>
 #include <vector>
 
@@ -60,6 +61,9 @@ struct Entry : Note {
   int64_t pass : 63 = 0;
   bool leads_to_source : 1 = false;
 };
+
+// Nothing unless the defined `tensor` is an eager float scalar that is not hollow.
+std::optional<Entry::Number> AsNumber(const Tensor& tensor);
 
 class History {
  public:

@@ -14,7 +14,7 @@ void FreeSlot(void* slot, size_t bytes);
 // The same for std::allocate_shared.
 template <typename T>
 struct SlotAllocator {
-  using value_type = T;  // NOLINT(readability-identifier-naming)
+  using value_type = T;
 
   SlotAllocator() = default;
   template <typename Other>

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "loopgrad/eager/scalar_rules.h"
 #include "loopgrad/ops/table.h"
 #include "tests/eager/fixtures.h"
 #include "tests/ops/samples.h"
@@ -61,6 +62,38 @@ TEST_F(EveryEagerOp, HasTheDerivativesThatItHasInAGraph) {
     }
   }
   EXPECT_GT(checked, 200);
+}
+
+// By both operands and by the result. With any other shape than a scalar's, the rules work on tensors.
+Tensors GradientsInShape(const internal::OpDef& op, DType dtype, const Shape& shape, double a, double b) {
+  const Tensor x = Cast(Constant({a}, shape), dtype);
+  const Tensor y = Cast(Constant({b}, shape), dtype);
+  GradientTape tape;
+  tape.Watch(x);
+  tape.Watch(y);
+  const Tensor z = op.signature.inputs().size() == 1 ? internal::Op(op.name, {x * y}) : internal::Op(op.name, {x, y});
+  Tensors gradients = tape.Gradients(z * x + Sum(z * y) + z / 7 + x * x, {x, y, z});
+  for (Tensor& gradient : gradients) gradient = Sum(gradient);
+  return gradients;
+}
+
+TEST_F(EveryEagerOp, GivesScalarsTheSameBitsAsVectors) {
+  int checked = 0;
+  for (const internal::OpDef& op : internal::StandardOps().ops()) {
+    if (!internal::ScalarRules::Covers(op)) continue;
+    for (const DType dtype : {kFloat32, kFloat64}) {
+      for (const auto& [a, b] : {std::pair(0.3, 0.7), {-1.9, 2.0}, {1.3, 1.3}, {0.0, -0.4}}) {
+        SCOPED_TRACE(op.name + " at " + std::to_string(a));
+        const Tensors actual = GradientsInShape(op, dtype, {}, a, b);
+        const Tensors expected = GradientsInShape(op, dtype, {1}, a, b);
+        for (size_t k = 0; k < actual.size(); ++k) {
+          EXPECT_TRUE(Succeeds(Compare(actual[k], expected[k], Tolerance{0, 0}))) << "gradient " << k;
+        }
+      }
+    }
+    checked += internal::ScalarRules().Gradient(op, 0, kFloat64, {}).has_value();
+  }
+  EXPECT_GT(checked, 15);
 }
 
 }  // namespace
