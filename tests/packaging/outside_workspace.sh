@@ -12,7 +12,8 @@ work=$(mktemp -d)
 trap 'chmod -R u+w "$work" && rm -rf "$work"' EXIT
 bazel=("$1" --batch --output_base="$work/output")
 flags=(--experimental_repository_disable_download --nosandbox_debug --noshow_progress)
-[[ $("$1" --version) =~ ^bazel\ [4-6]\. ]] || flags+=(--noenable_bzlmod)
+# Debian's Bazel 4 reports no version.
+if [[ $("$1" --version) =~ ^bazel\ ([7-9]|[1-9][0-9])\. ]]; then flags+=(--noenable_bzlmod); fi
 
 mkdir "$work/loopgrad" "$work/outside"
 git ls-files -z --cached --others --exclude-standard | tar -c --null --ignore-failed-read -T - | tar -x -C "$work/loopgrad"
