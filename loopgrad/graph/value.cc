@@ -30,8 +30,7 @@ Value::Value(OptionalValue optional) : held_(std::make_shared<const OptionalValu
 absl::StatusOr<ListValue*> Value::MutableList() {
   auto& list = *std::get_if<std::shared_ptr<ListValue>>(&held_);
   if (list.use_count() > 1) {
-    LG_ASSIGN_OR_RETURN(ListValue copy, list->Blank(list->size()));
-    for (int64_t i = 0; i < copy.size(); ++i) copy[i] = (*list)[i];
+    LG_ASSIGN_OR_RETURN(ListValue copy, list->Copy());
     list = std::make_shared<ListValue>(std::move(copy));
   }
   return list.get();
@@ -60,13 +59,11 @@ ListValue::~ListValue() { RefundMemory(charged_bytes_); }
 
 absl::Status ListValue::Resize(int64_t size) {
   if (size < 0 || size > kMaxElements / kBytesPerSlot) return InvalidArgument("a list cannot have ", size, " elements");
-  if (const auto capacity = static_cast<int64_t>(items_.capacity()); size > capacity) {
-    const int64_t grown = std::max(size, capacity + capacity / 2);
-    LG_RETURN_IF_ERROR(ChargeMemory((grown - capacity) * kBytesPerSlot));
-    charged_bytes_ += (grown - capacity) * kBytesPerSlot;
-    items_.reserve(grown);
+  if (const int64_t more = size * kBytesPerSlot - charged_bytes_; more > 0) {
+    LG_RETURN_IF_ERROR(ChargeMemory(more));
+    charged_bytes_ += more;
   }
-  items_.resize(size);
+  items_.Resize(size);
   return absl::OkStatus();
 }
 
@@ -74,6 +71,12 @@ absl::StatusOr<ListValue> ListValue::Blank(int64_t size) const {
   ListValue blank(element_dtype_, element_shape_, max_size_);
   LG_RETURN_IF_ERROR(blank.Resize(size));
   return blank;
+}
+
+absl::StatusOr<ListValue> ListValue::Copy() const {
+  LG_ASSIGN_OR_RETURN(ListValue copy, Blank(size()));
+  copy.items_ = items_;
+  return copy;
 }
 
 }  // namespace loopgrad::internal

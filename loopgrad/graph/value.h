@@ -14,6 +14,7 @@
 #include "absl/container/inlined_vector.h"
 #include "absl/status/statusor.h"
 #include "loopgrad/graph/array.h"
+#include "loopgrad/graph/shared_vector.h"
 
 namespace loopgrad::internal {
 
@@ -89,21 +90,23 @@ class ListValue {
   // The length that pushes may not pass, or kUnbounded.
   int64_t max_size() const { return max_size_; }
 
-  int64_t size() const { return std::ssize(items_); }
+  int64_t size() const { return items_.size(); }
   const Value& operator[](int64_t i) const { return items_[i]; }
-  Value& operator[](int64_t i) { return items_[i]; }
+  Value& operator[](int64_t i) { return items_.Mutable(i); }
 
-  // Drops elements or adds unset slots, in amortised constant time each.
+  // Drops elements or adds unset slots.
   absl::Status Resize(int64_t size);
   // A list like this one with `size` unset slots.
   absl::StatusOr<ListValue> Blank(int64_t size) const;
+  // Takes constant time, but counts against the memory limit in full.
+  absl::StatusOr<ListValue> Copy() const;
 
  private:
   DType element_dtype_;
   Shape element_shape_;
   int64_t max_size_;
   int64_t charged_bytes_ = 0;
-  std::vector<Value> items_;
+  SharedVector<Value> items_;
 };
 
 // TensorFlow's Optional: a tuple of values, or none.

@@ -41,6 +41,17 @@ TEST_F(Memory, ATapeKeepsOnlyTheValuesThatARuleReads) {
   EXPECT_EQ(Keeps([](auto x, auto c) { return Concatenate({x, c}); }), Kept(false, false));
 }
 
+TEST_F(Memory, VersionsOfALongListShareItsElements) {
+  constexpr int kLength = 20'000;
+  const Tensor x = Constant(2.0);
+  GradientTape tape;
+  tape.Watch(x);
+  Tensors versions = {EmptyList(kFloat64, {})};
+  for (int i = 0; i < kLength; ++i) versions.push_back(PushBack(versions.back(), x * i));
+  EXPECT_TRUE(IsScalar(Sum(StackList(versions[4])), 12));
+  EXPECT_TRUE(IsScalar(tape.Gradient(Sum(StackList(versions.back())), x), kLength * (kLength - 1.0) / 2));
+}
+
 TEST_F(Memory, DeadResultsLeaveTheTape) {
   const Tensor x = Vector({1, 2});
   GradientTape tape;
