@@ -31,6 +31,9 @@ struct RawAttr {
 using Attr = std::variant<bool, int64_t, float, std::string, DType, Shape, Array, Function, std::vector<int64_t>,
                           std::vector<DType>, std::vector<Shape>, std::vector<Function>, RawAttr>;
 
+// Names a gradient that was registered in Python, in the place of that of the node's op.
+inline constexpr std::string_view kGradientOpTypeAttr = "_gradient_op_type";
+
 // A small map, sorted by name.
 class Attrs {
  public:

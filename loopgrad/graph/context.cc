@@ -120,11 +120,13 @@ Results Apply(const OpDef& op, absl::Span<const Operand> operands, Attrs attrs, 
 }
 
 Results ApplyToTensors(const OpDef& op, absl::Span<const Tensor> inputs, Attrs attrs, std::string_view name,
-                       std::source_location location) {
+                       SourceLine location) {
   FuncGraph* graph = TargetGraph(inputs);
   absl::Status status = FirstError(inputs);
   if (!std::ranges::all_of(inputs, &Tensor::defined)) status = NodeError({.op = &op, .location = location}, {}, status);
-  if (graph == nullptr) return status.ok() ? RunAtOnce(op, inputs, std::move(attrs), location) : Results(status);
+  if (graph == nullptr) {
+    return status.ok() ? RunAtOnce(op, inputs, std::move(attrs), location.in_this_program()) : Results(status);
+  }
   const absl::StatusOr<NodeId> id =
       status.ok()
           ? AddNode(*graph, {.name = std::string(name), .op = &op, .attrs = std::move(attrs), .location = location},

@@ -14,6 +14,7 @@
 #include "absl/status/statusor.h"
 #include "loopgrad/graph/op_def.h"
 #include "loopgrad/graph/recorder.h"
+#include "loopgrad/graph/source_line.h"
 #include "loopgrad/graph/tensor_state.h"
 
 namespace loopgrad::internal {
@@ -95,7 +96,7 @@ class Results {
 // Applies `op`. In a graph the node is called `name` (by default the op's), under the prefix and made unique.
 Results Apply(const OpDef& op, absl::Span<const Operand> operands, Attrs attrs = {}, std::string_view name = {});
 Results ApplyToTensors(const OpDef& op, absl::Span<const Tensor> inputs, Attrs attrs = {}, std::string_view name = {},
-                       std::source_location location = {});
+                       SourceLine location = {});
 
 // A tensor that carries `error`, which the current graph records too.
 Tensor Fail(const absl::Status& error);

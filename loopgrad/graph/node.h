@@ -4,13 +4,13 @@
 #define LOOPGRAD_GRAPH_NODE_H_
 
 #include <cstdint>
-#include <source_location>
 #include <string>
 #include <utility>
 #include <vector>
 
 #include "absl/container/inlined_vector.h"
 #include "loopgrad/graph/attrs.h"
+#include "loopgrad/graph/source_line.h"
 #include "loopgrad/graph/type.h"
 
 namespace loopgrad::internal {
@@ -55,8 +55,8 @@ struct Node {
   Attrs attrs;
   Types outputs;
   Typing typing = Typing::kDynamic;
-  // The user's line, if it was built from C++.
-  std::source_location location;
+  // The user's line, if it was built from C++ or its file has debug info.
+  SourceLine location;
 
   // Its op's name; for a foreign node, the name that its file gave.
   const std::string& op_name() const;

@@ -256,7 +256,7 @@ std::vector<Function> ShareCaptures(FuncGraph& outer, absl::Span<const std::shar
 }
 
 Results ApplyBranches(Role role, FuncGraph& outer, absl::Span<const std::shared_ptr<FuncGraph>> branches,
-                      Tensors inputs, std::string_view name, std::source_location location) {
+                      Tensors inputs, std::string_view name, SourceLine location) {
   const char* op = role == Role::kIf ? "If" : (role == Role::kCase ? "Case" : "PartitionedCall");
   Node node{.op = StandardOps().Find(op)};
   SetFunctions(node, ShareCaptures(outer, branches, inputs));

@@ -72,7 +72,7 @@ std::vector<Function> ShareCaptures(FuncGraph& outer, absl::Span<const std::shar
 // Applies an If, a Case or a call (`role`) to unfinished `branches` that capture from `outer`. `inputs` are the
 // selector, if there is one, and the branches' own arguments.
 Results ApplyBranches(Role role, FuncGraph& outer, absl::Span<const std::shared_ptr<FuncGraph>> branches,
-                      Tensors inputs, std::string_view name, std::source_location location = {});
+                      Tensors inputs, std::string_view name, SourceLine location = {});
 
 }  // namespace loopgrad::internal
 

@@ -13,9 +13,6 @@
 
 namespace loopgrad::internal {
 
-// Names a gradient that was registered in Python. It is the one private attribute that changes a node's meaning.
-inline constexpr std::string_view kGradientOpTypeAttr = "_gradient_op_type";
-
 // Null if `node` has no such attribute.
 const proto::AttrValue* FindAttr(const proto::NodeDef& node, const std::string& name);
 
