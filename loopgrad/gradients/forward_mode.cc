@@ -200,7 +200,7 @@ absl::StatusOr<Tensors> Propagate(std::vector<Layer>& layers, const Tensors& ys,
 }  // namespace internal
 
 std::vector<Tensor> Jvp(const std::vector<Tensor>& ys, const std::vector<Tensor>& xs,
-                        const std::vector<Tensor>& tangents) {
+                        const std::vector<Tensor>& tangents, const GradientOptions& /*options*/) {
   return internal::DeriveInGraph(ys, xs, ys.size(), [&](std::vector<internal::Layer>& layers) {
     return internal::Propagate(layers, internal::AsCaptured(ys), internal::AsCaptured(xs), tangents);
   });

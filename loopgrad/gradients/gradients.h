@@ -16,15 +16,18 @@ enum class TapePolicy : uint8_t {
   kSmallest,  // Store as few bytes as possible.
 };
 
-// How the gradients of loops trade memory for time.
+// How derivatives are built. Forward mode stores nothing, so only the last option bears on it.
 struct GradientOptions {
   // If positive, each loop keeps at most this many states and runs its body again for the rest. A loop's own
   // WhileOptions come first.
   int checkpoints = 0;
   TapePolicy tape = TapePolicy::kFastest;
+  // Where a file names a custom gradient but does not hold it, differentiate the forward ops rather than refuse.
+  bool ignore_custom_gradients = false;
 };
 
-// The gradient of the sum of `y` by `x`: a float tensor, or a variable's handle. Zeros if `y` does not depend on it.
+// The gradient of the sum of `y` by `x`; zeros if `y` does not depend on it. `x` is a float tensor, or a variable's
+// handle, which stands for the value that the run starts with.
 Tensor Gradient(const Tensor& y, const Tensor& x, const GradientOptions& options = {});
 // The same by each of `xs`, in one backward pass.
 std::vector<Tensor> Gradients(const Tensor& y, const std::vector<Tensor>& xs, const GradientOptions& options = {});
@@ -33,7 +36,7 @@ std::vector<Tensor> Vjp(const std::vector<Tensor>& ys, const std::vector<Tensor>
                         const std::vector<Tensor>& cotangents, const GradientOptions& options = {});
 // Forward mode: how each of `ys` changes as `xs` move along `tangents`. It stores nothing.
 std::vector<Tensor> Jvp(const std::vector<Tensor>& ys, const std::vector<Tensor>& xs,
-                        const std::vector<Tensor>& tangents);
+                        const std::vector<Tensor>& tangents, const GradientOptions& options = {});
 
 // The Hessian of the sum of `y` by `x`, times `v`, without forming it.
 Tensor Hvp(const Tensor& y, const Tensor& x, const Tensor& v, const GradientOptions& options = {});

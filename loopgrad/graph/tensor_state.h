@@ -14,8 +14,6 @@
 
 namespace loopgrad::internal {
 
-class Origin;
-
 // An error, an eager value, or a port of a graph.
 struct TensorState {
   absl::Status error;

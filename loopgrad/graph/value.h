@@ -19,6 +19,7 @@
 namespace loopgrad::internal {
 
 class ListValue;
+class Origin;
 struct OptionalValue;
 struct VariableState;
 
@@ -122,12 +123,26 @@ TensorId FenceTensorIds();
 
 // A variable. Every handle to it shares this.
 struct VariableState {
+  // What tapes know the present value by: the id and the origin of a tensor. The id is zero until one asks.
+  struct Version {
+    TensorId id = 0;
+    std::shared_ptr<Origin> origin;
+    int result_index = 0;
+  };
+
+  // The caller holds `mutex`.
+  void Set(Array next) {
+    value = std::move(next);
+    version = {};
+  }
+
   TensorId id = NewTensorId();
   bool trainable = true;
   std::string name;
   Type declared;
   std::mutex mutex;
   std::optional<Array> value;  // Guarded by `mutex`.
+  Version version;             // Likewise.
 };
 
 }  // namespace loopgrad::internal

@@ -33,7 +33,7 @@ absl::Status ScatterKernel(KernelContext& c, const std::string& scatter, Indices
   }
   const Tensor result = Op(scatter, {value, indices, updates}, std::move(attrs));
   LG_RETURN_IF_ERROR(result.status());
-  variable.value = ValueOf(result)->array();
+  variable.Set(ValueOf(result)->array());
   return absl::OkStatus();
 }
 

@@ -70,7 +70,7 @@ absl::Status AssignKernel(KernelContext& c) {
   if (c.attrs().Bool("validate_shape") && variable.value && variable.value->sizes() != value.sizes()) {
     return InvalidArgument("cannot put ", value.type(), " in a variable that holds ", variable.value->type());
   }
-  variable.value = std::move(value);
+  variable.Set(std::move(value));
   return absl::OkStatus();
 }
 
@@ -84,7 +84,7 @@ absl::Status UpdateKernel(KernelContext& c, const OpDef& combine) {
   Values inputs = {*value, std::move(c.value(1))};
   Values outputs;
   LG_RETURN_IF_ERROR(Evaluate(combine, {}, absl::MakeSpan(inputs), nullptr, outputs));
-  *value = std::move(outputs[0].array());
+  variable.Set(std::move(outputs[0].array()));
   return absl::OkStatus();
 }
 
