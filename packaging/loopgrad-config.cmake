@@ -1,11 +1,20 @@
-# Defines loopgrad::loopgrad, loopgrad::interpreter (the same without LLVM) and loopgrad::runtime (for code that was
-# compiled ahead of time), from the pkg-config files beside this one.
+# Defines loopgrad::runtime (for code that was compiled ahead of time), which needs no other package. Where pkg-config
+# finds what they need, it also defines loopgrad::loopgrad and loopgrad::interpreter (the same without LLVM).
+# Each is a component of that name too.
 
-include(CMakeFindDependencyMacro)
-find_dependency(PkgConfig)
+if(NOT TARGET loopgrad::runtime)
+  get_filename_component(_loopgrad_runtime "${CMAKE_CURRENT_LIST_DIR}/../../libloopgrad_runtime.a" ABSOLUTE)
+  add_library(loopgrad::runtime STATIC IMPORTED)
+  set_target_properties(loopgrad::runtime PROPERTIES
+    IMPORTED_LOCATION "${_loopgrad_runtime}"
+    INTERFACE_LINK_LIBRARIES "m;-pthread")
+  unset(_loopgrad_runtime)
+endif()
+
+find_package(PkgConfig QUIET)
 
 function(_loopgrad_define target module)
-  if(TARGET loopgrad::${target})
+  if(TARGET loopgrad::${target} OR NOT PKG_CONFIG_FOUND)
     return()
   endif()
   set(outer_path "$ENV{PKG_CONFIG_PATH}")
@@ -15,15 +24,24 @@ function(_loopgrad_define target module)
   if(_loopgrad_${target}_FOUND)
     add_library(loopgrad::${target} INTERFACE IMPORTED)
     target_link_libraries(loopgrad::${target} INTERFACE PkgConfig::_loopgrad_${target})
-    target_compile_features(loopgrad::${target} INTERFACE ${ARGN})
+    target_compile_features(loopgrad::${target} INTERFACE cxx_std_20)
   endif()
 endfunction()
 
-_loopgrad_define(loopgrad loopgrad cxx_std_20)
-_loopgrad_define(interpreter loopgrad-interpreter cxx_std_20)
-_loopgrad_define(runtime loopgrad-runtime)
+_loopgrad_define(loopgrad loopgrad)
+_loopgrad_define(interpreter loopgrad-interpreter)
 
-if(NOT TARGET loopgrad::loopgrad)
-  set(loopgrad_FOUND FALSE)
-  set(loopgrad_NOT_FOUND_MESSAGE "pkg-config cannot find Abseil or Protocol Buffers (Debian: libabsl-dev libprotobuf-dev)")
+set(_loopgrad_needs "pkg-config, Abseil and Protocol Buffers (Debian: pkg-config libabsl-dev libprotobuf-dev)")
+if(NOT TARGET loopgrad::loopgrad AND NOT loopgrad_FIND_COMPONENTS AND NOT loopgrad_FIND_QUIETLY)
+  message(STATUS "loopgrad: only loopgrad::runtime is defined; the other targets need ${_loopgrad_needs}")
 endif()
+foreach(_loopgrad_component IN LISTS loopgrad_FIND_COMPONENTS)
+  if(TARGET loopgrad::${_loopgrad_component})
+    set(loopgrad_${_loopgrad_component}_FOUND TRUE)
+  elseif(loopgrad_FIND_REQUIRED_${_loopgrad_component})
+    set(loopgrad_FOUND FALSE)
+    set(loopgrad_NOT_FOUND_MESSAGE
+      "'${_loopgrad_component}' is missing: the components are runtime, and with ${_loopgrad_needs} also interpreter and loopgrad")
+  endif()
+endforeach()
+unset(_loopgrad_needs)

@@ -28,3 +28,11 @@ code_block docs/installing.md sh | (cd "$work/outside" && PREFIX=$prefix sh -e)
 read -ra flags < <(PKG_CONFIG_PATH=$prefix/lib/pkgconfig pkg-config --libs loopgrad-runtime)
 cc -I "$work" examples/nile_from_c.c "$work/examples/nile_gradient.o" "${flags[@]}" -o "$work/nile"
 [[ $("$work/nile") == *'level: 1469'* ]]
+
+# A project in C, on a machine where pkg-config finds nothing.
+mkdir "$work/no_packages"
+cp examples/nile_from_c.c "$work"
+code_block docs/ahead_of_time.md cmake | sed 's|nile_gradient.o|examples/&|' >"$work/CMakeLists.txt"
+PKG_CONFIG_LIBDIR=$work/no_packages cmake -S "$work" -B "$work/bare" -DCMAKE_PREFIX_PATH="$prefix" -DCMAKE_C_FLAGS="-I$work"
+cmake --build "$work/bare"
+[[ $("$work/bare/nile") == *'level: 1469'* ]]
