@@ -5,13 +5,16 @@
 #include "loopgrad/graph/errors.h"
 #include "loopgrad/graph/io/file.h"
 #include "loopgrad/graph/io/npy.h"
+#include "loopgrad/graph/out_of_memory.h"
 #include "loopgrad/graph/tensor_state.h"
 
 namespace loopgrad {
 
 absl::StatusOr<Tensor> ReadNpy(const std::string& path) {
-  LG_ASSIGN_OR_RETURN(internal::Array array, internal::ReadNpyFile(path));
-  return internal::EagerTensor(std::move(array));
+  return internal::CatchOutOfMemory([&]() -> absl::StatusOr<Tensor> {
+    LG_ASSIGN_OR_RETURN(internal::Array array, internal::ReadNpyFile(path));
+    return internal::EagerTensor(std::move(array));
+  });
 }
 
 absl::Status WriteNpy(const Tensor& tensor, const std::string& path) {
@@ -21,7 +24,7 @@ absl::Status WriteNpy(const Tensor& tensor, const std::string& path) {
     return internal::InvalidArgument("cannot write ", internal::Quoted(path), ": ", tensor,
                                      " is not a computed tensor of numbers or bools");
   }
-  return internal::WriteFile(path, internal::EncodeNpy(value->array()));
+  return internal::CatchOutOfMemory([&] { return internal::WriteFiles({internal::NpyFile(path, value->array())}); });
 }
 
 }  // namespace loopgrad

@@ -60,6 +60,8 @@ bool AppendNested(const Array& array, int axis, int64_t limit, int64_t& next, st
 Array::Buffer* Array::NewBuffer(int64_t bytes) {
   const int64_t slack = bytes >= kCacheLine ? kCacheLine : 0;
   void* block = std::malloc(sizeof(Buffer) + slack + bytes);
+  // Callers count on a small array as they do on any small object.
+  if (block == nullptr && bytes <= kLargestUncounted) throw std::bad_alloc();
   if (block == nullptr) return nullptr;
   std::byte* data = static_cast<std::byte*>(block) + sizeof(Buffer);
   if (slack > 0) data += -reinterpret_cast<uintptr_t>(data) % kCacheLine;
@@ -122,6 +124,7 @@ Array Array::Scalar(DType dtype, double value) {
 Array Array::FromInts(DType dtype, absl::Span<const int64_t> sizes, absl::Span<const int64_t> values) {
   const auto bytes = static_cast<int64_t>(values.size() * SizeOf(dtype));
   Array array(dtype, sizes, std::ssize(values), NewBuffer(bytes));
+  if (!array.valid()) throw std::bad_alloc();
   array.buffer_->owned_bytes = std::min(bytes, kLargestUncounted);
   Dispatch(dtype, [&]<typename T> {
     std::ranges::transform(values, array.data<T>(), [](int64_t value) { return static_cast<T>(value); });

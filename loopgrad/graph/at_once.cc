@@ -6,6 +6,7 @@
 #include "loopgrad/graph/errors.h"
 #include "loopgrad/graph/evaluate.h"
 #include "loopgrad/graph/inference.h"
+#include "loopgrad/graph/out_of_memory.h"
 #include "loopgrad/graph/recorder.h"
 
 namespace loopgrad::internal {
@@ -82,7 +83,7 @@ const Array* FloatsOf(const Tensor& tensor) {
 }  // namespace
 
 Results RunAtOnce(const OpDef& op, absl::Span<const Tensor> inputs, Attrs attrs, std::source_location location) {
-  absl::StatusOr<Tensors> outputs = Run(op, inputs, attrs, location);
+  absl::StatusOr<Tensors> outputs = CatchOutOfMemory([&] { return Run(op, inputs, attrs, location); });
   if (outputs.ok()) return Results(*std::move(outputs));
   std::vector<Type> types;
   for (const Tensor& input : inputs) types.push_back(TypeOf(input));

@@ -31,6 +31,8 @@ constexpr int kMaxLinks = 40;  // As many as Linux follows.
 constexpr mode_t kPermissionBits = 0777;
 constexpr mode_t kNewFileMode = 0666;  // Less the umask.
 
+std::atomic<bool> has_begun_to_replace = false;
+
 absl::Status ReadError(const std::string& path, int error) {
   return absl::ErrnoToStatus(error, absl::StrCat("cannot read '", path, "'"));
 }
@@ -144,13 +146,18 @@ int WriteAll(int descriptor, std::string_view content) {
   return 0;
 }
 
+int WriteAll(int descriptor, const OutputFile& file) {
+  const int error = WriteAll(descriptor, file.content);
+  return error != 0 ? error : WriteAll(descriptor, file.tail);
+}
+
 absl::Status WriteStream(const Destination& destination) {
-  const auto& [path, content] = *destination.file;
+  const std::string& path = destination.file->path;
   const HeldSignals held({SIGXFSZ});
   const int descriptor = destination.descriptor ? fcntl(*destination.descriptor, F_DUPFD_CLOEXEC, 0)
                                                 : open(path.c_str(), O_WRONLY | O_CLOEXEC | O_NOCTTY);
   if (descriptor < 0) return WriteError(path, errno);
-  int error = WriteAll(descriptor, content);
+  int error = WriteAll(descriptor, *destination.file);
   if (close(descriptor) != 0 && error == 0) error = errno;
   return error == 0 ? absl::OkStatus() : WriteError(path, error);
 }
@@ -179,7 +186,7 @@ class Replacement {
     if (descriptor < 0) return Error(errno);
     // Some file systems have no permissions, which is no reason to fail.
     if (destination_.permissions) fchmod(descriptor, *destination_.permissions);
-    int error = WriteAll(descriptor, destination_.file->content);
+    int error = WriteAll(descriptor, *destination_.file);
     if (error == 0 && fsync(descriptor) != 0 && errno != EINVAL) error = errno;
     if (close(descriptor) != 0 && error == 0) error = errno;
     return error == 0 ? absl::OkStatus() : Error(error);
@@ -228,14 +235,16 @@ class Replacement {
 };
 
 absl::Status CommitAll(std::deque<Replacement>& replacements) {
+  absl::Cleanup undo = [&] {
+    for (Replacement& replacement : replacements) replacement.Undo();
+  };
   for (Replacement& replacement : replacements) {
     const bool is_last = &replacement == &replacements.back();  // Nothing can fail after it.
     absl::Status status = is_last ? absl::OkStatus() : replacement.BackUp();
     if (status.ok()) status = replacement.Commit();
-    if (status.ok()) continue;
-    for (Replacement& undone : replacements) undone.Undo();
-    return status;
+    if (!status.ok()) return status;
   }
+  std::move(undo).Cancel();
   return absl::OkStatus();
 }
 
@@ -245,6 +254,7 @@ absl::Status ReplaceRegularFiles(absl::Span<const Destination> destinations) {
   std::deque<Replacement> replacements;
   for (const Destination& destination : destinations) {
     if (destination.is_stream) continue;
+    has_begun_to_replace = true;
     if (absl::Status status = replacements.emplace_back(destination).Stage(); !status.ok()) return status;
   }
   return CommitAll(replacements);
@@ -287,5 +297,7 @@ absl::Status WriteFiles(absl::Span<const OutputFile> files) {
   }
   return ReplaceRegularFiles(*destinations);
 }
+
+bool HasBegunToReplaceFiles() { return has_begun_to_replace; }
 
 }  // namespace loopgrad::internal

@@ -6,6 +6,7 @@
 #include <cstddef>
 #include <limits>
 #include <string>
+#include <string_view>
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
@@ -24,10 +25,16 @@ absl::Status WriteFile(const std::string& path, std::string content);
 struct OutputFile {
   std::string path;
   std::string content;
+  // Follows `content`. It is borrowed, as there may be no memory for a copy.
+  std::string_view tail;
 };
 
 // Like WriteFile, but either every file changes or none does. What went to a pipe or device cannot be taken back.
 absl::Status WriteFiles(absl::Span<const OutputFile> files);
+
+// Whether this process has begun to create or replace any file, after which it is too late to give up as if nothing
+// had happened. A signal handler may ask.
+bool HasBegunToReplaceFiles();
 
 }  // namespace loopgrad::internal
 

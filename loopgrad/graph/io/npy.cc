@@ -150,4 +150,8 @@ std::string EncodeNpy(const Array& array) {
   return bytes;
 }
 
+OutputFile NpyFile(std::string path, const Array& array) {
+  return {std::move(path), NpyHeaderFor(array.dtype(), array.sizes()), {array.data<char>(), array.bytes()}};
+}
+
 }  // namespace loopgrad::internal

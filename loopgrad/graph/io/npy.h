@@ -8,6 +8,7 @@
 
 #include "absl/status/statusor.h"
 #include "loopgrad/graph/array.h"
+#include "loopgrad/graph/io/file.h"
 
 namespace loopgrad::internal {
 
@@ -21,6 +22,9 @@ absl::StatusOr<Array> ReadNpyFile(const std::string& path, DType dtype = kNoDTyp
 
 // Version 1, little-endian and in C order.
 std::string EncodeNpy(const Array& array);
+
+// The same as a file to write. It borrows the elements.
+OutputFile NpyFile(std::string path, const Array& array);
 
 }  // namespace loopgrad::internal
 
