@@ -4,6 +4,7 @@
 #include <deque>
 
 #include "absl/hash/hash.h"
+#include "loopgrad/graph/abandonment.h"
 #include "loopgrad/graph/errors.h"
 #include "loopgrad/graph/evaluate.h"
 #include "loopgrad/graph/inference.h"
@@ -85,6 +86,8 @@ class Simplifier {
       return tensors;
     };
     for (NodeId id : OrderWithLengthsFirst(function)) {
+      if (const absl::Status wanted = CheckNotAbandoned(); !wanted.ok())
+        return Tensors(function.results().size(), Fail(wanted));
       if (function.node(id).op->role == Role::kArgument) continue;
       Node node = function.node(id);
       node.name = owner ? owner->name : prefix + node.name;
