@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <ranges>
 
-#include "absl/cleanup/cleanup.h"
 #include "loopgrad/graph/errors.h"
 #include "loopgrad/graph/evaluate.h"
 #include "loopgrad/ops/bodies.h"
@@ -69,7 +68,8 @@ Schedule MakeSchedule(const FuncGraph& graph) {
 // The state of one run.
 class Machine {
  public:
-  Machine(RunContext& context, bool check_numerics) : context_(context), check_numerics_(check_numerics) {}
+  // `tracker` may be null.
+  Machine(RunContext& context, NumericsTracker* tracker) : context_(context), tracker_(tracker) {}
 
   // Replaces the arguments in `values` by the results.
   absl::Status Call(const Schedule& schedule, Values& values) {
@@ -78,11 +78,11 @@ class Machine {
     if (slots_.size() < top_) slots_.resize(top_);
     Store(base, schedule.arguments, values);
     for (const Schedule::Step& step : schedule.steps) {
-      if (context_.alerted()) LG_RETURN_IF_ERROR(Poll());
       Load(base, step.inputs, values);
       LG_RETURN_IF_ERROR(step.node->op->is_control_flow() ? RunControlFlow(step, values)
                                                           : RunKernel(*step.node, values));
       Store(base, step.outputs, values);
+      if (context_.alerted()) LG_RETURN_IF_ERROR(Poll());
     }
     Load(base, schedule.results, values);
     top_ = base;
@@ -90,7 +90,10 @@ class Machine {
   }
 
  private:
-  absl::Status Poll() { return context_.Poll({outer_loop_ ? outer_loop_->Describe() : "", outer_trips_}); }
+  absl::Status Poll() {
+    const auto loop = std::ranges::find(path_, Role::kWhile, [](const Enclosure& e) { return e.node->op->role; });
+    return context_.Poll(loop == path_.end() ? RunPosition() : RunPosition{loop->node->Describe(), loop->trips});
+  }
 
   void Load(size_t base, const std::vector<Use>& uses, Values& values) {
     for (const auto [slot, is_last] : uses) {
@@ -107,9 +110,8 @@ class Machine {
   }
 
   absl::Status RunKernel(const Node& node, Values& values) {
-    const bool watched = check_numerics_ && IsComputation(node) && AllFinite(values);
-    LG_RETURN_IF_ERROR(Evaluate(node, absl::MakeSpan(values), context_.environment(), outputs_));
-    if (watched && !AllFinite(outputs_)) return NonFiniteError(node, outputs_);
+    LG_RETURN_IF_ERROR(tracker_ ? tracker_->RunNode(node, path_, absl::MakeSpan(values), outputs_)
+                                : Evaluate(node, absl::MakeSpan(values), context_.environment(), outputs_));
     values.erase(values.begin(), values.end());
     for (Value& output : outputs_) values.push_back(std::move(output));
     outputs_.erase(outputs_.begin(), outputs_.end());
@@ -117,44 +119,39 @@ class Machine {
   }
 
   absl::Status RunControlFlow(const Schedule::Step& step, Values& values) {
-    const Node& node = *step.node;
-    if (node.op->role == Role::kWhile) return RunLoop(step, values);
-    int branch = 0;
-    if (node.op->role != Role::kCall) {
-      branch = TakenBranch(node, values[0].array());
-      values.erase(values.begin());
-    }
-    const absl::Status status = Call(step.bodies[branch], values);
-    return status.ok() ? status : WithContext(status, node.Describe());
+    path_.push_back({step.node});
+    absl::Status status = step.node->op->role == Role::kWhile ? RunLoop(step, values) : RunOneBody(step, values);
+    if (!status.ok()) status = WithContext(status, path_.back().ToString());
+    path_.pop_back();
+    return status;
+  }
+
+  absl::Status RunOneBody(const Schedule::Step& step, Values& values) {
+    if (step.node->op->role == Role::kCall) return Call(step.bodies[0], values);
+    const int branch = TakenBranch(*step.node, values[0].array());
+    values.erase(values.begin());
+    return Call(step.bodies[branch], values);
   }
 
   absl::Status RunLoop(const Schedule::Step& step, Values& values) {
     const Schedule& cond = step.bodies[0];
     Values test;
-    const bool is_outermost = outer_loop_ == nullptr;
-    if (is_outermost) outer_loop_ = step.node;
-    const absl::Cleanup leave = [&] {
-      if (is_outermost) outer_loop_ = nullptr;
-    };
-    for (int64_t trip = 0;; ++trip) {
-      if (is_outermost) outer_trips_ = trip;
+    for (;; ++path_.back().trips) {
       test.erase(test.begin(), test.end());
       for (size_t i = 0; i < values.size(); ++i) test.push_back(cond.arguments[i] == kUnused ? Value() : values[i]);
-      absl::Status status = context_.alerted() ? Poll() : absl::OkStatus();
-      if (status.ok()) status = Call(cond, test);
-      if (status.ok() && !IsTrue(test[0].array())) return status;
-      if (status.ok()) status = Call(step.bodies[1], values);
-      if (!status.ok()) return WithContext(status, RunPosition{step.node->Describe(), trip}.ToString());
+      if (context_.alerted()) LG_RETURN_IF_ERROR(Poll());
+      LG_RETURN_IF_ERROR(Call(cond, test));
+      if (!IsTrue(test[0].array())) return absl::OkStatus();
+      LG_RETURN_IF_ERROR(Call(step.bodies[1], values));
     }
   }
 
   RunContext& context_;
-  bool check_numerics_;
+  NumericsTracker* tracker_;
   std::vector<Value> slots_;  // A stack of frames.
   size_t top_ = 0;
   Values outputs_;
-  const Node* outer_loop_ = nullptr;
-  int64_t outer_trips_ = 0;
+  absl::InlinedVector<Enclosure, 4> path_;  // From the outside in.
 };
 
 class Interpreter : public Executable {
@@ -164,11 +161,20 @@ class Interpreter : public Executable {
 
   absl::StatusOr<std::vector<Value>> Run(std::vector<Value> arguments, RunContext& context) const override {
     Values values(std::make_move_iterator(arguments.begin()), std::make_move_iterator(arguments.end()));
-    LG_RETURN_IF_ERROR(Machine(context, check_numerics_).Call(schedule_, values));
+    LG_RETURN_IF_ERROR(check_numerics_ ? RunChecked(values, context)
+                                       : Machine(context, nullptr).Call(schedule_, values));
     return std::vector<Value>(std::make_move_iterator(values.begin()), std::make_move_iterator(values.end()));
   }
 
  private:
+  absl::Status RunChecked(Values& values, RunContext& context) const {
+    NumericsTracker tracker(context);
+    for (size_t i = 0; i < values.size(); ++i)
+      tracker.NoteFeed(function_->node(function_->arguments()[i]).name, values[i]);
+    LG_RETURN_IF_ERROR(Machine(context, &tracker).Call(schedule_, values));
+    return tracker.Blame(values);
+  }
+
   Function function_;  // Owns the nodes of the schedule.
   Schedule schedule_;
   bool check_numerics_;

@@ -10,7 +10,7 @@
 
 namespace loopgrad::internal {
 
-// With `check_numerics`, a run fails at the first op that turns finite inputs into a NaN or an infinity.
+// With `check_numerics`, a run fails if a result is not finite, and names the origin of that.
 std::unique_ptr<Executable> MakeInterpreter(Function function, bool check_numerics = false);
 
 }  // namespace loopgrad::internal

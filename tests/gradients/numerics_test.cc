@@ -82,10 +82,10 @@ TEST_F(CheckNumericsTest, LooksInsideASymbolicGradient) {
   EXPECT_TRUE(Fails(Check(slope, 0), "into infinity"));
 }
 
-TEST_F(CheckNumericsTest, BlamesNoOpForWhatItWasGiven) {
-  EXPECT_TRUE(Succeeds(Check(x_ - x_, kInfinity)));
+TEST_F(CheckNumericsTest, BlamesTheFeedForWhatItGave) {
+  EXPECT_TRUE(Fails(Check(x_ - x_, kInfinity), "the feed 'x' holds infinity"));
   EXPECT_TRUE(Succeeds(Check(Maximum(x_, -kInfinity), 1)));
-  EXPECT_TRUE(Succeeds(Check(StackList(PushBack(EmptyList(kFloat64), x_)), kInfinity)));
+  EXPECT_TRUE(Fails(Check(StackList(PushBack(EmptyList(kFloat64), x_)), kInfinity), "the feed 'x'"));
 }
 
 TEST_F(CheckNumericsTest, SeesOverflowInACast) { EXPECT_TRUE(Fails(Check(Cast(x_, kFloat32), 1e300), "infinity")); }
