@@ -149,7 +149,7 @@ std::vector<Flag> RunFlags() {
       {"--threads", "N", "use at most N threads (default: one per core)", SetThreads},
       {"--timeout", "SECONDS", "fail a run that lasts longer", SetTimeout},
       {"--memory-limit", "BYTES", "fail a run whose values take more, as in 512M or 2G", SetMemoryLimit},
-      {"--check-numerics", "", "fail at the first op that makes a NaN or an infinity", SetCheckNumerics},
+      {"--check-numerics", "", "name the origin of a NaN or an infinity in a fetch", SetCheckNumerics},
   };
 }
 
