@@ -2,6 +2,7 @@
 
 #include "loopgrad/api/compiled_state.h"
 #include "loopgrad/graph/errors.h"
+#include "loopgrad/graph/out_of_memory.h"
 
 namespace loopgrad {
 
@@ -41,13 +42,15 @@ absl::Status CompiledFunction::Run(absl::Span<const InputBuffer> inputs, absl::S
       return InvalidArgument("the buffer of output ", i, " overlaps another");
     }
   }
-  RunContext context(*state_->shared, state_->limits);
-  return state_->executable->RunOnBuffers({.input_types = state_->inputs,
-                                           .input = [&](size_t i) { return inputs[i].data_; },
-                                           .other_arguments = state_->captures,
-                                           .output_types = state_->outputs,
-                                           .output = [&](size_t i) { return outputs[i].data_; }},
-                                          context);
+  return CatchOutOfMemory([&] {
+    RunContext context(*state_->shared, state_->limits);
+    return state_->executable->RunOnBuffers({.input_types = state_->inputs,
+                                             .input = [&](size_t i) { return inputs[i].data_; },
+                                             .other_arguments = state_->captures,
+                                             .output_types = state_->outputs,
+                                             .output = [&](size_t i) { return outputs[i].data_; }},
+                                            context);
+  });
 }
 
 }  // namespace loopgrad

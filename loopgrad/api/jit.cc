@@ -37,9 +37,11 @@ Key KeyOf(const JitCall& call) {
 }
 
 Backend BackendFor(const SessionOptions& options) {
-  const auto compile = [options = PreferringNative(options)](const Function& function)  //
-      -> absl::StatusOr<std::unique_ptr<Executable>> {
-    LG_ASSIGN_OR_RETURN(Compiled compiled, CompileFor(options, function));
+  const auto compile = [options = PreferringNative(options), pool = std::make_shared<ScratchPool>()](
+                           const Function& function, RunContext* run) -> absl::StatusOr<std::unique_ptr<Executable>> {
+    // Nothing cancels a call, so only a timeout can interrupt it.
+    const bool may_be_interrupted = options.timeout != absl::InfiniteDuration();
+    LG_ASSIGN_OR_RETURN(Compiled compiled, CompileFor(options, function, pool, may_be_interrupted ? run : nullptr));
     return std::move(compiled.executable);
   };
   return {compile, {options.threads, options.timeout, options.memory_limit}};

@@ -10,9 +10,10 @@ extern "C" const bool kLoopgradNativeEngine = true;
 
 namespace loopgrad::internal {
 
-absl::StatusOr<std::unique_ptr<Executable>> CompileWithNativeEngine(const Function& function, int threads) {
+absl::StatusOr<std::unique_ptr<Executable>> CompileWithNativeEngine(const Function& function, int threads,
+                                                                    std::shared_ptr<ScratchPool> pool) {
   const char* cpu = std::getenv("LOOPGRAD_CPU");
-  return native::Compile(function, {.cpu = cpu ? cpu : "", .threads = threads});
+  return native::Compile(function, {.cpu = cpu ? cpu : "", .threads = threads, .pool = std::move(pool)});
 }
 
 }  // namespace loopgrad::internal

@@ -31,11 +31,12 @@ struct SessionOptions {
   Engine engine = Engine::kAuto;
   // The most that one run uses; zero for as many as the process has cores.
   int threads = 0;
-  // A run fails if it lasts longer.
+  // A run fails if it lasts longer, with any compiling that it starts. Prepare and Compile have no limit.
   absl::Duration timeout = absl::InfiniteDuration();
   // A run fails if its values take more bytes; zero for no limit.
   int64_t memory_limit = 0;
-  // Fail at the first op that turns finite inputs into a NaN or an infinity. Runs use the interpreter.
+  // A run fails if a fetch has a NaN or an infinity, and names the first op, feed, constant or variable that one came
+  // from. Runs use the interpreter.
   bool check_numerics = false;
 };
 
@@ -76,7 +77,8 @@ class Session {
   // the session's variables, and is native even without a loop.
   absl::StatusOr<CompiledFunction> Compile(const Feeds& feeds, const std::vector<std::string>& fetches,
                                            const std::vector<std::string>& targets = {});
-  // Makes the runs that are under way fail soon. Later ones are not affected. A signal handler may call it.
+  // Makes the runs that are under way fail soon, also those that are compiling. Later ones are not affected. A signal
+  // handler may call it.
   void Cancel();
 
  private:

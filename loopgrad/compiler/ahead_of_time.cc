@@ -3,10 +3,10 @@
 #include <algorithm>
 #include <set>
 
-#include "absl/strings/ascii.h"
 #include "absl/strings/escaping.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_replace.h"
+#include "loopgrad/compiler/c_names.h"
 #include "loopgrad/compiler/ir/accesses.h"
 #include "loopgrad/compiler/llvm/code.h"
 #include "loopgrad/compiler/lowering/lowered.h"
@@ -45,8 +45,6 @@ static inline const char* @NAME@_error(int status) {
 
 #endif
 )";
-
-bool IsIdentifierCharacter(char c) { return absl::ascii_isalnum(c) || c == '_'; }
 
 std::string_view CTypeOf(DType dtype) {
   if (IsFloat(dtype)) return dtype == kFloat32 ? "float" : "double";
@@ -111,10 +109,7 @@ absl::Status CheckSelfContained(const FuncGraph& function, LoweredFunction& lowe
 
 absl::StatusOr<LinkableCode> CompileAheadOfTime(const FuncGraph& function, const CNames& names,
                                                 CompileOptions options) {
-  if (names.function.empty() || absl::ascii_isdigit(names.function[0]) ||
-      !std::ranges::all_of(names.function, IsIdentifierCharacter)) {
-    return InvalidArgument(Quoted(names.function), " cannot be the name of a C function");
-  }
+  LG_RETURN_IF_ERROR(CheckFunctionName(names.function));
   options.is_standalone = true;
   LG_ASSIGN_OR_RETURN(LoweredFunction lowered, LowerAndPlan(function, options));
   LG_RETURN_IF_ERROR(CheckSelfContained(function, lowered, names));

@@ -7,6 +7,7 @@
 
 #include "loopgrad/compiler/lowering/lower.h"
 #include "loopgrad/runtime/executable.h"
+#include "loopgrad/runtime/scratch_pool.h"
 
 namespace loopgrad::internal::native {
 
@@ -17,6 +18,8 @@ struct CompileOptions {
   int threads = 0;
   // As in Target.
   bool is_standalone = false;
+  // Where the code keeps its memory between runs. By default it shares that with no other code.
+  std::shared_ptr<ScratchPool> pool = std::make_shared<ScratchPool>();
 };
 
 // `function`, which has been through Optimize, as a planned Program.

@@ -10,6 +10,7 @@
 #include "loopgrad/graph/errors.h"
 #include "loopgrad/graph/evaluate.h"
 #include "loopgrad/graph/memory.h"
+#include "loopgrad/graph/out_of_memory.h"
 #include "loopgrad/ops/bodies.h"
 
 namespace loopgrad::internal::native {
@@ -21,58 +22,91 @@ Workspace& HostOf(Frame* frame) { return *static_cast<Workspace*>(frame->host); 
 
 // A large frame takes whole huge pages, which spares the processor's address translation.
 void* AllocateFrame(size_t bytes) {
-  if (bytes < kHugePage / 4) return std::aligned_alloc(kFrameAlignment, bytes);
-  bytes = (bytes + kHugePage - 1) / kHugePage * kHugePage;
-  void* memory = std::aligned_alloc(kHugePage, bytes);
-  if (memory != nullptr) madvise(memory, bytes, MADV_HUGEPAGE);
+  const size_t alignment = bytes < kHugePage / 4 ? kFrameAlignment : kHugePage;
+  bytes = (bytes + alignment - 1) / alignment * alignment;
+  void* memory = std::aligned_alloc(alignment, bytes);
+  if (memory != nullptr && alignment == kHugePage) madvise(memory, bytes, MADV_HUGEPAGE);
   return memory;
 }
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<Workspace>> Workspace::Create(const Program& program) {
-  LG_RETURN_IF_ERROR(ChargeMemory(program.frame_bytes));
-  void* memory = AllocateFrame(program.frame_bytes);
-  if (memory == nullptr) {
-    RefundMemory(program.frame_bytes);
-    return absl::ResourceExhaustedError(Text("there is no memory for ", program.frame_bytes, " bytes of buffers"));
-  }
-  std::memset(memory, 0, sizeof(Frame) + program.slot_count * sizeof(Slot));
-  return std::unique_ptr<Workspace>(new Workspace(program, static_cast<Frame*>(memory)));
+absl::StatusOr<std::unique_ptr<Workspace>> Workspace::Create(const Program& program, GrowthListener before_growth,
+                                                             RunContext& context) {
+  std::unique_ptr<Workspace> workspace(new Workspace(program, std::move(before_growth), context));
+  LG_RETURN_IF_ERROR(workspace->MakeFrame());
+  return workspace;
 }
 
-Workspace::Workspace(const Program& program, Frame* frame)
-    : program_(program), frame_(frame), held_(program.slot_count) {
-  frame->host = this;
-  frame->poll = [](Frame* own, int64_t loop, int64_t trips) {
-    Workspace& self = HostOf(own);
-    const RunPosition position = {loop == kNone ? "" : self.program_.loop_names[loop], trips};
-    const absl::Status status = self.context_->Poll(position);
-    const bool goes_on = self.Note(status.ok() || loop == kNone ? status : WithContext(status, position.ToString()));
-    own->seen_alerts = self.context_->seen_alerts();
-    return goes_on;
-  };
-  frame->call_host = [](Frame* own, const void* call, const void* const* tensors, int64_t rows) {
-    return HostOf(own).Note(HostOf(own).Carry(*static_cast<const HostCall*>(call), tensors, rows));
-  };
-  frame->charge = [](Frame* own, int64_t bytes) {
-    if (bytes < 0) RefundMemory(-bytes);
-    return bytes < 0 || HostOf(own).Note(ChargeMemory(bytes));
-  };
+Workspace::Workspace(const Program& program, GrowthListener before_growth, RunContext& context)
+    : program_(program), before_growth_(std::move(before_growth)), held_(program.slot_count), context_(&context) {
   for (const Storage& storage : program.storages) {
     if (storage.place != kNone && !storage.constant.empty()) constants_.push_back(&storage);
   }
 }
 
 Workspace::~Workspace() {
-  for (int slot = 0; slot < program_.slot_count; ++slot) ReleaseList(frame_, frame_->slots() + slot);
+  for (int slot = 0; frame_ != nullptr && slot < program_.slot_count; ++slot)
+    ReleaseList(frame_, frame_->slots() + slot);
   std::free(frame_);
-  RefundMemory(program_.frame_bytes);
+  Refund();
 }
 
-bool Workspace::Note(absl::Status status) {
-  status_ = std::move(status);
+// Does what generated code asks of the host. No exception can pass through that code.
+template <typename Work>
+bool Workspace::Serve(const Work& work) {
+  status_ = CatchOutOfMemory(work);
   return status_.ok();
+}
+
+absl::Status Workspace::MakeFrame() {
+  LG_RETURN_IF_ERROR(Charge(program_.frame_bytes));
+  frame_ = static_cast<Frame*>(AllocateFrame(program_.frame_bytes + program_.loop_names.size() * sizeof(int64_t)));
+  if (frame_ == nullptr) {
+    return absl::ResourceExhaustedError(Text("there is no memory for ", program_.frame_bytes, " bytes of buffers"));
+  }
+  std::memset(frame_, 0, sizeof(Frame) + program_.slot_count * sizeof(Slot));
+  std::ranges::fill(trips(), kNone);
+  frame_->host = this;
+  frame_->poll = [](Frame* frame, int64_t loop, int64_t trips) {
+    Workspace& self = HostOf(frame);
+    const bool goes_on =
+        self.Serve([&] { return self.context_->Poll({loop == kNone ? "" : self.program_.loop_names[loop], trips}); });
+    frame->seen_alerts = self.context_->seen_alerts();
+    return goes_on;
+  };
+  frame_->call_host = [](Frame* frame, const void* call, const void* const* tensors, int64_t rows) {
+    return HostOf(frame).Serve([&] { return HostOf(frame).Carry(*static_cast<const HostCall*>(call), tensors, rows); });
+  };
+  frame_->charge = [](Frame* frame, int64_t bytes) {
+    return HostOf(frame).Serve([&] { return HostOf(frame).Charge(bytes); });
+  };
+  return absl::OkStatus();
+}
+
+// A run that makes the workspace grow answers for all of it, or runs could pass the limit a step at a time.
+absl::Status Workspace::Charge(int64_t more_bytes) {
+  const int64_t bytes = bytes_ + more_bytes;
+  if (more_bytes > 0) {
+    LG_RETURN_IF_ERROR(ChargeMemory(bytes - charged_bytes_));
+    charged_bytes_ = bytes;
+    before_growth_(bytes, context_->limits().memory_limit);
+  } else if (charged_bytes_ > bytes) {
+    RefundMemory(charged_bytes_ - bytes);
+    charged_bytes_ = bytes;
+  }
+  bytes_ = bytes;
+  return absl::OkStatus();
+}
+
+void Workspace::Refund() {
+  if (charged_bytes_ > 0) RefundMemory(std::exchange(charged_bytes_, 0));
+}
+
+// For each loop, the trips that it had made if a failure ended it, else kNone.
+absl::Span<int64_t> Workspace::trips() const {
+  return {reinterpret_cast<int64_t*>(reinterpret_cast<std::byte*>(frame_) + program_.frame_bytes),
+          program_.loop_names.size()};
 }
 
 void Workspace::Put(int64_t place, Value value) {
@@ -102,6 +136,7 @@ absl::StatusOr<std::vector<Value>> Workspace::Run(EntryPoint entry, std::vector<
   results.reserve(program_.results.size());
   for (StorageId result : program_.results) results.push_back(held_[PlaceOf(result)]);
   std::ranges::fill(held_, Value());
+  Refund();
   return results;
 }
 
@@ -134,6 +169,7 @@ absl::Status Workspace::RunOnBuffers(EntryPoint entry, const Buffers& buffers, R
   for (Value& value : held_) {
     if (!value.empty()) value = Value();
   }
+  Refund();
   return absl::OkStatus();
 }
 
@@ -179,18 +215,33 @@ absl::Status Workspace::Carry(const HostCall& call, const void* const* tensors, 
   return absl::OkStatus();
 }
 
-absl::Status Workspace::Failure(int32_t code) const {
-  if (code == kStopped) return status_;
-  const Site& site = program_.sites[code - 1];
+absl::Status Workspace::CauseAt(const Site& site) const {
   const auto [first, second] = frame_->details;
-  absl::Status cause = status_;
-  if (!site.message.empty()) {
-    cause = InvalidArgument(absl::Substitute(site.message, first, second));
-  } else if (cause.ok()) {
-    cause = first >= 0 ? InvalidArgument("the list is full: it is bounded to ", first, " elements")
-                       : absl::ResourceExhaustedError("there is no memory for the list");
+  if (!site.message.empty()) return InvalidArgument(absl::Substitute(site.message, first, second));
+  if (!status_.ok()) return status_;
+  return first >= 0 ? InvalidArgument("the list is full: it is bounded to ", first, " elements")
+                    : absl::ResourceExhaustedError("there is no memory for the list");
+}
+
+// A site's context names the loops around it, from the outside in, which is also the order of their numbers.
+absl::Status Workspace::Failure(int32_t code) const {
+  const absl::Status cause = code == kStopped ? status_ : CauseAt(program_.sites[code - 1]);
+  std::string_view rest;
+  if (code != kStopped) rest = program_.sites[code - 1].context;
+  std::string context;
+  for (size_t loop = 0; loop < trips().size(); ++loop) {
+    if (trips()[loop] == kNone) continue;
+    const std::string& name = program_.loop_names[loop];
+    if (const size_t start = rest.find(name); start != std::string_view::npos) {
+      context += rest.substr(0, start);
+      rest.remove_prefix(start + name.size());
+    } else if (!context.empty()) {
+      context += ": ";
+    }
+    context += RunPosition{name, trips()[loop]}.ToString();
   }
-  return site.context.empty() ? cause : WithContext(cause, site.context);
+  context += rest;
+  return context.empty() ? cause : WithContext(cause, context);
 }
 
 }  // namespace loopgrad::internal::native

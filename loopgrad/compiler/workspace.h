@@ -2,20 +2,27 @@
 #ifndef LOOPGRAD_COMPILER_WORKSPACE_H_
 #define LOOPGRAD_COMPILER_WORKSPACE_H_
 
+#include <functional>
 #include <memory>
 #include <vector>
 
 #include "loopgrad/compiler/ir/program.h"
 #include "loopgrad/compiler/support/frame.h"
 #include "loopgrad/runtime/executable.h"
+#include "loopgrad/runtime/scratch_pool.h"
 
 namespace loopgrad::internal::native {
 
-// Its buffers and lists are kept from run to run, as page faults would cost more than the arithmetic.
-class Workspace {
+// Its buffers and lists are kept from run to run. It serves no run after one that failed.
+class Workspace : public Scratch {
  public:
-  static absl::StatusOr<std::unique_ptr<Workspace>> Create(const Program& program);
-  ~Workspace();
+  // Hears of the bytes that the workspace is about to grow to, and of the run's memory limit.
+  using GrowthListener = std::function<void(int64_t bytes, int64_t memory_limit)>;
+
+  // `context` is that of its first run.
+  static absl::StatusOr<std::unique_ptr<Workspace>> Create(const Program& program, GrowthListener before_growth,
+                                                           RunContext& context);
+  ~Workspace() override;
   Workspace(const Workspace&) = delete;
   Workspace& operator=(const Workspace&) = delete;
 
@@ -24,22 +31,35 @@ class Workspace {
   // Allocates nothing but what the program's lists and host calls need.
   absl::Status RunOnBuffers(EntryPoint entry, const Buffers& buffers, RunContext& context);
 
+  int64_t bytes() const override { return bytes_; }
+
  private:
-  Workspace(const Program& program, Frame* frame);
+  Workspace(const Program& program, GrowthListener before_growth, RunContext& context);
+
+  absl::Status MakeFrame();
+  absl::Status Charge(int64_t more_bytes);
+  void Refund();
+  absl::Span<int64_t> trips() const;
 
   int64_t PlaceOf(StorageId storage) const { return program_.storages[storage].place; }
   void Prepare(RunContext& context);
   void Put(int64_t place, Value value);
   absl::Status Carry(const HostCall& call, const void* const* tensors, int64_t rows);
   absl::Status Failure(int32_t code) const;
-  bool Note(absl::Status status);
+  absl::Status CauseAt(const Site& site) const;
+  template <typename Work>
+  bool Serve(const Work& work);
 
   const Program& program_;
-  Frame* frame_;
+  GrowthListener before_growth_;
+  Frame* frame_ = nullptr;
+  // Of the frame and the lists, and how many of them count against the limit of the run that is under way.
+  int64_t bytes_ = 0;
+  int64_t charged_bytes_ = 0;
   // For each slot, what it points into, unless it is a list's.
   std::vector<Value> held_;
   std::vector<const Storage*> constants_;
-  RunContext* context_ = nullptr;
+  RunContext* context_;
   absl::Status status_;
 };
 

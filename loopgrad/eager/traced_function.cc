@@ -7,6 +7,7 @@
 #include "loopgrad/gradients/rules.h"
 #include "loopgrad/graph/context.h"
 #include "loopgrad/graph/errors.h"
+#include "loopgrad/graph/out_of_memory.h"
 #include "loopgrad/runtime/interpreter.h"
 #include "loopgrad/runtime/prepare.h"
 
@@ -45,29 +46,29 @@ Type ArgumentType(const Tensor& tensor) {
 }  // namespace
 
 Backend InterpreterBackend() {
-  return {.compile = [](const Function& function) -> absl::StatusOr<std::unique_ptr<Executable>> {
+  return {.compile = [](const Function& function, RunContext*) -> absl::StatusOr<std::unique_ptr<Executable>> {
     LG_RETURN_IF_ERROR(CheckInlinedSize(*function));
     LG_ASSIGN_OR_RETURN(const Function optimized, Optimize(function));
     return MakeInterpreter(optimized);
   }};
 }
 
-absl::StatusOr<std::shared_ptr<const Executable>> TracedFunction::executable() const {
+absl::StatusOr<std::shared_ptr<const Executable>> TracedFunction::executable(RunContext* run) const {
   const std::lock_guard lock(mutex_);
   if (executable_ == nullptr) {
     const Context unrecorded(nullptr);
-    LG_ASSIGN_OR_RETURN(executable_, backend_.compile(graph_));
+    LG_ASSIGN_OR_RETURN(executable_, CatchOutOfMemory([&] { return backend_.compile(graph_, run); }));
   }
   return executable_;
 }
 
 absl::StatusOr<Tensors> TracedFunction::Run(const Tensors& inputs) const {
-  LG_ASSIGN_OR_RETURN(const std::shared_ptr<const Executable> code, executable());
+  SharedState shared;
+  RunContext context(shared, backend_.limits);
+  LG_ASSIGN_OR_RETURN(const std::shared_ptr<const Executable> code, executable(&context));
   std::vector<Value> values;
   values.reserve(inputs.size());
   for (const Tensor& input : inputs) values.push_back(*ValueOf(input));
-  SharedState shared;
-  RunContext context(shared, backend_.limits);
   LG_ASSIGN_OR_RETURN(values, code->Run(std::move(values), context));
   Tensors outputs;
   outputs.reserve(values.size());
@@ -80,7 +81,7 @@ Tensors TracedFunction::Call(const Tensors& inputs) const {
   if (listeners) listeners->ShowVariables(inputs);
   const bool is_recorded = listeners && listeners->Follows(inputs);
   const Tensors before = is_recorded ? Snapshot(inputs) : Tensors();
-  absl::StatusOr<Tensors> outputs = Run(inputs);
+  absl::StatusOr<Tensors> outputs = CatchOutOfMemory([&] { return Run(inputs); });
   if (!outputs.ok()) return {graph_->results().size(), Tensor(outputs.status())};
   if (is_recorded) {
     const std::shared_ptr<const TracedFunction> self = shared_from_this();

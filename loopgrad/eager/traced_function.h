@@ -19,7 +19,7 @@ namespace loopgrad::internal {
 
 // What a traced function, and each of its derivatives, runs on.
 struct Backend {
-  std::function<absl::StatusOr<std::unique_ptr<Executable>>(const Function&)> compile;
+  std::function<absl::StatusOr<std::unique_ptr<Executable>>(const Function&, RunContext* run)> compile;
   RunLimits limits;
 };
 
@@ -34,8 +34,8 @@ class TracedFunction : public std::enable_shared_from_this<TracedFunction> {
 
   const Function& graph() const { return graph_; }
   const RunLimits& limits() const { return backend_.limits; }
-  // Compiled at the first need.
-  absl::StatusOr<std::shared_ptr<const Executable>> executable() const;
+  // Compiled at the first need, within the time of `run` if that is given.
+  absl::StatusOr<std::shared_ptr<const Executable>> executable(RunContext* run = nullptr) const;
 
   // Runs it on eager `inputs` of its arguments' types, and tells the thread's listeners.
   Tensors Call(const Tensors& inputs) const;

@@ -1,5 +1,8 @@
 #include "loopgrad/runtime/run_context.h"
 
+#include <new>
+#include <system_error>
+
 #include "loopgrad/graph/errors.h"
 
 namespace loopgrad::internal {
@@ -37,7 +40,7 @@ RunContext::RunContext(SharedState& shared, const RunLimits& limits)
   // Longer waits would overflow the clock.
   if (limits.timeout >= absl::Hours(24 * 365)) return;
   watchdog_ = std::make_unique<Watchdog>();
-  watchdog_->thread = std::thread([this] {
+  const auto watch = [this] {
     std::unique_lock lock(watchdog_->mutex);
     if (watchdog_->wake.wait_for(lock, absl::ToChronoNanoseconds(limits_.timeout),
                                  [&] { return watchdog_->run_ended; })) {
@@ -45,7 +48,12 @@ RunContext::RunContext(SharedState& shared, const RunLimits& limits)
     }
     timed_out_ = true;
     ++shared_.alerts_;
-  });
+  };
+  try {
+    watchdog_->thread = std::thread(watch);
+  } catch (const std::system_error&) {
+    throw std::bad_alloc();  // There is no room for its stack.
+  }
 }
 
 RunContext::~RunContext() {

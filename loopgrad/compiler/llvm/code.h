@@ -25,6 +25,7 @@ absl::StatusOr<MachineCode> CompileInProcess(const Program& program, const std::
 
 // An object file with the C function `name`, which takes a pointer to each argument and then to each result, and
 // returns the status of an EntryPoint. The program's target must be standalone, and it may have no boxes.
+// `name` must not be that of a function that the code calls.
 absl::StatusOr<std::string> CompileToObject(const Program& program, const std::string& cpu, const std::string& name);
 
 }  // namespace loopgrad::internal::native

@@ -1,10 +1,16 @@
 // Machine code in this process.
 
+#include <mutex>
+#include <new>
+
 #include "llvm/ExecutionEngine/Orc/LLJIT.h"
+#include "llvm/IR/OptBisect.h"
+#include "llvm/Support/ErrorHandling.h"
 #include "loopgrad/compiler/llvm/code.h"
 #include "loopgrad/compiler/llvm/machine.h"
 #include "loopgrad/compiler/llvm/statements.h"
 #include "loopgrad/compiler/support/threads.h"
+#include "loopgrad/graph/abandonment.h"
 #include "loopgrad/graph/errors.h"
 
 namespace loopgrad::internal::native {
@@ -24,27 +30,58 @@ llvm::Error DefineSupportFunctions(orc::LLJIT& jit) {
   return jit.getMainJITDylib().define(orc::absoluteSymbols(std::move(symbols)));
 }
 
-}  // namespace
+// LLVM's back end cannot be stopped, but it can skip every pass that it does not need.
+class HurryIfAbandoned : public llvm::OptPassGate {
+ public:
+  bool isEnabled() const override { return !CheckNotAbandoned().ok(); }
+  bool shouldRunPass(llvm::StringRef /*pass*/, llvm::StringRef /*code*/) override { return false; }
+};
 
-absl::StatusOr<MachineCode> CompileInProcess(const Program& program, const std::string& cpu) {
+// All that LLVM holds for one program.
+struct Compilation {
+  HurryIfAbandoned gate;
+  std::unique_ptr<llvm::LLVMContext> context;
+  std::unique_ptr<llvm::Module> module;
+  std::unique_ptr<orc::LLJIT> jit;
+};
+
+absl::StatusOr<EntryPoint> Compile(const Program& program, const std::string& cpu, Compilation& c) {
   LG_ASSIGN_OR_RETURN(orc::JITTargetMachineBuilder builder, MachineBuilderFor(cpu));
-  auto context = std::make_unique<llvm::LLVMContext>();
-  context->setDiscardValueNames(true);
-  auto module = std::make_unique<llvm::Module>("loopgrad", *context);
-  const std::string name = EmitProgram(program, *module)->getName().str();
-  LG_RETURN_IF_ERROR(PrepareFor(*module, builder));
+  c.context = std::make_unique<llvm::LLVMContext>();
+  c.context->setDiscardValueNames(true);
+  c.context->setOptPassGate(c.gate);
+  c.module = std::make_unique<llvm::Module>("loopgrad", *c.context);
+  const std::string name = EmitProgram(program, *c.module)->getName().str();
+  LG_RETURN_IF_ERROR(CheckNotAbandoned());
+  LG_RETURN_IF_ERROR(PrepareFor(*c.module, builder));
 
   auto jit = orc::LLJITBuilder()
                  .setJITTargetMachineBuilder(std::move(builder))
                  .setPlatformSetUp(orc::setUpInactivePlatform)
                  .create();
   if (!jit) return Failure(jit.takeError());
-  if (llvm::Error error = DefineSupportFunctions(**jit)) return Failure(std::move(error));
-  if (llvm::Error error = (*jit)->addIRModule({std::move(module), std::move(context)}))
+  c.jit = std::move(*jit);
+  if (llvm::Error error = DefineSupportFunctions(*c.jit)) return Failure(std::move(error));
+  if (llvm::Error error = c.jit->addIRModule({std::move(c.module), std::move(c.context)}))
     return Failure(std::move(error));
-  auto entry = (*jit)->lookup(name);
+  auto entry = c.jit->lookup(name);
   if (!entry) return Failure(entry.takeError());
-  return MachineCode{entry->toPtr<EntryPoint>(), std::shared_ptr<orc::LLJIT>(std::move(*jit))};
+  return entry->toPtr<EntryPoint>();
+}
+
+}  // namespace
+
+absl::StatusOr<MachineCode> CompileInProcess(const Program& program, const std::string& cpu) {
+  // Where malloc fails LLVM would abort, though it throws where `new` does.
+  static std::once_flag once;
+  std::call_once(
+      once, [] { llvm::install_bad_alloc_error_handler([](void*, const char*, bool) { throw std::bad_alloc(); }); });
+  // An exception leaves LLVM's objects in no state to be destroyed, so they get an owner only afterwards.
+  auto* compilation = new Compilation;
+  const absl::StatusOr<EntryPoint> entry = Compile(program, cpu, *compilation);
+  std::shared_ptr<Compilation> owner(compilation);
+  if (!entry.ok()) return entry.status();
+  return MachineCode{*entry, std::move(owner)};
 }
 
 }  // namespace loopgrad::internal::native

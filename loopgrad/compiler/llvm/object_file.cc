@@ -40,8 +40,6 @@ absl::StatusOr<std::string> CompileToObject(const Program& program, const std::s
   llvm::Function* entry = EmitProgram(program, module);
   entry->setLinkage(llvm::GlobalValue::InternalLinkage);
   llvm::Function* function = EmitCFunction(program, entry, module);
-  if (module.getNamedValue(name) != nullptr)
-    return InvalidArgument("the name ", Quoted(name), " is that of a function that it calls");
   function->setName(name);
   LG_RETURN_IF_ERROR(PrepareFor(module, builder));
 

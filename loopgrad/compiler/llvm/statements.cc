@@ -1,6 +1,7 @@
 #include "loopgrad/compiler/llvm/statements.h"
 
 #include <cstddef>
+#include <numeric>
 
 #include "absl/container/flat_hash_map.h"
 #include "llvm/IR/MDBuilder.h"
@@ -16,6 +17,10 @@ using Kind = Storage::Kind;
 
 // Each is some forty instructions to compile. Those beyond this many, and those outside loops, are calls.
 constexpr int kMaxInlinedPolynomials = 200;
+// Straight code polls after about this many operations on elements, which take a millisecond or so.
+constexpr double kWorkBetweenPolls = 1 << 22;
+
+double ElementCount(const Sizes& shape) { return std::accumulate(shape.begin(), shape.end(), 1.0, std::multiplies()); }
 
 class ProgramEmitter : public Surroundings {
  public:
@@ -40,6 +45,14 @@ class ProgramEmitter : public Surroundings {
   }
 
  private:
+  // A While around the code that is being emitted.
+  struct OpenLoop {
+    int name;
+    llvm::PHINode* trips;
+    // The code of a failure within it, at the head of the block that leaves it then.
+    llvm::PHINode* failure = nullptr;
+  };
+
   llvm::Value* InFrame(int64_t offset) { return e_.Offset(frame_, kBool, offset); }
   llvm::Value* InSlot(StorageId storage, size_t field = 0) {
     return InFrame(static_cast<int64_t>(sizeof(Frame) + program_.storages[storage].place * sizeof(Slot) + field));
@@ -94,9 +107,21 @@ class ProgramEmitter : public Surroundings {
     e_.SetInsertPoint(after);
   }
 
+  // Ends the run. The way out leads through each open loop, which notes its trips.
+  void Fail(llvm::Value* code) {
+    if (open_loops_.empty()) {
+      e_.CreateRet(code);
+      return;
+    }
+    llvm::PHINode*& failure = open_loops_.back().failure;
+    if (failure == nullptr) failure = llvm::PHINode::Create(code->getType(), 1, "", e_.NewBlock());
+    failure->addIncoming(code, e_.GetInsertBlock());
+    e_.CreateBr(failure->getParent());
+  }
+
   // `succeeded` is what a C function returned as a bool.
   void FailUnless(llvm::Value* succeeded, int32_t code) {
-    Unless(e_.CreateTrunc(succeeded, e_.getInt1Ty()), [&] { e_.CreateRet(e_.getInt32(code)); });
+    Unless(e_.CreateTrunc(succeeded, e_.getInt1Ty()), [&] { Fail(e_.getInt32(code)); });
   }
 
   llvm::Value* CallThrough(size_t field, const Values& arguments) {
@@ -131,12 +156,19 @@ class ProgramEmitter : public Surroundings {
       llvm::Value* details = InFrame(offsetof(Frame, details));
       for (int i = 0; i < std::ssize(check.details); ++i)
         e_.Store(e_.Offset(details, kInt64, i), ValueOf(check.details[i]));
-      e_.CreateRet(e_.getInt32(check.site + 1));
+      Fail(e_.getInt32(check.site + 1));
     });
   }
 
-  void Emit(const Kernel& kernel) { EmitKernel(e_, kernel, *this); }
-  void Emit(const Product& product) { EmitProduct(e_, product, *this); }
+  void Emit(const Kernel& kernel) {
+    EmitKernel(e_, kernel, *this);
+    PollAfter(ElementCount(kernel.shape) * static_cast<double>(kernel.terms.size()));
+  }
+
+  void Emit(const Product& product) {
+    EmitProduct(e_, product, *this);
+    PollAfter(ElementCount(product.batch) * ElementCount({product.rows, product.depth, product.columns}));
+  }
 
   void Emit(const Factor& factor) {
     const auto [method, count, order, columns] = factor.systems;
@@ -145,6 +177,7 @@ class ProgramEmitter : public Surroundings {
                          e_.Int(static_cast<int64_t>(SizeOf(factor.dtype))), PointerTo(factor.matrices, factor.dtype),
                          PointerTo(factor.sides, factor.dtype)}),
                factor.site + 1);
+    PollAfter(ElementCount({count, order, order, order + columns}));
   }
 
   // Only lists are still copied by now.
@@ -198,15 +231,44 @@ class ProgramEmitter : public Surroundings {
     FailUnless(CallThrough(offsetof(Frame, call_host), {frame_, HostPointer(&call), tensors_, rows}),
                call.site == kNone ? kStopped : call.site + 1);
     starts_.clear();
+    if (call.kind == HostCall::Kind::kKernel) Poll();
+  }
+
+  void PollAfter(double work) {
+    unpolled_work_ += work;
+    if (unpolled_work_ < kWorkBetweenPolls) return;
+    unpolled_work_ = 0;
+    Poll();
   }
 
   void Poll() {
+    if (program_.target.is_standalone) return;
     llvm::LoadInst* alerts =
         e_.CreateLoad(e_.getInt32Ty(), e_.CreateLoad(e_.getPtrTy(), InFrame(offsetof(Frame, alerts))));
     alerts->setAtomic(llvm::AtomicOrdering::Monotonic);
     Unless(e_.CreateICmpEQ(alerts, e_.Load(InFrame(offsetof(Frame, seen_alerts)), kInt32)), [&] {
-      FailUnless(CallThrough(offsetof(Frame, poll), {frame_, e_.Int(outer_loop_), outer_trips_}), kStopped);
+      const Values arguments = open_loops_.empty() ? Values{frame_, e_.Int(kNone), e_.Int(0)}
+                                                   : Values{frame_, e_.Int(open_loops_[0].name), open_loops_[0].trips};
+      FailUnless(CallThrough(offsetof(Frame, poll), arguments), kStopped);
     });
+  }
+
+  // At the loop's head, which `before` leads to.
+  void Open(int name, BasicBlock* before) {
+    open_loops_.push_back({name, e_.CreatePHI(e_.getInt64Ty(), 2)});
+    open_loops_.back().trips->addIncoming(e_.Int(0), before);
+  }
+
+  // At the end of the loop's body.
+  void Close() {
+    const OpenLoop loop = open_loops_.back();
+    open_loops_.pop_back();
+    loop.trips->addIncoming(e_.CreateAdd(loop.trips, e_.Int(1)), e_.GetInsertBlock());
+    if (loop.failure == nullptr) return;
+    const llvm::IRBuilderBase::InsertPointGuard resume(e_);
+    e_.SetInsertPoint(loop.failure->getParent());
+    e_.Store(e_.Offset(InFrame(program_.frame_bytes), kInt64, loop.name), loop.trips);
+    Fail(loop.failure);
   }
 
   void Emit(const Loop& loop) {
@@ -220,11 +282,9 @@ class ProgramEmitter : public Surroundings {
       phis[i]->addIncoming(ValueOf(loop.initial[i]), before);
       values_[loop.variables[i]] = values_[loop.results[i]] = phis[i];
     }
-    if (loop_depth_++ == 0) {
-      outer_loop_ = loop.name;
-      outer_trips_ = e_.CreatePHI(e_.getInt64Ty(), 2);
-      outer_trips_->addIncoming(e_.Int(0), before);
-    }
+    const bool counts_trips = loop.name != kNone && !program_.target.is_standalone;
+    if (counts_trips) Open(loop.name, before);
+    ++loop_depth_;
     Emit(loop.condition);
     BasicBlock* body = e_.NewBlock();
     BasicBlock* after = e_.NewBlock();
@@ -232,7 +292,8 @@ class ProgramEmitter : public Surroundings {
     e_.SetInsertPoint(body);
     Poll();
     Emit(loop.body);
-    if (--loop_depth_ == 0) outer_trips_->addIncoming(e_.CreateAdd(outer_trips_, e_.Int(1)), e_.GetInsertBlock());
+    --loop_depth_;
+    if (counts_trips) Close();
     for (size_t i = 0; i < phis.size(); ++i) phis[i]->addIncoming(ValueOf(loop.next[i]), e_.GetInsertBlock());
     e_.CreateBr(head);
     after->moveAfter(&e_.function()->back());
@@ -270,9 +331,8 @@ class ProgramEmitter : public Surroundings {
   llvm::Value* frame_;
   Values values_;
   int loop_depth_ = 0;
-  // What a poll reports.
-  int outer_loop_ = kNone;
-  llvm::PHINode* outer_trips_ = nullptr;
+  std::vector<OpenLoop> open_loops_;  // From the outside in.
+  double unpolled_work_ = 0;
   int polynomials_ = 0;
   // What has been read from the slots in this block, and is still true.
   absl::flat_hash_map<StorageId, llvm::Value*> starts_;

@@ -7,7 +7,9 @@
 
 namespace loopgrad::internal::native {
 
-// Adds an EntryPoint to `module`. `program` must be planned. Unless that is standalone, the code refers to its memory.
+// Adds an EntryPoint to `module`. `program` must be planned. Unless that is standalone, the code refers to its memory,
+// and its frame must be followed by an int64 for each of `loop_names`: a failure leaves there the trips of each loop
+// that it ends.
 llvm::Function* EmitProgram(const Program& program, llvm::Module& module);
 
 }  // namespace loopgrad::internal::native
