@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <vector>
 
+#include "loopgrad/graph/out_of_memory.h"
 #include "tools/commands.h"
 #include "tools/usage.h"
 
@@ -31,7 +32,8 @@ Outcome Execute(const Command& command, absl::Span<const std::string> words) {
   const absl::StatusOr<Options> options = ParseOptions(command, words);
   if (!options.ok()) return WrongUsage(Text(options.status().message()), Text("loopgrad ", command.name));
   Outcome outcome;
-  if (const absl::Status status = command.run(*options, outcome); !status.ok()) {
+  const absl::Status status = CatchOutOfMemory([&] { return command.run(*options, outcome); });
+  if (!status.ok()) {
     outcome.status = kFailed;
     outcome.Say(Text(status.message()));
   }

@@ -4,6 +4,7 @@
 
 #include <filesystem>
 #include <map>
+#include <optional>
 #include <set>
 #include <system_error>
 #include <vector>
@@ -11,8 +12,10 @@
 #include "loopgrad/graph/errors.h"
 #include "loopgrad/graph/io/file.h"
 #include "loopgrad/graph/io/npy.h"
+#include "loopgrad/graph/out_of_memory.h"
 #include "loopgrad/graph/tensor_state.h"
 #include "loopgrad/graph/text/escape.h"
+#include "tools/interrupt.h"
 #include "tools/names.h"
 
 namespace loopgrad::internal::cli {
@@ -35,10 +38,13 @@ std::vector<fs::path> MissingFolders(fs::path folder) {
 
 absl::Status WriteIntoFolder(const std::string& folder, absl::Span<const OutputFile> files) {
   const std::vector<fs::path> created = MissingFolders(folder);
+  // Ctrl-C must not leave a new folder behind. An old one may hold a pipe, whose reader may never come.
+  std::optional<DeferInterrupts> deferred;
+  if (!created.empty()) deferred.emplace();
   std::error_code error;
   fs::create_directories(folder, error);
-  absl::Status status =
-      error ? absl::ErrnoToStatus(error.value(), Text("cannot create the folder ", Quoted(folder))) : WriteFiles(files);
+  absl::Status status = error ? absl::ErrnoToStatus(error.value(), Text("cannot create the folder ", Quoted(folder)))
+                              : CatchOutOfMemory([&] { return WriteFiles(files); });
   if (status.ok()) return status;
   for (const fs::path& path : created) rmdir(path.c_str());
   return status;
@@ -65,7 +71,7 @@ absl::Status WriteFetches(const Options& options, absl::Span<const Tensor> value
     const std::string& fetch = options.fetches[i];
     const Value& value = *ValueOf(values[i]);
     if (!value.is_array()) return InvalidArgument("--fetch ", fetch, ": a .npy file cannot hold a ", value.type());
-    if (written.insert(fetch).second) files.push_back({FileFor(fetch, options.output), EncodeNpy(value.array())});
+    if (written.insert(fetch).second) files.push_back(NpyFile(FileFor(fetch, options.output), value.array()));
   }
   return WriteIntoFolder(options.output, files);
 }

@@ -5,27 +5,30 @@
 
 #include <atomic>
 #include <csignal>
+#include <new>
 #include <string_view>
 
+#include "loopgrad/graph/io/file.h"
 #include "tools/outcome.h"
 #include "tools/progress.h"
 
 namespace loopgrad::internal::cli {
 namespace {
 
-// How long a cancelled run has to end. One that is being compiled, or is inside a long kernel, may take longer.
+// How long a cancelled run has to end. One that is inside a long kernel may take longer.
 constexpr unsigned kGraceSeconds = 1;
 
 pthread_t command_thread;
 std::atomic<Session*> running = nullptr;
 std::atomic<bool> interrupted = false;
 
-void EndAtOnce(int /*signal*/) {
-  constexpr std::string_view kMessage = "loopgrad: interrupted\n";
+[[noreturn]] void EndWith(std::string_view message) {
   ProgressLine::Erase();
-  [[maybe_unused]] const ssize_t written = write(STDERR_FILENO, kMessage.data(), kMessage.size());
+  [[maybe_unused]] const ssize_t written = write(STDERR_FILENO, message.data(), message.size());
   _exit(kFailed);
 }
+
+void EndAtOnce(int /*signal*/) { EndWith("loopgrad: interrupted\n"); }
 
 void OnInterrupt(int signal) {
   // The command's thread holds the signal back while it has temporary files, and another must not get around that.
@@ -33,6 +36,7 @@ void OnInterrupt(int signal) {
     pthread_kill(command_thread, signal);
     return;
   }
+  if (HasBegunToReplaceFiles()) return;
   Session* session = running.load();
   if (session == nullptr || interrupted.exchange(true)) return EndAtOnce(signal);
   session->Cancel();
@@ -47,6 +51,23 @@ void HandleInterrupts() {
   // A shell starts background jobs with the signal ignored, and means it.
   if (std::signal(SIGINT, OnInterrupt) == SIG_IGN) std::signal(SIGINT, SIG_IGN);
 }
+
+void HandleOutOfMemory() {
+  std::set_new_handler([] {
+    // Unwinding removes the temporary files.
+    if (HasBegunToReplaceFiles()) throw std::bad_alloc();
+    EndWith("loopgrad: out of memory\n");
+  });
+}
+
+DeferInterrupts::DeferInterrupts() {
+  sigset_t deferred;
+  sigemptyset(&deferred);
+  sigaddset(&deferred, SIGINT);
+  pthread_sigmask(SIG_BLOCK, &deferred, &previous_);
+}
+
+DeferInterrupts::~DeferInterrupts() { pthread_sigmask(SIG_SETMASK, &previous_, nullptr); }
 
 CancelOnInterrupt::CancelOnInterrupt(Session& session) { running = &session; }
 

@@ -1,5 +1,7 @@
 // The `loopgrad` command.
 
+#include <malloc.h>
+
 #include <cerrno>
 #include <csignal>
 #include <cstdio>
@@ -26,6 +28,9 @@ int main(int argc, char** argv) {
   std::signal(SIGPIPE, SIG_IGN);
   std::signal(SIGXFSZ, SIG_IGN);
   cli::HandleInterrupts();
+  cli::HandleOutOfMemory();
+  // What the compiling thread frees then serves the run.
+  mallopt(M_ARENA_MAX, 1);  // NOLINT(concurrency-mt-unsafe): there is one thread yet.
 
   cli::Outcome outcome = [&] {
     const cli::ProgressLine progress;

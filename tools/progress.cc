@@ -10,6 +10,7 @@
 #include <mutex>
 #include <string>
 #include <string_view>
+#include <system_error>
 
 #include "absl/strings/str_format.h"
 #include "loopgrad/api/session_access.h"
@@ -76,7 +77,10 @@ ProgressLine::ProgressLine() {
   sigset_t before;
   sigfillset(&all);
   pthread_sigmask(SIG_BLOCK, &all, &before);
-  thread_ = std::thread(&ProgressLine::KeepDrawing, this);
+  try {
+    thread_ = std::thread(&ProgressLine::KeepDrawing, this);
+  } catch (const std::system_error&) {  // NOLINT(bugprone-empty-catch): the command works without the line.
+  }
   pthread_sigmask(SIG_SETMASK, &before, nullptr);
 }
 

@@ -1,6 +1,8 @@
 // The command: in this process where that will do, and as a program for signals and streams.
 
 #include <fcntl.h>
+#include <sys/inotify.h>
+#include <sys/resource.h>
 #include <sys/stat.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -8,6 +10,7 @@
 #include <array>
 #include <csignal>
 #include <filesystem>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -63,7 +66,12 @@ TEST_F(CommandTest, CompilesAheadOfTimeOrSaysWhyNot) {
   EXPECT_THAT(Refusal("compile g --input x=2,3 --fetch 2/y -o f", kWrongUsage), HasSubstr("8x3"));
   EXPECT_THAT(Refusal("compile g --input x=3 --fetch psi -o f"), HasSubstr("Digamma 'psi' cannot be compiled"));
   EXPECT_THAT(Refusal("compile g --input x=3 --fetch 2/y -o my-file"), HasSubstr("name of a C function"));
-  EXPECT_THAT(Refusal("compile g --input x=3 --fetch 2/y -o sin"), HasSubstr("a function that it calls"));
+  for (const std::string name : {"sin", "exp", "memcpy", "free", "pthread_create"}) {
+    EXPECT_THAT(Refusal("compile g --input x=3 --fetch 2/y -o f --name " + name), HasSubstr("shadow the C library"));
+  }
+  for (const std::string name : {"main", "double", "class", "__divti3", "LoopgradGrowList"}) {
+    EXPECT_THAT(Refusal("compile g --input x=3 --fetch 2/y -o " + name), HasSubstr("reserves it"));
+  }
   EXPECT_THAT(Refusal("compile g --input x=3 --fetch 2/y -o f --cpu i386"), HasSubstr("'i386'"));
   Out("compile g --input x=2x3 --fetch 2/y -o f");
   EXPECT_THAT(Get("f.h"), HasSubstr("const float* in_x /* [2,3] */,\n    float* out_2_y /* [2,3] */"));
@@ -238,6 +246,7 @@ class ProgramTest : public CommandTest {
     std::signal(SIGINT, SIG_DFL);
     std::signal(SIGPIPE, SIG_DFL);
     setenv("TERM", "xterm", 1);
+    if (address_space_) setrlimit(RLIMIT_AS, &*address_space_);
     execv(program_.c_str(), arguments.data());
     _exit(127);
   }
@@ -248,6 +257,8 @@ class ProgramTest : public CommandTest {
     waitpid(child, &status, 0);
     return WIFEXITED(status) ? WEXITSTATUS(status) : -1;
   }
+
+  std::optional<rlimit> address_space_;
 
  private:
   std::string program_ = std::filesystem::absolute("tools/loopgrad");
@@ -272,6 +283,35 @@ TEST_F(ProgramTest, EndsAnEndlessRunOnCtrlC) {
   EXPECT_EQ(StatusOf(child), kFailed);
   EXPECT_THAT(Get("err"), StartsWith("loopgrad: "));
   EXPECT_FALSE(std::filesystem::exists("out"));
+}
+
+TEST_F(ProgramTest, FinishesOnCtrlCOnceItHasBegunToWrite) {
+  Put("err", "");
+  for (const char* line : {"run cube --feed x=[2,3] --fetch y --out new/deep",
+                           "run cube --feed x=[2,3] --fetch y --out .", "grad cube --of y --wrt x -o g",
+                           "convert cube -o c", "dot cube -o d.gv", "compile cube --input x --fetch y -o f"}) {
+    const int events = inotify_init1(IN_CLOEXEC);
+    ASSERT_GE(inotify_add_watch(events, ".", IN_CREATE), 0);
+    const pid_t child = Start(line);
+    std::array<char, 4096> event;
+    ASSERT_GT(read(events, event.data(), event.size()), 0);
+    kill(child, SIGINT);
+    close(events);
+    EXPECT_EQ(StatusOf(child), kDone) << line;
+  }
+  EXPECT_THAT(Names(), testing::UnorderedElementsAre("cube", "err", "new", "y.npy", "g", "c", "d.gv", "f.o", "f.h"));
+}
+
+TEST_F(ProgramTest, SaysWhenItRunsOutOfMemory) {
+#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
+  GTEST_SKIP() << "a sanitizer maps more than any limit allows";
+#endif
+  constexpr rlim_t kLimit = 500 << 20;
+  address_space_ = {kLimit, kLimit};
+  std::filesystem::resize_file("cube", kLimit);
+  EXPECT_EQ(StatusOf(Start("convert cube -o copy")), kFailed);
+  EXPECT_EQ(Get("err"), "loopgrad: out of memory\n");
+  EXPECT_THAT(Names(), testing::UnorderedElementsAre("cube", "err"));
 }
 
 TEST_F(ProgramTest, ShowsOnATerminalHowFarALongRunHasCome) {
