@@ -132,6 +132,8 @@ absl::StatusOr<std::vector<Value>> Workspace::Run(EntryPoint entry, std::vector<
     Put(result.place, std::move(array));
   }
   if (const int32_t code = entry(frame_); code != kDone) return Failure(code);
+  // Short code never polls, but compiling it may have taken all the time.
+  if (context.alerted()) LG_RETURN_IF_ERROR(context.Poll({}));
   std::vector<Value> results;
   results.reserve(program_.results.size());
   for (StorageId result : program_.results) results.push_back(held_[PlaceOf(result)]);

@@ -18,6 +18,8 @@ namespace {
 
 // A signal handler may cancel a run, and so cannot wake a thread that waits.
 constexpr std::chrono::milliseconds kPollInterval(5);
+// Work that ends this soon after the run should have is kept. Or a short timeout could never be met, even by a retry.
+constexpr std::chrono::milliseconds kGrace(250);
 // What a main thread usually has.
 constexpr size_t kLeastStackBytes = size_t{8} << 20;
 
@@ -118,10 +120,10 @@ absl::Status DoInterruptibly(std::function<void()> work, RunContext& run) {
     return absl::OkStatus();
   }
   std::unique_lock lock(task->mutex);
-  absl::Status waited =
-      CatchOutOfMemory([&] { return WaitUntil([&] { return task->status.has_value(); }, task->ended, lock, &run); });
-  lock.unlock();
-  if (waited.ok()) {
+  const auto has_ended = [&] { return task->status.has_value(); };
+  absl::Status waited = CatchOutOfMemory([&] { return WaitUntil(has_ended, task->ended, lock, &run); });
+  if (task->ended.wait_for(lock, kGrace, has_ended)) {
+    lock.unlock();
     pthread_join(*thread, nullptr);
     return *task->status;
   }

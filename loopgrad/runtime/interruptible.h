@@ -17,8 +17,9 @@ namespace loopgrad::internal {
 absl::Status WaitUntil(absl::FunctionRef<bool()> is_ready, std::condition_variable& changed,
                        std::unique_lock<std::mutex>& lock, RunContext* run);
 
-// Does `work`, or fails once `run` is cancelled or out of time. LLVM cannot be stopped at will, so the work has a
-// thread of its own, where it goes on until its next CheckNotAbandoned. It must own all that it touches.
+// Does `work`, or fails if that goes on for long after `run` is cancelled or out of time. LLVM cannot be stopped at
+// will, so the work has a thread of its own, where it goes on until its next CheckNotAbandoned. It must own all that it
+// touches.
 absl::Status DoInterruptibly(std::function<void()> work, RunContext& run);
 
 }  // namespace loopgrad::internal

@@ -67,14 +67,18 @@ RunContext::~RunContext() {
 }
 
 absl::Status RunContext::Poll(RunPosition position) {
-  seen_alerts_ = shared_.alerts_;
+  const uint32_t alerts = shared_.alerts_;
   {
     const std::lock_guard lock(shared_.mutex_);
     shared_.position_ = std::move(position);
   }
   if (shared_.cancellations_ != cancellations_) return absl::CancelledError("the run was cancelled");
-  if (!timed_out_) return absl::OkStatus();
-  return absl::DeadlineExceededError(Text("the timeout of ", absl::FormatDuration(limits_.timeout), " has passed"));
+  if (timed_out_) {
+    return absl::DeadlineExceededError(Text("the timeout of ", absl::FormatDuration(limits_.timeout), " has passed"));
+  }
+  // A run that must end stays alerted.
+  seen_alerts_ = alerts;
+  return absl::OkStatus();
 }
 
 }  // namespace loopgrad::internal

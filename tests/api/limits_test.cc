@@ -8,9 +8,13 @@
 #include <filesystem>
 #include <fstream>
 #include <functional>
+#include <numbers>
 #include <thread>
 
+#include "absl/synchronization/notification.h"
+#include "loopgrad/graph/abandonment.h"
 #include "loopgrad/loopgrad.h"
+#include "loopgrad/runtime/interruptible.h"
 #include "tests/ops/eager_checks.h"
 #include "tests/support/comparisons.h"
 #include "tests/support/engines.h"
@@ -179,9 +183,9 @@ TEST_F(OutOfMemory, EndsARunAndLeavesTheSessionUsable) {
 
 class Interruptions : public ::testing::TestWithParam<Engine> {
  protected:
-  // It takes far longer to compile than any timeout here, and far less to run.
-  static Tensor LongChain(Tensor x) {
-    for (int i = 0; i < 1000; ++i) x = Softsign(x) + 1;
+  // Tends to the golden ratio.
+  static Tensor Chain(Tensor x, int length) {
+    for (int i = 0; i < length; ++i) x = Softsign(x) + 1;
     return x;
   }
 
@@ -205,35 +209,48 @@ TEST_P(Interruptions, StopKernelsOutsideAnyLoop) {
   }
 }
 
-TEST_P(Interruptions, ByATimeoutStopTheCompilingOfARunAlone) {
+TEST_P(Interruptions, ByATimeoutCountTheCompilingOfARunAlone) {
   const SessionOptions options = {.engine = GetParam(), .timeout = absl::Microseconds(100)};
-  EXPECT_TRUE(Fails(Jit(LongChain, options)(1.0), "while compiling: the timeout"));
-  EXPECT_TRUE(Succeeds(Jit(LongChain, options).Compile(1.0).status()));
+  const auto chain = [](const Tensor& x) { return Chain(x, 1000); };
+  EXPECT_TRUE(Fails(Jit(chain, options)(1.0), "the timeout"));
+  EXPECT_TRUE(Succeeds(Jit(chain, options).Compile(1.0).status()));
 
   const GraphScope scope(graph_);
-  Output("y", LongChain(Placeholder("x", kFloat64, {})));
-  Session session(graph_, options);
-  EXPECT_TRUE(Fails(session.Run({{"x", 1}}, {"y"}).status(), "while compiling: the timeout"));
-  EXPECT_TRUE(Succeeds(session.Prepare({{"x", 1}}, {"y"}).status()));
+  Output("y", chain(Placeholder("x", kFloat64, {})));
+  EXPECT_TRUE(Fails(Session(graph_, options).Run({{"x", 1}}, {"y"}).status(), "the timeout"));
+  EXPECT_TRUE(Succeeds(Session(graph_, options).Prepare({{"x", 1}}, {"y"}).status()));
   EXPECT_TRUE(Succeeds(Session(graph_, options).Compile({{"x", 1}}, {"y"}).status()));
 }
 
-TEST_P(Interruptions, ByCancellingStopTheCompilingForEveryRunThatWaits) {
+TEST_P(Interruptions, ByCancellingEndEveryRunThatWaitsForCode) {
   {
     const GraphScope scope(graph_);
-    Output("y", LongChain(Placeholder("x", kFloat64, {})));
+    Output("y", Chain(Placeholder("x", kFloat64, {}), 1000));
+    Output("endless",
+           While([](const Tensor& h) { return h > 0; }, [](const Tensor& h) { return h * 1; }, graph_.Find("y")));
   }
   Session session(graph_, {.engine = GetParam()});
   std::atomic<int> running = 2;
   const auto run = [&] {
-    EXPECT_TRUE(Fails(session.Run({{"x", 1}}, {"y"}).status(), "while compiling: the run was cancelled"));
+    EXPECT_TRUE(absl::IsCancelled(session.Run({{"x", 1}}, {"endless"}).status()));
     --running;
   };
   const std::jthread first(run);
   const std::jthread second(run);
-  while (running > 0) session.Cancel();
-  const double golden_ratio = 1.618033988749895;
-  EXPECT_TRUE(IsScalar(session.Run({{"x", 1}}, {"y"}).value()[0], golden_ratio));
+  for (; running > 0; std::this_thread::yield()) session.Cancel();
+  EXPECT_TRUE(IsScalar(session.Run({{"x", 1}}, {"y"}).value()[0], std::numbers::phi));
+}
+
+TEST(Compiling, IsAbandonedByARunThatIsOutOfTime) {
+  internal::SharedState shared;
+  internal::RunContext run(shared, {.timeout = absl::Milliseconds(1)});
+  const auto has_stopped = std::make_shared<absl::Notification>();
+  const auto endless_work = [has_stopped] {
+    while (internal::CheckNotAbandoned().ok()) std::this_thread::yield();
+    has_stopped->Notify();
+  };
+  EXPECT_TRUE(absl::IsDeadlineExceeded(internal::DoInterruptibly(endless_work, run)));
+  has_stopped->WaitForNotification();
 }
 
 TEST_P(Interruptions, ByAnErrorNameEveryLoopWithItsIteration) {

@@ -181,7 +181,9 @@ TEST_F(Traced, CarriesErrorsInEveryResult) {
   EXPECT_TRUE(IsScalar(std::get<0>(f(Vector({1, 2}), 1)), 2));
   EXPECT_TRUE(Fails(Jit([] { return Variable("v", 1.0).Read(); })(), "outside any body"));
   EXPECT_TRUE(Fails(Grad(Root)(4), "float tensors"));
-  EXPECT_TRUE(Fails(Jit(Root, {.timeout = absl::Milliseconds(1)})(-2.0), "timeout"));
+  const auto limited = Jit(Root, {.timeout = absl::Milliseconds(1)});
+  ASSERT_TRUE(limited.Compile(-2.0).ok());
+  EXPECT_TRUE(Fails(limited(-2.0), "timeout"));
 }
 
 TEST_F(Traced, IsCalledAndDifferentiatedOnManyThreadsAtOnce) {
