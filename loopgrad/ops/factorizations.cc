@@ -5,6 +5,8 @@
 #include <cmath>
 #include <limits>
 
+#include "loopgrad/ops/elimination.h"
+
 namespace loopgrad::internal {
 namespace {
 
@@ -25,6 +27,7 @@ View<T> ViewOf(T* data, int64_t rows, int64_t columns) {
 
 template <typename T>
 void SquareMatrix<T>::FactorCholesky() {
+  if (order <= elimination::kMaxOrder) return elimination::Cholesky(data, order);
   View<T> matrix = ViewOf(data, order, order);
   if (Eigen::LLT<View<T>>(matrix).info() != Eigen::Success) matrix.fill(std::numeric_limits<T>::quiet_NaN());
   matrix.template triangularView<Eigen::StrictlyUpper>().setZero();
@@ -32,6 +35,7 @@ void SquareMatrix<T>::FactorCholesky() {
 
 template <typename T>
 bool SquareMatrix<T>::Solve(T* rhs, int64_t columns) {
+  if (order <= elimination::kMaxOrder) return elimination::Solve(data, rhs, order, columns);
   View<T> matrix = ViewOf(data, order, order);
   const Eigen::PartialPivLU<View<T>> lu(matrix);
   if ((matrix.diagonal().array() == 0).any()) return false;
@@ -44,6 +48,7 @@ bool SquareMatrix<T>::Solve(T* rhs, int64_t columns) {
 
 template <typename T>
 void SquareMatrix<T>::SolveTriangular(bool lower, T* rhs, int64_t columns) const {
+  if (order <= elimination::kMaxOrder) return elimination::SolveTriangular(data, rhs, order, columns, lower);
   const View<T> matrix = ViewOf(data, order, order);
   View<T> solution = ViewOf(rhs, order, columns);
   if (lower) {

@@ -117,9 +117,50 @@ TEST(Systems, AreSolvedWithAndWithoutPivoting) {
   }
 }
 
-TEST(Systems, RefuseASingularMatrix) {
-  const Program program = [](const Tensors& x) { return Tensors{Solve(x[0], x[1])}; };
-  EXPECT_TRUE(Fails(RunNatively(program, {Ones({3, 3}), Noise({3, 1})}).status(), "not invertible"));
+// A seeded matrix in which one row repeats another.
+Tensor WithEqualRows(int64_t order, DType dtype, int trial) {
+  const int64_t first = trial % order;
+  const int64_t second = (first + 1 + trial / order % (order - 1)) % order;
+  // With a heavy diagonal, no row need be exchanged before the two meet.
+  const Tensor a = Noise({order, order}, dtype) + trial % 2 * order * Eye(order, dtype);
+  return SetRow(a, second, a[first]);
+}
+
+TEST(Systems, RefuseEqualRowsAtEverySize) {
+  for (const int64_t order : {2, 3, 5, 8, 9, 20, 48}) {
+    for (const DType dtype : {kFloat32, kFloat64}) {
+      const Tensor side = Ones({order, 1}, dtype);
+      const Graph graph = TraceProgram([](const Tensors& x) { return Tensors{Solve(x[0], x[1]), Inverse(x[0])}; },
+                                       {Eye(order, dtype), side});
+      for (const Engine engine : kEngines) {
+        Session session(graph, {.engine = engine});
+        for (int trial = 0; trial < 100; ++trial) {
+          const Feeds feeds = NumberedFeeds("x", {WithEqualRows(order, dtype, trial), side});
+          ASSERT_TRUE(Fails(session.Run(feeds, {trial % 3 == 0 ? "y1" : "y0"}).status(), "not invertible"))
+              << order << " " << engine << " " << trial;
+        }
+      }
+    }
+  }
+}
+
+// Rounding decides whether the last pivot of such a matrix is positive, and must do so alike.
+TEST(Systems, FactorASingularMatrixAsTheInterpreterDoes) {
+  const Program program = [](const Tensors& x) { return Tensors{Cholesky(x[0])}; };
+  for (const int64_t order : {2, 3, 5, 8, 20, 40}) {
+    for (const DType dtype : {kFloat32, kFloat64}) {
+      const Graph graph = TraceProgram(program, {Eye(order, dtype)});
+      Session session(graph, {.engine = Engine::kNative});
+      for (int trial = 0; trial < 100; ++trial) {
+        const Tensor root = WithEqualRows(order, dtype, trial);
+        const Tensor a = MatMul(root, root, {.transpose_b = true});
+        const Tensor factor = session.Run({{"x0", a}}, {"y0"}).value()[0];
+        ASSERT_TRUE(Succeeds(Compare(factor, Cholesky(a), Tolerance{0, 0}))) << order << " " << trial;
+      }
+    }
+  }
+  const Tensor factor = RunNatively(program, {Full({2, 2}, 49.0)}).value()[0];
+  EXPECT_TRUE(IsNan(factor(1, 1)).Item<bool>().value());
 }
 
 TEST(Threads, RunEachPartOnceForAnyNumberOfCallers) {
