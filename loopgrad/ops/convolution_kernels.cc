@@ -12,15 +12,16 @@ namespace {
 constexpr int64_t kBlockElements = 1 << 16;
 constexpr int64_t kMinBlockRows = 128;
 
-template <typename T>
-void AddTo(T* sum, const T* terms, int64_t count) {
+template <typename Sum, typename T>
+void AddTo(Sum* sum, const T* terms, int64_t count) {
   for (int64_t i = 0; i < count; ++i) sum[i] += terms[i];
 }
 
 // With one group, the result is the product of the filter with a matrix of patches: one row for each stop, which
 // holds the pixels under the window.
 template <typename T>
-absl::Status ConvolveByProducts(const Sweeps& sweeps, Factor wanted, std::array<Array, 3>& factors) {
+absl::Status ConvolveByProducts(const Sweeps& sweeps, Factor wanted, std::array<Array, 3>& factors,
+                                double* filter_sums) {
   const int64_t channels = factors[kFilter].dim(2);
   const int64_t outputs = factors[kFilter].dim(3);
   const int64_t width = sweeps.taps() * channels;
@@ -53,22 +54,22 @@ absl::Status ConvolveByProducts(const Sweeps& sweeps, Factor wanted, std::array<
     } else {
       MultiplyMatrices<T>({.rows = width, .depth = rows, .columns = outputs, .transpose_a = true}, patches, result,
                           filter_term.data<T>());
-      AddTo(filter, filter_term.data<T>(), width * outputs);
+      AddTo(filter_sums, filter_term.data<T>(), width * outputs);
     }
   }
   return absl::OkStatus();
 }
 
-template <Factor kWanted, typename T>
-void AddTerm(T& pixel, T& weight, T& result) {
+template <Factor kWanted, typename T, typename Weight>
+void AddTerm(T& pixel, Weight& weight, T& result) {
   if constexpr (kWanted == kImages) pixel += weight * result;
   if constexpr (kWanted == kFilter) weight += pixel * result;
   if constexpr (kWanted == kResult) result += pixel * weight;
 }
 
 // Groups are too narrow for matrix products to pay.
-template <Factor kWanted, typename T>
-void ConvolveGroups(const Sweeps& sweeps, std::array<Array, 3>& factors) {
+template <Factor kWanted, typename T, typename Weight>
+void ConvolveGroups(const Sweeps& sweeps, std::array<Array, 3>& factors, Weight* filter) {
   const int64_t channels = factors[kImages].dim(3);
   const int64_t group_channels = factors[kFilter].dim(2);
   const int64_t outputs = factors[kFilter].dim(3);
@@ -78,7 +79,7 @@ void ConvolveGroups(const Sweeps& sweeps, std::array<Array, 3>& factors) {
     T* result = factors[kResult].data<T>() + stop * outputs;
     sweeps.ForEachTap(stop, [&](int64_t tap, int64_t pixel) {
       T* inputs = factors[kImages].data<T>() + pixel * channels;
-      T* weights = factors[kFilter].data<T>() + tap * group_channels * outputs;
+      Weight* weights = filter + tap * group_channels * outputs;
       if (groups == channels && groups == outputs) {
         for (int64_t i = 0; i < groups; ++i) AddTerm<kWanted>(inputs[i], weights[i], result[i]);
         return;
@@ -98,11 +99,18 @@ void ConvolveGroups(const Sweeps& sweeps, std::array<Array, 3>& factors) {
 
 absl::Status Convolve(const Sweeps& sweeps, Factor wanted, std::array<Array, 3>& factors) {
   if (std::ranges::count(factors, 0, &Array::size) > 0) return absl::OkStatus();
+  // A filter's gradient has a term for every stop, which is too many to add up in float32.
+  LG_ASSIGN_OR_RETURN(Array filter_sums, Array::Zeros(kFloat64, {wanted == kFilter ? factors[kFilter].size() : 0}));
   return DispatchFloat(factors[wanted].dtype(), [&]<typename T> {
-    if (factors[kImages].dim(3) == factors[kFilter].dim(2)) return ConvolveByProducts<T>(sweeps, wanted, factors);
-    if (wanted == kImages) ConvolveGroups<kImages, T>(sweeps, factors);
-    if (wanted == kFilter) ConvolveGroups<kFilter, T>(sweeps, factors);
-    if (wanted == kResult) ConvolveGroups<kResult, T>(sweeps, factors);
+    T* filter = factors[kFilter].data<T>();
+    if (factors[kImages].dim(3) == factors[kFilter].dim(2)) {
+      LG_RETURN_IF_ERROR(ConvolveByProducts<T>(sweeps, wanted, factors, filter_sums.data<double>()));
+    } else {
+      if (wanted == kImages) ConvolveGroups<kImages, T>(sweeps, factors, filter);
+      if (wanted == kFilter) ConvolveGroups<kFilter, T>(sweeps, factors, filter_sums.data<double>());
+      if (wanted == kResult) ConvolveGroups<kResult, T>(sweeps, factors, filter);
+    }
+    std::ranges::copy(filter_sums.flat<double>(), filter);
     return absl::OkStatus();
   });
 }

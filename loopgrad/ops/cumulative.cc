@@ -3,6 +3,7 @@
 #include "loopgrad/graph/errors.h"
 #include "loopgrad/ops/axis_lines.h"
 #include "loopgrad/ops/elementwise.h"
+#include "loopgrad/ops/long_sums.h"
 #include "loopgrad/ops/matrix_batches.h"
 #include "loopgrad/ops/operators.h"
 #include "loopgrad/ops/reductions.h"
@@ -28,7 +29,7 @@ absl::Status CumulativeShape(ShapeContext& c) {
   return c.Output(c.input(0).WithoutValues());
 }
 
-template <typename Combine>
+template <template <typename> typename Total, typename Combine>
 absl::Status Accumulate(KernelContext& c, int identity, Combine combine) {
   const CumulativeOptions options = OptionsOf(c.attrs());
   const AxisLines lines(c.input(0), c.input(1).IntAt(0));
@@ -36,11 +37,11 @@ absl::Status Accumulate(KernelContext& c, int identity, Combine combine) {
     for (int64_t line = 0; line < lines.count; ++line) {
       const T* x = c.input(0).data<T>() + lines.Start(line);
       T* y = c.output().data<T>() + lines.Start(line);
-      auto total = static_cast<T>(identity);
+      auto total = static_cast<Total<T>>(identity);
       for (int64_t k = 0; k < lines.length; ++k) {
         const int64_t at = (options.reverse ? lines.length - 1 - k : k) * lines.stride;
-        const T before = std::exchange(total, combine(total, x[at]));
-        y[at] = options.exclusive ? before : total;
+        const Total<T> before = std::exchange(total, combine(total, Total<T>{x[at]}));
+        y[at] = static_cast<T>(options.exclusive ? before : total);
       }
     }
   });
@@ -91,13 +92,13 @@ void AddCumulativeOps(OpTable& table) {
              .traits = kLinear,
              .cost = Cost::kReduction,
              .shape = CumulativeShape,
-             .kernel = [](KernelContext& c) { return Accumulate(c, 0, scalar::kPlus); },
+             .kernel = [](KernelContext& c) { return Accumulate<SumType>(c, 0, scalar::kPlus); },
              .vjp = CumsumVjp});
   table.Add({.name = "Cumprod",
              .signature = kSignature,
              .cost = Cost::kReduction,
              .shape = CumulativeShape,
-             .kernel = [](KernelContext& c) { return Accumulate(c, 1, scalar::kTimes); },
+             .kernel = [](KernelContext& c) { return Accumulate<std::type_identity_t>(c, 1, scalar::kTimes); },
              .vjp = CumprodVjp});
 }
 

@@ -6,6 +6,7 @@
 #include "loopgrad/ops/broadcasting.h"
 #include "loopgrad/ops/copying.h"
 #include "loopgrad/ops/creation.h"
+#include "loopgrad/ops/long_sums.h"
 #include "loopgrad/ops/operators.h"
 #include "loopgrad/ops/reshaping.h"
 #include "loopgrad/ops/shapes_of.h"
@@ -190,6 +191,24 @@ absl::Status ScatterCombineKernel(KernelContext& c) {
   });
 }
 
+absl::Status ScatterAddKernel(KernelContext& c) {
+  const Array& x = c.input(0);
+  const Array& indices = c.input(1);
+  const int64_t rows = CountBetween(x, 0, static_cast<int>(indices.sizes().back()));
+  if (!IsLongScatter(x.dtype(), CountBetween(indices, 0, indices.rank() - 1), rows)) {
+    return ScatterCombineKernel<Combine::kAdd>(c);
+  }
+  LG_ASSIGN_OR_RETURN(Array totals, Array::Allocate(kFloat64, x.sizes()));
+  std::ranges::copy(x.flat<float>(), totals.data<double>());
+  LG_RETURN_IF_ERROR(ForEachRun(x, indices, [&](int64_t whole, int64_t part, int64_t length) {
+    double* target = totals.data<double>() + whole;
+    std::transform(target, target + length, c.input(2).data<float>() + part, target, std::plus());
+  }));
+  LG_ASSIGN_OR_RETURN(Array sums, Array::Allocate(kFloat32, x.sizes()));
+  std::ranges::copy(totals.flat<double>(), sums.data<float>());
+  return c.SetOutput(0, std::move(sums));
+}
+
 void ScatterAddVjp(VjpContext& c) {
   if (c.wants(2)) c.Add(2, Gather(c.cotangent(), c.input(1)));
   c.Add(0, c.cotangent());
@@ -258,7 +277,7 @@ void AddScatterOps(OpTable& table) {
              .signature = ScatterSignature("numeric"),
              .traits = kInPlace | kLinear,
              .shape = ScatterShape,
-             .kernel = ScatterCombineKernel<Combine::kAdd>,
+             .kernel = ScatterAddKernel,
              .vjp = ScatterAddVjp});
   table.Add({.name = "TensorScatterUpdate",
              .signature = ScatterSignature("dense"),

@@ -1,6 +1,7 @@
 #include "loopgrad/ops/matrix_product.h"
 
 #include <Eigen/Core>
+#include <algorithm>
 
 #include "loopgrad/ops/scalar_math.h"
 
@@ -9,6 +10,10 @@ namespace {
 
 // Up to this many multiplications, packing the operands costs more than it saves.
 constexpr double kMaxUnpackedWork = 512;
+// A deeper float32 product is a sum in float64 of products over stretches of its depth. They are longer for a large
+// result, each pass over which costs more.
+constexpr int64_t kMinStretch = 512;
+constexpr int64_t kStretchPerRow = 16;
 
 template <typename T>
 void MultiplyByLoops(const ProductLayout& layout, const T* a, const T* b, T* product) {
@@ -40,13 +45,29 @@ void WithView(const T* data, int64_t rows, int64_t columns, bool transposed, Use
   }
 }
 
+// Over `length` of the depth, from `first` on.
 template <typename T>
-void MultiplyByEigen(const ProductLayout& layout, const T* a, const T* b, T* product) {
+void MultiplyStretch(const ProductLayout& layout, const T* a, const T* b, int64_t first, int64_t length, T* product) {
   Eigen::Map<Matrix<T, Eigen::RowMajor>> result(product, layout.rows, layout.columns);
   WithView(a, layout.rows, layout.depth, layout.transpose_a, [&](const auto& left) {
-    WithView(b, layout.depth, layout.columns, layout.transpose_b,
-             [&](const auto& right) { result.noalias() = left * right; });
+    WithView(b, layout.depth, layout.columns, layout.transpose_b, [&](const auto& right) {
+      result.noalias() = left.middleCols(first, length) * right.middleRows(first, length);
+    });
   });
+}
+
+template <typename T>
+void MultiplyByEigen(const ProductLayout& layout, const T* a, const T* b, T* product) {
+  const int64_t stretch = std::max(kMinStretch, kStretchPerRow * std::min(layout.rows, layout.columns));
+  if (!std::same_as<T, float> || layout.depth <= stretch)
+    return MultiplyStretch(layout, a, b, 0, layout.depth, product);
+  Eigen::Map<Eigen::ArrayX<T>> result(product, layout.rows * layout.columns);
+  Eigen::ArrayXd totals = Eigen::ArrayXd::Zero(result.size());
+  for (int64_t first = 0; first < layout.depth; first += stretch) {
+    MultiplyStretch(layout, a, b, first, std::min(stretch, layout.depth - first), product);
+    totals += result.template cast<double>();
+  }
+  result = totals.cast<T>();
 }
 
 }  // namespace

@@ -2,6 +2,8 @@
 
 #include <cmath>
 #include <limits>
+#include <utility>
+#include <vector>
 
 #include "loopgrad/ops/array_rules.h"
 #include "loopgrad/ops/shapes_of.h"
@@ -76,6 +78,7 @@ struct Job {
 template <typename T>
 void Average(Job& job) {
   const int64_t channels = job.pixels.dim(3);
+  std::vector<double> sums(job.sweeps.stops() > 0 ? channels : 0);  // A window may cover a whole image.
   for (int64_t stop = 0; stop < job.sweeps.stops(); ++stop) {
     int64_t count = 0;
     job.sweeps.ForEachTap(stop, [&](int64_t, int64_t) { ++count; });
@@ -84,12 +87,13 @@ void Average(Job& job) {
     job.sweeps.ForEachTap(stop, [&](int64_t, int64_t index) {
       T* pixel = job.pixels.data<T>() + index * channels;
       if (job.direction == Direction::kPool) {
-        for (int64_t i = 0; i < channels; ++i) mean[i] += pixel[i];
+        for (int64_t i = 0; i < channels; ++i) sums[i] += pixel[i];
       } else {
         for (int64_t i = 0; i < channels; ++i) pixel[i] += mean[i] / divisor;
       }
     });
-    for (int64_t i = 0; job.direction == Direction::kPool && i < channels; ++i) mean[i] /= divisor;
+    for (int64_t i = 0; job.direction == Direction::kPool && i < channels; ++i)
+      mean[i] = static_cast<T>(std::exchange(sums[i], 0) / divisor);
   }
 }
 

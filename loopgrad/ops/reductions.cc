@@ -9,6 +9,7 @@
 #include "loopgrad/ops/axis_lines.h"
 #include "loopgrad/ops/broadcast_runs.h"
 #include "loopgrad/ops/elementwise.h"
+#include "loopgrad/ops/long_sums.h"
 #include "loopgrad/ops/operators.h"
 #include "loopgrad/ops/scalar_math.h"
 #include "loopgrad/ops/shapes_of.h"
@@ -58,22 +59,27 @@ absl::Status ReductionShape(ShapeContext& c) {
 }
 
 // Each run of the input either collapses into one result, or is combined into as many.
-template <typename T, typename Accumulator = T, typename Combine>
-absl::Status Reduce(KernelContext& c, T identity, Combine combine) {
+template <typename T, typename Accumulator, typename Total, typename Combine>
+void ReduceInto(KernelContext& c, absl::Span<Total> totals, Combine combine) {
   const Array& input = c.input(0);
   Sizes kept = input.sizes();
   for (int64_t axis : c.input(1).Ints()) kept[axis < 0 ? axis + input.rank() : axis] = 1;
-  std::ranges::fill(c.output().flat<T>(), identity);
+  const auto step = [&](Accumulator total, Accumulator next) { return combine(total, next); };
   ForEachRun(input.sizes(), {kept}, [&](const BroadcastRun& run) {
     const T* x = input.data<T>() + run.start;
-    T* y = c.output().data<T>() + run.offset[0];
+    Total* y = totals.data() + run.offset[0];
     if (run.step[0] == 0) {
-      const auto widened = [&](Accumulator total, Accumulator next) { return combine(total, next); };
-      *y = static_cast<T>(std::accumulate(x, x + run.length, Accumulator{*y}, widened));
+      *y = static_cast<Total>(std::accumulate(x, x + run.length, Accumulator{*y}, step));
     } else {
-      std::transform(y, y + run.length, x, y, combine);
+      std::transform(y, y + run.length, x, y, step);
     }
   });
+}
+
+template <typename T, typename Accumulator = T, typename Combine>
+absl::Status Reduce(KernelContext& c, T identity, Combine combine) {
+  std::ranges::fill(c.output().flat<T>(), identity);
+  ReduceInto<T, Accumulator>(c, c.output().flat<T>(), combine);
   return absl::OkStatus();
 }
 
@@ -84,10 +90,14 @@ template <typename T>
 constexpr T kTop = std::floating_point<T> ? std::numeric_limits<T>::infinity() : std::numeric_limits<T>::max();
 
 absl::Status SumKernel(KernelContext& c) {
-  return DispatchNumeric(c.input(0).dtype(), [&]<typename T> {
-    // A long sum in float32 would stop growing.
-    return Reduce<T, std::conditional_t<std::floating_point<T>, double, T>>(c, 0, scalar::kPlus);
-  });
+  Array& sums = c.output();
+  if (sums.size() == 0 || !IsLongSum(sums.dtype(), c.input(0).size() / sums.size())) {
+    return DispatchNumeric(sums.dtype(), [&]<typename T> { return Reduce<T, SumType<T>>(c, 0, scalar::kPlus); });
+  }
+  LG_ASSIGN_OR_RETURN(Array totals, Array::Zeros(kFloat64, sums.sizes()));
+  ReduceInto<float, double>(c, totals.flat<double>(), scalar::kPlus);
+  std::ranges::copy(totals.flat<double>(), sums.data<float>());
+  return absl::OkStatus();
 }
 
 absl::Status ProdKernel(KernelContext& c) {
