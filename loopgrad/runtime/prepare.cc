@@ -3,6 +3,7 @@
 #include "loopgrad/gradients/differentiate.h"
 #include "loopgrad/graph/errors.h"
 #include "loopgrad/graph/op_def.h"
+#include "loopgrad/passes/block_sums.h"
 #include "loopgrad/passes/defer_products.h"
 #include "loopgrad/passes/prune.h"
 #include "loopgrad/passes/simplify.h"
@@ -33,7 +34,7 @@ absl::StatusOr<Function> Optimize(const Function& function) {
   if (!HasLoop(*simple)) return simple;
   // Inlining shows which variables pass through calls and branches untouched, and so what else can be hoisted.
   LG_ASSIGN_OR_RETURN(simple, Simplify(*simple, DeferProducts));
-  return Prune(*simple);
+  return BlockSums(Prune(*simple));
 }
 
 absl::StatusOr<Function> MakeRunnable(const Function& function) {
