@@ -35,6 +35,17 @@ absl::StatusOr<Tensors> RunNatively(const Program& program, const Tensors& input
   return results;
 }
 
+absl::StatusOr<Tensors> RunOn(Engine engine, const Program& program, const Tensors& inputs) {
+  size_t count = 0;
+  const auto counted = [&](const Tensors& x) {
+    Tensors results = program(x);
+    count = results.size();
+    return results;
+  };
+  const Graph graph = TraceProgram(counted, inputs);
+  return Session(graph, {.engine = engine}).Run(NumberedFeeds("x", inputs), Numbered("y", count));
+}
+
 absl::Status AgreesWithKernels(const Program& program, const Tensors& inputs) {
   const Tensors expected = program(inputs);
   for (const char* cpu : kCpus) {

@@ -25,6 +25,9 @@ internal::Function Optimized(const Program& program, const Tensors& inputs);
 
 absl::StatusOr<Tensors> RunNatively(const Program& program, const Tensors& inputs, const std::string& cpu = "");
 
+// In a new session of `engine`.
+absl::StatusOr<Tensors> RunOn(Engine engine, const Program& program, const Tensors& inputs);
+
 // Fails unless native code for every CPU gives what the program gives when it runs at once.
 absl::Status AgreesWithKernels(const Program& program, const Tensors& inputs);
 

@@ -30,6 +30,7 @@ void ForEachAccess(Program& program, Statement& statement, absl::FunctionRef<voi
                           read(product.b.start);
                           if (product.addend) read(product.addend->start, &*product.addend);
                           write(product.out.start, product.defines, &product.out);
+                          if (product.packed.storage != kNone) write(product.packed, true);
                         },
                         [&](Factor& factor) {
                           update(factor.matrices);
@@ -48,11 +49,12 @@ void ForEachAccess(Program& program, Statement& statement, absl::FunctionRef<voi
              statement.held);
 }
 
-void ForEachOperand(Program& program, Statement& statement, absl::FunctionRef<void(ValueId)> visit) {
-  const auto all = [&](absl::Span<const ValueId> values) {
-    for (ValueId value : values) {
-      if (value != kNone) visit(value);
-    }
+void ForEachOperand(Program& program, Statement& statement, absl::FunctionRef<void(ValueId&)> visit) {
+  const auto all = [&](auto& values) {
+    for (ValueId& value : values) visit(value);
+  };
+  const auto if_set = [&](ValueId& value) {
+    if (value != kNone) visit(value);
   };
   ForEachAccess(program, statement, [&](const Access& access) { all(access.address.indices); });
   std::visit(Overloaded{[&](Compute& compute) { all(program.values[compute.value].operands); },
@@ -62,14 +64,18 @@ void ForEachOperand(Program& program, Statement& statement, absl::FunctionRef<vo
                           all(check.details);
                         },
                         [&](Kernel& kernel) {
-                          for (const Term& term : kernel.terms) {
-                            if (term.operation.code == Opcode::kScalar)
-                              visit(static_cast<ValueId>(term.operation.immediate));
+                          for (Term& term : kernel.terms) {
+                            if (term.operation.code != Opcode::kScalar) continue;
+                            auto scalar = static_cast<ValueId>(term.operation.immediate);
+                            visit(scalar);
+                            term.operation.immediate = scalar;
                           }
                         },
-                        [&](Copy& copy) { all({copy.length}); },
-                        [&](Reserve& reserve) { all({reserve.length, reserve.bound, reserve.zeros_from}); },
-                        [&](HostCall& call) { all({call.rows}); },
+                        [&](Copy& copy) { if_set(copy.length); },
+                        [&](Reserve& reserve) {
+                          for (ValueId* value : {&reserve.length, &reserve.bound, &reserve.zeros_from}) if_set(*value);
+                        },
+                        [&](HostCall& call) { if_set(call.rows); },
                         [&](Loop& loop) {
                           all(loop.initial);
                           visit(loop.keep_going);
@@ -77,7 +83,7 @@ void ForEachOperand(Program& program, Statement& statement, absl::FunctionRef<vo
                         },
                         [&](Switch& choice) {
                           visit(choice.selector);
-                          for (const Switch::Branch& branch : choice.branches) all(branch.results);
+                          for (Switch::Branch& branch : choice.branches) all(branch.results);
                         },
                         [](auto&) {}},
              statement.held);
@@ -89,6 +95,8 @@ void ForEachBlock(Statement& statement, absl::FunctionRef<void(Block&)> visit) {
     visit(loop->body);
   } else if (auto* choice = statement.As<Switch>()) {
     for (Switch::Branch& branch : choice->branches) visit(branch.block);
+  } else if (auto* routine = statement.As<Routine>()) {
+    visit(routine->body);
   }
 }
 

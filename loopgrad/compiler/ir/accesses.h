@@ -19,8 +19,8 @@ struct Access {
 
 void ForEachAccess(Program& program, Statement& statement, absl::FunctionRef<void(const Access&)> visit);
 
-// The values that it uses, those that its blocks give it included.
-void ForEachOperand(Program& program, Statement& statement, absl::FunctionRef<void(ValueId)> visit);
+// The values that it uses, those that its blocks give it included. `visit` may replace them.
+void ForEachOperand(Program& program, Statement& statement, absl::FunctionRef<void(ValueId&)> visit);
 
 void ForEachBlock(Statement& statement, absl::FunctionRef<void(Block&)> visit);
 

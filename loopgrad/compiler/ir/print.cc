@@ -94,7 +94,7 @@ class Printer {
     for (size_t i = 0; i < kernel.terms.size(); ++i) Line("  t", i, " = ", Name(kernel.terms[i]));
     for (const Kernel::Output& output : kernel.outputs) {
       Line("  ", Name(output.view), output.scatter == kNone ? "" : Text(" t", output.scatter), " ",
-           output.combine ? NameOf(*output.combine) : "", "= t", output.term);
+           output.combine ? NameOf(*output.combine) : "", output.widens ? "= widened t" : "= t", output.term);
     }
   }
 
@@ -124,6 +124,11 @@ class Printer {
       Line("branch");
       Nested(branch.block, "yield", branch.results);
     }
+  }
+
+  void Print(const Routine& routine) {
+    Line("routine");
+    Nested(routine.body, "", {});
   }
 
   const Program& program_;

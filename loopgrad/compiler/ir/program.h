@@ -84,6 +84,10 @@ struct Check {
   absl::InlinedVector<ValueId, 2> details;  // int64.
 };
 
+// The error of a sum grows with the number of terms that are added one after another. In float32 there are at most
+// this many, and then the sum goes on in float64.
+inline constexpr int64_t kMaxFloat32Chain = 128;
+
 // A fused loop nest. For each element it evaluates all terms, and then writes all outputs.
 struct Kernel {
   struct Output {
@@ -94,6 +98,7 @@ struct Kernel {
     std::optional<Opcode> combine;
     int scatter = kNone;      // An int64 term that is added to the offset.
     int64_t part_stride = 0;  // Between the places of two parts' results.
+    bool widens = false;      // Whether a float32 term is added to float64 memory.
   };
 
   Sizes shape;
@@ -101,6 +106,8 @@ struct Kernel {
   std::vector<Output> outputs;
   // The first axis is cut into this many parts, which may run at once.
   int parts = 1;
+  // Whether its code is a function, which it shares with all that differ only in their addresses and scalars.
+  bool is_called = false;
 };
 
 // out = a b + addend, for each element of a batch. Views have the batch's axes first.
@@ -121,9 +128,13 @@ struct Product {
   int64_t panel_stride;
   // A divisor of `depth`. If it is less, `addend` is `out`.
   int64_t depth_block;
-  // Whether each panel is first copied to the stack.
+  // Whether each panel is first copied to `packed`, where the parts' copies lie `packed_stride` apart.
   bool packs = false;
+  Address packed;
+  int64_t packed_stride = 0;
+  // As for a Kernel.
   int parts = 1;
+  bool is_called = false;
 };
 
 // Factors or solves in place, with the support library. The matrices and right-hand sides are contiguous.
@@ -206,8 +217,13 @@ struct Switch {
   bool last_is_cold = false;
 };
 
+// Statements that are compiled as a function of their own. No value but a constant crosses into or out of them.
+struct Routine {
+  Block body;
+};
+
 struct Statement {
-  std::variant<Compute, Store, Check, Kernel, Product, Factor, Copy, Reserve, HostCall, Loop, Switch> held;
+  std::variant<Compute, Store, Check, Kernel, Product, Factor, Copy, Reserve, HostCall, Loop, Switch, Routine> held;
 
   template <typename T>
   T* As() {

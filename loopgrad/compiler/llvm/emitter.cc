@@ -107,8 +107,13 @@ void Emitter::Store(llvm::Value* pointer, llvm::Value* value) {
 
 llvm::Value* Emitter::Scratch(int64_t bytes) {
   llvm::BasicBlock& entry = function()->getEntryBlock();
-  llvm::AllocaInst* memory = IRBuilder(&entry, entry.begin()).CreateAlloca(llvm::ArrayType::get(getInt8Ty(), bytes));
-  memory->setAlignment(llvm::Align(kFrameAlignment));
+  llvm::Type* type = llvm::ArrayType::get(getInt8Ty(), bytes);
+  auto* memory = entry.empty() ? nullptr : llvm::dyn_cast<llvm::AllocaInst>(&entry.front());
+  if (memory == nullptr) {
+    memory = IRBuilder(&entry, entry.begin()).CreateAlloca(type);
+    memory->setAlignment(llvm::Align(kFrameAlignment));
+  }
+  if (memory->getAllocatedType()->getArrayNumElements() < type->getArrayNumElements()) memory->setAllocatedType(type);
   return memory;
 }
 
@@ -174,22 +179,27 @@ void Emitter::For(llvm::Value* begin, llvm::Value* end, int64_t step, absl::Func
   For(begin, end, step, none, body);
 }
 
-void Emitter::InParts(int parts, const Values& inputs, PartBody body) {
-  if (parts == 1) return body(*this, inputs, Int(0));
+void Emitter::InParts(int parts, bool is_called, const Values& inputs, PartBody body) {
+  if (parts == 1 && !is_called) return body(*this, inputs, Int(0));
   constexpr int64_t kCell = 8;  // Every input is a scalar or a pointer.
   auto* type = llvm::FunctionType::get(getVoidTy(), {getPtrTy(), getInt64Ty()}, false);
   llvm::Function* work = llvm::Function::Create(type, llvm::Function::InternalLinkage, "loopgrad.part", module());
+  work->setUnnamedAddr(llvm::GlobalValue::UnnamedAddr::Global);  // Equal ones may be merged.
   Emitter inside(work, target_);
   llvm::Value* cells = Scratch(kCell * std::ssize(inputs));
   Values received = inputs;
   for (int i = 0; i < std::ssize(inputs); ++i) {
-    if (inputs[i] == nullptr || llvm::isa<llvm::Constant>(inputs[i])) continue;
+    if (inputs[i] == nullptr || (llvm::isa<llvm::Constant>(inputs[i]) && !is_called)) continue;
     CreateStore(inputs[i], Offset(cells, kInt64, i));
     received[i] = inside.CreateLoad(inputs[i]->getType(), inside.Offset(work->getArg(0), kInt64, i));
   }
-  body(inside, received, work->getArg(1));
+  body(inside, received, parts == 1 ? Int(0) : work->getArg(1));
   inside.CreateRetVoid();
-  CallC("LoopgradRunParts", getVoidTy(), {work, cells, Int(parts)});
+  if (parts == 1) {
+    CreateCall(work, {cells, Int(0)});
+  } else {
+    CallC("LoopgradRunParts", getVoidTy(), {work, cells, Int(parts)});
+  }
 }
 
 llvm::Value* Emitter::PartStart(llvm::Value* part, int parts, int64_t count) {

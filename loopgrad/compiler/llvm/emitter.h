@@ -41,7 +41,7 @@ class Emitter : public llvm::IRBuilder<> {
   }
   llvm::Value* Load(llvm::Value* pointer, DType dtype, int lanes = 1);
   void Store(llvm::Value* pointer, llvm::Value* value);
-  // Memory on the stack, for the whole function.
+  // Memory on the stack for the arguments of one call. Every use in a function gets the same.
   llvm::Value* Scratch(int64_t bytes);
 
   // Calls the C function `name`. Its types are those of the arguments.
@@ -57,9 +57,10 @@ class Emitter : public llvm::IRBuilder<> {
            absl::FunctionRef<void(llvm::Value*)> body);
   void For(llvm::Value* begin, llvm::Value* end, int64_t step, absl::FunctionRef<void(llvm::Value*)> body);
 
-  // Runs `body` once for each part, maybe at once. It may use only `inputs`, as they are given to it.
+  // Runs `body` once for each part, maybe at once. It may use only `inputs`, as they are given to it. It
+  // becomes a function of its own if there are several parts, or if it `is_called`.
   using PartBody = absl::FunctionRef<void(Emitter&, const Values& inputs, llvm::Value* part)>;
-  void InParts(int parts, const Values& inputs, PartBody body);
+  void InParts(int parts, bool is_called, const Values& inputs, PartBody body);
   // Where part number `part` of `count` things begins.
   llvm::Value* PartStart(llvm::Value* part, int parts, int64_t count);
 

@@ -14,6 +14,10 @@ namespace {
 
 using llvm::Value;
 
+DType StoredDType(const Kernel& kernel, const Kernel::Output& output) {
+  return output.widens ? kFloat64 : kernel.terms[output.term].operation.dtype;
+}
+
 class KernelEmitter {
  public:
   // `inputs` has an entry for each term, and then one for each output.
@@ -48,6 +52,11 @@ class KernelEmitter {
   }
   bool ReducesRow(const Kernel::Output& output) const {
     return output.combine && output.view.strides.back() == 0 && !ScattersAlongRow(output);
+  }
+
+  bool SumsLongRow(const Kernel::Output& output) const {
+    return ReducesRow(output) && output.combine == Opcode::kAdd && DTypeOf(output) == kFloat32 &&
+           length_ > kMaxFloat32Chain * lanes_;
   }
 
   // A short body takes several registers' worth at a time, to hide the latency of its sums.
@@ -125,7 +134,8 @@ class KernelEmitter {
       const Kernel::Output& output = kernel_.outputs[k];
       Value* offset = e_.Plus(RowOffset(output.view), part_, output.part_stride);
       if (output.scatter != kNone && !varies_[output.scatter]) offset = e_.Plus(offset, uniform_[output.scatter]);
-      rows_[kernel_.terms.size() + k] = e_.Offset(inputs_[kernel_.terms.size() + k], DTypeOf(output), offset);
+      rows_[kernel_.terms.size() + k] =
+          e_.Offset(inputs_[kernel_.terms.size() + k], StoredDType(kernel_, output), offset);
     }
   }
 
@@ -142,12 +152,19 @@ class KernelEmitter {
     return cuts;
   }
 
-  void EmitRow() {
-    StartRow();
+  // For each output that reduces the row, a vector of partial results: over a whole row, or over one block of it.
+  Values NewSums(bool of_whole_row) {
     Values sums;
     for (const Kernel::Output& output : kernel_.outputs) {
-      if (ReducesRow(output)) sums.push_back(e_.Number(IdentityOf(*output.combine, DTypeOf(output)), lanes_));
+      const DType dtype = of_whole_row && SumsLongRow(output) ? kFloat64 : DTypeOf(output);
+      if (ReducesRow(output)) sums.push_back(e_.Number(IdentityOf(*output.combine, dtype), lanes_));
     }
+    return sums;
+  }
+
+  void EmitRow() {
+    StartRow();
+    Values sums = NewSums(/*of_whole_row=*/true);
     int64_t begin = 0;
     for (int64_t end : Cuts()) {
       const int lanes = static_cast<int>(std::min<int64_t>(lanes_, end - begin));
@@ -158,8 +175,7 @@ class KernelEmitter {
             spread[operand] = e_.Spread(spread[operand], lanes);
         }
       }
-      e_.For(e_.Int(begin), e_.Int(end), lanes, sums,
-             [&](Value* column) { EmitStep(spread, column, begin, lanes, sums); });
+      EmitSteps(spread, {begin, end}, lanes, sums);
       begin = end;
     }
     auto sum = sums.begin();
@@ -167,6 +183,28 @@ class KernelEmitter {
       if (ReducesRow(kernel_.outputs[k]))
         Write(kernel_.outputs[k], rows_[kernel_.terms.size() + k], Fold(kernel_.outputs[k], *sum++));
     }
+  }
+
+  // A row with a long float32 sum goes block by block, each with sums of its own.
+  void EmitSteps(const Values& terms, Interval columns, int lanes, Values& sums) {
+    const auto steps = [&](Value* begin, Value* end, Values& into) {
+      e_.For(begin, end, lanes, into, [&](Value* column) { EmitStep(terms, column, columns.begin, lanes, into); });
+    };
+    Value* end = e_.Int(columns.end);
+    if (std::ranges::none_of(kernel_.outputs, [&](const Kernel::Output& output) { return SumsLongRow(output); }))
+      return steps(e_.Int(columns.begin), end, sums);
+    const int64_t block = kMaxFloat32Chain * lanes;
+    e_.For(e_.Int(columns.begin), end, block, sums, [&](Value* first) {
+      Value* next = e_.Plus(first, e_.Int(block));
+      Values own = NewSums(/*of_whole_row=*/false);
+      steps(first, e_.CreateSelect(e_.CreateICmpSLT(next, end), next, end), own);
+      size_t k = 0;
+      for (const Kernel::Output& output : kernel_.outputs) {
+        if (!ReducesRow(output)) continue;
+        sums[k] = Combine(output, sums[k], own[k]);
+        ++k;
+      }
+    });
   }
 
   // `lanes` elements from `column` on, which lie towards the bounds as those from `first` on do.
@@ -185,10 +223,11 @@ class KernelEmitter {
       }
       const int64_t stride = output.view.strides.back();
       Value* offset = e_.Plus(ScattersAlongRow(output) ? terms[output.scatter] : e_.Int(0), column, stride);
-      Value* place = e_.Offset(rows_[terms.size() + k], DTypeOf(output), offset);
+      const DType dtype = StoredDType(kernel_, output);
+      Value* place = e_.Offset(rows_[terms.size() + k], dtype, offset);
       if (stride == 1) Write(output, place, value);
       for (int lane = 0; lane < lanes && stride != 1; ++lane)
-        Write(output, e_.Offset(place, DTypeOf(output), lane * stride), e_.Lane(value, lane));
+        Write(output, e_.Offset(place, dtype, lane * stride), e_.Lane(value, lane));
     }
   }
 
@@ -241,13 +280,16 @@ class KernelEmitter {
                      : e_.Pack(scalars);
   }
 
+  // In the precision of `a`.
   Value* Combine(const Kernel::Output& output, Value* a, Value* b) {
+    if (b->getType() != a->getType()) b = e_.CreateFPCast(b, a->getType());
     return EmitOperation(e_, {*output.combine, DTypeOf(output), 0, /*may_fuse=*/true}, {a, b});
   }
 
   void Write(const Kernel::Output& output, Value* place, Value* value) {
-    e_.Store(place,
-             output.combine ? Combine(output, e_.Load(place, DTypeOf(output), Emitter::LanesOf(value)), value) : value);
+    if (output.combine)
+      value = Combine(output, e_.Load(place, StoredDType(kernel_, output), Emitter::LanesOf(value)), value);
+    e_.Store(place, value);
   }
 
   // The end of a row, filled up with what changes no sum.
@@ -295,9 +337,9 @@ void EmitKernel(Emitter& e, const Kernel& kernel, Surroundings& surroundings) {
       inputs.back() = surroundings.ValueOf(static_cast<ValueId>(term.operation.immediate));
   }
   for (const Kernel::Output& output : kernel.outputs) {
-    inputs.push_back(surroundings.PointerTo(output.view.start, kernel.terms[output.term].operation.dtype));
+    inputs.push_back(surroundings.PointerTo(output.view.start, StoredDType(kernel, output)));
   }
-  e.InParts(kernel.parts, inputs, [&](Emitter& inside, const Values& received, Value* part) {
+  e.InParts(kernel.parts, kernel.is_called, inputs, [&](Emitter& inside, const Values& received, Value* part) {
     KernelEmitter(inside, kernel, received, part).EmitRows();
   });
 }

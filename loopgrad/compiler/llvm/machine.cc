@@ -5,14 +5,31 @@
 #include "llvm/MC/TargetRegistry.h"
 #include "llvm/Support/TargetSelect.h"
 #include "llvm/Target/TargetMachine.h"
+#include "llvm/Transforms/IPO/MergeFunctions.h"
 #include "loopgrad/compiler/llvm/code.h"
 #include "loopgrad/graph/errors.h"
 
 namespace loopgrad::internal::native {
 namespace {
 
-// LLVM's optimising back end takes more than linear time. Beyond this many instructions the quick one is used.
-constexpr unsigned kMaxOptimizedInstructions = 30'000;
+// Optimising takes several times as long as only selecting instructions, so at most this many get it.
+constexpr int64_t kMaxOptimizedInstructions = 30'000;
+
+// Loop nests and polynomials come first, as the time goes there. The routines, which return a status, get the rest.
+void LimitOptimization(llvm::Module& module) {
+  int64_t room = kMaxOptimizedInstructions;
+  for (const bool of_routines : {false, true}) {
+    for (llvm::Function& function : module) {
+      if (function.empty() || function.getReturnType()->isIntegerTy() != of_routines) continue;
+      if (const int64_t size = function.getInstructionCount(); size <= room) {
+        room -= size;
+      } else {
+        function.addFnAttr(llvm::Attribute::NoInline);
+        function.addFnAttr(llvm::Attribute::OptimizeNone);
+      }
+    }
+  }
+}
 
 }  // namespace
 
@@ -51,13 +68,15 @@ absl::StatusOr<Target> TargetFor(const std::string& cpu) {
   return Target{.vector_bytes = features.checkFeatures("+avx") ? 32 : 16};
 }
 
-absl::Status PrepareFor(const llvm::Module& module, llvm::orc::JITTargetMachineBuilder& builder) {
+absl::Status PrepareFor(llvm::Module& module, llvm::orc::JITTargetMachineBuilder& builder) {
   std::string complaint;
   if (llvm::raw_string_ostream stream(complaint); llvm::verifyModule(module, &stream)) {
     return absl::InternalError(Text("a fault in loopgrad made malformed code: ", complaint));
   }
-  const bool is_huge = module.getInstructionCount() > kMaxOptimizedInstructions;
-  builder.setCodeGenOptLevel(is_huge ? llvm::CodeGenOptLevel::None : llvm::CodeGenOptLevel::Less);
+  llvm::ModuleAnalysisManager analyses;
+  llvm::MergeFunctionsPass().run(module, analyses);
+  LimitOptimization(module);
+  builder.setCodeGenOptLevel(llvm::CodeGenOptLevel::Less);
   return absl::OkStatus();
 }
 

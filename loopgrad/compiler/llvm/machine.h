@@ -14,8 +14,8 @@ namespace loopgrad::internal::native {
 // `cpu` is as for TargetFor.
 absl::StatusOr<llvm::orc::JITTargetMachineBuilder> MachineBuilderFor(const std::string& cpu);
 
-// Verifies a finished `module`, and sets how hard `builder`'s machine will work on it.
-absl::Status PrepareFor(const llvm::Module& module, llvm::orc::JITTargetMachineBuilder& builder);
+// Verifies a finished `module`, merges its equal functions, and sets how hard `builder`'s machine will work on it.
+absl::Status PrepareFor(llvm::Module& module, llvm::orc::JITTargetMachineBuilder& builder);
 
 absl::Status Failure(llvm::Error error);
 

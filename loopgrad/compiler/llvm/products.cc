@@ -19,9 +19,11 @@ enum Operand : uint8_t { kLeft, kRight, kOut, kAddend };
 
 class ProductEmitter {
  public:
-  ProductEmitter(Emitter& e, const Product& product, Value* part)
+  // `packed` is this part's room for a panel, if the product packs.
+  ProductEmitter(Emitter& e, const Product& product, Value* packed, Value* part)
       : e_(e),
         p_(product),
+        packed_(packed),
         part_(part),
         lanes_(e.target().lanes(product.dtype)),
         panels_((product.columns + product.tile_columns - 1) / product.tile_columns),
@@ -110,18 +112,16 @@ class ProductEmitter {
   }
 
   Value* Packed(Value* panel, int width) {
-    if (scratch_ == nullptr)
-      scratch_ = e_.Scratch(p_.depth_block * p_.tile_columns * static_cast<int64_t>(SizeOf(p_.dtype)));
     e_.For(e_.Int(0), e_.Int(p_.depth_block), 1, [&](Value* k) {
       Value* from = Move(panel, k, Down(kRight));
-      Value* to = Move(scratch_, k, p_.tile_columns);
+      Value* to = Move(packed_, k, p_.tile_columns);
       if (Across(kRight) != 1) {
         return e_.For(e_.Int(0), e_.Int(width), 1,
                       [&](Value* j) { e_.Store(Move(to, j, 1), e_.Load(Move(from, j, Across(kRight)), p_.dtype)); });
       }
       for (int j = 0; j < width; j += lanes_) e_.Store(e_.Offset(to, p_.dtype, j), Read(from, j, width, 1));
     });
-    return scratch_;
+    return packed_;
   }
 
   void EmitTile(const Values& corners, int height, int width) {
@@ -170,12 +170,12 @@ class ProductEmitter {
 
   Emitter& e_;
   const Product& p_;
+  Value* packed_;
   Value* part_;
   int lanes_;
   int64_t panels_;
   int64_t tiles_;
   size_t shared_;
-  Value* scratch_ = nullptr;
 };
 
 }  // namespace
@@ -185,8 +185,11 @@ void EmitProduct(Emitter& e, const Product& product, Surroundings& surroundings)
   for (const View* view : {&product.a, &product.b, &product.out})
     inputs.push_back(surroundings.PointerTo(view->start, product.dtype));
   if (product.addend) inputs.push_back(surroundings.PointerTo(product.addend->start, product.dtype));
-  e.InParts(product.parts, inputs, [&](Emitter& inside, const Values& received, Value* part) {
-    ProductEmitter(inside, product, part).EmitBatch(received);
+  inputs.push_back(product.packs ? surroundings.PointerTo(product.packed, product.dtype) : nullptr);
+  e.InParts(product.parts, product.is_called, inputs, [&](Emitter& inside, const Values& received, Value* part) {
+    Value* packed =
+        inside.Offset(received.back(), product.dtype, inside.Plus(inside.Int(0), part, product.packed_stride));
+    ProductEmitter(inside, product, packed, part).EmitBatch({received.begin(), received.end() - 1});
   });
 }
 

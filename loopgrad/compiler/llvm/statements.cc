@@ -53,6 +53,12 @@ class ProgramEmitter : public Surroundings {
     llvm::PHINode* failure = nullptr;
   };
 
+  // What a poll reports.
+  struct Progress {
+    int loop = kNone;
+    llvm::Value* trips = nullptr;
+  };
+
   llvm::Value* InFrame(int64_t offset) { return e_.Offset(frame_, kBool, offset); }
   llvm::Value* InSlot(StorageId storage, size_t field = 0) {
     return InFrame(static_cast<int64_t>(sizeof(Frame) + program_.storages[storage].place * sizeof(Slot) + field));
@@ -218,17 +224,14 @@ class ProgramEmitter : public Surroundings {
   }
 
   void Emit(const HostCall& call) {
-    if (std::ssize(call.inputs) >= tensor_count_) {
-      tensor_count_ = 2 * std::ssize(call.inputs) + 8;
-      tensors_ = e_.Scratch(tensor_count_ * static_cast<int64_t>(sizeof(void*)));
-    }
+    llvm::Value* tensors = e_.Scratch(std::ssize(call.inputs) * static_cast<int64_t>(sizeof(void*)));
     for (int i = 0; i < std::ssize(call.inputs); ++i) {
       const Address& address = call.inputs[i].address;
       if (call.inputs[i].shape)
-        e_.CreateStore(PointerTo(address, program_.storages[address.storage].dtype), e_.Offset(tensors_, kInt64, i));
+        e_.CreateStore(PointerTo(address, program_.storages[address.storage].dtype), e_.Offset(tensors, kInt64, i));
     }
     llvm::Value* rows = call.rows == kNone ? e_.Int(0) : ValueOf(call.rows);
-    FailUnless(CallThrough(offsetof(Frame, call_host), {frame_, HostPointer(&call), tensors_, rows}),
+    FailUnless(CallThrough(offsetof(Frame, call_host), {frame_, HostPointer(&call), tensors, rows}),
                call.site == kNone ? kStopped : call.site + 1);
     starts_.clear();
     if (call.kind == HostCall::Kind::kKernel) Poll();
@@ -241,15 +244,19 @@ class ProgramEmitter : public Surroundings {
     Poll();
   }
 
+  Progress OutermostProgress() {
+    if (callers_progress_.loop != kNone) return callers_progress_;
+    return open_loops_.empty() ? Progress{kNone, e_.Int(0)} : Progress{open_loops_[0].name, open_loops_[0].trips};
+  }
+
   void Poll() {
     if (program_.target.is_standalone) return;
     llvm::LoadInst* alerts =
         e_.CreateLoad(e_.getInt32Ty(), e_.CreateLoad(e_.getPtrTy(), InFrame(offsetof(Frame, alerts))));
     alerts->setAtomic(llvm::AtomicOrdering::Monotonic);
     Unless(e_.CreateICmpEQ(alerts, e_.Load(InFrame(offsetof(Frame, seen_alerts)), kInt32)), [&] {
-      const Values arguments = open_loops_.empty() ? Values{frame_, e_.Int(kNone), e_.Int(0)}
-                                                   : Values{frame_, e_.Int(open_loops_[0].name), open_loops_[0].trips};
-      FailUnless(CallThrough(offsetof(Frame, poll), arguments), kStopped);
+      const Progress progress = OutermostProgress();
+      FailUnless(CallThrough(offsetof(Frame, poll), {frame_, e_.Int(progress.loop), progress.trips}), kStopped);
     });
   }
 
@@ -326,19 +333,38 @@ class ProgramEmitter : public Surroundings {
     }
   }
 
+  // A function of the frame and of the trips that a poll reports. It returns what the program's own function would.
+  void Emit(const Routine& routine) {
+    auto* type = llvm::FunctionType::get(e_.getInt32Ty(), {e_.getPtrTy(), e_.getInt64Ty()}, false);
+    auto* function = llvm::Function::Create(type, llvm::Function::InternalLinkage, "loopgrad.routine", e_.module());
+    function->addParamAttr(0, llvm::Attribute::getWithAlignment(e_.getContext(), llvm::Align(kFrameAlignment)));
+    const Progress progress = OutermostProgress();
+    llvm::Value* status = e_.CreateCall(function, {frame_, progress.trips});
+    Unless(e_.CreateICmpEQ(status, e_.getInt32(kDone)), [&] { Fail(status); });
+
+    const llvm::IRBuilderBase::InsertPointGuard resume(e_);
+    llvm::Value* callers_frame = std::exchange(frame_, function->getArg(0));
+    std::vector<OpenLoop> callers_loops = std::exchange(open_loops_, {});
+    callers_progress_ = {progress.loop, function->getArg(1)};
+    e_.SetInsertPoint(Emitter(function, program_.target).GetInsertBlock());
+    Emit(routine.body);
+    e_.CreateRet(e_.getInt32(kDone));
+    callers_progress_ = {};
+    open_loops_ = std::move(callers_loops);
+    frame_ = callers_frame;
+  }
+
   const Program& program_;
   Emitter e_;
   llvm::Value* frame_;
   Values values_;
   int loop_depth_ = 0;
-  std::vector<OpenLoop> open_loops_;  // From the outside in.
+  std::vector<OpenLoop> open_loops_;  // Those of this function, from the outside in.
+  Progress callers_progress_;
   double unpolled_work_ = 0;
   int polynomials_ = 0;
   // What has been read from the slots in this block, and is still true.
   absl::flat_hash_map<StorageId, llvm::Value*> starts_;
-  // Room for the pointers of any one HostCall.
-  llvm::Value* tensors_ = nullptr;
-  int64_t tensor_count_ = 0;
 };
 
 }  // namespace

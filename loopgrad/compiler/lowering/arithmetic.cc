@@ -65,7 +65,7 @@ Dense Map(Builder& b, const Operation& operation, std::vector<Dense> operands) {
     if (x->formula.size() > kMaxTerms) Materialize(b, x);
     x = BroadcastTo(b, x, shape);
   }
-  if (IsSmall(shape)) {
+  if (b.IsSmall(shape)) {
     const DType dtype = operands.back()->dtype;
     ValueIds results;
     for (const Interval run : IsPolynomial(operation.code) && ElementCount(shape) <= b.target().lanes(dtype)

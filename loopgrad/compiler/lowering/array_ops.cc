@@ -8,6 +8,7 @@
 #include "loopgrad/compiler/lowering/tensor_ops.h"
 #include "loopgrad/graph/errors.h"
 #include "loopgrad/graph/op_def.h"
+#include "loopgrad/ops/long_sums.h"
 #include "loopgrad/ops/strided_slice_spec.h"
 
 namespace loopgrad::internal::native {
@@ -75,7 +76,7 @@ std::optional<StridedMap> ResolveSlice(const TensorOp& op, const Sizes& whole) {
   for (int64_t size : *shape) result.map.axes.push_back({size});
   for (int axis = 0; axis < std::ssize(whole); ++axis) {
     const SlicedAxis& sliced = spec->axes[axis];
-    if (!sliced.start.known() && !sliced.shrunk) return std::nullopt;
+    if (!sliced.start.known() && !(sliced.shrunk && op.inputs[1]->is_small())) return std::nullopt;
     result.map.origin.push_back(sliced.start.known() ? sliced.start.value() : 0);
     if (!sliced.shrunk) result.map.axes[sliced.result_axis] = {sliced.length.value(), axis, sliced.stride.value()};
     if (sliced.start.known()) continue;
@@ -140,7 +141,7 @@ Dense Scaled(Builder& b, const Dense& indices, int64_t stride) {
 // Gather, but known elements of a small tensor stay in their registers.
 Dense GatherFrom(Builder& b, const Dense& x, const Sizes& shape,
                  const std::function<std::pair<View, Dense>(const View&)>& locate) {
-  if (x->is_small() && IsSmall(shape)) {
+  if (x->is_small() && b.IsSmall(shape)) {
     const auto [view, offsets] = locate(DenseView({}, x->shape));
     const Dense shifts = BroadcastTo(b, offsets, shape);
     ValueIds scalars;
@@ -209,9 +210,11 @@ Dense ScatterWith(const TensorOp& op, std::optional<Opcode> combine) {
   // The updates may be computed from `x`, which must be read before it can be changed in place.
   if (!updates->is_small() && (IsComputed(updates) || updates->size() < x->size())) Materialize(b, updates);
   auto [view, offsets] = LocateParts(b, op.inputs[1], x->shape, DenseView({}, x->shape));
-  view.start = MutableCopy(b, x);
-  Scatter(b, updates, view, offsets, combine);
-  return FromMemory(b, x->dtype, x->shape, view.start);
+  const int64_t rows = x->size() / (updates->size() / offsets->size());
+  const DType dtype = combine == Opcode::kAdd && IsLongScatter(x->dtype, offsets->size(), rows) ? kFloat64 : x->dtype;
+  view.start = MutableCopy(b, Cast(b, x, dtype));
+  Scatter(b, Cast(b, updates, dtype), view, offsets, combine);
+  return Cast(b, FromMemory(b, dtype, x->shape, view.start), x->dtype);
 }
 
 template <Opcode kCombine>

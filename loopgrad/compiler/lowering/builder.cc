@@ -12,7 +12,9 @@ constexpr int64_t kPinned = 1;
 
 }  // namespace
 
-Builder::Builder(Program& program) : program_(program) { levels_.push_back({&program.body, false, level_count_++}); }
+Builder::Builder(Program& program, int64_t max_small) : program_(program), max_small_(max_small) {
+  levels_.push_back({&program.body, false, level_count_++});
+}
 
 Builder::Inside::Inside(Builder& builder, Block& block, bool is_loop) : builder_(builder) {
   builder.levels_.push_back({&block, is_loop, builder.level_count_++});

@@ -25,10 +25,12 @@ class Builder {
   };
 
  public:
-  explicit Builder(Program& program);
+  // Tensors of up to `max_small` elements live in registers.
+  Builder(Program& program, int64_t max_small);
 
   Program& program() const { return program_; }
   const Target& target() const { return program_.target; }
+  bool IsSmall(const Sizes& shape) const { return ElementCount(shape) <= max_small_; }
   const Instruction& operator[](ValueId value) const { return program_.values[value]; }
 
   // While one lives, statements go to a block inside the current one.
@@ -117,6 +119,7 @@ class Builder {
   std::optional<ValueId> Fold(const Operation& operation, absl::Span<const ValueId> operands);
 
   Program& program_;
+  int64_t max_small_;
   std::vector<Level> levels_;
   int level_count_ = 0;
   std::vector<Home> homes_;

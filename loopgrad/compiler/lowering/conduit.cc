@@ -7,7 +7,7 @@ Conduit::Conduit(Builder& b, const Type& type, const Type* item) : b_(b), type_(
 StorageId Conduit::NewStorage() const {
   if (item_) return b_.Add({Storage::Kind::kList, item_->dtype(), item_->element_count().value()});
   if (!IsDenseType(type_)) return NewBox(b_, type_).storage;
-  return IsSmall(type_.sizes()) ? kNone : b_.NewBuffer(type_.dtype(), type_.element_count().value()).storage;
+  return b_.IsSmall(type_.sizes()) ? kNone : b_.NewBuffer(type_.dtype(), type_.element_count().value()).storage;
 }
 
 void Conduit::Move(const Parcel& parcel, StorageId to) const {

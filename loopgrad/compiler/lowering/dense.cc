@@ -65,7 +65,8 @@ Dense FromConstant(Builder& b, const Array& array) {
   const Address start{b.Add({Storage::Kind::kConstant, array.dtype(), array.size(), array})};
   Dense x = FromScalars(b, array.dtype(), array.sizes(), {});
   x->formula = {LoadOf(array.dtype(), DenseView(start, array.sizes()))};
-  for (int64_t i = 0; i < array.size() && x->is_small(); ++i) x->scalars.push_back(b.Constant(ElementOf(array, i)));
+  for (int64_t i = 0; i < array.size() && b.IsSmall(x->shape); ++i)
+    x->scalars.push_back(b.Constant(ElementOf(array, i)));
   return x;
 }
 
@@ -73,7 +74,7 @@ Dense FromFormula(Builder& b, Sizes shape, Formula formula) {
   const Term last = formula.back();
   const DType dtype = last.operation.dtype;
   Dense x = std::make_shared<DenseValue>(DenseValue{dtype, std::move(shape), b.level(), {}, std::move(formula)});
-  if (!x->is_small()) return x;
+  if (!b.IsSmall(x->shape)) return x;
   if (last.operation.code == Opcode::kConstant || last.operation.code == Opcode::kScalar) {
     const bool is_constant = last.operation.code == Opcode::kConstant;
     x->scalars.assign(x->size(),

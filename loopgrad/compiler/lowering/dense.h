@@ -8,11 +8,6 @@
 
 namespace loopgrad::internal::native {
 
-// Tensors of up to this many elements live in registers.
-inline constexpr int64_t kMaxSmall = 64;
-
-inline bool IsSmall(const Sizes& shape) { return ElementCount(shape) <= kMaxSmall; }
-
 // A small tensor is a scalar value for each element, so rearranging it costs nothing; arithmetic packs those into
 // vectors. A large one is a formula that is not evaluated until something needs it in memory, so chains fuse.
 struct DenseValue {
@@ -23,7 +18,7 @@ struct DenseValue {
   // Its last term is the tensor. A small one has a formula too if it is also in memory.
   Formula formula;
 
-  bool is_small() const { return IsSmall(shape); }
+  bool is_small() const { return std::ssize(scalars) == size(); }
   int rank() const { return static_cast<int>(shape.size()); }
   int64_t size() const { return ElementCount(shape); }
 };

@@ -17,6 +17,31 @@ namespace {
 
 using Outputs = std::vector<Lowered>;
 
+// A tensor in registers takes a few instructions for each element of each op. A program that would grow too long that
+// way keeps only tiny ones there; its ops on the others are calls to a few shared loops.
+constexpr int64_t kMaxSmall = 64;
+constexpr int64_t kMaxTiny = 16;
+constexpr int64_t kMaxUnrolledElements = 12'000;
+
+// Of the results of ops that are small, but not tiny.
+int64_t UnrolledElements(const FuncGraph& graph) {
+  int64_t total = 0;
+  for (NodeId id = 0; id < graph.size(); ++id) {
+    const Node& node = graph.node(id);
+    for (const Function& body : node.functions()) total += UnrolledElements(*body);
+    if (node.op->cost == Cost::kFree || node.op->role != Role::kOrdinary) continue;
+    for (const Type& type : node.outputs) {
+      const int64_t size = IsDenseType(type) ? type.element_count().value() : 0;
+      if (size > kMaxTiny && size <= kMaxSmall) total += size;
+    }
+  }
+  return total;
+}
+
+int64_t MaxSmallFor(const FuncGraph& function) {
+  return UnrolledElements(function) > kMaxUnrolledElements ? kMaxTiny : kMaxSmall;
+}
+
 // Whether a tensor with several users is better evaluated once. One cheap op on one full-size load is not.
 bool IsWorthSharing(const Dense& x) {
   if (!IsComputed(x)) return false;
@@ -51,7 +76,7 @@ std::vector<NodeId> PushesFirst(const FuncGraph& graph) {
 class Lowering {
  public:
   Lowering(const FuncGraph& function, LoweredFunction& result)
-      : b_(result.program), lists_(function), result_(result) {}
+      : b_(result.program, MaxSmallFor(function)), lists_(function), rounding_(function), result_(result) {}
 
   absl::Status Run(const FuncGraph& function) {
     Program& program = b_.program();
@@ -66,7 +91,7 @@ class Lowering {
     for (size_t i = 0; i < results.size() && status_.ok(); ++i) {
       const Type& type = function.type(function.results()[i]);
       const StorageId storage = program.results.emplace_back(External(Storage::Kind::kResult, type));
-      if (IsDenseType(type) && IsSmall(type.sizes())) {
+      if (IsDenseType(type) && b_.IsSmall(type.sizes())) {
         Write(b_, AsDense(b_, results[i], type), DenseView({storage}, type.sizes()), /*defines=*/true);
       } else {
         const Conduit conduit(b_, type, nullptr);

@@ -135,7 +135,7 @@ Dense Matrices(const TensorOp& op, int i, std::string_view transposed) {
 Dense MatrixProduct(const TensorOp& op) {
   const bool is_single = op.node.op->name == "MatMul";
   const Dense left = Matrices(op, 0, is_single ? "transpose_a" : "adj_x");
-  return Multiply(op.b, left, Matrices(op, 1, is_single ? "transpose_b" : "adj_y"), op.addend);
+  return Multiply(op.b, left, Matrices(op, 1, is_single ? "transpose_b" : "adj_y"), op.addend, op.may_fuse);
 }
 
 Dense Solve(const TensorOp& op) {

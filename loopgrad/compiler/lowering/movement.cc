@@ -55,7 +55,7 @@ View Padded(const View& view, const Sizes& shape, const AxisMap& map) {
 Dense Remap(Builder& b, const Dense& x, const AxisMap& map) {
   const Sizes shape = map.shape();
   const int64_t size = ElementCount(shape);
-  if (x->is_small() && IsSmall(shape)) {
+  if (x->is_small() && b.IsSmall(shape)) {
     ValueIds scalars;
     for (int64_t position : PositionsOf(x->shape, map)) scalars.push_back(x->scalars[position]);
     Dense result = FromScalars(b, x->dtype, shape, std::move(scalars));
@@ -124,7 +124,7 @@ Dense RemapFrom(Builder& b, const Dense& x, const AxisMap& map, absl::Span<const
 }
 
 Dense Embed(Builder& b, const Dense& x, const Sizes& shape, const AxisMap& map, ValueId fill) {
-  if (IsSmall(shape)) {
+  if (b.IsSmall(shape)) {
     ValueIds scalars(ElementCount(shape), fill);
     auto next = x->scalars.begin();
     for (int64_t position : PositionsOf(shape, map)) scalars[position] = *next++;
@@ -146,11 +146,11 @@ Dense Concatenate(Builder& b, absl::Span<const Dense> pieces, int axis) {
   Sizes shape = pieces[0]->shape;
   shape[axis] = 0;
   for (const Dense& piece : pieces) shape[axis] += piece->shape[axis];
-  ValueIds scalars(IsSmall(shape) ? ElementCount(shape) : 0);
-  View view = DenseView(IsSmall(shape) ? Address() : b.NewBuffer(dtype, ElementCount(shape)), shape);
+  ValueIds scalars(b.IsSmall(shape) ? ElementCount(shape) : 0);
+  View view = DenseView(b.IsSmall(shape) ? Address() : b.NewBuffer(dtype, ElementCount(shape)), shape);
   for (const Dense& piece : pieces) {
     if (piece->size() == 0) continue;
-    if (IsSmall(shape)) {
+    if (b.IsSmall(shape)) {
       auto next = piece->scalars.begin();
       for (int64_t position : OffsetsIn(view, piece->shape)) scalars[position] = *next++;
     } else {
@@ -158,8 +158,8 @@ Dense Concatenate(Builder& b, absl::Span<const Dense> pieces, int axis) {
     }
     view.start.offset += piece->shape[axis] * view.strides[axis];
   }
-  return IsSmall(shape) ? FromScalars(b, dtype, shape, std::move(scalars))
-                        : FromMemory(b, dtype, shape, {view.start.storage});
+  return b.IsSmall(shape) ? FromScalars(b, dtype, shape, std::move(scalars))
+                          : FromMemory(b, dtype, shape, {view.start.storage});
 }
 
 Dense IndicesAlong(Builder& b, const Sizes& shape, int axis) {
@@ -171,7 +171,7 @@ Dense IndicesAlong(Builder& b, const Sizes& shape, int axis) {
 Dense Gather(Builder& b, DType dtype, const Sizes& shape, const View& view, const Dense& offsets) {
   if (offsets->size() == 1)
     return Snapshot(b, dtype, shape, {b.Advance(view.start, offsets->scalars[0], 1), view.strides});
-  if (IsSmall(shape) && offsets->size() == ElementCount(shape)) {
+  if (b.IsSmall(shape) && offsets->size() == ElementCount(shape)) {
     ValueIds scalars;
     for (int64_t offset : OffsetsIn(view, shape)) {
       const Address start{view.start.storage, offset, view.start.indices};

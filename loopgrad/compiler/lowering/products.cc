@@ -14,6 +14,8 @@ constexpr int64_t kMaxUnrolled = 160;
 constexpr int64_t kDepthBlock = 256;
 constexpr int64_t kMaxUnblockedDepth = 384;
 constexpr int64_t kCachedBytes = 16384;
+// The blocks of so much depth may be added one after another in float32.
+constexpr int64_t kFloat32Depth = kDepthBlock * kMaxFloat32Chain / 2;
 
 struct Extent {
   Sizes batch;
@@ -158,12 +160,32 @@ Dense Tiled(Builder& b, const View& left, const View& right, const Dense& addend
   return FromView(b, dtype, shape, product.out);
 }
 
+// A batch of products over equal stretches of the depth, which are added up as any long sum is.
+Dense ByStretches(Builder& b, const Dense& left, const Dense& right, Dense addend, const Extent& extent) {
+  const int64_t count = extent.depth / kFloat32Depth;
+  const int64_t whole = count * kFloat32Depth;
+  const auto along_depth = [&](const Dense& x, Interval range) { return SliceAlong(b, x, x->rank() - 2, range); };
+  const auto stretches = [&](const Dense& x) {
+    Sizes shape(x->shape.begin(), x->shape.end() - 2);
+    shape.insert(shape.end(), {count, kFloat32Depth, x->shape.back()});
+    return Reshape(b, along_depth(x, {0, whole}), shape);
+  };
+  if (IsComputed(left)) Materialize(b, left);
+  const Dense turned = TransposeMatrices(b, left);
+  if (whole < extent.depth) {
+    const Interval rest = {whole, extent.depth};
+    addend = Multiply(b, TransposeMatrices(b, along_depth(turned, rest)), along_depth(right, rest), addend);
+  }
+  const Dense products = Multiply(b, TransposeMatrices(b, stretches(turned)), stretches(right), nullptr);
+  return Plus(b, Reshape(b, Reduce(b, Opcode::kAdd, products, {products->rank() - 3}), extent.result()), addend);
+}
+
 }  // namespace
 
-Dense Multiply(Builder& b, Dense left, Dense right, Dense addend) {
+Dense Multiply(Builder& b, Dense left, Dense right, Dense addend, bool may_fuse) {
   const Extent extent = ExtentOf(left, right);
   const DType dtype = left->dtype;
-  if (extent.depth == 1) return Plus(b, Map(b, {Opcode::kMul, dtype, 0, /*may_fuse=*/true}, {left, right}), addend);
+  if (extent.depth == 1) return Plus(b, Map(b, {Opcode::kMul, dtype, 0, may_fuse}, {left, right}), addend);
   if (extent.rows == 1 && extent.columns == 1) return Plus(b, ByDotProducts(b, left, right, extent), addend);
   if (addend) addend = BroadcastTo(b, addend, extent.result());
   if (extent.columns == 1) {
@@ -174,7 +196,7 @@ Dense Multiply(Builder& b, Dense left, Dense right, Dense addend) {
   }
   left = BroadcastTo(b, left, extent.With(extent.rows, extent.depth));
   right = BroadcastTo(b, right, extent.With(extent.depth, extent.columns));
-  if (left->is_small() && right->is_small() && IsSmall(extent.result()) &&
+  if (left->is_small() && right->is_small() && b.IsSmall(extent.result()) &&
       left->size() * std::ssize(RowRuns(b, dtype, extent.columns)) <= kMaxUnrolled) {
     return Unrolled(b, left, right, addend, extent);
   }
@@ -182,6 +204,7 @@ Dense Multiply(Builder& b, Dense left, Dense right, Dense addend) {
   if (extent.rows <= 2 && panels.strides[extent.batch.size()] == 1 && !IsInvariantMatrix(b, panels)) {
     return Plus(b, ByDotProducts(b, left, right, extent), addend);
   }
+  if (dtype == kFloat32 && extent.depth >= 2 * kFloat32Depth) return ByStretches(b, left, right, addend, extent);
   return Tiled(b, ViewOf(b, left), panels, addend, dtype, extent);
 }
 

@@ -7,7 +7,8 @@
 namespace loopgrad::internal::native {
 
 // `left` times `right`, whose batch axes broadcast, plus `addend` unless that is null. None is empty.
-Dense Multiply(Builder& b, Dense left, Dense right, Dense addend);
+// `may_fuse` is for a column times a row, whose elements are single products.
+Dense Multiply(Builder& b, Dense left, Dense right, Dense addend, bool may_fuse = false);
 
 }  // namespace loopgrad::internal::native
 

@@ -13,6 +13,7 @@ void Plan(Program& program) {
   ShapeLoops(program);
   SinkLoads(program);
   MarkLastUses(program);
+  Outline(program);
   LayOutFrame(program);
 }
 

@@ -28,7 +28,8 @@ void FuseKernels(Program& program);
 // Chooses the axis that each kernel's vectors run along, and copies what it reads again and again into that order.
 void OrientKernels(Program& program);
 
-// Merges the axes of each kernel where it can, and cuts large kernels and products into parts for the cores.
+// Merges the axes of each kernel where it can, moves float32 sums over many rows to float64, and cuts large kernels
+// and products into parts for the cores.
 void ShapeLoops(Program& program);
 
 // Moves loads and shuffles down to their first uses, where they take no register and may become memory operands.
@@ -36,6 +37,10 @@ void SinkLoads(Program& program);
 
 // Marks the boxes that the host may move from.
 void MarkLastUses(Program& program);
+
+// Cuts a long program into routines and shared loop nests, so that no function needs much stack or time to compile.
+// The passes above do not expect routines.
+void Outline(Program& program);
 
 // Gives each storage its place in the frame. Buffers that are not needed at the same time share theirs.
 void LayOutFrame(Program& program);

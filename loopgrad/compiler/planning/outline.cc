@@ -1,0 +1,218 @@
+// LLVM keeps on the stack whatever does not fit in registers, and takes more than linear time over a function. So a
+// long block becomes a row of routines, and the values that pass between them go through the frame:
+//
+//   a = ...                      routine { a = ...; store cell = a; ... }
+//   ... thousands more ...       routine { ... }
+//   b = add a, 1                 routine { a' = load cell; b = add a', 1 }
+
+#include <algorithm>
+
+#include "absl/container/flat_hash_map.h"
+#include "loopgrad/compiler/ir/accesses.h"
+#include "loopgrad/compiler/planning/plan.h"
+
+namespace loopgrad::internal::native {
+namespace {
+
+// A weight is about a number of values, each of which may take a vector's room on the stack.
+constexpr int64_t kMaxRoutineWeight = 3000;
+constexpr int64_t kLoopNestWeight = 20;
+// The time to compile a function grows fastest with the number of its loops.
+constexpr int64_t kLoopWeight = 100;
+// A program with more kernels and products than this most likely repeats them, as an unrolled network does.
+constexpr int kMaxInlinedLoopNests = 100;
+
+void ShareLoopNests(Program& program) {
+  std::vector<bool*> is_called;
+  ForEachWithin(program.body, [&](Statement& statement) {
+    if (auto* kernel = statement.As<Kernel>()) is_called.push_back(&kernel->is_called);
+    if (auto* product = statement.As<Product>()) is_called.push_back(&product->is_called);
+  });
+  for (bool* flag : is_called) *flag = is_called.size() > kMaxInlinedLoopNests;
+}
+
+// The values that a statement makes for those after it.
+absl::Span<const ValueId> ResultsOf(const Statement& statement) {
+  if (const auto* compute = statement.As<Compute>()) return {&compute->value, 1};
+  if (const auto* loop = statement.As<Loop>()) return loop->results;
+  if (const auto* choice = statement.As<Switch>()) return choice->results;
+  return {};
+}
+
+template <typename StatementOrBlock>
+int64_t WeightOf(StatementOrBlock& code) {
+  int64_t weight = 0;
+  ForEachWithin(code, [&](const Statement& statement) {
+    weight += std::max<int64_t>(std::ssize(ResultsOf(statement)), 1);
+    if (statement.As<Kernel>() || statement.As<Product>()) weight += kLoopNestWeight;
+    if (statement.As<Loop>()) weight += kLoopWeight;
+  });
+  return weight;
+}
+
+// A buffer for one value.
+Address NewCell(Program& program, ValueId value) {
+  const Instruction& instruction = program.values[value];
+  return {program.AddStorage({Storage::Kind::kBuffer, instruction.operation.dtype, instruction.lanes})};
+}
+
+Instruction LoadOf(const Program& program, const Address& cell) {
+  const Storage& storage = program.storages[cell.storage];
+  return {.operation = {Opcode::kLoad, storage.dtype}, .lanes = static_cast<int>(storage.size), .address = cell};
+}
+
+// Makes a load of what was a parameter.
+Statement Redefined(Program& program, ValueId parameter, const Address& cell) {
+  program.values[parameter] = LoadOf(program, cell);
+  return {Compute{parameter}};
+}
+
+void MoveVariablesToCells(Program& program, Loop& loop, Block& before, Block& after) {
+  Block loads;
+  for (size_t i = 0; i < loop.variables.size(); ++i) {
+    const Address cell = NewCell(program, loop.variables[i]);
+    before.push_back({Store{cell, loop.initial[i]}});
+    loads.push_back(Redefined(program, loop.variables[i], cell));
+    loop.body.push_back({Store{cell, loop.next[i]}});
+    after.push_back(Redefined(program, loop.results[i], cell));
+  }
+  loop.condition.insert(loop.condition.begin(), loads.begin(), loads.end());
+  loop.initial = loop.variables = loop.next = loop.results = {};
+}
+
+void MoveResultsToCells(Program& program, Switch& choice, Block& after) {
+  for (size_t i = 0; i < choice.results.size(); ++i) {
+    const Address cell = NewCell(program, choice.results[i]);
+    for (Switch::Branch& branch : choice.branches) branch.block.push_back({Store{cell, branch.results[i]}});
+    after.push_back(Redefined(program, choice.results[i], cell));
+  }
+  choice.results.clear();
+  for (Switch::Branch& branch : choice.branches) branch.results.clear();
+}
+
+// Refills one block with routines. Between them stay only the loops and switches that are too heavy for one.
+class Cutter {
+ public:
+  static void Cut(Program& program, Block& block) { Cutter(program, block).Add(std::exchange(block, {})); }
+
+ private:
+  Cutter(Program& program, Block& block) : program_(program), block_(block) {}
+
+  void Add(Block statements) {
+    for (Statement& statement : statements) Add(std::move(statement));
+  }
+
+  void Add(Statement statement) {
+    const int64_t weight = WeightOf(statement);
+    if (weight > kMaxRoutineWeight) {
+      return statement.As<Loop>() ? AddHeavy(std::move(*statement.As<Loop>()))
+                                  : AddHeavy(std::move(*statement.As<Switch>()));
+    }
+    if (block_.empty() || !block_.back().As<Routine>() || weight > room_) {
+      block_.push_back({Routine{}});
+      room_ = kMaxRoutineWeight;
+    }
+    room_ -= weight;
+    block_.back().As<Routine>()->body.push_back(std::move(statement));
+  }
+
+  void AddHeavy(Loop loop) {
+    Block before;
+    Block after;
+    MoveVariablesToCells(program_, loop, before, after);
+    Add(std::move(before));
+    Cutter condition(program_, loop.condition);
+    condition.Add(std::exchange(loop.condition, {}));
+    loop.keep_going = condition.Export(loop.keep_going);
+    Cut(program_, loop.body);
+    block_.push_back({std::move(loop)});
+    Add(std::move(after));
+  }
+
+  void AddHeavy(Switch choice) {
+    Block after;
+    MoveResultsToCells(program_, choice, after);
+    choice.selector = Export(choice.selector);
+    for (Switch::Branch& branch : choice.branches) Cut(program_, branch.block);
+    block_.push_back({std::move(choice)});
+    Add(std::move(after));
+  }
+
+  // A copy of `value` outside the routines.
+  ValueId Export(ValueId value) {
+    const Address cell = NewCell(program_, value);
+    Add(Statement{Store{cell, value}});
+    const auto copy = static_cast<ValueId>(program_.values.size());
+    program_.values.push_back(LoadOf(program_, cell));
+    block_.push_back({Compute{copy}});
+    return copy;
+  }
+
+  Program& program_;
+  Block& block_;
+  int64_t room_ = 0;  // In the last routine.
+};
+
+// Has each routine load the values that it takes from earlier ones, and those store them.
+class Linker {
+ public:
+  explicit Linker(Program& program) : program_(program), makers_(program.values.size()) {}
+
+  void Run() && {
+    std::vector<Routine*> routines;
+    ForEachWithin(program_.body, [&](Statement& statement) {
+      if (auto* routine = statement.As<Routine>()) routines.push_back(routine);
+    });
+    for (Routine* routine : routines) AddLoads(*routine);
+    program_.values.insert(program_.values.end(), loads_.begin(), loads_.end());
+    for (Routine* routine : routines) AddStores(*routine);
+  }
+
+ private:
+  void AddLoads(Routine& routine) {
+    absl::flat_hash_map<ValueId, ValueId> copies;
+    const auto import = [&](ValueId& value) {
+      if (makers_[value] == nullptr || makers_[value] == &routine) return;
+      const auto [copy, is_new] = copies.try_emplace(value, program_.values.size() + loads_.size());
+      if (is_new) {
+        if (!cells_.contains(value)) cells_[value] = NewCell(program_, value);
+        loads_.push_back(LoadOf(program_, cells_[value]));
+        routine.body.push_back({Compute{copy->second}});
+      }
+      value = copy->second;
+    };
+    for (Statement& statement : std::exchange(routine.body, {})) {
+      ForEachWithin(statement, [&](Statement& inner) { ForEachOperand(program_, inner, import); });
+      for (ValueId value : ResultsOf(statement)) makers_[value] = &routine;
+      routine.body.push_back(std::move(statement));
+    }
+  }
+
+  void AddStores(Routine& routine) {
+    for (Statement& statement : std::exchange(routine.body, {})) {
+      Block stores;
+      for (ValueId value : ResultsOf(statement)) {
+        if (cells_.contains(value)) stores.push_back({Store{cells_[value], value}});
+      }
+      routine.body.push_back(std::move(statement));
+      routine.body.insert(routine.body.end(), stores.begin(), stores.end());
+    }
+  }
+
+  Program& program_;
+  std::vector<const Routine*> makers_;  // Null for a constant, and for a value inside a light loop or switch.
+  absl::flat_hash_map<ValueId, Address> cells_;
+  // They join the program's values last, as those must not move while their operands are visited.
+  std::vector<Instruction> loads_;
+};
+
+}  // namespace
+
+void Outline(Program& program) {
+  ShareLoopNests(program);
+  if (WeightOf(program.body) <= kMaxRoutineWeight) return;
+  Cutter::Cut(program, program.body);
+  Linker(program).Run();
+}
+
+}  // namespace loopgrad::internal::native
