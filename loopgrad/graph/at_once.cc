@@ -90,7 +90,7 @@ Results RunAtOnce(const OpDef& op, absl::Span<const Tensor> inputs, Attrs attrs,
   return Results(NodeError({.op = &op, .location = location}, types, outputs.status()));
 }
 
-Tensor MapAtOnce(const OpDef& op, absl::Span<const Operand> operands) {
+Tensor MapAtOnce(const OpDef& op, absl::Span<const Operand> operands) try {
   if (op.map_floats == nullptr || operands.size() != op.signature.inputs().size()) return {};
   const Context& context = Context::Current();
   const Tensor* first = TensorAccess::AsTensor(operands.front());
@@ -115,6 +115,8 @@ Tensor MapAtOnce(const OpDef& op, absl::Span<const Operand> operands) {
     recorder->Record(op, {inputs.data(), operands.size()}, {}, {&result, 1}, UserLocation(operands));
   }
   return result;
+} catch (const std::bad_alloc&) {
+  return Tensor(OutOfMemoryError());
 }
 
 }  // namespace loopgrad::internal

@@ -6,6 +6,7 @@
 #include "loopgrad/graph/errors.h"
 #include "loopgrad/graph/func_graph.h"
 #include "loopgrad/graph/inference.h"
+#include "loopgrad/graph/out_of_memory.h"
 
 namespace loopgrad::internal {
 namespace {
@@ -127,11 +128,11 @@ Results ApplyToTensors(const OpDef& op, absl::Span<const Tensor> inputs, Attrs a
   if (graph == nullptr) {
     return status.ok() ? RunAtOnce(op, inputs, std::move(attrs), location.in_this_program()) : Results(status);
   }
-  const absl::StatusOr<NodeId> id =
-      status.ok()
-          ? AddNode(*graph, {.name = std::string(name), .op = &op, .attrs = std::move(attrs), .location = location},
-                    inputs)
-          : status;
+  const auto add_node = [&] {
+    return AddNode(*graph, {.name = std::string(name), .op = &op, .attrs = std::move(attrs), .location = location},
+                   inputs);
+  };
+  const absl::StatusOr<NodeId> id = status.ok() ? CatchOutOfMemory(add_node) : status;
   if (!id.ok()) {
     if (!graph->finished()) graph->RecordError(id.status());
     return Results(id.status());

@@ -7,6 +7,7 @@
 #include "loopgrad/graph/errors.h"
 #include "loopgrad/graph/inference.h"
 #include "loopgrad/graph/op_def.h"
+#include "loopgrad/graph/out_of_memory.h"
 
 namespace loopgrad::internal {
 
@@ -138,6 +139,7 @@ absl::Status FuncGraph::Infer(Node& node) const {
 }
 
 NodeId FuncGraph::Append(Node node) {
+  KeepHeadroom(size());
   node.name = UniqueName(node.name.empty() ? node.op_name() : node.name);
   ids_.emplace(node.name, size());
   nodes_.push_back(std::move(node));

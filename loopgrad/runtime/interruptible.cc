@@ -22,6 +22,8 @@ constexpr std::chrono::milliseconds kPollInterval(5);
 constexpr std::chrono::milliseconds kGrace(250);
 // What a main thread usually has.
 constexpr size_t kLeastStackBytes = size_t{8} << 20;
+// The C library maps this much to give a thread a heap. Without one, each allocation would take a page.
+constexpr int64_t kHeapBytes = int64_t{128} << 20;
 
 struct Task {
   std::function<void()> work;
@@ -81,6 +83,7 @@ void* Serve(void* argument) {
 
 // The thread gets no signals: they are for the program's own threads.
 std::optional<pthread_t> Start(const std::shared_ptr<Task>& task) {
+  if (!CanMap(kHeapBytes + kLeastStackBytes)) return std::nullopt;
   auto* owner = new std::shared_ptr<Task>(task);
   pthread_attr_t attributes;
   pthread_attr_init(&attributes);

@@ -19,7 +19,7 @@ absl::Status WaitUntil(absl::FunctionRef<bool()> is_ready, std::condition_variab
 
 // Does `work`, or fails if that goes on for long after `run` is cancelled or out of time. LLVM cannot be stopped at
 // will, so the work has a thread of its own, where it goes on until its next CheckNotAbandoned. It must own all that it
-// touches.
+// touches. If there is no memory for a thread, the caller does the work to its end.
 absl::Status DoInterruptibly(std::function<void()> work, RunContext& run);
 
 }  // namespace loopgrad::internal

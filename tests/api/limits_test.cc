@@ -161,6 +161,25 @@ TEST_F(OutOfMemory, IsAnErrorOfReadingAndWritingGraphs) {
   EXPECT_TRUE(Fails(Within(kMiB, [&] { return ReadGraphDef(path_).status(); }), "out of memory"));
 }
 
+TEST_F(OutOfMemory, IsAnErrorWhereverItStopsALongGraph) {
+  {
+    Graph graph;
+    const GraphScope scope(graph);
+    Tensor x = Placeholder("x", kFloat64, {});
+    for (int i = 0; i < 5000; ++i) x = Sin(x);
+    Output("y", x);
+    ASSERT_TRUE(Succeeds(WriteGraphDef(graph, path_)));
+  }
+  const auto load_and_run = [&] {
+    const absl::StatusOr<Graph> graph = ReadGraphDef(path_);
+    return graph.ok() ? Session(*graph).Run({{"x", 1}}, {"y"}).status() : graph.status();
+  };
+  absl::Status status;
+  for (int64_t bytes = 0; !(status = Within(bytes, load_and_run)).ok(); bytes += kMiB / 4) {
+    ASSERT_TRUE(absl::IsResourceExhausted(status)) << status;
+  }
+}
+
 TEST_F(OutOfMemory, StopsTheReadingOfAnArrayButNotItsWriting) {
   const Tensor large = Large();
   EXPECT_TRUE(Succeeds(Within(kMiB, [&] { return WriteNpy(large, path_); })));

@@ -10,6 +10,7 @@
 #include "loopgrad/graph/io/foreign_node.h"
 #include "loopgrad/graph/io/tensor_proto.h"
 #include "loopgrad/graph/io/wiring.h"
+#include "loopgrad/graph/out_of_memory.h"
 
 namespace loopgrad::internal {
 namespace {
@@ -119,6 +120,7 @@ class Exporter {
     for (NodeId id : graph.Order()) {
       const Node& node = graph.node(id);
       if (node.op->role == Role::kArgument) continue;
+      KeepHeadroom(defs.size());
       proto::NodeDef& def = *defs.Add();
       def.set_name(names.node(id));
       def.set_op(OpName(node));

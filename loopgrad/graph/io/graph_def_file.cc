@@ -17,6 +17,7 @@
 #include "google/protobuf/text_format.h"
 #include "loopgrad/graph/io/file.h"
 #include "loopgrad/graph/io/file_content.h"
+#include "loopgrad/graph/out_of_memory.h"
 
 namespace loopgrad::internal {
 namespace {
@@ -27,6 +28,26 @@ constexpr size_t kMaxBytes = std::numeric_limits<int>::max();  // Protocol Buffe
 constexpr int kMaxNesting = 100;                               // What its binary parser allows.
 constexpr size_t kMaxQuotedBytes = 200;
 constexpr size_t kTellingStartBytes = 256;
+
+// Gives a parser its input in blocks, each only if there is room for what it may become.
+class GuardedInput : public protobuf::io::ZeroCopyInputStream {
+ public:
+  explicit GuardedInput(std::string_view bytes) : input_(bytes.data(), static_cast<int>(bytes.size()), kBlockBytes) {}
+
+  bool Next(const void** data, int* size) override {
+    KeepHeadroom(0, kBlockBytes / kLeastNodeBytes);
+    return input_.Next(data, size);
+  }
+  void BackUp(int count) override { input_.BackUp(count); }
+  bool Skip(int count) override { return input_.Skip(count); }
+  int64_t ByteCount() const override { return input_.ByteCount(); }
+
+ private:
+  static constexpr int kBlockBytes = 1 << 15;
+  static constexpr int kLeastNodeBytes = 8;
+
+  protobuf::io::ArrayInputStream input_;
+};
 
 struct ParsedGraph {
   proto::GraphDef graph;
@@ -68,7 +89,7 @@ absl::StatusOr<ParsedGraph> ParseText(std::string_view text) {
   parser.RecordErrorsTo(&complaints);
   parser.AllowUnknownField(true);
   parser.SetRecursionLimit(kMaxNesting);
-  protobuf::io::ArrayInputStream input(text.data(), static_cast<int>(text.size()));
+  GuardedInput input(text);
   ParsedGraph parsed;
   if (!parser.Parse(&input, &parsed.graph)) {
     return absl::InvalidArgumentError(absl::StrCat("not a valid text GraphDef: ", complaints.error));
@@ -81,7 +102,8 @@ absl::StatusOr<ParsedGraph> ParseBinary(std::string_view bytes) {
   if (bytes.size() > kMaxBytes) return TooLarge();
   const protobuf::LogSilencer silencer;
   ParsedGraph parsed;
-  if (!parsed.graph.ParseFromArray(bytes.data(), static_cast<int>(bytes.size()))) {
+  GuardedInput input(bytes);
+  if (!parsed.graph.ParseFromBoundedZeroCopyStream(&input, static_cast<int>(bytes.size()))) {
     return absl::InvalidArgumentError(absl::StrCat(
         "not a valid binary GraphDef: it is cut short, damaged, of another format, or nests messages more than ",
         kMaxNesting, " deep"));

@@ -4,6 +4,7 @@
 
 #include "loopgrad/graph/errors.h"
 #include "loopgrad/graph/node.h"
+#include "loopgrad/graph/out_of_memory.h"
 
 namespace loopgrad::internal {
 namespace {
@@ -40,6 +41,7 @@ std::string Describe(const proto::NodeDef& node) { return Text(Printable(node.op
 
 absl::StatusOr<Wiring> Wiring::Create(const NodeDefs& nodes, bool in_function) {
   Wiring wiring(nodes, in_function);
+  KeepHeadroom(0, nodes.size());
   wiring.positions_.reserve(nodes.size());
   for (int position = 0; position < nodes.size(); ++position) {
     const proto::NodeDef& node = nodes[position];
