@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include <atomic>
+#include <chrono>
 #include <csignal>
 #include <cstdlib>
 #include <mutex>
@@ -23,7 +24,7 @@ namespace loopgrad::internal::cli {
 namespace {
 
 constexpr double kQuietSeconds = 2;
-constexpr absl::Duration kRefreshInterval = absl::Milliseconds(250);
+constexpr std::chrono::milliseconds kRefreshInterval(250);
 constexpr size_t kUsualColumns = 80;
 constexpr std::string_view kEraseLine = "\r\x1b[K";
 
@@ -78,14 +79,14 @@ ProgressLine::ProgressLine() {
   sigfillset(&all);
   pthread_sigmask(SIG_BLOCK, &all, &before);
   try {
-    thread_ = std::thread(&ProgressLine::KeepDrawing, this);
+    thread_ = std::thread(KeepDrawing, done_.get_future());
   } catch (const std::system_error&) {  // NOLINT(bugprone-empty-catch): the command works without the line.
   }
   pthread_sigmask(SIG_SETMASK, &before, nullptr);
 }
 
 ProgressLine::~ProgressLine() {
-  done_.Notify();
+  done_.set_value();
   if (thread_.joinable()) thread_.join();
   Erase();
 }
@@ -94,9 +95,9 @@ void ProgressLine::Erase() {
   if (is_drawn.exchange(false)) Write(kEraseLine);
 }
 
-void ProgressLine::KeepDrawing() {
+void ProgressLine::KeepDrawing(std::future<void> done) {
   const Stopwatch stopwatch;
-  while (!done_.WaitForNotificationWithTimeout(kRefreshInterval)) {
+  while (done.wait_for(kRefreshInterval) == std::future_status::timeout) {
     // Asked before it is needed too, as each answer is to the question before.
     const std::string position = AskPosition().ToString();
     if (stopwatch.seconds() < kQuietSeconds || IsInBackground()) continue;

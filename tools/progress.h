@@ -3,9 +3,9 @@
 #ifndef TOOLS_PROGRESS_H_
 #define TOOLS_PROGRESS_H_
 
+#include <future>
 #include <thread>
 
-#include "absl/synchronization/notification.h"
 #include "loopgrad/api/session.h"
 
 namespace loopgrad::internal::cli {
@@ -22,9 +22,9 @@ class ProgressLine {
   static void Erase();
 
  private:
-  void KeepDrawing();
+  static void KeepDrawing(std::future<void> done);
 
-  absl::Notification done_;
+  std::promise<void> done_;
   std::thread thread_;
 };
 

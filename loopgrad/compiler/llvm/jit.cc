@@ -1,11 +1,7 @@
 // Machine code in this process.
 
-#include <mutex>
-#include <new>
-
 #include "llvm/ExecutionEngine/Orc/LLJIT.h"
 #include "llvm/IR/OptBisect.h"
-#include "llvm/Support/ErrorHandling.h"
 #include "loopgrad/compiler/llvm/code.h"
 #include "loopgrad/compiler/llvm/machine.h"
 #include "loopgrad/compiler/llvm/statements.h"
@@ -72,10 +68,6 @@ absl::StatusOr<EntryPoint> Compile(const Program& program, const std::string& cp
 }  // namespace
 
 absl::StatusOr<MachineCode> CompileInProcess(const Program& program, const std::string& cpu) {
-  // Where malloc fails LLVM would abort, though it throws where `new` does.
-  static std::once_flag once;
-  std::call_once(
-      once, [] { llvm::install_bad_alloc_error_handler([](void*, const char*, bool) { throw std::bad_alloc(); }); });
   // An exception leaves LLVM's objects in no state to be destroyed, so they get an owner only afterwards.
   auto* compilation = new Compilation;
   const absl::StatusOr<EntryPoint> entry = Compile(program, cpu, *compilation);

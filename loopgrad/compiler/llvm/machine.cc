@@ -1,8 +1,11 @@
 #include "loopgrad/compiler/llvm/machine.h"
 
+#include <new>
+
 #include "llvm/IR/Verifier.h"
 #include "llvm/MC/MCSubtargetInfo.h"
 #include "llvm/MC/TargetRegistry.h"
+#include "llvm/Support/ErrorHandling.h"
 #include "llvm/Support/TargetSelect.h"
 #include "llvm/Target/TargetMachine.h"
 #include "llvm/Transforms/IPO/MergeFunctions.h"
@@ -31,6 +34,18 @@ void LimitOptimization(llvm::Module& module) {
   }
 }
 
+// Does as `new` does, where LLVM would abort.
+void OnFailedMalloc(void* /*data*/, const char* /*reason*/, bool /*wants_diagnostics*/) {
+  if (const std::new_handler handler = std::get_new_handler()) handler();
+  throw std::bad_alloc();
+}
+
+// False if LLVM has no back end for this machine.
+bool Initialize() {
+  llvm::install_bad_alloc_error_handler(OnFailedMalloc);
+  return !llvm::InitializeNativeTarget() && !llvm::InitializeNativeTargetAsmPrinter();
+}
+
 }  // namespace
 
 absl::Status Failure(llvm::Error error) {
@@ -38,7 +53,7 @@ absl::Status Failure(llvm::Error error) {
 }
 
 absl::StatusOr<llvm::orc::JITTargetMachineBuilder> MachineBuilderFor(const std::string& cpu) {
-  static const bool kHasTarget = !llvm::InitializeNativeTarget() && !llvm::InitializeNativeTargetAsmPrinter();
+  static const bool kHasTarget = Initialize();
   auto host = llvm::orc::JITTargetMachineBuilder::detectHost();
   if (!host) return Failure(host.takeError());
   if (!kHasTarget) return Unimplemented("LLVM cannot generate code for this machine");
