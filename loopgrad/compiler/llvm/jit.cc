@@ -26,16 +26,33 @@ llvm::Error DefineSupportFunctions(orc::LLJIT& jit) {
   return jit.getMainJITDylib().define(orc::absoluteSymbols(std::move(symbols)));
 }
 
-// LLVM's back end cannot be stopped, but it can skip every pass that it does not need.
-class HurryIfAbandoned : public llvm::OptPassGate {
+// LLVM's back end cannot be told to stop. But it asks this before each pass that it could do without, and it skips
+// even the others for a function that is said to be defined elsewhere.
+class StopIfAbandoned : public llvm::OptPassGate {
  public:
+  void Watch(llvm::Module& module) {
+    module_ = &module;
+    module.getContext().setOptPassGate(*this);
+  }
+
   bool isEnabled() const override { return !CheckNotAbandoned().ok(); }
-  bool shouldRunPass(llvm::StringRef /*pass*/, llvm::StringRef /*code*/) override { return false; }
+
+  bool shouldRunPass(llvm::StringRef /*pass*/, llvm::StringRef /*code*/) override {
+    if (llvm::Module* module = std::exchange(module_, nullptr)) {
+      for (llvm::Function& function : *module) {
+        if (!function.empty()) function.setLinkage(llvm::GlobalValue::AvailableExternallyLinkage);
+      }
+    }
+    return false;
+  }
+
+ private:
+  llvm::Module* module_ = nullptr;
 };
 
 // All that LLVM holds for one program.
 struct Compilation {
-  HurryIfAbandoned gate;
+  StopIfAbandoned gate;
   std::unique_ptr<llvm::LLVMContext> context;
   std::unique_ptr<llvm::Module> module;
   std::unique_ptr<orc::LLJIT> jit;
@@ -45,8 +62,8 @@ absl::StatusOr<EntryPoint> Compile(const Program& program, const std::string& cp
   LG_ASSIGN_OR_RETURN(orc::JITTargetMachineBuilder builder, MachineBuilderFor(cpu));
   c.context = std::make_unique<llvm::LLVMContext>();
   c.context->setDiscardValueNames(true);
-  c.context->setOptPassGate(c.gate);
   c.module = std::make_unique<llvm::Module>("loopgrad", *c.context);
+  c.gate.Watch(*c.module);
   const std::string name = EmitProgram(program, *c.module)->getName().str();
   LG_RETURN_IF_ERROR(CheckNotAbandoned());
   LG_RETURN_IF_ERROR(PrepareFor(*c.module, builder));
@@ -57,6 +74,8 @@ absl::StatusOr<EntryPoint> Compile(const Program& program, const std::string& cp
                  .create();
   if (!jit) return Failure(jit.takeError());
   c.jit = std::move(*jit);
+  // It would also print what makes the lookup fail.
+  c.jit->getExecutionSession().setErrorReporter(llvm::consumeError);
   if (llvm::Error error = DefineSupportFunctions(*c.jit)) return Failure(std::move(error));
   if (llvm::Error error = c.jit->addIRModule({std::move(c.module), std::move(c.context)}))
     return Failure(std::move(error));

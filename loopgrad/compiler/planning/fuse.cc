@@ -3,6 +3,7 @@
 #include "loopgrad/compiler/ir/accesses.h"
 #include "loopgrad/compiler/planning/liveness.h"
 #include "loopgrad/compiler/planning/plan.h"
+#include "loopgrad/graph/abandonment.h"
 
 namespace loopgrad::internal::native {
 namespace {
@@ -141,7 +142,7 @@ void FuseIn(Program& program, Block& block) {
   for (Statement& statement : block) {
     ForEachBlock(statement, [&](Block& inner) { FuseIn(program, inner); });
     fused.push_back(std::move(statement));
-    if (!fused.back().As<Kernel>()) continue;
+    if (!fused.back().As<Kernel>() || !CheckNotAbandoned().ok()) continue;
     for (std::optional<size_t> position = fused.size() - 1; position;)
       position = JoinWithEarlier(program, fused, *position);
   }
