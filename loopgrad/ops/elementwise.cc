@@ -1,5 +1,6 @@
 #include "loopgrad/ops/elementwise.h"
 
+#include "loopgrad/graph/dtype_util.h"
 #include "loopgrad/ops/table.h"
 
 namespace loopgrad {
@@ -10,7 +11,8 @@ Tensor Abs(const Operand& x) { return Op("Abs", {x}); }
 Tensor Sign(const Operand& x) { return Op("Sign", {x}); }
 Tensor Floor(const Operand& x) { return Op("Floor", {x}); }
 Tensor Ceil(const Operand& x) { return Op("Ceil", {x}); }
-Tensor Round(const Operand& x) { return Op("Round", {x}); }
+// TensorFlow's Round gives wrong values for integers.
+Tensor Round(const Operand& x) { return Op(internal::IsInteger(x.tensor().dtype()) ? "Identity" : "Round", {x}); }
 Tensor Maximum(const Operand& x, const Operand& y) { return Op("Maximum", {x, y}); }
 Tensor Minimum(const Operand& x, const Operand& y) { return Op("Minimum", {x, y}); }
 Tensor FloorDiv(const Operand& x, const Operand& y) { return Op("FloorDiv", {x, y}); }

@@ -131,7 +131,25 @@ void ConcatVjp(VjpContext& c) {
 
 Tensors ExpandOldConcat(const ExpandContext& c) { return {Concat(AsOperands(c.inputs().subspan(1)), c.input(0))}; }
 
+// As far as they are known, the shapes must be those of tensors that can be joined.
+absl::Status CheckJoinable(const ExpandContext& c) {
+  const std::optional<Sizes> given = c.Ints(0);
+  const std::optional<Dims> first = PeekInts(c.type(1));
+  if (!first || !given || given->size() != 1) return absl::OkStatus();
+  LG_ASSIGN_OR_RETURN(const int axis, NormalizeAxis(given->front(), static_cast<int>(first->size())));
+  for (int i = 2; i < c.input_count(); ++i) {
+    const std::optional<Dims> other = PeekInts(c.type(i));
+    if (!other) continue;
+    bool fits = other->size() == first->size();
+    for (int k = 0; fits && k < std::ssize(*first); ++k) fits = k == axis || !(*other)[k].Contradicts((*first)[k]);
+    if (!fits)
+      return InvalidArgument("cannot join ", DimsText(*first), " and ", DimsText(*other), " along axis ", axis);
+  }
+  return absl::OkStatus();
+}
+
 Tensors ExpandConcatOffset(const ExpandContext& c) {
+  if (const absl::Status status = CheckJoinable(c); !status.ok()) return {Tensor(status)};
   const Tensor& first = c.input(1);
   const Tensor rank = DimOf(first, 0);
   const Tensor axis = Op("SelectV2", {c.input(0) < 0, c.input(0) + rank, c.input(0)});

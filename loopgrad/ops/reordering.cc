@@ -60,6 +60,18 @@ absl::Status TransposeKernel(KernelContext& c) {
   return absl::OkStatus();
 }
 
+// A permutation without negative axes, on which TensorFlow aborts. One that is invalid stays so.
+Tensor CountedFromStart(const Tensor& axes) {
+  if (!axes.ok() || !IsInteger(axes.dtype())) return axes;
+  if (const std::optional<Sizes> given = TypeOf(axes).known_values()) {
+    const absl::StatusOr<Sizes> counted = DistinctAxes(*given, static_cast<int>(given->size()));
+    if (!counted.ok() || *counted == *given || axes.shape().rank() != 1) return axes;
+    if (ValueOf(axes)) return IntVector(*counted, axes.dtype());
+  }
+  const Tensor wrapped = axes + CastTo(Op("Size", {axes}), axes.dtype());
+  return Op("SelectV2", {axes < 0 && wrapped >= 0, wrapped, axes});
+}
+
 Tensor InverseOfAxes(const OpValues& c) {
   const std::optional<Sizes> given = c.Ints(1);
   if (!given) return Op("InvertPermutation", {c.input(1) % DimOf(c.input(1), 0, c.input(1).dtype())});
@@ -227,13 +239,15 @@ using internal::Op;
 
 Tensor Transpose(const Operand& x) {
   const int rank = x.tensor().shape().rank();
-  if (rank < 0) return Transpose(x, Op("Range", {Op("Rank", {x}) - 1, -1, -1}));
+  if (rank < 0) return Op("Transpose", {x, Op("Range", {Op("Rank", {x}) - 1, -1, -1})});
   std::vector<int64_t> axes;
   for (int axis = rank - 1; axis >= 0; --axis) axes.push_back(axis);
   return Transpose(x, axes);
 }
 
-Tensor Transpose(const Operand& x, const Operand& axes) { return Op("Transpose", {x, axes}); }
+Tensor Transpose(const Operand& x, const Operand& axes) {
+  return Op("Transpose", {x, internal::CountedFromStart(axes.tensor())});
+}
 
 Tensor Flip(const Operand& x, int axis) { return Op("ReverseV2", {x, {axis}}); }
 

@@ -8,9 +8,11 @@
 #include "loopgrad/ops/indexing.h"
 #include "loopgrad/ops/joining.h"
 #include "loopgrad/ops/operators.h"
+#include "loopgrad/ops/reductions.h"
 #include "loopgrad/ops/reshaping.h"
 #include "loopgrad/ops/selection.h"
 #include "loopgrad/ops/shapes_of.h"
+#include "loopgrad/ops/sources.h"
 #include "loopgrad/ops/table.h"
 
 namespace loopgrad {
@@ -82,10 +84,18 @@ Tensors ExpandUnsorted(const ExpandContext& c, Reduction how) {
   return {Reduce(how, c.input(0), targets, count + 1, /*finite=*/true)[Slice(1, kOpen)]};
 }
 
-// TensorFlow refuses labels that are out of order; here they do no harm. A segment with no rows is zero.
+// Fails at once for eager labels. In a graph, the run fails.
+absl::Status AssertSorted(const Tensor& labels) {
+  const Tensor in_order = labels[Slice(kOpen, -1)] <= labels[Slice(1, kOpen)];
+  return Assert(All(in_order), "the segment_ids must be sorted; UnsortedSegmentSum and its kin take any order")
+      .status();
+}
+
+// A segment with no rows is zero.
 Tensors ExpandSorted(const ExpandContext& c, Reduction how) {
   absl::Status status = CheckRank(c.type(1), 1, "its segment_ids");
   status.Update(CheckLabels(c.type(0), c.type(1)));
+  if (status.ok()) status = AssertSorted(c.input(1));
   if (!status.ok()) return {Tensor(status)};
   const Tensor& data = c.input(0);
   const Tensor& labels = c.input(1);
@@ -95,6 +105,19 @@ Tensors ExpandSorted(const ExpandContext& c, Reduction how) {
   const Tensor members = Reduce(Reduction::kSum, FilledAs(data, 1), labels, count, /*finite=*/false);
   if (how != Reduction::kMean) return {Op("SelectV2", {members > 0, reduced, 0})};
   return {Op(IsFloat(data.dtype()) ? "RealDiv" : "TruncateDiv", {reduced, Op("Maximum", {members, 1})})};
+}
+
+// The rows that count for a result share its cotangent equally. The expansion would do, but for its Assert, which
+// would give the gradient's loops an effect.
+void SortedVjp(VjpContext& c, Reduction how) {
+  const Tensor& data = c.input(0);
+  const Tensor& labels = c.input(1);
+  const Tensor cotangent = Take(c.cotangent(), labels);
+  if (how == Reduction::kSum) return c.Add(0, cotangent);
+  const Tensor counts =
+      how == Reduction::kMean ? FilledAs(data, 1) : CastTo(data == Take(c.output(), labels), data.dtype());
+  const Tensor members = Take(Reduce(Reduction::kSum, counts, labels, CountOf(labels), /*finite=*/false), labels);
+  c.Add(0, Op("SelectV2", {counts > 0, cotangent / Op("Maximum", {members, 1}), 0}));
 }
 
 Tensors ExpandStitch(const ExpandContext& c) {
@@ -130,7 +153,8 @@ void AddReduction(OpTable& table, std::string_view name, Reduction how) {
              .signature = "data: T, segment_ids: Tindices -> output: T; T in numeric, Tindices in integer",
              .traits = traits,
              .cost = Cost::kReduction,
-             .expand = [how](const ExpandContext& c) { return ExpandSorted(c, how); }});
+             .expand = [how](const ExpandContext& c) { return ExpandSorted(c, how); },
+             .vjp = [how](VjpContext& c) { SortedVjp(c, how); }});
   if (how == Reduction::kMean) return;  // TensorFlow has no unsorted mean.
   table.Add({.name = Text("UnsortedSegment", name),
              .signature = "data: T, segment_ids: Tindices, num_segments: Tnumsegments -> output: T; T in numeric, "

@@ -8,6 +8,8 @@
 namespace loopgrad::internal::scalar {
 namespace {
 
+constexpr double kNan = std::numeric_limits<double>::quiet_NaN();
+
 // Eigen's Polygamma takes one step for each unit that `x` lies below zero, so further out it has no answer.
 constexpr double kLowestPolygammaArgument = -1e6;
 
@@ -18,11 +20,14 @@ double LogGamma(double x) { return Eigen::numext::lgamma(x); }
 double Digamma(double x) { return Eigen::numext::digamma(x); }
 
 double Polygamma(double n, double x) {
-  if (n != 0 && x < kLowestPolygammaArgument) return std::numeric_limits<double>::quiet_NaN();
+  if (n != 0 && x < kLowestPolygammaArgument) return kNan;
+  const bool is_order = n > 0 && n == std::floor(n);
+  if (is_order && x == std::numeric_limits<double>::infinity()) return 0;  // Eigen gives NaN.
   return Eigen::numext::polygamma(n, x);
 }
 
-double NormalQuantile(double p) { return Eigen::numext::ndtri(p); }
+// Eigen's is infinite outside the domain, and for NaN.
+double NormalQuantile(double p) { return p >= 0 && p <= 1 ? Eigen::numext::ndtri(p) : kNan; }
 
 double InverseErf(double y) {
   const double x = std::copysign(NormalQuantile((1 - std::abs(y)) / 2) / std::numbers::sqrt2, y);

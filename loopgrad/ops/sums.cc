@@ -49,8 +49,16 @@ absl::Status AddList(Value& sum, const ListValue& term) {
     return InvalidArgument("cannot add lists of ", sum.list()->size(), " ", sum.list()->element_dtype(), " and ",
                            term.size(), " ", term.element_dtype(), " elements");
   }
+  const Shape& shape = sum.list()->element_shape();
+  if (!Merge(Type::OfShape(kFloat32, shape), Type::OfShape(kFloat32, term.element_shape()))) {
+    return InvalidArgument("cannot add lists of elements of shapes ", shape, " and ", term.element_shape());
+  }
   LG_ASSIGN_OR_RETURN(ListValue * list, sum.MutableList());
-  for (int64_t i = 0; i < term.size(); ++i) LG_RETURN_IF_ERROR(AddInto((*list)[i], term[i]));
+  for (int64_t i = 0; i < term.size(); ++i) {
+    LG_RETURN_IF_ERROR(AddInto((*list)[i], term[i]));
+    LG_RETURN_IF_ERROR(CheckItem(*list, (*list)[i]));
+    LG_RETURN_IF_ERROR(CheckItem(term, (*list)[i]));
+  }
   return absl::OkStatus();
 }
 

@@ -9,6 +9,7 @@
 #include "loopgrad/ops/gathering.h"
 #include "loopgrad/ops/indexing.h"
 #include "loopgrad/ops/joining.h"
+#include "loopgrad/ops/lists.h"
 #include "loopgrad/ops/operators.h"
 #include "loopgrad/ops/padding.h"
 #include "loopgrad/ops/random.h"
@@ -83,7 +84,9 @@ TEST(Reordering, MovesAxesAndElements) {
   EXPECT_TRUE(Is(Roll(Counting({0}), 1), {0}, {}));
   EXPECT_TRUE(Is(Op("ReverseSequence", {x, {2, 3}}, {{"seq_dim", int64_t{1}}}), {2, 3}, {2, 1, 3, 6, 5, 4}));
   EXPECT_TRUE(Is(Op("InvertPermutation", {{2, 0, 1}}), {1, 2, 0}));
+  EXPECT_TRUE(Is(Transpose(x, {-1, 0}), {3, 2}, {1, 4, 2, 5, 3, 6}));
   EXPECT_TRUE(Fails(Transpose(x, {0, 0}), "comes twice"));
+  EXPECT_TRUE(Fails(Transpose(x, {-3, 0}), "-3"));
   EXPECT_TRUE(Fails(Op("ReverseSequence", {x, {2, 4}}, {{"seq_dim", int64_t{1}}}), "length 4"));
 }
 
@@ -189,6 +192,9 @@ TEST(Segments, CombineRowsOfOneLabel) {
   EXPECT_TRUE(Is(SegmentMin(x, {2, -1, 0, 2}, 3), {3, kHighest, 1}));
   EXPECT_TRUE(Is(Op("SegmentMean", {x, {0, 0, 2, 2}}), {1.5, 0, 3.5}));
   EXPECT_TRUE(Is(Op("SegmentMax", {-x, {0, 0, 2, 2}}), {-1, 0, -3}));
+  for (const char* op : {"SegmentSum", "SegmentMean", "SegmentMax", "SegmentMin"}) {
+    EXPECT_TRUE(Fails(Op(op, {x, {0, 1, 0, 1}}), "must be sorted"));
+  }
   EXPECT_TRUE(Fails(SegmentSum(x, {0, 0, 0, 3}, 3), "index 3 "));
   EXPECT_TRUE(Fails(SegmentSum(x, {0, 0}, 3), "must start with"));
   EXPECT_TRUE(Fails(SegmentSum(x, {0, 0, 0, 0}, -1), "negative"));
@@ -232,6 +238,21 @@ TEST(Random, RefusesWhatItCannotDraw) {
   EXPECT_TRUE(Fails(RandomInt({1, 2}, {3}, 4, 4), "no integer"));
   const internal::Results key = ApplyOp("StatelessRandomGetKeyCounter", {{1, 2}});
   EXPECT_TRUE(Fails(Op("StatelessRandomUniformV2", {{3}, key[0], key[1], 2}), "algorithm 2"));
+}
+
+TEST(ConcatOffset, NeedsShapesThatCanBeJoined) {
+  EXPECT_TRUE(Is(internal::ApplyOp("ConcatOffset", {1, {2, 3}, {2, 7}})[1], {0, 3}));
+  EXPECT_TRUE(Fails(Op("ConcatOffset", {1, {2, 3}, {4, 7}}), "cannot join [2,3] and [4,7]"));
+  EXPECT_TRUE(Fails(Op("ConcatOffset", {1, {2, 3}, {2, 7, 1}}), "cannot join"));
+}
+
+TEST(AddN, NeedsListsWhoseElementsFit) {
+  const Tensor pairs = ReserveList(1, kFloat64, {2});
+  const Tensor any = ReserveList(1, kFloat64, Shape::UnknownRank());
+  EXPECT_TRUE(Is(GetItem(Op("AddN", {pairs, SetItem(any, 0, Counting({2}))}), 0), {1, 2}));
+  EXPECT_TRUE(Fails(Op("AddN", {pairs, ReserveList(1, kFloat64, {})}), "shapes [2] and []"));
+  EXPECT_TRUE(Fails(Op("AddN", {pairs, SetItem(any, 0, Counting({3}))}), "of shape [2]"));
+  EXPECT_TRUE(Fails(Op("AddN", {SetItem(any, 0, Counting({3})), pairs}), "of shape [2]"));
 }
 
 TEST(Random, StatefulOpsMoveOn) {

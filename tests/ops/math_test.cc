@@ -80,7 +80,10 @@ TEST(Elementwise, SpecialFunctions) {
   EXPECT_TRUE(IsScalar(Polygamma(1, 1.0), std::numbers::pi * std::numbers::pi / 6));
   EXPECT_TRUE(IsScalar(Polygamma(1, -1e15 + 0.5), kNan));
   EXPECT_TRUE(Is(Erfinv(Erf(Vector({-1.5, 1e-30, 0.3, kInf}))), {-1.5, 1e-30, 0.3, kInf}));
+  EXPECT_TRUE(IsScalar(Polygamma(2, kInf), 0));
   EXPECT_TRUE(IsScalar(Ndtri(0.975), 1.959963984540054));
+  EXPECT_TRUE(Is(Ndtri(Vector({0, 1, -0.5, 1.5, kInf, kNan})), {-kInf, kInf, kNan, kNan, kNan, kNan}));
+  EXPECT_TRUE(Is(Erfinv(Vector({-1, 1, -3, 1.5, kInf, kNan})), {-kInf, kInf, kNan, kNan, kNan, kNan}));
   EXPECT_TRUE(IsScalar(Atan2(1.0, -1.0), 0.75 * std::numbers::pi));
 }
 
