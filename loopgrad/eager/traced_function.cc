@@ -8,6 +8,7 @@
 #include "loopgrad/graph/context.h"
 #include "loopgrad/graph/errors.h"
 #include "loopgrad/graph/out_of_memory.h"
+#include "loopgrad/passes/checks.h"
 #include "loopgrad/runtime/interpreter.h"
 #include "loopgrad/runtime/prepare.h"
 
@@ -57,7 +58,8 @@ absl::StatusOr<std::shared_ptr<const Executable>> TracedFunction::executable(Run
   const std::lock_guard lock(mutex_);
   if (executable_ == nullptr) {
     const Context unrecorded(nullptr);
-    LG_ASSIGN_OR_RETURN(executable_, CatchOutOfMemory([&] { return backend_.compile(graph_, run); }));
+    LG_ASSIGN_OR_RETURN(executable_,
+                        CatchOutOfMemory([&] { return backend_.compile(ChecksToAssertions(graph_), run); }));
   }
   return executable_;
 }

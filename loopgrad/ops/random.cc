@@ -10,6 +10,7 @@
 #include "loopgrad/graph/func_graph.h"
 #include "loopgrad/ops/array_rules.h"
 #include "loopgrad/ops/philox.h"
+#include "loopgrad/ops/random_stream.h"
 #include "loopgrad/ops/table.h"
 
 namespace loopgrad {
@@ -73,7 +74,7 @@ absl::StatusOr<Philox> KeyedStream(KernelContext& c) {
   return Philox(key, counter);
 }
 
-// Nodes that have seeds start over in each session, and those with the same seeds share one stream.
+// Nodes that have seeds start over in each session, and each goes on from where it alone left off.
 Philox StatefulStream(KernelContext& c) {
   const int64_t seed = c.attrs().Int("seed");
   const int64_t seed2 = c.attrs().Int("seed2");
@@ -83,8 +84,9 @@ Philox StatefulStream(KernelContext& c) {
     static std::atomic<uint64_t> draws = 0;
     return {kKey, {0, draws.fetch_add(1, std::memory_order_relaxed)}};
   }
+  const auto* stream = c.attrs().FindAs<std::string>(kRandomStreamAttr);
   const std::shared_ptr<VariableState> state =
-      c.environment()->Variable(Text(" random ", seed, " ", seed2), Type::Scalar(kInt64));
+      c.environment()->Variable(Text(" random ", seed, " ", seed2, " ", stream ? *stream : ""), Type::Scalar(kInt64));
   const std::lock_guard lock(state->mutex);
   const uint64_t position = state->value ? state->value->IntAt(0) : 0;
   state->value = Array::FromInts(kInt64, {}, {static_cast<int64_t>(position + blocks)});

@@ -3,8 +3,9 @@
 #include "loopgrad/graph/errors.h"
 #include "loopgrad/graph/op_def.h"
 #include "loopgrad/graph/specialize.h"
-#include "loopgrad/passes/dataflow.h"
+#include "loopgrad/passes/checks.h"
 #include "loopgrad/passes/prune.h"
+#include "loopgrad/passes/random_streams.h"
 
 namespace loopgrad::internal {
 
@@ -39,15 +40,16 @@ absl::StatusOr<Function> Extract(const FuncGraph& graph, absl::Span<const FedTen
       return Unimplemented(node.Describe(), ": ", node.attrs.String(kForeignReasonAttr));
     }
     for (Port& input : node.inputs) input = translate(input);
-    node.control_inputs.clear();
+    std::erase_if(node.control_inputs, [&](NodeId before) { return !needed[before]; });
+    for (NodeId& before : node.control_inputs) before = ids[before];
     LG_ASSIGN_OR_RETURN(ids[id], run->Add(std::move(node)));
   }
   for (Port fetch : fetches) run->AddResult(translate(fetch));
-  if (!lacks_feeds) return run->Finish();
+  LG_ASSIGN_OR_RETURN(Function function, SeparateRandomStreams(ChecksToAssertions(run->Finish())));
+  if (!lacks_feeds) return function;
 
   // A placeholder may feed only loop variables that this run does not need, such as tangents.
-  LG_RETURN_IF_ERROR(CheckInlinedSize(*run));
-  Function pruned = Prune(*run);
+  Function pruned = Prune(*function);
   for (NodeId id = 0; id < pruned->size(); ++id) {
     if (const Node& node = pruned->node(id); node.op->role == Role::kPlaceholder) {
       return InvalidArgument("the placeholder ", Quoted(node.name), " (", node.outputs[0], ") needs a feed");
