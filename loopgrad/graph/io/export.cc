@@ -1,11 +1,13 @@
 #include "loopgrad/graph/io/export.h"
 
 #include <algorithm>
+#include <tuple>
 
 #include "absl/container/flat_hash_map.h"
 #include "loopgrad/graph/errors.h"
 #include "loopgrad/graph/graph_state.h"
 #include "loopgrad/graph/io/attr_value.h"
+#include "loopgrad/graph/io/debug_info.h"
 #include "loopgrad/graph/io/export_names.h"
 #include "loopgrad/graph/io/foreign_node.h"
 #include "loopgrad/graph/io/tensor_proto.h"
@@ -63,8 +65,8 @@ class Names {
   std::vector<std::vector<std::string>> labels_;  // Empty at the top level.
 };
 
-std::string OpName(const Node& node) {
-  if (!node.op->is_control_flow() || !IsPure(node)) return node.op_name();
+std::string OpName(const Node& node, bool is_stateful) {
+  if (!node.op->is_control_flow() || is_stateful) return node.op_name();
   if (node.op->name == "StatefulPartitionedCall") return "PartitionedCall";
   return node.op->role == Role::kCall ? node.op->name : "Stateless" + node.op->name;
 }
@@ -109,11 +111,45 @@ void Declare(const std::string& name, const Type& type, proto::OpDef::ArgDef& ar
   *variable.mutable_shape() = ToProto(type.element().shape());
 }
 
-// Writes nodes, and adds the functions that they use to a library. It recurses only into bodies.
+// Tells functions that differ only in their user's lines apart.
+std::string LinesOf(const FuncGraph& function) {
+  std::string lines;
+  for (NodeId id : function.Order()) {
+    const SourceLine& location = function.node(id).location;
+    if (location.line() > 0) lines += Text(location.file_name(), ":", location.line(), " ");
+  }
+  return lines;
+}
+
+// Writes nodes, and adds the functions that they use to the file's library. It recurses only into bodies.
 class Exporter {
  public:
-  explicit Exporter(proto::FunctionDefLibrary& library) : library_(library) {
-    for (const proto::FunctionDef& kept : library.function()) function_names_.Claim(kept.signature().name());
+  explicit Exporter(proto::GraphDef& file) : file_(file), library_(*file.mutable_library()), debug_info_(file) {
+    for (const proto::FunctionDef& kept : library_.function()) function_names_.Claim(kept.signature().name());
+  }
+
+  void AddRoot(const FuncGraph& root) {
+    const Names names = Names::OfRoot(root);
+    AddNodes(root, names, *file_.mutable_node());
+    AddLines(root, names, /*function=*/"");
+  }
+
+ private:
+  // CheckNumerics is pure here. TensorFlow drops it unless the bodies around it are marked as stateful.
+  bool HasCheck(const Node& node) {
+    return node.op->name == "CheckNumerics" ||
+           std::ranges::any_of(node.functions(), [&](const Function& body) { return HasCheck(*body); });
+  }
+
+  bool HasCheck(const FuncGraph& function) {
+    if (const auto found = has_check_.find(&function); found != has_check_.end()) return found->second;
+    bool has_check = false;
+    for (NodeId id = 0; id < function.size() && !has_check; ++id) has_check = HasCheck(function.node(id));
+    return has_check_[&function] = has_check;
+  }
+
+  void AddLines(const FuncGraph& graph, const Names& names, std::string_view function) {
+    for (NodeId id : graph.Order()) debug_info_.Set(names.node(id), function, graph.node(id).location);
   }
 
   void AddNodes(const FuncGraph& graph, const Names& names, NodeDefs& defs) {
@@ -123,7 +159,7 @@ class Exporter {
       KeepHeadroom(defs.size());
       proto::NodeDef& def = *defs.Add();
       def.set_name(names.node(id));
-      def.set_op(OpName(node));
+      def.set_op(OpName(node, !IsPure(node) || HasCheck(node)));
       for (Port input : node.inputs) def.add_input(names.Tensor(input));
       for (NodeId before : node.control_inputs) def.add_input("^" + names.node(before));
       for (const auto& [name, value] : FileAttrs(graph, node)) {
@@ -133,7 +169,6 @@ class Exporter {
     }
   }
 
- private:
   proto::AttrValue ExportAttr(const Attr& attr, std::string_view kind) {
     proto::AttrValue value = AttrToProto(attr, kind);
     if (const auto* function = std::get_if<Function>(&attr)) value.mutable_func()->set_name(NameOf(**function));
@@ -146,13 +181,15 @@ class Exporter {
   // Adds `function` to the library unless one just like it is there.
   std::string NameOf(const FuncGraph& function) {
     if (const auto found = by_address_.find(&function); found != by_address_.end()) return found->second;
-    proto::FunctionDef def = ExportFunction(function);
+    Names names = Names::OfFunction(function);
+    proto::FunctionDef def = ExportFunction(function, names);
     const std::string gradient = function.custom_gradient() ? NameOf(*function.custom_gradient()) : "";
-    std::string& name = by_content_[{CanonicalBytes(def), gradient}];
+    std::string& name = by_content_[{CanonicalBytes(def), gradient, LinesOf(function)}];
     if (name.empty()) {
       name = function_names_.Claim(def.signature().name());
       def.mutable_signature()->set_name(name);
       *library_.add_function() = std::move(def);
+      AddLines(function, names, name);
       if (!gradient.empty()) {
         proto::GradientDef& entry = *library_.add_gradient();
         entry.set_function_name(name);
@@ -162,12 +199,11 @@ class Exporter {
     return by_address_[&function] = name;
   }
 
-  proto::FunctionDef ExportFunction(const FuncGraph& function) {
-    Names names = Names::OfFunction(function);
+  proto::FunctionDef ExportFunction(const FuncGraph& function, Names& names) {
     proto::FunctionDef def;
     proto::OpDef& signature = *def.mutable_signature();
     signature.set_name(ToFunctionName(function.name()));
-    signature.set_is_stateful(!function.effects().is_pure());
+    signature.set_is_stateful(!function.effects().is_pure() || HasCheck(function));
     for (NodeId id : function.arguments()) Declare(names.node(id), function.type({id, 0}), *signature.add_input_arg());
     for (Port port : function.results()) {
       proto::OpDef::ArgDef& result = *signature.add_output_arg();
@@ -175,7 +211,7 @@ class Exporter {
       (*def.mutable_ret())[result.name()] = names.Tensor(port);
     }
     for (NodeId id : function.Order()) {
-      if (!HasEffects(function.node(id))) continue;
+      if (!HasEffects(function.node(id)) && !HasCheck(function.node(id))) continue;
       signature.add_control_output(names.node(id));
       (*def.mutable_control_ret())[names.node(id)] = names.node(id);
     }
@@ -183,11 +219,14 @@ class Exporter {
     return def;
   }
 
+  proto::GraphDef& file_;
   proto::FunctionDefLibrary& library_;
+  DebugInfoWriter debug_info_;
   NamePool function_names_;
+  absl::flat_hash_map<const FuncGraph*, bool> has_check_;
   absl::flat_hash_map<const FuncGraph*, std::string> by_address_;
-  // By the function's bytes and its gradient's name.
-  absl::flat_hash_map<std::pair<std::string, std::string>, std::string> by_content_;
+  // By the function's bytes, its gradient's name and its lines.
+  absl::flat_hash_map<std::tuple<std::string, std::string, std::string>, std::string> by_content_;
 };
 
 absl::Status CheckNames(const FuncGraph& root) {
@@ -212,7 +251,7 @@ absl::StatusOr<proto::GraphDef> ExportGraphDef(const Graph& graph) {
     file.mutable_versions()->set_producer(kProducer);
     file.mutable_versions()->set_min_consumer(kMinConsumer);
   }
-  Exporter(*file.mutable_library()).AddNodes(root, Names::OfRoot(root), *file.mutable_node());
+  Exporter(file).AddRoot(root);
   return file;
 }
 

@@ -46,6 +46,14 @@ absl::Status AddResult(const Result& result, const NodeImporter& importer, FuncG
   return absl::OkStatus();
 }
 
+// The shapes of the arguments that TensorFlow traced `def` with. Empty if it does not say.
+std::vector<Shape> TracedShapes(const proto::FunctionDef& def) {
+  const auto found = def.attr().find("_input_shapes");
+  if (found == def.attr().end()) return {};
+  const absl::StatusOr<Attr> shapes = AttrFromProto(found->second, "list(shape)");
+  return shapes.ok() ? std::get<std::vector<Shape>>(*shapes) : std::vector<Shape>();
+}
+
 }  // namespace
 
 absl::StatusOr<FunctionLibrary> FunctionLibrary::Create(const proto::GraphDef& file, const OpTable& ops) {
@@ -59,6 +67,9 @@ absl::StatusOr<FunctionLibrary> FunctionLibrary::Create(const proto::GraphDef& f
   }
   for (const proto::GradientDef& gradient : file.library().gradient()) {
     library.gradients_.emplace(gradient.function_name(), gradient.gradient_func());
+  }
+  for (const proto::RegisteredGradient& gradient : file.library().registered_gradients()) {
+    library.registered_gradients_.emplace(gradient.registered_op_type(), gradient.gradient_func());
   }
   return library;
 }
@@ -83,6 +94,7 @@ absl::StatusOr<FunctionLibrary::Instance> FunctionLibrary::Import(const std::str
   const absl::Cleanup leave = [this] { --depth_; };
   absl::StatusOr<Instance> instance = ImportBody(*def, binding.attr());
   if (!instance.ok()) {
+    instances_.erase(key);
     innermost_error_.Update(WithContext(instance.status(), Text("function ", Quoted(name))));
     return instance;
   }
@@ -91,6 +103,20 @@ absl::StatusOr<FunctionLibrary::Instance> FunctionLibrary::Import(const std::str
   instances_[key] = *instance;
   LG_ASSIGN_OR_RETURN(instance->function, WithGradient(instance->function, binding.attr()));
   return instances_[key] = *instance;
+}
+
+std::optional<RegisteredRule> FunctionLibrary::ImportRule(const std::string& name) {
+  const auto found = registered_gradients_.find(name);
+  if (found == registered_gradients_.end()) return std::nullopt;
+  const std::string function = found->second;
+  // Meanwhile it is absent, so that a rule may use the op that it is for, and a broken one is tried only once.
+  registered_gradients_.erase(found);
+  const absl::Status earlier = innermost_error_;
+  const absl::StatusOr<Instance> instance = Import(function, {}, {});
+  innermost_error_ = earlier;
+  if (!instance.ok()) return std::nullopt;
+  registered_gradients_.emplace(name, function);
+  return RegisteredRule{instance->function, TracedShapes(*Find(function))};
 }
 
 absl::StatusOr<FunctionLibrary::Instance> FunctionLibrary::ImportBody(const proto::FunctionDef& def,
@@ -114,6 +140,7 @@ absl::StatusOr<FunctionLibrary::Instance> FunctionLibrary::ImportBody(const prot
     LG_RETURN_IF_ERROR(WithContext(AddResult(result, importer, *graph), Text("result ", Quoted(*result.name))));
     instance.results.push_back({*result.name, static_cast<int>(result.dtypes.size())});
   }
+  LG_RETURN_IF_ERROR(importer.BindGradients());
   instance.function = graph->Finish();
   return instance;
 }

@@ -3,6 +3,7 @@
 #ifndef LOOPGRAD_GRAPH_IO_FUNCTION_LIBRARY_H_
 #define LOOPGRAD_GRAPH_IO_FUNCTION_LIBRARY_H_
 
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -11,6 +12,7 @@
 #include "absl/status/statusor.h"
 #include "loopgrad/graph/io/foreign_node.h"
 #include "loopgrad/graph/io/instantiate.h"
+#include "loopgrad/graph/io/registered_gradient.h"
 #include "loopgrad/graph/op_def.h"
 #include "loopgrad/proto/graph.pb.h"
 
@@ -31,11 +33,14 @@ class FunctionLibrary {
   const OpTable& ops() const { return *ops_; }
   // The version of the file's writer.
   int producer() const { return file_->versions().producer(); }
+  const proto::GraphDebugInfo& debug_info() const { return file_->debug_info(); }
   // Null if there is none.
   const proto::FunctionDef* Find(const std::string& name) const;
 
   // Imports a function, once per binding. `arguments` settle the type attributes that `attrs` leave out.
   absl::StatusOr<Instance> Import(const std::string& name, const AttrValues& attrs, absl::Span<const DType> arguments);
+  // The gradient that is registered under `name`. One that cannot be imported counts as absent, as no run needs it.
+  std::optional<RegisteredRule> ImportRule(const std::string& name);
   // The first error inside a function. It names that function, and not the chain of its callers.
   const absl::Status& innermost_error() const { return innermost_error_; }
 
@@ -54,6 +59,7 @@ class FunctionLibrary {
   const OpTable* ops_;
   absl::flat_hash_map<std::string, const proto::FunctionDef*> definitions_;
   absl::flat_hash_map<std::string, std::string> gradients_;
+  absl::flat_hash_map<std::string, std::string> registered_gradients_;
   // By name and binding. The function is null while its body is being imported.
   absl::flat_hash_map<std::string, Instance> instances_;
   absl::flat_hash_set<std::string> imported_;

@@ -1,15 +1,20 @@
 #include "loopgrad/graph/io/graph_def_file.h"
 
+#include <algorithm>
+#include <array>
 #include <cmath>
 #include <filesystem>
 #include <limits>
 #include <system_error>
 #include <utility>
+#include <vector>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
+#include "absl/strings/str_split.h"
+#include "google/protobuf/descriptor.pb.h"
 #include "google/protobuf/io/coded_stream.h"
 #include "google/protobuf/io/tokenizer.h"
 #include "google/protobuf/io/zero_copy_stream_impl_lite.h"
@@ -17,6 +22,7 @@
 #include "google/protobuf/text_format.h"
 #include "loopgrad/graph/io/file.h"
 #include "loopgrad/graph/io/file_content.h"
+#include "loopgrad/graph/io/spelling.h"
 #include "loopgrad/graph/out_of_memory.h"
 
 namespace loopgrad::internal {
@@ -69,10 +75,33 @@ std::string Printable(std::string_view message) {
   return message.size() > kMaxQuotedBytes ? printable + "..." : printable;
 }
 
+// Whether ignoring a field of `message` could change a value: these spell out attributes, or bind one name to another.
+bool MustBeKnownInFull(const protobuf::Descriptor& message) {
+  constexpr std::array<std::string_view, 8> kNames = {"AttrValue",   "ListValue",         "NameAttrList",
+                                                      "TensorProto", "TensorShapeProto",  "Dim",
+                                                      "GradientDef", "RegisteredGradient"};
+  return message.options().map_entry() || std::ranges::count(kNames, message.name()) > 0;
+}
+
+// Whether the parser's `warning` is of a field that must not be ignored. Elsewhere one may come from a later
+// TensorFlow, unless it looks like a known one. The warning quotes the message's type and then the field.
+bool IsMisspeltField(const std::string& warning) {
+  const std::vector<std::string> parts = absl::StrSplit(warning, '"');
+  if (parts.size() < 4) return false;
+  const protobuf::Descriptor* message = proto::GraphDef::descriptor()->file()->pool()->FindMessageTypeByName(parts[1]);
+  if (message == nullptr) return false;
+  for (int i = 0; i < message->field_count(); ++i) {
+    if (LooksLike(parts[3], message->field(i)->name())) return true;
+  }
+  return MustBeKnownInFull(*message);
+}
+
 // Keeps the text parser's first error and first warning. Its warnings are about unknown fields.
 struct FirstComplaints : protobuf::io::ErrorCollector {
   void AddError(int line, int column, const std::string& message) override { Keep(error, line, column, message); }
-  void AddWarning(int line, int column, const std::string& message) override { Keep(warning, line, column, message); }
+  void AddWarning(int line, int column, const std::string& message) override {
+    Keep(IsMisspeltField(message) ? error : warning, line, column, message);
+  }
 
   static void Keep(std::string& first, int line, int column, const std::string& message) {
     if (first.empty()) first = absl::StrCat("line ", line + 1, ", column ", column + 1, ": ", Printable(message));
@@ -91,7 +120,7 @@ absl::StatusOr<ParsedGraph> ParseText(std::string_view text) {
   parser.SetRecursionLimit(kMaxNesting);
   GuardedInput input(text);
   ParsedGraph parsed;
-  if (!parser.Parse(&input, &parsed.graph)) {
+  if (!parser.Parse(&input, &parsed.graph) || !complaints.error.empty()) {
     return absl::InvalidArgumentError(absl::StrCat("not a valid text GraphDef: ", complaints.error));
   }
   parsed.first_skipped_field = std::move(complaints.warning);

@@ -24,7 +24,9 @@ absl::StatusOr<Graph> ImportGraphDef(const proto::GraphDef& file, const OpTable&
   LG_ASSIGN_OR_RETURN(const Wiring wiring, Wiring::Create(file.node(), /*in_function=*/false));
   const SpecializationCache cache;
   Graph graph;
-  const absl::Status status = NodeImporter(file.node(), wiring, library, RootOf(graph)).AddNodes();
+  NodeImporter importer(file.node(), wiring, library, RootOf(graph));
+  absl::Status status = importer.AddNodes();
+  if (status.ok()) status = importer.BindGradients();
   LG_RETURN_IF_ERROR(library.innermost_error());
   LG_RETURN_IF_ERROR(status);
   GraphAccess::State(graph).file_extras = CanonicalBytes(Extras(file, library));

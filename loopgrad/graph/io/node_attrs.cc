@@ -5,6 +5,7 @@
 #include "loopgrad/graph/errors.h"
 #include "loopgrad/graph/func_graph.h"
 #include "loopgrad/graph/io/attr_value.h"
+#include "loopgrad/graph/io/spelling.h"
 #include "loopgrad/graph/io/tensor_proto.h"
 
 namespace loopgrad::internal {
@@ -70,6 +71,21 @@ bool Mentions(const std::vector<Signature::Argument>& arguments, const std::stri
   return std::ranges::any_of(arguments, [&](const auto& a) { return a.type_attr == name || a.count_attr == name; });
 }
 
+// Unknown attributes are ignored, but a misspelt one would leave the default in its place.
+absl::Status CheckSpelling(const proto::NodeDef& def, const Signature& signature) {
+  for (const Signature::Attribute& declared : signature.attributes()) {
+    if (!declared.has_default || FindAttr(def, declared.name)) continue;
+    for (const auto& [name, value] : def.attr()) {
+      if (name.starts_with('_') || !LooksLike(name, declared.name) || signature.FindAttribute(name) ||
+          Mentions(signature.inputs(), name) || Mentions(signature.outputs(), name)) {
+        continue;
+      }
+      return InvalidArgument("it has no attribute ", Quoted(name), "; did you mean '", declared.name, "'?");
+    }
+  }
+  return absl::OkStatus();
+}
+
 // Variables are told apart by name, so one that has none takes its node's.
 void NameVariable(const proto::NodeDef& def, const FuncGraph& graph, Attrs& attrs) {
   const auto* name = attrs.FindAs<std::string>("shared_name");
@@ -82,13 +98,15 @@ void NameVariable(const proto::NodeDef& def, const FuncGraph& graph, Attrs& attr
 void ImportGradientName(const proto::NodeDef& def, Attrs& attrs) {
   const proto::AttrValue* name = FindAttr(def, std::string(kGradientOpTypeAttr));
   // tf.function registers the plain derivative of each call under such a name, which only its own process knows.
-  if (name && !name->s().empty() && !name->s().starts_with("PartitionedCall")) {
+  // An op's own name stands for its own derivative.
+  if (name && !name->s().empty() && !name->s().starts_with("PartitionedCall") && name->s() != def.op()) {
     attrs.Set(kGradientOpTypeAttr, name->s());
   }
 }
 
 absl::StatusOr<Attrs> ImportAttrs(const proto::NodeDef& def, const OpDef& op, absl::Span<const DType> inputs,
                                   const FuncGraph& graph, FunctionLibrary& library) {
+  LG_RETURN_IF_ERROR(CheckSpelling(def, op.signature));
   const bool selects = (op.role == Role::kIf || op.role == Role::kCase) && !inputs.empty();
   AttrImporter importer(def, inputs.subspan(selects ? 1 : 0), library);
   for (const Signature::Attribute& attribute : op.signature.attributes()) {

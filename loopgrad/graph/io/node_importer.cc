@@ -4,7 +4,9 @@
 
 #include "loopgrad/graph/errors.h"
 #include "loopgrad/graph/io/attr_value.h"
+#include "loopgrad/graph/io/debug_info.h"
 #include "loopgrad/graph/io/node_attrs.h"
+#include "loopgrad/graph/io/registered_gradient.h"
 
 namespace loopgrad::internal {
 namespace {
@@ -118,6 +120,20 @@ absl::Status NodeImporter::Resolve(const InputName& input, Ports& ports) const {
   return absl::OkStatus();
 }
 
+absl::Status NodeImporter::BindGradients() {
+  std::vector<int> read_outputs(graph_.size());
+  const auto note = [&](Port port) { read_outputs[port.node] = std::max(read_outputs[port.node], port.index + 1); };
+  for (NodeId id = 0; id < graph_.size(); ++id) std::ranges::for_each(graph_.node(id).inputs, note);
+  std::ranges::for_each(graph_.results(), note);
+  for (const Imported& imported : imported_) {
+    const auto* name = graph_.node(imported.id).attrs.FindAs<std::string>(kGradientOpTypeAttr);
+    if (const std::optional<RegisteredRule> rule = name ? library_.ImportRule(*name) : std::nullopt) {
+      LG_RETURN_IF_ERROR(BindRegisteredRule(graph_, imported.id, *rule, read_outputs[imported.id], library_.ops()));
+    }
+  }
+  return absl::OkStatus();
+}
+
 absl::Status NodeImporter::Connect(int position, Node& node) const {
   const std::vector<InputName>& inputs = wiring_.inputs(position);
   for (int i = 0; i < std::ssize(inputs); ++i) {
@@ -138,7 +154,7 @@ absl::Status NodeImporter::Connect(int position, Node& node) const {
 absl::StatusOr<NodeImporter::Imported> NodeImporter::AddNode(int position) {
   const std::optional<proto::NodeDef> plain = WithoutInternalOp(nodes_[position]);
   const proto::NodeDef& def = plain ? *plain : nodes_[position];
-  Node node{.name = def.name()};
+  Node node{.name = def.name(), .location = FindSourceLine(library_.debug_info(), def, graph_.name())};
   LG_RETURN_IF_ERROR(Connect(position, node));
   if (const OpDef* op = library_.ops().Find(def.op())) return AddKnown(def, *op, std::move(node));
   return library_.Find(def.op()) ? AddCall(def, std::move(node)) : AddUnknown(position, std::move(node));

@@ -28,6 +28,9 @@ class NodeImporter {
   absl::Status AddNodes();
   // Appends the tensors that `input` stands for.
   absl::Status Resolve(const InputName& input, Ports& ports) const;
+  // Gives each node that names a registered gradient that rule, where it can. It comes last, as it must know all that
+  // reads such a node.
+  absl::Status BindGradients();
 
  private:
   // The outputs of an unknown op that are read under one name.

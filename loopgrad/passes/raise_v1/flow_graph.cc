@@ -96,9 +96,16 @@ int64_t FlowNode::output_count() const {
 
 void FlowNode::Become(const std::string& op, std::vector<Edge> new_inputs) {
   def.set_op(op);
+  const proto::NodeDef before = def;
   def.clear_attr();
+  InheritGradientName(before);
   kind = KindOf(op);
   inputs = std::move(new_inputs);
+}
+
+void FlowNode::InheritGradientName(const proto::NodeDef& other) {
+  const std::string key(kGradientOpTypeAttr);
+  if (const proto::AttrValue* name = FindAttr(other, key)) attr(key) = *name;
 }
 
 void FlowNode::BecomeIdentity(const Edge& input) {

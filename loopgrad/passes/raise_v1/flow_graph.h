@@ -69,8 +69,10 @@ struct FlowNode {
   // Of a node whose kind is not kOther.
   int64_t output_count() const;
 
-  // Makes it another op on `new_inputs`, with no attributes.
+  // Makes it another op on `new_inputs`, with no attributes but the name of a custom gradient.
   void Become(const std::string& op, std::vector<Edge> new_inputs);
+  // Takes over the name of the custom gradient of `other`, which it replaces, so that derivatives still heed it.
+  void InheritGradientName(const proto::NodeDef& other);
   // Makes it an Identity of `input`, of the dtype that it has.
   void BecomeIdentity(const Edge& input);
   proto::AttrValue& attr(const std::string& name) { return (*def.mutable_attr())[name]; }

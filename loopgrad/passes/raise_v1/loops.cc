@@ -65,6 +65,8 @@ class LoopRaiser {
       return CannotRaise(node, "its NextIteration does not lie directly in its loop");
     }
     outliner_.Await(enter.controls);
+    graph_[id_].InheritGradientName(enter.def);
+    graph_[id_].InheritGradientName(node.def);
     AddVariable(merge, enter.inputs[0], node.inputs[1], node.dtype());
     return absl::OkStatus();
   }

@@ -92,14 +92,26 @@ void RaiseFunction(proto::FunctionDef& function, File& file) {
   *function.mutable_node_def() = *std::move(raised);
 }
 
+// Debug info knows a node by its name and its function, which raising may change.
+void NoteOrigins(NodeDefs& nodes, const std::string& function) {
+  for (proto::NodeDef& node : nodes) {
+    if (node.has_experimental_debug_info()) continue;
+    node.mutable_experimental_debug_info()->add_original_node_names(node.name());
+    node.mutable_experimental_debug_info()->add_original_func_names(function);
+  }
+}
+
 absl::Status RaiseFile(proto::GraphDef& def, const OpTable& ops) {
   File file(def, ops);
   const int count = def.library().function_size();
   for (int i = 0; i < count; ++i) {
     proto::FunctionDef& function = *def.mutable_library()->mutable_function(i);
-    if (NeedsRaising(function.node_def())) RaiseFunction(function, file);
+    if (!NeedsRaising(function.node_def())) continue;
+    if (def.has_debug_info()) NoteOrigins(*function.mutable_node_def(), function.signature().name());
+    RaiseFunction(function, file);
   }
   if (!NeedsRaising(def.node())) return absl::OkStatus();
+  if (def.has_debug_info()) NoteOrigins(*def.mutable_node(), /*function=*/"");
   absl::StatusOr<NodeDefs> raised = Raise(def.node(), nullptr, file);
   if (absl::IsUnimplemented(raised.status())) {
     // The usual cause is TensorFlow 1's own gradient of a loop.

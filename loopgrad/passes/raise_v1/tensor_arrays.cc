@@ -119,8 +119,10 @@ class ArrayRewriter {
 
  private:
   void Become(int id, const std::string& op, std::vector<Edge> inputs, bool shape_type = false) {
+    // A read that asks for another dtype than the array's must still fail.
+    const proto::DataType asked = graph_[id].dtype("dtype");
     graph_[id].Become(op, std::move(inputs));
-    graph_[id].attr("element_dtype").set_type(dtype_);
+    graph_[id].attr("element_dtype").set_type(asked == proto::DT_INVALID ? dtype_ : asked);
     if (shape_type) graph_[id].attr("shape_type").set_type(proto::DT_INT32);
   }
 

@@ -115,6 +115,28 @@ TEST(ParseGraphDef, SaysWhatElseTheBytesAre) {
   for (const auto& [bytes, words] : cases) EXPECT_THAT(ParseGraphDef(bytes).status(), FailsWith(words)) << bytes;
 }
 
+TEST(ParseGraphDef, RefusesUnknownFieldsThatCouldChangeAValue) {
+  const auto in_attr = [](const std::string& value) { return "node { attr { key: 'a' value { " + value + " } } }"; };
+  const std::vector<std::pair<std::string, std::string>> misspelt = {
+      {in_attr("tensor { float_value: 3 }"), "float_value"},
+      {in_attr("tensor { shape { dim { size: 2 } } }"), "shape"},
+      {in_attr("shape { dimension { size: 2 } }"), "dimension"},
+      {in_attr("shape { dim { length: 2 } }"), "length"},
+      {in_attr("list { ints: 2 }"), "ints"},
+      {in_attr("bool: true"), "bool"},
+      {"node { attr { name: 'a' } }", "name"},
+      {"node { future_flag: true inputs: '^check' }", "inputs"},
+      {"node { atrr { key: 'a' } }", "atrr"},
+      {"node {} nodes {}", "nodes"},
+      {"library { gradients {} }", "gradients"},
+      {"library { gradient { function: 'f' } }", "function"}};
+  for (const auto& [text, field] : misspelt) {
+    EXPECT_THAT(ParseGraphDef(text).status(), FailsWith("no field named \"" + field + "\"")) << text;
+  }
+  EXPECT_EQ(ParseGraphDef("node { future_flag: true } library { function { future: 1 } } future {}").status(),
+            absl::OkStatus());
+}
+
 TEST(ParseGraphDef, BoundsNesting) {
   for (const char* level : {"attr { value { func { ", "unknown { ", "unknown: [ { "}) {
     EXPECT_THAT(ParseGraphDef("node { " + Repeat(level, 100'000)).status(), FailsWith("too deep")) << level;

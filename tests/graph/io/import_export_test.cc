@@ -16,6 +16,7 @@
 #include "loopgrad/ops/elementwise.h"
 #include "loopgrad/ops/operators.h"
 #include "loopgrad/ops/reductions.h"
+#include "loopgrad/ops/reordering.h"
 #include "loopgrad/ops/sources.h"
 #include "loopgrad/ops/table.h"
 #include "loopgrad/ops/variables.h"
@@ -213,6 +214,47 @@ TEST(Import, KeepsOnlyGradientNamesThatAUserChose) {
   };
   EXPECT_THAT(rewritten("CustomGradient-7"), HasSubstr("CustomGradient-7"));
   EXPECT_THAT(rewritten("PartitionedCall-7"), Not(HasSubstr("_gradient_op_type")));
+}
+
+TEST(Import, RefusesAMisspeltAttribute) {
+  const auto with = [](const std::string& key) {
+    return FromGraphDef(
+               CubeWith("library {", Text("node { name: 's' op: 'Cast' input: 'x' attr { key: '", key,
+                                          "' value { b: true } } attr { key: 'DstT' value { type: DT_FLOAT } } "
+                                          "} library {")))
+        .status();
+  };
+  EXPECT_THAT(with("truncated"), FailsWith("no attribute 'truncated'; did you mean 'Truncate'?"));
+  EXPECT_EQ(with("future"), absl::OkStatus());
+}
+
+TEST(Export, MakesTensorFlowRunTheChecksOfABody) {
+  Graph graph;
+  const GraphScope scope(graph);
+  const auto checked = [](const Tensor& x) {
+    CheckNumerics(x, "x");
+    return x;
+  };
+  Call("outer", [&](const Tensor& x) { return Call("inner", checked, x); }, Placeholder("x", kFloat64, {}));
+  EXPECT_EQ(Written(graph, "outer").op(), "StatefulPartitionedCall");
+  const proto::GraphDef file = Message(graph);
+  ASSERT_EQ(file.library().function_size(), 2);
+  for (const proto::FunctionDef& function : file.library().function()) {
+    EXPECT_TRUE(function.signature().is_stateful());
+    EXPECT_EQ(function.control_ret_size(), 1);
+  }
+}
+
+TEST(Export, WritesNoIntegerRoundAndNoNegativePermutation) {
+  Graph graph;
+  const GraphScope scope(graph);
+  const Tensor x = Placeholder("x", kInt32, {2, 3});
+  EXPECT_EQ(Written(graph, Round(x).name()).op(), "Identity");
+  for (const Operand& axes : {Operand({-1, 0}), Operand(Constant({1, -2}))}) {
+    const Tensor y = Transpose(x, axes);
+    EXPECT_EQ(y.shape(), (Shape{3, 2}));
+    EXPECT_EQ(RootOf(graph).type(NodeOf(graph, y.name()).inputs[1]).known_values(), (Sizes{1, 0}));
+  }
 }
 
 TEST(Import, InstantiatesAGenericFunctionForEachDType) {

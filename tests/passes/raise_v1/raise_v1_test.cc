@@ -149,6 +149,17 @@ TEST(RaiseV1, GivesGraphsThatRunAndHaveGradients) {
   EXPECT_THAT(ValueAndSlope(With(kArray, "one second", "zero second"), {{"x", 3}, {"k", 5}}), ElementsAre(3, 1));
 }
 
+TEST(RaiseV1, KeepsTheNamesOfCustomGradients) {
+  for (const char* node : {"enter Enter x", "merge Merge enter next", "product Mul gate:1 factor", "Exit gate"}) {
+    const Graph graph = FromGraphDef(File(With(kLoop, node, Text(node, " _gradient_op_type=Clipped")))).value();
+    EXPECT_THAT(ToGraphDef(graph).value(), HasSubstr("Clipped")) << node;
+  }
+}
+
+TEST(RaiseV1, RefusesToReadAnArrayAsAnotherDType) {
+  EXPECT_THAT(FromGraphDef(File(With(kArray, "dtype=DT_DOUBLE", "dtype=DT_FLOAT"))).status(), FailsWith("f32"));
+}
+
 TEST(RaiseV1, MakesAnIf) {
   EXPECT_EQ(ListingOf(kBranch), R"(x: f64[] = Placeholder()
 k: f64[] = Placeholder()
