@@ -19,14 +19,42 @@ constexpr char kIntroduction[] = R"(# Ops
 These are the TensorFlow ops that loopgrad runs, under their names in a `GraphDef`. This page is generated from the op
 table by `bazel run //tests/docs:ops_page > docs/ops.md`.
 
-- Each op has TensorFlow's meaning, for the [dtypes](limits.md#values) that loopgrad has. An unsupported value of an
-  attribute is refused by name.
+- Each op has TensorFlow's meaning, for the [dtypes](limits.md#values) that loopgrad has, but for the
+  [differences](#differences-from-tensorflow) below. An unsupported value of an attribute is refused by name.
 - A *composite* is expanded into other ops before it runs.
 - Under *derivative*, "yes" holds for both modes and any order, "zero" means that the op is a constant to every
   derivative, and "none" that a derivative through it is an error. It is empty for an op that no floats pass through.
 
 Loading turns [TensorFlow 1 control flow and TensorArrays](tensorflow.md#tensorflow-1-control-flow) into ops of this
 list. Any other op is [kept, but cannot run](tensorflow.md#unknown-ops).
+
+## Differences from TensorFlow
+
+These are on purpose.
+
+| op | loopgrad | TensorFlow 2.19 on a CPU |
+| --- | --- | --- |
+| `MaxPool`, `ClipByValue`, and the `Max` and `Min` of segments and scatters | NaN in gives NaN out | may pass NaN over |
+| `MaxPool` of a window of -inf | -inf | the lowest finite number |
+| `TopKV2` | NaN is the largest | the place of NaN depends on the order |
+| `Cast` of a float to an integer | saturates, and NaN gives 0 | undefined out of range |
+| `Round` of integers | the integers | zeros |
+| `Transpose` | a negative axis counts from the end | aborts on one |
+| `ReluGrad`, `Relu6Grad` | 0 where the slope is 0, whatever the cotangent | NaN there for one that is not finite |
+| gradient of `Xlogy`, `Xlog1py` and `Xdivy` by `x`, at `x` = 0 | the true slope, if it is finite | 0 |
+| `Polygamma` below -1e6 | NaN | a value |
+
+The C++ functions `Round` and `Transpose` write forms that TensorFlow gets right.
+
+## Checks and random numbers
+
+`Assert` and `CheckNumerics` run wherever a fetch or a target needs them, also through a control edge alone, and so does
+`EnsureShape`. In a body, an `Assert` always runs, as does a `CheckNumerics` that no result reads.
+
+Each `RandomUniform`, `RandomStandardNormal` and `RandomUniformInt` that has seeds draws TensorFlow's numbers, from a
+stream of its own that starts over in each session.
+
+## All ops
 
 | op | attributes | composite | derivative |
 | --- | --- | --- | --- |
