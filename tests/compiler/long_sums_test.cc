@@ -138,7 +138,9 @@ TEST_F(LongSums, OverTripsThatBranchNestOrPickRows) {
   };
   ExpectAccurate(GradientOverTrips(nested), {Constant(500), Terms({3}), Terms({3})});
   const Step picking = [](auto& i, auto& h, auto& w) { return 0.5 * h * w[i % 2] + 0.7; };
-  ExpectAccurate(GradientOverTrips(picking), {Constant(20'001), Terms({100}), Terms({2, 100})});
+  ExpectAccurate(GradientOverTrips(picking), {Constant(20'001), Terms({100}), Terms({50, 100})});
+  const Step reading_one = [](auto&, auto& h, auto& w) { return 0.5 * h * w[7] + 0.7; };
+  ExpectAccurate(GradientOverTrips(reading_one), {Constant(20'001), Terms({}), Terms({500})});
 }
 
 TEST_F(LongSums, ThatALoopWritesOutKeepTheirOrder) {

@@ -70,6 +70,21 @@ TEST(Plan, AddsIntoOneRowOfAnInvariant) {
   EXPECT_THAT(InLoops(program, inputs, "copy"), IsEmpty());
 }
 
+// No two trips add to the same row, so there is no long sum to keep accurate.
+TEST(Plan, AddsIntoEachTripsOwnRowInFloat32) {
+  const Program program = LoopAndGradients([](auto& i, auto& h, auto& x) { return Sin(h) * x[2][i]; });
+  const Tensors inputs = {Constant(3), Noise({100}, kFloat32), Noise({500, 100}, kFloat32)};
+  EXPECT_THAT(InLoops(program, inputs, "kernel"), Each(HasSubstr("[100]")));
+}
+
+TEST(Plan, PassesOverASharedTableOnlyAtTheEndOfABlock) {
+  const Program program = LoopAndGradients([](auto& i, auto& h, auto& x) { return Sin(h) * x[2][i % 7]; });
+  const Tensors inputs = {Constant(3), Noise({100}, kFloat32), Noise({500, 100}, kFloat32)};
+  // A pass over the table in the other branch would make the loop quadratic.
+  const Names kernels = InLoops(program, inputs, "kernel");
+  EXPECT_THAT(kernels, Contains(Not(HasSubstr("[100]"))).Times(1));
+}
+
 TEST(Plan, UpdatesRowsOfItsStateInPlace) {
   const Program program =
       LoopAndGradients([](auto& i, auto& rows, auto&) { return SetRow(rows, i + 1, Sin(rows[i])); });
