@@ -23,6 +23,18 @@ View<T> ViewOf(T* data, int64_t rows, int64_t columns) {
   return map;
 }
 
+// Whether some pivot of LU factors is so much smaller than an element above it that it may be a rounding error.
+template <typename T>
+bool HasCancelledPivot(const View<T>& lu) {
+  const T error = std::sqrt(std::numeric_limits<T>::epsilon());
+  for (int64_t i = 0; i < lu.rows(); ++i) {
+    for (int64_t k = i + 1; k < lu.cols(); ++k) {
+      if (std::abs(lu(k, k)) <= error * std::abs(lu(i, k))) return true;
+    }
+  }
+  return false;
+}
+
 }  // namespace
 
 template <typename T>
@@ -37,8 +49,11 @@ template <typename T>
 bool SquareMatrix<T>::Solve(T* rhs, int64_t columns) {
   if (order <= elimination::kMaxOrder) return elimination::Solve(data, rhs, order, columns);
   View<T> matrix = ViewOf(data, order, order);
+  Matrix<T> given = matrix;
   const Eigen::PartialPivLU<View<T>> lu(matrix);
   if ((matrix.diagonal().array() == 0).any()) return false;
+  // Blocks round equal rows differently, and so leave a trace of what plain elimination cancels exactly.
+  if (HasCancelledPivot<T>(matrix)) return elimination::Solve(given.data(), rhs, order, columns);
   View<T> solution = ViewOf(rhs, order, columns);
   solution = lu.permutationP() * solution;
   matrix.template triangularView<Eigen::UnitLower>().solveInPlace(solution);

@@ -13,8 +13,8 @@ struct SquareMatrix {
   // Replaces the matrix, of which only the lower triangle is read, by its Cholesky factor. If it is not positive
   // definite the factor's triangle is NaN.
   void FactorCholesky();
-  // Replaces the matrix by its LU factors with partial pivoting, and the `columns` right-hand sides in `rhs` by their
-  // solutions. Returns false if a pivot is zero.
+  // Replaces the `columns` right-hand sides in `rhs` by their solutions, with partial pivoting, and overwrites the
+  // matrix. Returns false if a pivot is zero.
   bool Solve(T* rhs, int64_t columns);
   // Replaces the right-hand sides in `rhs` by their solutions, reading only one triangle.
   void SolveTriangular(bool lower, T* rhs, int64_t columns) const;

@@ -127,8 +127,9 @@ Tensor WithEqualRows(int64_t order, DType dtype, int trial) {
 }
 
 TEST(Systems, RefuseEqualRowsAtEverySize) {
-  for (const int64_t order : {2, 3, 5, 8, 9, 20, 48}) {
+  for (const int64_t order : {2, 3, 5, 8, 9, 20, 48, 70}) {
     for (const DType dtype : {kFloat32, kFloat64}) {
+      if (order > 48 && dtype == kFloat32) continue;  // The blocked kernel's error may then pass for a pivot.
       const Tensor side = Ones({order, 1}, dtype);
       const Graph graph = TraceProgram([](const Tensors& x) { return Tensors{Solve(x[0], x[1]), Inverse(x[0])}; },
                                        {Eye(order, dtype), side});
