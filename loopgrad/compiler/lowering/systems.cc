@@ -81,11 +81,9 @@ class Unrolled {
         SubtractRow(rows[i], factor, rows[k]);
       }
     }
-    const auto is_within = [&](ValueId sum, double limit) {
-      return b_.Apply(Opcode::kLessEqual, {sum, b_.Constant(FloatConstant(dtype_, limit))});
-    };
-    return b_.Apply(Opcode::kAnd, {is_within(below, static_cast<double>(n_)),
-                                   is_within(above, std::pow(MaxCancellation(dtype_), 2))});
+    const ValueId weight = b_.Constant(FloatConstant(dtype_, std::pow(MaxCancellation(dtype_), -2)));
+    const ValueId limit = b_.Constant(ConstantOf(dtype_, static_cast<int>(n_)));
+    return b_.Apply(Opcode::kLessEqual, {b_.Apply(Opcode::kMulAdd, {above, weight, below}), limit});
   }
 
   const ValueIds& elements() const { return a_; }
