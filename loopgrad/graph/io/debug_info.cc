@@ -29,7 +29,8 @@ const Trace* FindTrace(const proto::GraphDebugInfo& info, const std::string& key
 // Whether `file` is part of TensorFlow, Keras or another installed Python package.
 bool IsInstalled(std::string_view file) {
   constexpr std::array<std::string_view, 3> kFolders = {"site-packages", "dist-packages", "tensorflow/python/"};
-  return std::ranges::any_of(kFolders, [&](std::string_view folder) { return file.find(folder) != file.npos; });
+  return std::ranges::any_of(kFolders,
+                             [&](std::string_view folder) { return file.find(folder) != std::string_view::npos; });
 }
 
 // Frames go from the outermost to the innermost. If all lie in installed packages, the innermost serves.
