@@ -24,7 +24,7 @@ namespace {
 
 // A block ends with a pass over the whole sum. If that gets only some rows per trip, its blocks are longer, so that the
 // passes cost about as much as the additions, none of which is cheaper than one of kMinTerm elements.
-constexpr int kMinBlock = 64;
+constexpr int kMinBlock = 128;
 constexpr int kMaxBlock = 8192;
 constexpr int64_t kMinTerm = 16;
 constexpr int64_t kPassCost = 4;  // For each element, in additions.

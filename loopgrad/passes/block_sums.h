@@ -11,7 +11,7 @@ namespace loopgrad::internal {
 // with their number. This has each backward loop move such a sum into a float64 total now and then:
 //
 //   while (...) s += term;     total = s, s = 0;
-//                              while (...) { s += term; if (++n == 64) total += s, s = 0, n = 0; }
+//                              while (...) { s += term; if (++n == 128) total += s, s = 0, n = 0; }
 //                              s = total + s;
 //
 // A sum that the user's own loop makes is left in the order in which it is written. `function` must be simplified

@@ -117,7 +117,7 @@ Program GradientOverTrips(const Step& step, int checkpoints = 0) {
 
 TEST_F(LongSums, OverTheTripsThatShareAParameter) {
   const Step scaled = [](auto&, auto& h, auto& w) { return 0.5 * h * w + 0.7; };
-  for (const int trips : {0, 5, 64, 20'001}) {
+  for (const int trips : {0, 5, 128, 20'001}) {
     ExpectAccurate(GradientOverTrips(scaled), {Constant(trips), Terms({3}), Terms({})});
   }
   ExpectAccurate(GradientOverTrips(scaled), {Constant(20'001), Terms({100}), Terms({100})});
