@@ -8,7 +8,6 @@
 #include "loopgrad/graph/io/file.h"
 #include "loopgrad/passes/dataflow.h"
 #include "loopgrad/passes/extract.h"
-#include "loopgrad/runtime/prepare.h"
 #include "tools/commands.h"
 
 namespace loopgrad::internal::cli {
@@ -46,10 +45,9 @@ absl::StatusOr<native::LinkableCode> CompileGraph(const FuncGraph& graph, const 
   for (const std::string& name : options.fetches) {
     LG_ASSIGN_OR_RETURN(fetches.emplace_back(), graph.FindTensor(name));
   }
-  LG_ASSIGN_OR_RETURN(Function function, Extract(graph, inputs, fetches, {}));
+  LG_ASSIGN_OR_RETURN(const Function function, Extract(graph, inputs, fetches, {}));
   LG_RETURN_IF_ERROR(CheckInlinedSize(*function));
-  LG_ASSIGN_OR_RETURN(function, Optimize(function));
-  return native::CompileAheadOfTime(*function, names,
+  return native::CompileAheadOfTime(function, names,
                                     {.cpu = options.cpu, .threads = std::max(options.session.threads, 1)});
 }
 

@@ -81,14 +81,14 @@ absl::Status AddGradients(Graph& graph, const Options& options, Explanation& exp
   LG_ASSIGN_OR_RETURN(const auto names, ResultNames(graph, options.prefix.value_or("grad_"), options.wrt));
   const GraphScope scope(graph);
   return NameResults(graph, names,
-                     Differentiate({request.of}, request.wrt, {request.cotangent}, options.gradient, &explanation));
+                     Differentiate({{request.of}, request.wrt, options.gradient}, {request.cotangent}, &explanation));
 }
 
 absl::Status AddJvp(Graph& graph, const Options& options) {
   LG_ASSIGN_OR_RETURN(const Request request, FindRequest(graph, options));
   LG_ASSIGN_OR_RETURN(const auto names, ResultNames(graph, options.prefix.value_or("jvp_"), {options.of}));
   const GraphScope scope(graph);
-  return NameResults(graph, names, Jvp({request.of}, request.wrt, request.tangents));
+  return NameResults(graph, names, Jvp({request.of}, request.wrt, request.tangents, options.gradient));
 }
 
 absl::StatusOr<Explanation> ExplainGradients(const Graph& graph, const Options& options) {

@@ -116,6 +116,11 @@ absl::Status SetCheckNumerics(const std::string& /*value*/, Options& options) {
   return absl::OkStatus();
 }
 
+absl::Status SetIgnoreCustomGradients(const std::string& /*value*/, Options& options) {
+  options.gradient.ignore_custom_gradients = true;
+  return absl::OkStatus();
+}
+
 constexpr Flag Required(Flag flag) {
   flag.required = true;
   return flag;
@@ -136,6 +141,9 @@ constexpr Flag kGraphOutput =
 constexpr Flag kCheckpoints{"--checkpoints", "N", "keep at most N states per loop and recompute the rest",
                             SetCheckpoints};
 constexpr Flag kTape{"--tape", "POLICY", "what backward loops are planned for: fastest (default) or smallest", SetTape};
+constexpr Flag kIgnoreCustomGradients{"--ignore-custom-gradients", "",
+                                      "use the forward ops where the file lacks a custom rule",
+                                      SetIgnoreCustomGradients};
 
 }  // namespace
 
@@ -168,6 +176,7 @@ std::vector<Flag> GradFlags() {
       {"--prefix", "TEXT", "call each gradient TEXT and its --wrt (default: grad_)", SetText<&Options::prefix>},
       kCheckpoints,
       kTape,
+      kIgnoreCustomGradients,
   };
 }
 
@@ -178,10 +187,11 @@ std::vector<Flag> JvpFlags() {
       Required(Repeated({"--tangent", "NAME", "the direction of the matching --wrt", AddText<&Options::tangents>})),
       kGraphOutput,
       {"--prefix", "TEXT", "call the result TEXT and its --of (default: jvp_)", SetText<&Options::prefix>},
+      kIgnoreCustomGradients,
   };
 }
 
-std::vector<Flag> ExplainFlags() { return {kOf, kWrt, kCheckpoints, kTape, kJson}; }
+std::vector<Flag> ExplainFlags() { return {kOf, kWrt, kCheckpoints, kTape, kIgnoreCustomGradients, kJson}; }
 
 std::vector<Flag> CompileFlags() {
   return {

@@ -1,14 +1,48 @@
 #include "loopgrad/api/engines.h"
 
 #include "loopgrad/graph/abandonment.h"
+#include "loopgrad/graph/context.h"
 #include "loopgrad/graph/errors.h"
 #include "loopgrad/passes/dataflow.h"
 #include "loopgrad/runtime/interpreter.h"
 #include "loopgrad/runtime/interruptible.h"
 #include "loopgrad/runtime/prepare.h"
+#include "loopgrad/runtime/speculation.h"
 
 namespace loopgrad::internal {
 namespace {
+
+using Code = absl::StatusOr<std::unique_ptr<Executable>>;
+
+// If a `run` waits for `compile`, its timeout or cancellation ends that too.
+template <typename Compile>
+auto WhileWaiting(RunContext* run, Compile compile) -> decltype(compile()) {
+  if (run == nullptr) return compile();
+  const auto result = std::make_shared<decltype(compile())>();
+  const absl::Status status = DoInterruptibly([=] { *result = compile(); }, *run);
+  if (!status.ok()) return WithContext(status, "while compiling");
+  return std::move(*result);
+}
+
+struct CodeGenerator {
+  Engine engine;
+  int threads;
+  std::shared_ptr<ScratchPool> pool;
+
+  Code From(const Function& optimized) const {
+    LG_RETURN_IF_ERROR(CheckNotAbandoned());
+    return engine == Engine::kNative ? CompileWithNativeEngine(optimized, threads, pool) : MakeInterpreter(optimized);
+  }
+};
+
+CompileLater CarefulCompiler(const CodeGenerator& generator, const Function& function) {
+  const auto compile = [=]() -> Code {
+    const Context unrecorded(nullptr);
+    LG_ASSIGN_OR_RETURN(const Function careful, Optimize(function));
+    return generator.From(careful);
+  };
+  return [=](RunContext& run) { return WhileWaiting(&run, compile); };
+}
 
 absl::StatusOr<Compiled> CompileHere(const SessionOptions& options, const Function& function,
                                      const std::shared_ptr<ScratchPool>& pool) {
@@ -22,14 +56,14 @@ absl::StatusOr<Compiled> CompileHere(const SessionOptions& options, const Functi
   if (options.engine == Engine::kNative && !has_native) {
     return absl::FailedPreconditionError("this program does not link the native engine");
   }
-  LG_ASSIGN_OR_RETURN(const Function optimized, Optimize(function));
-  LG_RETURN_IF_ERROR(CheckNotAbandoned());
-  if (options.engine == Engine::kInterpreter || !has_native ||
-      (options.engine == Engine::kAuto && !HasLoop(*optimized))) {
-    return Compiled{Engine::kInterpreter, MakeInterpreter(optimized)};
+  LG_ASSIGN_OR_RETURN(const Speculation first, OptimizeSpeculatively(function));
+  CodeGenerator generator{options.engine, options.threads, pool};
+  if (options.engine == Engine::kAuto) {
+    generator.engine = has_native && HasLoop(*first.function) ? Engine::kNative : Engine::kInterpreter;
   }
-  LG_ASSIGN_OR_RETURN(std::unique_ptr<Executable> native, CompileWithNativeEngine(optimized, options.threads, pool));
-  return Compiled{Engine::kNative, std::move(native)};
+  LG_ASSIGN_OR_RETURN(std::unique_ptr<Executable> code, generator.From(first.function));
+  if (first.needs_fallback) code = WithCarefulFallback(std::move(code), CarefulCompiler(generator, function));
+  return Compiled{generator.engine, std::move(code)};
 }
 
 }  // namespace
@@ -41,11 +75,7 @@ SessionOptions PreferringNative(SessionOptions options) {
 
 absl::StatusOr<Compiled> CompileFor(const SessionOptions& options, const Function& function,
                                     const std::shared_ptr<ScratchPool>& pool, RunContext* run) {
-  if (run == nullptr) return CompileHere(options, function, pool);
-  const auto compiled = std::make_shared<absl::StatusOr<Compiled>>();
-  const absl::Status status = DoInterruptibly([=] { *compiled = CompileHere(options, function, pool); }, *run);
-  if (!status.ok()) return WithContext(status, "while compiling");
-  return std::move(*compiled);
+  return WhileWaiting(run, [=] { return CompileHere(options, function, pool); });
 }
 
 }  // namespace loopgrad::internal

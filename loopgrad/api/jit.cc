@@ -6,6 +6,7 @@
 #include "loopgrad/api/compiled_state.h"
 #include "loopgrad/api/engines.h"
 #include "loopgrad/eager/traced_function.h"
+#include "loopgrad/gradients/rules.h"
 #include "loopgrad/graph/context.h"
 #include "loopgrad/graph/errors.h"
 #include "loopgrad/graph/graph_state.h"
@@ -54,6 +55,16 @@ Tensors CallFlat(const JitCall& call, const Tensors& given, std::vector<int64_t>
   return std::move(results.tensors);
 }
 
+// A trace takes its handles for those of different variables, which matters to a derivative once it writes one.
+bool GetsVariableTwice(const Closure& closure, const Tensors& arguments) {
+  if (closure.function->graph()->effects().written.empty()) return false;
+  const Tensors inputs = Joined(arguments, closure.captures);
+  return std::ranges::any_of(arguments, [&](const Tensor& argument) {
+    const VariableState* variable = ValueOf(argument)->variable();
+    return variable && std::ranges::count(inputs, variable, [](const Tensor& x) { return ValueOf(x)->variable(); }) > 1;
+  });
+}
+
 // A variable of the current graph that starts with the value of the eager `variable`.
 Tensor Declare(VariableState& variable) {
   std::unique_lock lock(variable.mutex);
@@ -81,16 +92,34 @@ class JitTraces {
       LG_RETURN_IF_ERROR(argument.status());
       if (GraphOf(argument)) return InvalidArgument("an example must be a computed tensor, unlike ", argument);
     }
-    const Key key = KeyOf(call);
+    LG_ASSIGN_OR_RETURN(std::shared_ptr<const Traced> traced, Find(call, /*captures_variables=*/false, lengths));
+    if (!GetsVariableTwice(traced->closure, call.arguments.tensors)) return traced;
+    return Find(call, /*captures_variables=*/true, lengths);
+  }
+
+ private:
+  // If it `captures_variables`, the trace is for the very variables among the arguments.
+  absl::StatusOr<std::shared_ptr<const Traced>> Find(const JitCall& call, bool captures_variables,
+                                                     std::vector<int64_t>& lengths) {
+    const Tensors& arguments = call.arguments.tensors;
+    const auto is_captured = [&](const Tensor& x) { return captures_variables && ValueOf(x)->variable(); };
+    Key key = KeyOf(call);
+    for (const Tensor& argument : arguments) {
+      if (is_captured(argument)) key.second.push_back(static_cast<int64_t>(IdOf(argument)));
+    }
     const std::lock_guard lock(mutex_);
     if (const auto known = traces_.find(key); known != traces_.end()) return known->second;
-    const auto build = [&](const Tensors& given) { return CallFlat(call, given, lengths); };
+    const auto build = [&](Tensors given) {
+      for (size_t i = 0; i < given.size(); ++i) {
+        if (is_captured(arguments[i])) given[i] = arguments[i];
+      }
+      return CallFlat(call, given, lengths);
+    };
     LG_ASSIGN_OR_RETURN(Closure closure, TraceClosure(build, call.arguments.tensors, backend_));
     if (traces_.size() >= kMaxTraces) traces_.clear();
     return traces_[key] = std::make_shared<const Traced>(Traced{std::move(closure), lengths});
   }
 
- private:
   Backend backend_;
   std::mutex mutex_;
   std::map<Key, std::shared_ptr<const Traced>> traces_;

@@ -12,6 +12,7 @@
 #include "loopgrad/compiler/lowering/lowered.h"
 #include "loopgrad/compiler/support/standalone.h"
 #include "loopgrad/graph/errors.h"
+#include "loopgrad/runtime/prepare.h"
 
 namespace loopgrad::internal::native {
 namespace {
@@ -107,14 +108,23 @@ absl::Status CheckSelfContained(const FuncGraph& function, LoweredFunction& lowe
 
 }  // namespace
 
-absl::StatusOr<LinkableCode> CompileAheadOfTime(const FuncGraph& function, const CNames& names,
-                                                CompileOptions options) {
+absl::StatusOr<LinkableCode> CompileAheadOfTime(const Function& function, const CNames& names, CompileOptions options) {
   LG_RETURN_IF_ERROR(CheckFunctionName(names.function));
   options.is_standalone = true;
-  LG_ASSIGN_OR_RETURN(LoweredFunction lowered, LowerAndPlan(function, options));
-  LG_RETURN_IF_ERROR(CheckSelfContained(function, lowered, names));
-  LG_ASSIGN_OR_RETURN(std::string object, CompileToObject(lowered.program, options.cpu, names.function));
-  return LinkableCode{std::move(object), HeaderFor(function, lowered.program, names)};
+  // The code has no effects, so after any failure of the plain products the careful ones can start again.
+  LG_ASSIGN_OR_RETURN(const Speculation first, OptimizeSpeculatively(function));
+  std::vector<Function> versions = {first.function};
+  if (first.needs_fallback) {
+    LG_ASSIGN_OR_RETURN(versions.emplace_back(), Optimize(function));
+  }
+  std::vector<Program> attempts;
+  for (const Function& version : versions) {
+    LG_ASSIGN_OR_RETURN(LoweredFunction lowered, LowerAndPlan(*version, options));
+    LG_RETURN_IF_ERROR(CheckSelfContained(*version, lowered, names));
+    attempts.push_back(std::move(lowered.program));
+  }
+  LG_ASSIGN_OR_RETURN(std::string object, CompileToObject(attempts, options.cpu, names.function));
+  return LinkableCode{std::move(object), HeaderFor(*versions.back(), attempts.back(), names)};
 }
 
 }  // namespace loopgrad::internal::native

@@ -21,8 +21,8 @@ struct LinkableCode {
   std::string header;  // For C and C++.
 };
 
-// `function` has been through Optimize. What only the interpreter's kernels can do is refused by name.
-absl::StatusOr<LinkableCode> CompileAheadOfTime(const FuncGraph& function, const CNames& names, CompileOptions options);
+// `function` is typed for its arguments. What only the interpreter's kernels can do is refused by name.
+absl::StatusOr<LinkableCode> CompileAheadOfTime(const Function& function, const CNames& names, CompileOptions options);
 
 }  // namespace loopgrad::internal::native
 

@@ -49,7 +49,7 @@ class Accumulator final : public Listener {
     LG_RETURN_IF_ERROR(y.status());
     if (in_graph_) return AnswerInGraph(y);
     if (GraphOf(y)) return InvalidArgument("an accumulator that was made outside a graph knows nothing of ", y);
-    return Find(y);
+    return Find(Versioned(y));
   }
 
   bool Follows(const Tensor& tensor) const override { return Find(tensor).defined(); }
@@ -84,7 +84,8 @@ class Accumulator final : public Listener {
       LG_ASSIGN_OR_RETURN(const Tensor tangent, FitDerivative(tangents[i], primal));
       if (!in_graph_ && GraphOf(tangent)) return InvalidArgument("an eager tensor cannot have the tangent ", tangent);
       const auto is_same = [&](const Tensor& other) { return AreOne(primal, other); };
-      if (in_graph_ ? std::ranges::any_of(primals_, is_same) : !seeds_.emplace(IdOf(primal), tangent).second) {
+      if (in_graph_ ? std::ranges::any_of(primals_, is_same)
+                    : !seeds_.emplace(IdOf(Versioned(primal)), tangent).second) {
         return InvalidArgument("primal ", i, " is named twice; add its tangents instead");
       }
       if (!in_graph_) continue;
@@ -113,7 +114,8 @@ class Accumulator final : public Listener {
       xs.push_back(connected[i]);
       tangents.push_back(tangents_[i]);
     }
-    return xs.empty() ? Tensor() : Jvp({y}, xs, tangents)[0];
+    const Watching watching = in_graph_->watching();
+    return xs.empty() ? Tensor() : PushForward({.ys = {y}, .xs = xs, .watching = &watching}, tangents)[0];
   }
 
   absl::Status status_;

@@ -4,6 +4,7 @@
 
 #include "loopgrad/eager/listeners.h"
 #include "loopgrad/gradients/activity.h"
+#include "loopgrad/gradients/derivation.h"
 #include "loopgrad/gradients/rules.h"
 #include "loopgrad/graph/context.h"
 #include "loopgrad/graph/errors.h"
@@ -54,12 +55,30 @@ bool GraphWatch::IsWatchedAt(Port port, NodeId id) const {
   return (found != watched_.end() && found->second <= id) || (watches_variables_ && IsTrainableAt(graph_, port));
 }
 
+bool GraphWatch::SeesVariable(Port handle, NodeId id) const {
+  return watches_variables_ && WasStartedAt(id) && !graph_->node(id).outputs.empty() && IsTrainableAt(graph_, handle);
+}
+
+NodeId GraphWatch::FirstWatched(Port handle) const {
+  const auto asked = watched_.find(handle);
+  const NodeId latest = asked == watched_.end() ? graph_->size() : asked->second;
+  for (NodeId id = switches_.front(); id < latest; ++id) {
+    const auto is_it = [&](Port input) { return graph_->SkipIdentities(input) == handle; };
+    if (std::ranges::any_of(graph_->node(id).inputs, is_it) && SeesVariable(handle, id)) return id;
+  }
+  return latest;
+}
+
+Watching GraphWatch::watching() const {
+  return {.is_recorded = std::bind_front(&GraphWatch::WasStartedAt, this),
+          .watched_from = std::bind_front(&GraphWatch::FirstWatched, this)};
+}
+
 Tensors GraphWatch::Variables() const {
   std::vector<Port> handles = variables_;
-  for (NodeId id = switches_.front(); watches_variables_ && id < graph_->size(); ++id) {
-    if (!WasStartedAt(id) || graph_->node(id).outputs.empty()) continue;
+  for (NodeId id = switches_.front(); id < graph_->size(); ++id) {
     for (Port input : graph_->node(id).inputs) {
-      if (IsTrainableAt(graph_, input) && std::ranges::count(handles, input) == 0) handles.push_back(input);
+      if (SeesVariable(input, id) && std::ranges::count(handles, input) == 0) handles.push_back(input);
     }
   }
   return TensorsAt(*graph_, handles);
@@ -74,35 +93,57 @@ absl::StatusOr<Tensors> GraphWatch::Connected(const Tensors& ys, const Tensors& 
   for (const Tensor& y : ys) {
     LG_ASSIGN_OR_RETURN(sinks.emplace_back(), graph_->Import(y));
   }
-  std::vector<Port> sources(xs.size());
+  Tensors connected(xs.size());
+  Tensors candidates;
   for (size_t i = 0; i < xs.size(); ++i) {
     if (!TypeOf(xs[i]).is_differentiable()) continue;
-    LG_ASSIGN_OR_RETURN(sources[i], PortHere(xs[i]));
+    LG_ASSIGN_OR_RETURN(const Port port, PortHere(xs[i]));
+    if (graph_->type(port).is_resource() && !IsWatchedAt(port, graph_->size())) continue;
+    candidates.push_back(connected[i] = TensorAt(*graph_, port));
   }
 
+  // This only asks, so the links through variables are undone.
+  const FuncGraph::Transaction undo(*graph_);
+  const NodeId first_new = graph_->size();
+  const Watching seen = watching();
+  Derivation derivation{.ys = TensorsAt(*graph_, sinks), .xs = candidates, .watching = &seen};
+  LG_RETURN_IF_ERROR(Prepare(*graph_, derivation).status());
+  std::vector<Port> sources;
+  for (const Tensor& source : derivation.xs) sources.push_back(PortOf(source));
+  LG_ASSIGN_OR_RETURN(const std::vector<bool> are_connected, AreConnected(sinks, sources, first_new));
+  auto is_connected = are_connected.begin();
+  for (Tensor& x : connected) {
+    if (x.defined() && !*is_connected++) x = Tensor();
+  }
+  return connected;
+}
+
+absl::StatusOr<std::vector<bool>> GraphWatch::AreConnected(const std::vector<Port>& sinks,
+                                                           const std::vector<Port>& sources, NodeId first_new) const {
   std::vector<bool> is_recorded(graph_->size());
+  // A new source stands for a watched variable.
+  for (Port source : sources) is_recorded[source.node] = source.node >= first_new;
   const auto follows = [&](Port input, NodeId id) {
-    return WasStartedAt(id) && graph_->type(input).is_differentiable() &&
+    return (id >= first_new || WasStartedAt(id)) && graph_->type(input).is_differentiable() &&
            (is_recorded[input.node] || IsWatchedAt(input, id));
   };
   for (NodeId id : graph_->Order()) {
     const Node& node = graph_->node(id);
-    is_recorded[id] = !node.op->has(kZeroDerivative) &&
-                      std::ranges::any_of(node.inputs, [&](Port input) { return follows(input, id); });
+    if (node.op->has(kZeroDerivative)) continue;
+    if (std::ranges::any_of(node.inputs, [&](Port input) { return follows(input, id); })) is_recorded[id] = true;
   }
-  LG_RETURN_IF_ERROR(CheckInlinedSize(*graph_));
+
   Activity activity(*graph_);
   activity.Use(sinks);
-  Tensors connected(xs.size());
+  std::vector<bool> connected;
   std::vector<Port> varied;
-  for (size_t i = 0; i < xs.size(); ++i) {
-    const Port source = sources[i];
-    if (!source.valid() || !activity.IsUseful(source)) continue;
-    if (!is_recorded[source.node] && !IsWatchedAt(source, graph_->size()) && std::ranges::count(sinks, source) == 0) {
-      continue;
-    }
-    connected[i] = TensorAt(*graph_, varied.emplace_back(source));
+  for (Port source : sources) {
+    const bool is_known =
+        is_recorded[source.node] || IsWatchedAt(source, graph_->size()) || std::ranges::count(sinks, source) > 0;
+    connected.push_back(is_known && activity.IsUseful(source));
+    if (connected.back()) varied.push_back(source);
   }
+
   activity.Vary(varied);
   for (NodeId id = 0; id < graph_->size(); ++id) {
     const Node& node = graph_->node(id);

@@ -8,6 +8,7 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "absl/status/statusor.h"
+#include "loopgrad/gradients/variable_flow.h"
 #include "loopgrad/graph/func_graph.h"
 #include "loopgrad/graph/tensor_state.h"
 
@@ -28,11 +29,20 @@ class GraphWatch {
   // `xs` as tensors of the graph, each undefined unless a path that was followed leads from it to one of `ys`. It
   // fails if the graph has further paths from those, which its derivative would not leave out.
   absl::StatusOr<Tensors> Connected(const Tensors& ys, const Tensors& xs) const;
+  // For the derivative that is then built. It refers to this object.
+  Watching watching() const;
 
  private:
   absl::StatusOr<Port> PortHere(const Tensor& tensor) const;
   bool WasStartedAt(NodeId id) const;
   bool IsWatchedAt(Port port, NodeId id) const;
+  // Whether it watches the variable of `handle` unasked because of the node `id`.
+  bool SeesVariable(Port handle, NodeId id) const;
+  // The size of the graph if it never was.
+  NodeId FirstWatched(Port handle) const;
+  // Connected, for the ports of `sources` as FollowVariables has left them. Its new nodes start at `first_new`.
+  absl::StatusOr<std::vector<bool>> AreConnected(const std::vector<Port>& sinks, const std::vector<Port>& sources,
+                                                 NodeId first_new) const;
 
   std::shared_ptr<FuncGraph> graph_;
   bool watches_variables_;

@@ -7,6 +7,7 @@
 #include "loopgrad/graph/context.h"
 #include "loopgrad/graph/errors.h"
 #include "loopgrad/graph/inference.h"
+#include "loopgrad/ops/variable_handles.h"
 
 namespace loopgrad::internal {
 
@@ -49,16 +50,36 @@ void Listeners::Refresh() { is_listening_ = std::ranges::any_of(all_, &Listener:
 
 bool Listeners::Follows(absl::Span<const Tensor> inputs) const {
   return std::ranges::any_of(all_, [&](const Listener* listener) {
-    return listener->is_active() && std::ranges::any_of(inputs, [&](const Tensor& x) { return listener->Follows(x); });
+    return listener->is_active() && std::ranges::any_of(inputs, [&](const Tensor& x) {
+             return listener->Follows(x) || (IsPlainHandle(x) && listener->Follows(Versioned(x)));
+           });
   });
 }
 
 void Listeners::Record(const OpDef& op, absl::Span<const Tensor> inputs, const Attrs& attrs,
                        absl::Span<const Tensor> outputs, const std::source_location& location) {
   if (outputs.empty() || op.has(kZeroDerivative)) return;
-  ShowVariables(inputs);
+  Tensors versioned;
+  if (std::ranges::any_of(inputs, IsPlainHandle)) {
+    ShowVariables(inputs);
+    versioned = Versioned(inputs);
+    inputs = versioned;
+  }
   const Operation operation{.op = &op, .inputs = inputs, .outputs = outputs, .attrs = attrs, .location = location};
   Tell(operation, operation);
+}
+
+absl::Status Listeners::RecordWrite(const OpDef& op, absl::Span<const Tensor> inputs, const Attrs& attrs,
+                                    absl::FunctionRef<absl::Status()> write) {
+  // A write is no reason to watch a variable, and a Versioned handle gives none.
+  Tensors versioned(inputs.begin(), inputs.end());
+  versioned[0] = Versioned(EagerTensor(*ValueOf(inputs[0])));
+  if (!Follows(versioned)) return write();
+  const Tensor next = ValueAfterWrite(op, versioned, attrs, [&] { return VariableAccess::Of(versioned[0]).Read(); });
+  LG_RETURN_IF_ERROR(write());
+  LG_RETURN_IF_ERROR(next.status());
+  SetVersion(inputs[0], next);
+  return absl::OkStatus();
 }
 
 Tensors Listeners::CallTraced(absl::FunctionRef<Tensors(const Tensors&)> function, const Tensors& arguments) {

@@ -9,6 +9,7 @@
 #include <string>
 #include <vector>
 
+#include "loopgrad/eager/variable_versions.h"
 #include "loopgrad/graph/recorder.h"
 
 namespace loopgrad::internal {
@@ -23,7 +24,7 @@ struct CustomRule {
   std::function<Tensors(const OpValues&, const Tensors& tangents)> forward;
 };
 
-// What has just run. It has either an op or a rule.
+// What has just run. It has either an op or a rule, and the handles among its inputs are Versioned.
 struct Operation {
   const OpDef* op = nullptr;
   std::shared_ptr<const CustomRule> rule;
@@ -39,8 +40,7 @@ absl::Status DerivativeError(const OpDef* op, const CustomRule* rule, const std:
 
 // Whether the eager `tensor` is the handle of a variable that tapes watch unasked.
 inline bool IsTrainable(const Tensor& tensor) {
-  const TensorState& state = *TensorAccess::State(tensor);
-  return state.value.variable() && state.value.variable()->trainable && state.value.variable()->id == state.id;
+  return IsPlainHandle(tensor) && ValueOf(tensor)->variable()->trainable;
 }
 
 class Listeners;
@@ -101,6 +101,8 @@ class Listeners final : public Recorder {
   bool Follows(absl::Span<const Tensor> inputs) const override;
   void Record(const OpDef& op, absl::Span<const Tensor> inputs, const Attrs& attrs, absl::Span<const Tensor> outputs,
               const std::source_location& location) override;
+  absl::Status RecordWrite(const OpDef& op, absl::Span<const Tensor> inputs, const Attrs& attrs,
+                           absl::FunctionRef<absl::Status()> write) override;
   Tensors CallTraced(absl::FunctionRef<Tensors(const Tensors&)> function, const Tensors& arguments) override;
 
   // Tells all of the trainable variables among `inputs`.

@@ -136,7 +136,9 @@ std::vector<Tensor> RecordOperation(std::string_view name, const std::vector<Ten
   Listeners* listeners = Listeners::Current();
   if (listeners == nullptr) return results;
   const Attrs none;
-  const Operation own{.rule = RuleOf(name, std::move(backward)), .inputs = inputs, .outputs = results, .attrs = none};
+  const Tensors versioned = Versioned(inputs);
+  const Operation own{
+      .rule = RuleOf(name, std::move(backward)), .inputs = versioned, .outputs = results, .attrs = none};
   const Operation copy{.op = StandardOps().Find("IdentityN"), .inputs = outputs, .outputs = results, .attrs = none};
   listeners->ShowVariables(inputs);
   listeners->Tell(on == RecordOn::kAccumulators ? copy : own, on == RecordOn::kTapes ? copy : own);

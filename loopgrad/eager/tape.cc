@@ -36,6 +36,7 @@ void TapeState::StopRecording() {
 void TapeState::Reset() {
   history_ = std::make_shared<History>();
   variables_.clear();
+  first_versions_.clear();
   if (graph_ == nullptr) return;
   in_graph_.emplace(*graph_, options_.watch_accessed_variables);
   if (!is_started()) in_graph_->Switch();
@@ -46,9 +47,12 @@ void TapeState::Watch(const Tensor& tensor) {
   const Type type = TypeOf(tensor);
   if (!type.is_resource() && !type.is_differentiable()) return;
   if (in_graph_) return in_graph_->Watch(tensor);
-  if (GraphOf(tensor) || history_->Follows(tensor)) return;
-  history_->Watch(tensor);
-  if (type.is_resource()) variables_.push_back(tensor);
+  if (GraphOf(tensor)) return;
+  if (!type.is_resource()) return history_->Watch(tensor);
+  const auto [version, is_new] = first_versions_.try_emplace(IdOf(tensor), Versioned(tensor));
+  if (!is_new) return;
+  history_->Watch(version->second);
+  variables_.push_back(tensor);
 }
 
 std::vector<Variable> TapeState::Variables() const {
@@ -65,7 +69,7 @@ bool TapeState::Follows(const Tensor& tensor) const {
 }
 
 void TapeState::SeeVariable(const Tensor& handle) {
-  if (options_.watch_accessed_variables && history_ && !history_->Follows(handle)) Watch(handle);
+  if (options_.watch_accessed_variables && history_ && !first_versions_.contains(IdOf(handle))) Watch(handle);
 }
 
 void TapeState::Hear(const Operation& operation) {
@@ -89,7 +93,13 @@ absl::StatusOr<Tensors> TapeState::Answer(const Tensors& ys, const Tensors& xs, 
     StopRecording();
     history_.reset();
   }
-  return in_graph_ ? AnswerInGraph(ys, xs, cotangents) : history->Backward(ys, xs, cotangents, !options_.persistent);
+  if (in_graph_) return AnswerInGraph(ys, xs, cotangents);
+  Tensors sources = xs;
+  for (Tensor& source : sources) {
+    if (const auto version = first_versions_.find(IdOf(source)); version != first_versions_.end())
+      source = version->second;
+  }
+  return history->Backward(ys, sources, cotangents, !options_.persistent);
 }
 
 absl::StatusOr<Tensors> TapeState::AnswerInGraph(const Tensors& ys, const Tensors& xs,
@@ -105,7 +115,8 @@ absl::StatusOr<Tensors> TapeState::AnswerInGraph(const Tensors& ys, const Tensor
   Tensors sources;
   std::ranges::copy_if(gradients, std::back_inserter(sources), &Tensor::defined);
   if (sources.empty()) return gradients;
-  const Tensors derived = Differentiate(targets, sources, seeds);
+  const Watching watching = in_graph_->watching();
+  const Tensors derived = Differentiate({.ys = targets, .xs = sources, .watching = &watching}, seeds);
   LG_RETURN_IF_ERROR(FirstError(derived));
   auto next = derived.begin();
   for (Tensor& gradient : gradients) {

@@ -7,6 +7,7 @@
 #include <optional>
 #include <vector>
 
+#include "absl/container/flat_hash_map.h"
 #include "loopgrad/eager/graph_watch.h"
 #include "loopgrad/eager/history.h"
 #include "loopgrad/eager/listeners.h"
@@ -41,6 +42,8 @@ class TapeState final : public Listener {
   // Null once it has given its only answer. A backward pass shares it, as a user's rule may reset the tape.
   std::shared_ptr<History> history_;
   Tensors variables_;
+  // By the id of each of those handles, its Versioned form when it was first watched.
+  absl::flat_hash_map<TensorId, Tensor> first_versions_;
 };
 
 }  // namespace loopgrad::internal

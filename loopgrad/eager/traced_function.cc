@@ -8,6 +8,7 @@
 #include "loopgrad/graph/context.h"
 #include "loopgrad/graph/errors.h"
 #include "loopgrad/graph/out_of_memory.h"
+#include "loopgrad/ops/variable_handles.h"
 #include "loopgrad/passes/checks.h"
 #include "loopgrad/runtime/interpreter.h"
 #include "loopgrad/runtime/prepare.h"
@@ -15,10 +16,10 @@
 namespace loopgrad::internal {
 namespace {
 
-// `inputs` with each variable replaced by a private one of the same id and value. A derivative runs on those, so that
-// it reads what the function read and its writes are lost.
+// `inputs` with each variable replaced by a private one of the same version and value. A derivative runs on those, so
+// that it reads what the function read and its writes are lost.
 Tensors Snapshot(absl::Span<const Tensor> inputs) {
-  Tensors snapshot(inputs.begin(), inputs.end());
+  Tensors snapshot = Versioned(inputs);
   absl::flat_hash_map<VariableState*, std::shared_ptr<VariableState>> copies;
   for (Tensor& tensor : snapshot) {
     VariableState* variable = ValueOf(tensor)->variable();
@@ -27,13 +28,12 @@ Tensors Snapshot(absl::Span<const Tensor> inputs) {
     if (copy == nullptr) {
       const std::lock_guard lock(variable->mutex);
       // NOLINTNEXTLINE(modernize-make-shared): that cannot name the fields, and a mutex cannot be moved.
-      copy.reset(new VariableState{.id = variable->id,
-                                   .trainable = false,
-                                   .name = variable->name,
-                                   .declared = variable->declared,
-                                   .value = variable->value});
+      copy.reset(new VariableState{
+          .trainable = false, .name = variable->name, .declared = variable->declared, .value = variable->value});
     }
-    tensor = TensorAccess::Make({.value = copy, .id = IdOf(tensor)});
+    const TensorState& version = *TensorAccess::State(tensor);
+    tensor = TensorAccess::Make(
+        {.value = copy, .id = version.id, .origin = version.origin, .result_index = version.result_index});
   }
   return snapshot;
 }
@@ -85,20 +85,31 @@ Tensors TracedFunction::Call(const Tensors& inputs) const {
   const Tensors before = is_recorded ? Snapshot(inputs) : Tensors();
   absl::StatusOr<Tensors> outputs = CatchOutOfMemory([&] { return Run(inputs); });
   if (!outputs.ok()) return {graph_->results().size(), Tensor(outputs.status())};
-  if (is_recorded) {
-    const std::shared_ptr<const TracedFunction> self = shared_from_this();
-    CustomRule rule{.name = "a traced function",
-                    .reads_inputs = true,
-                    .backward = std::bind_front(&TracedFunction::GoBackward, self),
-                    .forward = std::bind_front(&TracedFunction::GoForward, self)};
-    const Attrs none;
-    const Operation call{.rule = std::make_shared<const CustomRule>(std::move(rule)),
-                         .inputs = before,
-                         .outputs = *outputs,
-                         .attrs = none};
-    listeners->Tell(call, call);
-  }
+  if (is_recorded) Record(*listeners, inputs, before, *outputs);
   return *std::move(outputs);
+}
+
+void TracedFunction::Record(Listeners& listeners, const Tensors& inputs, const Tensors& before, Tensors outputs) const {
+  const size_t count = outputs.size();
+  Written written;
+  for (int i = 0; i < std::ssize(inputs); ++i) {
+    if (!IsPlainHandle(inputs[i]) || IdOf(Versioned(inputs[i])) == IdOf(before[i])) continue;
+    VariableState& variable = *ValueOf(inputs[i])->variable();
+    const std::lock_guard lock(variable.mutex);
+    if (!variable.declared.is_float()) continue;
+    written.push_back(i);
+    outputs.push_back(EagerTensor(*variable.value));
+  }
+  const std::shared_ptr<const TracedFunction> self = shared_from_this();
+  CustomRule rule{.name = "a traced function",
+                  .reads_inputs = true,
+                  .backward = std::bind_front(&TracedFunction::GoBackward, self, written),
+                  .forward = std::bind_front(&TracedFunction::GoForward, self, written)};
+  const Attrs none;
+  const Operation call{
+      .rule = std::make_shared<const CustomRule>(std::move(rule)), .inputs = before, .outputs = outputs, .attrs = none};
+  listeners.Tell(call, call);
+  for (size_t k = 0; k < written.size(); ++k) SetVersion(inputs[written[k]], outputs[count + k]);
 }
 
 absl::StatusOr<TracedFunction::Derivative> TracedFunction::Derive(const Request& request) const {
@@ -108,6 +119,11 @@ absl::StatusOr<TracedFunction::Derivative> TracedFunction::Derive(const Request&
   const std::shared_ptr<FuncGraph> graph = graph_->Clone();
   const Context context(graph.get());
   const int count = graph->argument_count();
+  for (int i : request.written) {
+    LG_ASSIGN_OR_RETURN(const Port last,
+                        graph->Import(VariableAccess::Of(TensorAt(*graph, graph->argument(i))).Read()));
+    graph->AddResult(last);
+  }
   std::vector<Port> sources;
   std::vector<Port> sinks;
   std::vector<int> indices;
@@ -117,9 +133,9 @@ absl::StatusOr<TracedFunction::Derivative> TracedFunction::Derive(const Request&
     is_argument ? sources.push_back(graph->argument(i)) : sinks.push_back(graph->results()[i - count]);
     if (is_argument != request.is_forward) indices.push_back(is_argument ? i : i - count);
   }
-  Activity activity(*graph);
-  activity.Vary(sources);
-  activity.Use(sinks);
+  Derivation all{.ys = TensorsAt(*graph, sinks), .xs = TensorsAt(*graph, sources)};
+  LG_ASSIGN_OR_RETURN(const std::vector<Layer> layers, Prepare(*graph, all));
+  const Activity& activity = layers[0].activity;
   std::erase_if(indices, [&](int i) {
     return !activity.IsActive(request.is_forward ? graph->results()[i] : graph->argument(i));
   });
@@ -131,7 +147,9 @@ absl::StatusOr<TracedFunction::Derivative> TracedFunction::Derive(const Request&
     seeds.push_back(TensorAt(*graph, graph->AddArgument(DerivativeType(TypeOf(start)).WithoutSymbols(), "seed")));
   }
   std::vector<Port> results;
-  for (const Tensor& result : request.is_forward ? Jvp(ends, starts, seeds) : Differentiate(starts, ends, seeds)) {
+  const Tensors derived = request.is_forward ? PushForward({.ys = ends, .xs = starts, .is_prepared = true}, seeds)
+                                             : Differentiate({.ys = starts, .xs = ends, .is_prepared = true}, seeds);
+  for (const Tensor& result : derived) {
     LG_ASSIGN_OR_RETURN(results.emplace_back(), graph->Import(result));
   }
   graph->set_results(std::move(results));
@@ -150,8 +168,8 @@ Tensors TracedFunction::CallDerivative(const Request& request, absl::Span<const 
   return all;
 }
 
-void TracedFunction::GoBackward(VjpContext& context) const {
-  Request request{.is_forward = false};
+void TracedFunction::GoBackward(const Written& written, VjpContext& context) const {
+  Request request{.is_forward = false, .written = written};
   Tensors cotangents;
   for (int i = 0; i < context.input_count(); ++i) request.marks.push_back(context.wants(i));
   for (int i = 0; i < context.output_count(); ++i) {
@@ -162,8 +180,8 @@ void TracedFunction::GoBackward(VjpContext& context) const {
   for (int i = 0; i < context.input_count(); ++i) context.Add(i, gradients[i]);
 }
 
-Tensors TracedFunction::GoForward(const OpValues& values, const Tensors& tangents) const {
-  Request request{.is_forward = true};
+Tensors TracedFunction::GoForward(const Written& written, const OpValues& values, const Tensors& tangents) const {
+  Request request{.is_forward = true, .written = written};
   Tensors given;
   for (const Tensor& tangent : tangents) {
     request.marks.push_back(tangent.defined());
@@ -172,6 +190,7 @@ Tensors TracedFunction::GoForward(const OpValues& values, const Tensors& tangent
   for (Port result : graph_->results()) {
     request.marks.push_back(graph_->type(result).is_differentiable() && !graph_->type(result).is_resource());
   }
+  request.marks.insert(request.marks.end(), written.size(), true);
   return CallDerivative(request, values.inputs(), given, values.output_count());
 }
 

@@ -17,6 +17,8 @@
 
 namespace loopgrad::internal {
 
+class Listeners;
+
 // What a traced function, and each of its derivatives, runs on.
 struct Backend {
   std::function<absl::StatusOr<std::unique_ptr<Executable>>(const Function&, RunContext* run)> compile;
@@ -41,9 +43,12 @@ class TracedFunction : public std::enable_shared_from_this<TracedFunction> {
   Tensors Call(const Tensors& inputs) const;
 
  private:
+  // The arguments whose variables a call has changed. What they then hold counts as further results.
+  using Written = std::vector<int>;
   // Which derivative: of the arguments and results that are marked, in that order.
   struct Request {
     bool is_forward;
+    Written written;
     std::vector<bool> marks;
 
     friend auto operator<=>(const Request&, const Request&) = default;
@@ -57,12 +62,14 @@ class TracedFunction : public std::enable_shared_from_this<TracedFunction> {
   };
 
   absl::StatusOr<Tensors> Run(const Tensors& inputs) const;
+  // `before` is the snapshot of `inputs` from before the run.
+  void Record(Listeners& listeners, const Tensors& inputs, const Tensors& before, Tensors outputs) const;
   absl::StatusOr<Derivative> Derive(const Request& request) const;
   // Gives `count` derivatives, undefined where nothing flows.
   Tensors CallDerivative(const Request& request, absl::Span<const Tensor> inputs, const Tensors& seeds,
                          int count) const;
-  void GoBackward(VjpContext& context) const;
-  Tensors GoForward(const OpValues& values, const Tensors& tangents) const;
+  void GoBackward(const Written& written, VjpContext& context) const;
+  Tensors GoForward(const Written& written, const OpValues& values, const Tensors& tangents) const;
 
   Function graph_;
   Backend backend_;

@@ -41,6 +41,21 @@ void Activity::Vary(absl::Span<const Port> sources) {
 
 void Activity::Use(absl::Span<const Port> sinks) { analysis_->useful = analysis_->dataflow.Upstream(Vertices(sinks)); }
 
+std::vector<const Node*> FindNode(const FuncGraph& graph, const Activity& activity, NodeTest test) {
+  for (NodeId id = 0; id < graph.size() && activity.Knows(id); ++id) {
+    const Node& node = graph.node(id);
+    if (test(graph, id, activity)) return {&node};
+    const std::vector<Function> bodies = Dataflow::Enters(node) ? node.functions() : std::vector<Function>();
+    for (int b = 0; b < std::ssize(bodies); ++b) {
+      std::vector<const Node*> path = FindNode(*bodies[b], activity.Inside(id, b), test);
+      if (path.empty()) continue;
+      path.insert(path.begin(), &node);
+      return path;
+    }
+  }
+  return {};
+}
+
 absl::StatusOr<std::vector<Layer>> AnalyseLayers(FuncGraph& graph, const Tensors& ys, const Tensors& xs) {
   for (const Tensors* tensors : {&ys, &xs}) {
     for (const Tensor& tensor : *tensors) {

@@ -5,6 +5,7 @@
 #include <memory>
 #include <vector>
 
+#include "absl/functional/function_ref.h"
 #include "loopgrad/graph/tensor_state.h"
 #include "loopgrad/passes/dataflow.h"
 
@@ -25,6 +26,8 @@ class Activity {
   bool IsUseful(Port port) const { return Knows(port.node) && analysis_->useful[scope_->Of(port)]; }
   bool IsActive(Port port) const { return IsVaried(port) && IsUseful(port); }
 
+  // Whether a node without bodies has a varied input.
+  bool IsVaried(NodeId id) const { return Knows(id) && analysis_->varied[scope_->Of(id)]; }
   // The same inside the body at `index` in Node::functions.
   Activity Inside(NodeId id, int index) const { return {analysis_, &scope_->Inner(id, index)}; }
 
@@ -49,6 +52,10 @@ struct Layer {
   Activity activity;
   std::vector<Port> sources;
 };
+
+// The first node of `graph`, at any depth, that passes `test`, after the nodes around it. Empty if there is none.
+using NodeTest = absl::FunctionRef<bool(const FuncGraph& graph, NodeId id, const Activity& activity)>;
+std::vector<const Node*> FindNode(const FuncGraph& graph, const Activity& activity, NodeTest test);
 
 // The layers from `graph` out to the outermost that holds one of `xs`, with what lies between `xs` and `ys` marked.
 absl::StatusOr<std::vector<Layer>> AnalyseLayers(FuncGraph& graph, const Tensors& ys, const Tensors& xs);

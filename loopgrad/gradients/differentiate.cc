@@ -50,38 +50,6 @@ absl::StatusOr<Tensors> SweepLayers(std::vector<Layer>& layers, Tensors ys, cons
 
 }  // namespace
 
-Tensors DeriveInGraph(const Tensors& ys, const Tensors& xs, size_t count,
-                      absl::FunctionRef<absl::StatusOr<Tensors>(std::vector<Layer>&)> derive) {
-  const auto failed = [&](const absl::Status& error) { return Tensors(count, Tensor(error)); };
-  const Tensors all = Joined(ys, xs);
-  if (const absl::Status error = FirstError(all); !error.ok()) return failed(error);
-  FuncGraph* graph = TargetGraph(all);
-  if (graph == nullptr) return failed(InvalidArgument("only tensors of a graph can be differentiated without a tape"));
-  if (graph->finished())
-    return failed(InvalidArgument("the tensors have escaped from the body ", Quoted(graph->name())));
-  absl::StatusOr<std::vector<Layer>> layers = AnalyseLayers(*graph, AsCaptured(ys), AsCaptured(xs));
-  if (!layers.ok()) return failed(layers.status());
-
-  const SpecializationCache cache;
-  std::deque<FuncGraph::Transaction> transactions;
-  for (const Layer& layer : *layers) transactions.emplace_back(*layer.graph);
-  std::optional<Context> context;
-  if (Context::Current().graph() != graph) context.emplace(graph);
-  // Derivative nodes are called after their forward nodes, and a prefix would make that name another node's.
-  std::string prefix = std::exchange(Context::Current().name_prefix, "");
-  absl::StatusOr<Tensors> results = derive(*layers);
-  Context::Current().name_prefix = std::move(prefix);
-  if (!results.ok()) return failed(results.status());
-  for (Tensor& result : *results) {
-    const absl::StatusOr<Port> port = graph->Import(result);
-    if (!port.ok()) return failed(port.status());
-    result = TensorAt(*graph, *port);
-  }
-  if (!graph->status().ok()) return failed(graph->status());
-  for (FuncGraph::Transaction& transaction : transactions) transaction.Commit();
-  return *std::move(results);
-}
-
 absl::StatusOr<Tensor> FitDerivative(const Tensor& derivative, const Tensor& value) {
   LG_RETURN_IF_ERROR(derivative.status());
   const Type wanted = DerivativeType(TypeOf(value));
@@ -92,12 +60,13 @@ absl::StatusOr<Tensor> FitDerivative(const Tensor& derivative, const Tensor& val
   return wanted.is_tensor() && !wanted.SameShape(TypeOf(derivative)) ? ReshapeAs(derivative, value) : derivative;
 }
 
-Tensors Differentiate(const Tensors& ys, const Tensors& xs, const Tensors& cotangents, const GradientOptions& options,
-                      Explanation* explanation) {
-  GradientJob job{options};
-  Tensors gradients = DeriveInGraph(ys, xs, xs.size(), [&](std::vector<Layer>& layers) {
-    return SweepLayers(layers, AsCaptured(ys), AsCaptured(xs), cotangents, job);
-  });
+Tensors Differentiate(Derivation derivation, const Tensors& cotangents, Explanation* explanation) {
+  GradientJob job{derivation.options};
+  const size_t count = derivation.xs.size();
+  Tensors gradients =
+      DeriveInGraph(std::move(derivation), count, [&](std::vector<Layer>& layers, const Derivation& prepared) {
+        return SweepLayers(layers, prepared.ys, prepared.xs, cotangents, job);
+      });
   if (explanation) {
     *explanation = std::move(job.explanation);
   } else {
@@ -122,7 +91,7 @@ absl::StatusOr<Function> GradientFunction(const Function& function, absl::Span<c
     }
     Tensors xs = results;
     std::erase_if(xs, [](const Tensor& x) { return !TypeOf(x).is_differentiable(); });
-    const Tensors gradients = Differentiate(ys, xs, cotangents);
+    const Tensors gradients = Differentiate({ys, xs}, cotangents);
     auto next = gradients.begin();
     for (Tensor& result : results) result = TypeOf(result).is_differentiable() ? *next++ : ZerosOf(result);
     return results;
@@ -138,13 +107,13 @@ Tensor Gradient(const Tensor& y, const Tensor& x, const GradientOptions& options
 }
 
 std::vector<Tensor> Gradients(const Tensor& y, const std::vector<Tensor>& xs, const GradientOptions& options) {
-  return internal::Differentiate({y}, xs, {Tensor()}, options);
+  return internal::Differentiate({{y}, xs, options}, {Tensor()});
 }
 
 std::vector<Tensor> Vjp(const std::vector<Tensor>& ys, const std::vector<Tensor>& xs,
                         const std::vector<Tensor>& cotangents, const GradientOptions& options) {
   if (const absl::Status error = internal::FirstError(cotangents); !error.ok()) return {xs.size(), Tensor(error)};
-  return internal::Differentiate(ys, xs, cotangents, options);
+  return internal::Differentiate({ys, xs, options}, cotangents);
 }
 
 absl::StatusOr<Explanation> Explain(const Tensor& y, const std::vector<Tensor>& xs, const GradientOptions& options) {
@@ -154,7 +123,7 @@ absl::StatusOr<Explanation> Explain(const Tensor& y, const std::vector<Tensor>& 
   for (auto layer = graph ? graph->shared_from_this() : nullptr; layer; layer = layer->parent())
     undo.emplace_back(*layer);
   Explanation explanation;
-  LG_RETURN_IF_ERROR(internal::FirstError(internal::Differentiate({y}, xs, {Tensor()}, options, &explanation)));
+  LG_RETURN_IF_ERROR(internal::FirstError(internal::Differentiate({{y}, xs, options}, {Tensor()}, &explanation)));
   return explanation;
 }
 

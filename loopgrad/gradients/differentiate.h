@@ -1,9 +1,8 @@
-// Reverse mode, as the rest of the library calls it.
+// Both modes, as the rest of the library calls it.
 #ifndef LOOPGRAD_GRADIENTS_DIFFERENTIATE_H_
 #define LOOPGRAD_GRADIENTS_DIFFERENTIATE_H_
 
-#include "absl/functional/function_ref.h"
-#include "loopgrad/gradients/activity.h"
+#include "loopgrad/gradients/derivation.h"
 #include "loopgrad/gradients/explanation.h"
 #include "loopgrad/gradients/gradients.h"
 
@@ -11,17 +10,14 @@ namespace loopgrad::internal {
 
 // Vjp, where an undefined cotangent stands for ones. After a failure every result carries the error, and the graph
 // is as it was. Warnings go to `explanation`, or else to the standard error.
-Tensors Differentiate(const Tensors& ys, const Tensors& xs, const Tensors& cotangents,
-                      const GradientOptions& options = {}, Explanation* explanation = nullptr);
+Tensors Differentiate(Derivation derivation, const Tensors& cotangents, Explanation* explanation = nullptr);
+
+// Jvp.
+Tensors PushForward(Derivation derivation, const Tensors& tangents);
 
 // The function from the arguments of `function` and its results' cotangents, which have the types `inputs`, to its
 // arguments' cotangents.
 absl::StatusOr<Function> GradientFunction(const Function& function, absl::Span<const Type> inputs);
-
-// For both modes: finds the graph and its layers, calls `derive` with that graph as the context, and undoes all if
-// it fails. Then there are `count` results, which carry the error.
-Tensors DeriveInGraph(const Tensors& ys, const Tensors& xs, size_t count,
-                      absl::FunctionRef<absl::StatusOr<Tensors>(std::vector<Layer>&)> derive);
 
 // `derivative`, a cotangent or a tangent that a user gave for `value`, once it is sure to fit.
 absl::StatusOr<Tensor> FitDerivative(const Tensor& derivative, const Tensor& value);

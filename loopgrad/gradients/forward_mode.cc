@@ -14,12 +14,14 @@
 #include "loopgrad/graph/inference.h"
 #include "loopgrad/ops/bodies.h"
 #include "loopgrad/ops/sources.h"
+#include "loopgrad/ops/variable_handles.h"
 
 namespace loopgrad {
 namespace internal {
 namespace {
 
-// The forward pass over the nodes of one graph, to which it adds the nodes of the tangents.
+// The forward pass over the nodes of one graph. The nodes of the tangents go to the current context: that graph, or a
+// body that is being built inside it.
 class TangentPass {
  public:
   TangentPass(FuncGraph& graph, Activity activity) : graph_(graph), activity_(std::move(activity)) {}
@@ -66,9 +68,15 @@ class TangentPass {
 
   absl::StatusOr<Tensors> TangentsOf(NodeId id, const Tensors& tangents) {
     const Node& node = graph_.node(id);
-    if (PassesDerivativeOn(node)) return tangents;
+    if (PassesDerivativeOn(node)) {
+      Tensors copied;
+      for (int i = 0; i < std::ssize(node.outputs); ++i) copied.push_back(tangents[DerivativeSource(node, i)]);
+      return copied;
+    }
     if (IsFixedPoint(node)) return FixedPointTangents(graph_, id, ActiveArguments(id), tangents);
-    if (node.op->is_control_flow() && !HasCustomGradient(node)) return ThroughBodies(id);
+    if (node.op->is_control_flow() && !HasCustomGradient(node)) {
+      return CanTakeTangents(id) || IsPure(node) ? ThroughBodies(id) : ByTransposing(id, tangents);
+    }
     if (!node.op->is_control_flow() && !HasOwnTangents(*node.op)) return ThroughExpansion(id);
     const NamePrefix prefix(TangentScope(node.name));
     const Tensors inputs = TensorsAt(graph_, node.inputs);
@@ -105,10 +113,8 @@ class TangentPass {
     const bool is_loop = node.op->role == Role::kWhile;
     std::vector<Function> functions = node.functions();
     const std::vector<int> arguments = ActiveArguments(id);
-    for (int i : arguments) {
-      LG_ASSIGN_OR_RETURN(const Port tangent, graph_.Import(OrZeros(node.inputs[FirstOperand(node) + i])));
-      node.inputs.push_back(tangent);
-    }
+    Tensors inputs = TensorsAt(graph_, node.inputs);
+    for (int i : arguments) inputs.push_back(OrZeros(node.inputs[FirstOperand(node) + i]));
     const int count = static_cast<int>(node.outputs.size());
     std::vector<int> results = is_loop ? arguments : std::vector<int>();
     for (int i = 0; i < count && !is_loop; ++i) {
@@ -120,21 +126,57 @@ class TangentPass {
                                                      is_cond ? std::vector<int>() : results));
     }
     SetFunctions(node, std::move(functions));
-    LG_ASSIGN_OR_RETURN(const NodeId carrier, Install(id, std::move(node)));
+    LG_ASSIGN_OR_RETURN(const Tensors outputs, Install(id, std::move(node), inputs));
     Tensors tangents(count);
-    for (int k = 0; k < std::ssize(results); ++k) tangents[results[k]] = TensorAt(graph_, {carrier, count + k});
+    for (int k = 0; k < std::ssize(results); ++k) tangents[results[k]] = outputs[count + k];
     return tangents;
   }
 
-  // A node that a given tangent is computed from cannot also take it, so a copy does.
-  absl::StatusOr<NodeId> Install(NodeId id, Node node) {
-    if (!behind_seeds_[id]) {
-      LG_RETURN_IF_ERROR(graph_.Replace(id, std::move(node)));
-      return id;
+  // Not if they lie in a body inside this graph, or if one is computed from the node itself.
+  bool CanTakeTangents(NodeId id) const { return Context::Current().graph() == &graph_ && !behind_seeds_[id]; }
+
+  // Puts `node` in the place of `id` if that can take the tangents among `inputs`, and else beside it.
+  absl::StatusOr<Tensors> Install(NodeId id, Node node, const Tensors& inputs) {
+    if (!CanTakeTangents(id)) {
+      const Results copy = ApplyToTensors(*node.op, inputs, node.attrs, TangentScope(node.name), node.location);
+      LG_RETURN_IF_ERROR(copy.status());
+      return copy.all();
     }
-    if (!IsPure(node)) return Unimplemented("a tangent depends on this node, which uses state and so cannot run twice");
-    node.name += "_jvp";
-    return graph_.Add(std::move(node));
+    for (size_t i = node.inputs.size(); i < inputs.size(); ++i) {
+      LG_ASSIGN_OR_RETURN(node.inputs.emplace_back(), graph_.Import(inputs[i]));
+    }
+    LG_RETURN_IF_ERROR(graph_.Replace(id, std::move(node)));
+    return OutputsOf(graph_, id);
+  }
+
+  // For a node that cannot take its tangents, and uses state and so cannot run twice. Its backward pass is linear in
+  // the cotangents, so the gradient of that by those is its forward derivative.
+  absl::StatusOr<Tensors> ByTransposing(NodeId id, const Tensors& tangents) {
+    Derivation backward{.options = {.ignore_custom_gradients = true}, .is_prepared = true};
+    Derivation transposed = backward;
+    Tensors weights;
+    Tensors results(graph_.node(id).outputs.size());
+    {
+      const Context beside(&graph_);
+      // Copies, as one input may be computed from another.
+      Node node = graph_.node(id);
+      for (size_t i = 0; i < tangents.size(); ++i) {
+        if (!tangents[i].defined()) continue;
+        node.inputs[i] = PortOf(backward.xs.emplace_back(Identity(TensorAt(graph_, node.inputs[i]))));
+        weights.push_back(tangents[i]);
+      }
+      LG_RETURN_IF_ERROR(graph_.Replace(id, std::move(node)));
+      for (const Tensor& output : OutputsOf(graph_, id)) {
+        if (!activity_.IsActive(PortOf(output))) continue;
+        backward.ys.push_back(output);
+        transposed.xs.push_back(Identity(StandInCotangent(output)));
+      }
+      transposed.ys = Differentiate(backward, transposed.xs);
+    }
+    const Tensors derived = Differentiate(transposed, weights);
+    LG_RETURN_IF_ERROR(FirstError(derived));
+    for (size_t k = 0; k < derived.size(); ++k) results[PortOf(backward.ys[k]).index] = derived[k];
+    return results;
   }
 
   // `function` with more arguments and results: the tangents of those listed.
@@ -170,10 +212,16 @@ absl::StatusOr<Tensors> Propagate(std::vector<Layer>& layers, const Tensors& ys,
     return InvalidArgument(xs.size(), " tensors need as many tangents, but there are ", given.size());
   Tensors results(ys.size());
   std::optional<TangentPass> outer;
-  for (const Layer& layer : std::views::reverse(layers)) {
+  // The tangents of an outer graph are computed there, unless one that is given lies in a body inside it.
+  const auto holds_a_tangent = [&](const Layer& layer) {
+    return std::ranges::count(given, layer.graph.get(), GraphOf) > 0;
+  };
+  const auto innermost = static_cast<size_t>(std::ranges::find_if(layers, holds_a_tangent) - layers.begin());
+  for (size_t k = layers.size(); k-- > 0;) {
+    const Layer& layer = layers[k];
     FuncGraph& graph = *layer.graph;
     // The caller's control dependencies may wait for a loop that is to take these tangents, which would close a cycle.
-    const Context context(&graph);
+    const Context context(layers[std::min(k, innermost)].graph.get());
     TangentPass pass(graph, layer.activity);
     for (size_t i = 0; i < xs.size(); ++i) {
       if (GraphOf(xs[i]) != &graph) continue;
@@ -197,13 +245,19 @@ absl::StatusOr<Tensors> Propagate(std::vector<Layer>& layers, const Tensors& ys,
 }
 
 }  // namespace
+
+Tensors PushForward(Derivation derivation, const Tensors& tangents) {
+  const size_t count = derivation.ys.size();
+  return DeriveInGraph(std::move(derivation), count, [&](std::vector<Layer>& layers, const Derivation& prepared) {
+    return Propagate(layers, prepared.ys, prepared.xs, tangents);
+  });
+}
+
 }  // namespace internal
 
 std::vector<Tensor> Jvp(const std::vector<Tensor>& ys, const std::vector<Tensor>& xs,
-                        const std::vector<Tensor>& tangents, const GradientOptions& /*options*/) {
-  return internal::DeriveInGraph(ys, xs, ys.size(), [&](std::vector<internal::Layer>& layers) {
-    return internal::Propagate(layers, internal::AsCaptured(ys), internal::AsCaptured(xs), tangents);
-  });
+                        const std::vector<Tensor>& tangents, const GradientOptions& options) {
+  return internal::PushForward({ys, xs, options}, tangents);
 }
 
 }  // namespace loopgrad

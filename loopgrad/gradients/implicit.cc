@@ -54,13 +54,14 @@ Tensors Picked(const Tensors& all, absl::Span<const int> indices) {
 
 // The function from the trip's arguments, v and dp to A v + P dp.
 absl::StatusOr<std::shared_ptr<FuncGraph>> Pushforward(const Solution& at) {
+  constexpr GradientOptions kAlreadyChecked = {.ignore_custom_gradients = true};
   const int count = at.trip->argument_count();
   std::vector<Type> types;
   for (int i = 0; i < count; ++i) types.push_back(at.trip->type(at.trip->argument(i)));
   for (int i : at.both) types.push_back(DerivativeType(types[i]));
   return Trace("pushforward", nullptr, types, [&](const Tensors& arguments) {
     return Jvp(Picked(Inline(*at.trip, arguments), at.state), Picked(arguments, at.both),
-               {arguments.begin() + count, arguments.end()});
+               {arguments.begin() + count, arguments.end()}, kAlreadyChecked);
   });
 }
 

@@ -18,6 +18,12 @@ using namespace internal;  // NOLINT(google-build-using-namespace)
 
 namespace {
 
+// Calls `derive`, which builds derivatives of its own, and leaves the graph as it was if a later one fails.
+Tensors AllOrNothing(const Tensors& ys, const Tensors& xs, absl::FunctionRef<absl::StatusOr<Tensors>()> derive) {
+  const Derivation outline{ys, xs, {.ignore_custom_gradients = true}, /*watching=*/nullptr, /*is_prepared=*/true};
+  return DeriveInGraph(outline, xs.size(), [&](std::vector<Layer>&, const Derivation&) { return derive(); });
+}
+
 // One backward pass for each element of `y`, in a loop. The forward pass, and its tapes, serve them all.
 absl::StatusOr<Tensors> StackGradients(const Tensor& y, const Tensor& x, const GradientOptions& options) {
   if (!TypeOf(y).is_float() || !DerivativeType(TypeOf(x)).is_float()) {
@@ -40,16 +46,15 @@ Tensor Hvp(const Tensor& y, const Tensor& x, const Tensor& v, const GradientOpti
 
 std::vector<Tensor> Hvps(const Tensor& y, const std::vector<Tensor>& xs, const std::vector<Tensor>& vs,
                          const GradientOptions& options) {
-  return DeriveInGraph({y}, xs, xs.size(), [&](std::vector<Layer>&) { return Jvp(Gradients(y, xs, options), xs, vs); });
+  return AllOrNothing({y}, xs, [&] { return Jvp(Gradients(y, xs, options), xs, vs, options); });
 }
 
 Tensor Jacobian(const Tensor& y, const Tensor& x, const GradientOptions& options) {
-  return DeriveInGraph({y}, {x}, 1, [&](std::vector<Layer>&) { return StackGradients(y, x, options); })[0];
+  return AllOrNothing({y}, {x}, [&] { return StackGradients(y, x, options); })[0];
 }
 
 Tensor Hessian(const Tensor& y, const Tensor& x, const GradientOptions& options) {
-  return DeriveInGraph({y}, {x}, 1,
-                       [&](std::vector<Layer>&) { return Tensors{Jacobian(Gradient(y, x, options), x, options)}; })[0];
+  return AllOrNothing({y}, {x}, [&] { return Tensors{Jacobian(Gradient(y, x, options), x, options)}; })[0];
 }
 
 }  // namespace loopgrad

@@ -158,7 +158,7 @@ absl::StatusOr<Tensor> CountTrips(Frame& frame, NodeId id) {
   if (frame.loop != Frame::kNoLoop) {
     if (Tensor formula = TripCountFormula(graph, loop); formula.defined()) return formula;
   }
-  if (const std::optional<int> counter = FindCounter(graph, loop)) return TensorAt(graph, {id, *counter});
+  if (Tensor counted = CountedTrips(graph, id); counted.defined()) return counted;
 
   const std::shared_ptr<FuncGraph> cond = CondOf(loop)->Clone();
   const std::shared_ptr<FuncGraph> body = BodyOf(loop)->Clone();

@@ -8,6 +8,7 @@
 #include "loopgrad/ops/bodies.h"
 #include "loopgrad/ops/shapes_of.h"
 #include "loopgrad/ops/table.h"
+#include "loopgrad/ops/variable_handles.h"
 #include "loopgrad/passes/decisions.h"
 
 namespace loopgrad::internal {
@@ -64,13 +65,21 @@ class Tracer {
   std::vector<Provenance> Run() && {
     for (int i = 0; i < site_.operand_count; ++i) result_[body_.arguments()[i]] = OfArgument(i);
     for (NodeId id : body_.Order()) {
-      if (body_.node(id).op->role != Role::kArgument) result_[id] = OfNode(body_.node(id));
+      const Node& node = body_.node(id);
+      if (node.op->role != Role::kArgument) result_[id] = OfNode(node);
+      result_[id].may_be_fed = MayBeFed(node);
     }
     return std::move(result_);
   }
 
  private:
   const Provenance& At(Port port) const { return result_[SourceOf(body_, port).node]; }
+
+  bool MayBeFed(const Node& node) const {
+    const auto is_fed = [&](Port input) { return body_.type(input).values() && At(input).may_be_fed; };
+    return node.op->role == Role::kArgument ||
+           (!node.op->has(kReadsShapeOnly) && std::ranges::any_of(node.inputs, is_fed));
+  }
 
   Provenance OfArgument(int i) const {
     const NodeId source = SourceOf(site_.outer, site_.input(i)).node;
@@ -90,12 +99,11 @@ class Tracer {
     if (ReadsUnwrittenVariable(node)) return fixed(Kind::kOuterRead, site_.is_loop() || At(node.inputs[0]).is_fixed);
     if (!IsPure(node) || node.op->is_control_flow() || node.op->role == Role::kForeign) return {};
 
-    // What is known of an invariant is not copied, as a run may feed another value.
     const auto all_inputs = [&](bool Provenance::* fact) {
       return std::ranges::all_of(node.inputs, [&](Port input) { return At(input).*fact; });
     };
     const auto is_known = [](const Type& type) { return type.is_tensor() && type.known_values(); };
-    if (std::ranges::all_of(node.outputs, is_known) &&
+    if (std::ranges::all_of(node.outputs, is_known) && !MayBeFed(node) &&
         (node.op->has(kReadsShapeOnly) || !all_inputs(&Provenance::is_free))) {
       return fixed(Kind::kKnown, true);
     }
@@ -148,6 +156,7 @@ Port SourceOf(const FuncGraph& graph, Port port) {
 Tensor ReadBeforehand(const BodySite& site, Node read, Port handle) {
   read.name = site.node().name + "/" + read.name;
   read.inputs = {handle};
+  read.attrs.Set(kEarlyReadAttr, true);
   read.control_inputs = site.node().control_inputs;
   for (Port input : site.node().inputs) {
     const Role role = site.outer.node(input.node).op->role;

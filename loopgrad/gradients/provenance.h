@@ -30,6 +30,8 @@ struct Provenance {
   bool is_free = false;
   // Whether computing it again may round otherwise, as a sum in another order does.
   bool is_inexact = false;
+  // Whether what inference knows of its elements comes from outside the body, where a run may feed other values.
+  bool may_be_fed = false;
 };
 
 // A body, the node that holds it, and that node's graph.
@@ -56,7 +58,7 @@ std::vector<Provenance> TraceProvenance(const BodySite& site, const FuncGraph& b
 // The port behind any chain of Identities and of loops that return it untouched.
 Port SourceOf(const FuncGraph& graph, Port port);
 
-// A copy of `read` that runs when the site's node could start.
+// A copy of `read` that runs when the site's node could start, and does not fail for want of a value.
 Tensor ReadBeforehand(const BodySite& site, Node read, Port handle);
 
 // The value of the kOuterShape node `id`, in terms of the site's inputs.

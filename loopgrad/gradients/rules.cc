@@ -5,11 +5,30 @@
 #include "loopgrad/graph/context.h"
 #include "loopgrad/graph/errors.h"
 #include "loopgrad/graph/inference.h"
+#include "loopgrad/ops/careful.h"
 #include "loopgrad/ops/list_support.h"
+#include "loopgrad/ops/operators.h"
+#include "loopgrad/ops/reductions.h"
 #include "loopgrad/ops/shapes_of.h"
 #include "loopgrad/ops/table.h"
 
 namespace loopgrad::internal {
+
+namespace {
+
+// The rule of a call knows nothing of careful products, but it adds nothing where nothing uses the call.
+Tensor HasOnlyZeroCotangents(VjpContext& context) {
+  Tensor all = Operand(true).tensor();
+  for (int i = 0; i < context.output_count(); ++i) {
+    if (!context.has_cotangent(i)) continue;
+    const Tensor cotangent = context.cotangent(i);
+    if (!IsFloat(cotangent.dtype())) return Operand(false).tensor();
+    all = all && All(cotangent == 0);
+  }
+  return all;
+}
+
+}  // namespace
 
 void ApplyOwnRule(const OpDef& op, VjpContext& context) {
   if (op.vjp) return op.vjp(context);
@@ -40,7 +59,7 @@ void ApplyCustomGradient(const FuncGraph& function, VjpContext& context) {
     if (!context.wants(i)) continue;
     const Type wanted = DerivativeType(context.type(i));
     const bool fits = i < std::ssize(gradients) && (!gradients[i].ok() || Merge(wanted, TypeOf(gradients[i])));
-    context.Add(i, fits ? gradients[i]
+    context.Add(i, fits ? Masked(gradients[i], [&] { return HasOnlyZeroCotangents(context); })
                         : Tensor(InvalidArgument("its custom gradient must return ", wanted, " for argument ", i)));
   }
 }

@@ -10,6 +10,7 @@
 #include "loopgrad/graph/inference.h"
 #include "loopgrad/ops/shapes_of.h"
 #include "loopgrad/ops/table.h"
+#include "loopgrad/ops/variable_handles.h"
 
 namespace loopgrad::internal {
 namespace {
@@ -37,18 +38,15 @@ class NodeVjp : public VjpContext {
   Tensors cotangents_;
 };
 
-bool HadPythonGradient(const Node& node) { return node.attrs.Find("_gradient_op_type") != nullptr; }
-
-// tf.custom_gradient leaves an IdentityN, which the sweep must visit to warn of it.
-bool IsPlainCopy(const Node& node) { return PassesDerivativeOn(node) && !HadPythonGradient(node); }
+Port CopiedPort(const Node& copy, int output) { return copy.inputs[DerivativeSource(copy, output)]; }
 
 }  // namespace
 
 // Copies share one sum, so that an update in place reaches the running total of a loop's invariant.
 Port Sweep::Owner(Port port) const {
   std::vector<Port> chain;
-  for (; !kept_.contains(port) && IsPlainCopy(frame_.forward.node(port.node));
-       port = frame_.forward.node(port.node).inputs[port.index]) {
+  for (; !kept_.contains(port) && PassesDerivativeOn(frame_.forward.node(port.node));
+       port = CopiedPort(frame_.forward.node(port.node), port.index)) {
     if (const auto known = owners_.find(port); known != owners_.end()) {
       port = known->second;
       break;
@@ -90,10 +88,6 @@ absl::Status Sweep::Visit(NodeId id) {
   if (std::ranges::none_of(cotangents, &Tensor::defined) || node.op->has(kZeroDerivative) ||
       std::ranges::none_of(node.inputs, [&](Port input) { return IsActive(input); })) {
     return absl::OkStatus();
-  }
-  if (HadPythonGradient(node)) {
-    frame_.job.explanation.warnings.push_back(Text(
-        node.Describe(), " had a custom gradient in Python, which is not in the file; its own derivative is used"));
   }
   LG_RETURN_IF_ERROR(Differentiate(id, cotangents));
   return status_;

@@ -6,6 +6,9 @@
 #include "loopgrad/gradients/rules.h"
 #include "loopgrad/graph/context.h"
 #include "loopgrad/graph/errors.h"
+#include "loopgrad/ops/careful.h"
+#include "loopgrad/ops/elementwise.h"
+#include "loopgrad/ops/operators.h"
 #include "loopgrad/ops/shapes_of.h"
 #include "loopgrad/ops/table.h"
 
@@ -48,13 +51,34 @@ Tensors LinearTangents(const OpDef& op, const OpValues& values, Tensors tangents
   return ApplyToTensors(op, tangents, values.attrs()).all(values.output_count());
 }
 
+// Where the result does not move with input i at all, in that input's shape or in one that it broadcasts to.
+Tensor IsFlat(const OpDef& op, const OpValues& values, int i) {
+  if (op.partial) {
+    const Tensor slope = op.partial(values, i, EagerTensor(Array::Scalar(values.type(i).dtype(), 1)));
+    return slope.defined() ? slope == 0 : Operand(true).tensor();
+  }
+  // Among magnitudes nothing cancels.
+  Tensors inputs(values.inputs().begin(), values.inputs().end());
+  for (int k = 0; k < values.input_count(); ++k) {
+    if (k != i && values.type(k).is_float()) inputs[k] = Abs(inputs[k]);
+  }
+  Tensors wanted(inputs.size());
+  wanted[i] = inputs[i];
+  const Tensors outputs = {values.output()};
+  CollectingVjp context(inputs, outputs, values.attrs(), {FilledAs(values.output(), 1)}, wanted);
+  op.vjp(context);
+  return context.sums()[i] == 0;
+}
+
+// A slope of zero comes after the tangent that it meets, so it stops a NaN or an infinity in that one too.
 Tensor SumOfTerms(const OpDef& op, const OpValues& values, const Tensors& tangents) {
+  const bool has_slopes = HasOwnRule(op) && !op.has(kLinear);
   Tensor sum;
   for (int i = 0; i < values.input_count(); ++i) {
     if (!tangents[i].defined()) continue;
     Tensors inputs(values.inputs().begin(), values.inputs().end());
-    inputs[i] = tangents[i];
-    const Tensor term = op.partial ? op.partial(values, i, tangents[i]) : ApplyToTensors(op, inputs, values.attrs())[0];
+    inputs[i] = has_slopes ? Masked(tangents[i], [&] { return IsFlat(op, values, i); }) : tangents[i];
+    const Tensor term = op.partial ? op.partial(values, i, inputs[i]) : ApplyToTensors(op, inputs, values.attrs())[0];
     if (term.defined()) sum = Accumulate(sum, op.partial ? BroadcastAs(term, values.output()) : term);
   }
   return sum;
@@ -69,12 +93,7 @@ Tensors Transpose(absl::FunctionRef<void(VjpContext&)> rule, const OpValues& val
     next += count;
     return Tensors(next - count, next);
   };
-  Tensors inputs = take(values.input_count());
-  for (int i = 0; i < values.input_count(); ++i) {
-    // An eager float is no constant: a tape may be watching it.
-    if (ValueOf(values.input(i)) && values.type(i).is_float()) continue;
-    if (const Array* constant = ConstantOf(values.input(i))) inputs[i] = EagerTensor(*constant);
-  }
+  const Tensors inputs = take(values.input_count());
   const Tensors outputs = take(values.output_count());
   Tensors results = take(values.output_count());
   const Tensors tangents = take(values.input_count());
@@ -90,14 +109,14 @@ Tensors Transpose(absl::FunctionRef<void(VjpContext&)> rule, const OpValues& val
   }
   Tensors stand_ins = results;
   std::erase_if(stand_ins, [](const Tensor& x) { return !TypeOf(x).is_differentiable(); });
-  const Tensors derived = Differentiate(sums, stand_ins, weights);
+  const Tensors derived = Differentiate({sums, stand_ins}, weights);
   auto tangent = derived.begin();
   for (Tensor& result : results) result = TypeOf(result).is_differentiable() ? *tangent++ : result;
   return results;
 }
 
 // The gradient of a linear function is the same everywhere. That of one which clips its cotangent, or iterates until
-// that is small, is not, and would be wrong at the zeros that stand in for it.
+// that is small, is not, and would be wrong at the values that stand in for it.
 bool ReadsStandIns(const FuncGraph& transposed, const OpValues& values) {
   const Dataflow flow(transposed, Dataflow::Edges::kValues);
   std::vector<Dataflow::Vertex> stand_ins;
@@ -114,7 +133,7 @@ Tensors TransposedRule(absl::FunctionRef<void(VjpContext&)> rule, const OpValues
                        bool is_trusted) {
   Tensors arguments(values.inputs().begin(), values.inputs().end());
   for (int i = 0; i < values.output_count(); ++i) arguments.push_back(values.output(i));
-  for (int i = 0; i < values.output_count(); ++i) arguments.push_back(ZeroTangent(values.output(i)));
+  for (int i = 0; i < values.output_count(); ++i) arguments.push_back(StandInCotangent(values.output(i)));
   for (int i = 0; i < values.input_count(); ++i)
     arguments.push_back(tangents[i].defined() ? tangents[i] : values.input(i));
   const auto failed = [&](const absl::Status& error) { return Tensors(values.output_count(), Tensor(error)); };
@@ -143,6 +162,10 @@ Tensors OwnTangents(const OpDef& op, const OpValues& values, const Tensors& tang
 Tensors CustomTangents(const FuncGraph& function, const OpValues& values, const Tensors& tangents) {
   const auto rule = [&](VjpContext& context) { ApplyCustomGradient(function, context); };
   return TransposedRule(rule, values, tangents, /*is_trusted=*/false);
+}
+
+Tensor StandInCotangent(const Tensor& value) {
+  return TypeOf(value).is_float() ? FilledAs(value, 1) : ZeroTangent(value);
 }
 
 Tensor ZeroTangent(const Tensor& value) {

@@ -16,6 +16,9 @@ Tensors OwnTangents(const OpDef& op, const OpValues& values, const Tensors& tang
 // For a call of `function`, which has a custom gradient. It is an error unless that is linear in its cotangents.
 Tensors CustomTangents(const FuncGraph& function, const OpValues& values, const Tensors& tangents);
 
+// A cotangent of `value` at which to differentiate a backward pass, which is linear. Zeros would mask its NaNs.
+Tensor StandInCotangent(const Tensor& value);
+
 // The tangent of a value that does not move. A list's has the shapes of its elements.
 Tensor ZeroTangent(const Tensor& value);
 

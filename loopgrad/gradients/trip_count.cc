@@ -32,6 +32,7 @@ bool MovesBy(const FuncGraph& body, int variable, int64_t step) {
   return constant && constant->IntAt(0) == (induction->subtracts ? -step : step);
 }
 
+// At the top level a run may feed another start, so this says only which variable is the natural counter.
 bool CountsFromZero(const FuncGraph& graph, const Node& loop, int variable) {
   const Array* initial = graph.ConstantAt(loop.inputs[variable]);
   return MovesBy(*BodyOf(loop), variable, 1) && initial && initial->IntAt(0) == 0;
@@ -76,6 +77,26 @@ std::optional<std::pair<Tensor, Tensor>> CountedRange(FuncGraph& graph, const No
   return std::pair(low, high);
 }
 
+// Whether `start`, which CountsFromZero has found, is zero in every run.
+bool IsAlwaysZero(const Tensor& start) { return ConstantOf(start) != nullptr; }
+
+// An int32 variable that counts from zero, and that the condition keeps below a bound.
+struct Counter {
+  int variable;
+  Tensor bound;
+};
+
+std::optional<Counter> BoundedCounter(FuncGraph& graph, const Node& loop) {
+  const FuncGraph& cond = *CondOf(loop);
+  std::optional<Counter> counter;
+  for (const std::optional<Comparison>& term : Terms(cond)) {
+    const std::optional<int> i = term ? ArgumentIndex(cond, term->low) : std::nullopt;
+    if (!i || loop.outputs[*i].dtype() != kInt32 || !CountsFromZero(graph, loop, *i)) continue;
+    if (const Tensor high = Outside(graph, loop, cond, term->high); high.defined()) counter = Counter{*i, high};
+  }
+  return counter;
+}
+
 Tensor CastTo(const Tensor& x, DType dtype) { return x.dtype() == dtype ? x : Op("Cast", {x}, {{"DstT", dtype}}); }
 
 }  // namespace
@@ -97,29 +118,36 @@ std::optional<Induction> InductionOf(const FuncGraph& body, int variable) {
 
 Tensor InductionValue(FuncGraph& graph, const Node& loop, int variable, const Tensor& trip) {
   const Tensor initial = TensorAt(graph, loop.inputs[variable]);
-  if (CountsFromZero(graph, loop, variable)) return CastTo(trip, initial.dtype());
+  if (CountsFromZero(graph, loop, variable) && IsAlwaysZero(initial)) return CastTo(trip, initial.dtype());
   const Induction induction = *InductionOf(*BodyOf(loop), variable);
   const Tensor moved = CastTo(trip, initial.dtype()) * Outside(graph, loop, *BodyOf(loop), induction.step);
   return induction.subtracts ? initial - moved : initial + moved;
 }
 
-std::optional<int> FindCounter(FuncGraph& graph, const Node& loop) {
-  const bool fits_int32 = TripBound(graph, loop).defined();
-  for (int i = 0; i < std::ssize(loop.inputs); ++i) {
-    if (CountsFromZero(graph, loop, i) && (fits_int32 || loop.outputs[i].dtype() == kInt64)) return i;
+Tensor CountedTrips(FuncGraph& graph, NodeId id) {
+  const Node& loop = graph.node(id);
+  const std::optional<Counter> bounded = BoundedCounter(graph, loop);
+  std::optional<int> counter = bounded ? std::optional(bounded->variable) : std::nullopt;
+  for (int i = 0; i < std::ssize(loop.inputs) && !counter; ++i) {
+    if (loop.outputs[i].dtype() == kInt64 && CountsFromZero(graph, loop, i)) counter = i;
   }
-  return std::nullopt;
+  if (!counter) return {};
+  const Tensor start = TensorAt(graph, loop.inputs[*counter]);
+  Tensor end = TensorAt(graph, {id, *counter});
+  if (IsAlwaysZero(start)) return end;
+  const Context context(&graph);
+  const NamePrefix prefix(loop.name + "/trips");
+  return CastTo(end, kInt64) - CastTo(start, kInt64);
 }
 
 Tensor TripBound(FuncGraph& graph, const Node& loop) {
-  const FuncGraph& cond = *CondOf(loop);
-  Tensor bound;
-  for (const std::optional<Comparison>& term : Terms(cond)) {
-    const std::optional<int> i = term ? ArgumentIndex(cond, term->low) : std::nullopt;
-    if (!i || loop.outputs[*i].dtype() != kInt32 || !CountsFromZero(graph, loop, *i)) continue;
-    if (const Tensor high = Outside(graph, loop, cond, term->high); high.defined()) bound = high;
-  }
-  return bound;
+  const std::optional<Counter> counter = BoundedCounter(graph, loop);
+  if (!counter) return {};
+  const Tensor start = TensorAt(graph, loop.inputs[counter->variable]);
+  if (IsAlwaysZero(start)) return counter->bound;
+  const Context context(&graph);
+  const NamePrefix prefix(loop.name + "/bound");
+  return Op("Maximum", {counter->bound, start}) - start;
 }
 
 Tensor TripCountFormula(FuncGraph& graph, const Node& loop) {

@@ -19,8 +19,9 @@ std::optional<Induction> InductionOf(const FuncGraph& body, int variable);
 // The value of that variable of `loop`, a node of `graph`, at the start of trip number `trip`.
 Tensor InductionValue(FuncGraph& graph, const Node& loop, int variable, const Tensor& trip);
 
-// A variable that counts the trips from zero and cannot overflow. TensorFlow's int32 counter can, unless it is bounded.
-std::optional<int> FindCounter(FuncGraph& graph, const Node& loop);
+// The number of trips of the loop `id`, from a variable that counts them and cannot overflow; undefined if it has none.
+// TensorFlow's int32 counter can overflow, unless it is bounded.
+Tensor CountedTrips(FuncGraph& graph, NodeId id);
 
 // An int32 that the number of trips cannot pass, such as maximum_iterations; undefined if none is known.
 Tensor TripBound(FuncGraph& graph, const Node& loop);

@@ -64,7 +64,9 @@ absl::StatusOr<Tensors> Run(const OpDef& op, absl::Span<const Tensor> inputs, At
   Recorder* recorder = Context::Current().listening_recorder();
   if (recorder && HasOnlySteps(op) && recorder->Follows(inputs)) return RunSteps(op, inputs, values, attrs, *recorder);
   Values outputs;
-  LG_RETURN_IF_ERROR(Evaluate(op, attrs, absl::MakeSpan(values), nullptr, outputs));
+  const auto evaluate = [&] { return Evaluate(op, attrs, absl::MakeSpan(values), nullptr, outputs); };
+  LG_RETURN_IF_ERROR(recorder && op.has(kWritesVariable) ? recorder->RecordWrite(op, inputs, attrs, evaluate)
+                                                         : evaluate());
   Tensors tensors;
   tensors.reserve(outputs.size());
   for (Value& output : outputs) tensors.push_back(AsResult(op, inputs, std::move(output)));

@@ -134,7 +134,9 @@ Port PortOf(const Tensor& tensor) { return TensorAccess::State(tensor)->port; }
 const Array* ConstantOf(const Tensor& tensor) {
   if (const Value* value = ValueOf(tensor)) return value->is_array() ? &value->array() : nullptr;
   const FuncGraph* graph = GraphOf(tensor);
-  return graph && PortOf(tensor).index >= 0 ? graph->ConstantAt(PortOf(tensor)) : nullptr;
+  // A run may feed any node of the top level, which is the graph that has no name.
+  if (graph == nullptr || graph->name().empty() || PortOf(tensor).index < 0) return nullptr;
+  return graph->ConstantAt(PortOf(tensor));
 }
 
 absl::Status FirstError(absl::Span<const Tensor> tensors) {

@@ -1,6 +1,7 @@
 #include "loopgrad/ops/activations.h"
 
 #include "loopgrad/ops/array_rules.h"
+#include "loopgrad/ops/careful.h"
 #include "loopgrad/ops/creation.h"
 #include "loopgrad/ops/elementwise.h"
 #include "loopgrad/ops/elementwise_rows.h"
@@ -99,14 +100,16 @@ Tensors ExpandSoftmax(const ExpandContext& c) {
   return {weights / SumOverClasses(weights)};
 }
 
-void SoftmaxVjp(VjpContext& c) { c.Add(0, (c.cotangent() - SumOverClasses(c.cotangent() * c.output())) * c.output()); }
+void SoftmaxVjp(VjpContext& c) {
+  c.Add(0, Times(c.cotangent() - SumOverClasses(Times(c.cotangent(), c.output())), c.output()));
+}
 
 Tensors ExpandLogSoftmax(const ExpandContext& c) {
   const Tensor logits = Lowered(c.input(0));
   return {logits - Log(SumOverClasses(Exp(logits)))};
 }
 
-void LogSoftmaxVjp(VjpContext& c) { c.Add(0, c.cotangent() - SumOverClasses(c.cotangent()) * Exp(c.output())); }
+void LogSoftmaxVjp(VjpContext& c) { c.Add(0, c.cotangent() - Times(SumOverClasses(c.cotangent()), Exp(c.output()))); }
 
 // TensorFlow takes the second result for the derivative of the first, which it is only if the labels sum to 1.
 // Here the derivative is that of the formula, whatever the labels.

@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "loopgrad/graph/errors.h"
+#include "loopgrad/ops/careful.h"
 #include "loopgrad/ops/elementwise.h"
 #include "loopgrad/ops/elementwise_rows.h"
 #include "loopgrad/ops/operators.h"
@@ -66,21 +67,14 @@ constexpr auto kPow = []<typename T>(T base, T exponent) -> T {
   }
 };
 
+// The zeroth power is flat even at zero, where the formula would give zero times infinity.
 Tensor PowByBase(const Tensor& x, const Tensor& y, const Tensor& d) {
-  // An eager exponent is no constant: another tape may be watching it.
-  if (const Array* constant = GraphOf(y) ? ConstantOf(y) : nullptr; constant && constant->rank() == 0) {
-    const double exponent = constant->DoubleAt(0);
-    if (exponent == 0) return {};
-    if (exponent == 1) return d;
-    return d * (exponent * (exponent == 2 ? x : Pow(x, exponent - 1)));
-  }
-  // The zeroth power is flat even at zero, where the formula would give zero times infinity.
-  return d * (y * Pow(Where(x == 0 && y == 0, 1, x), y - 1));
+  return Times(d, y * Pow(Where(y == 0, Where(x == 0, 1, x), x), y - 1));
 }
 
 // As in TensorFlow, a base that has no logarithm gives the exponent no gradient.
 Tensor PowPartial(const Point& p, const Tensor& d) {
-  return p.by_x() ? PowByBase(p.x, p.y, d) : d * (p.z * Log(Where(p.x > 0, p.x, 1)));
+  return p.by_x() ? PowByBase(p.x, p.y, d) : Times(d, p.z * Log(Where(p.x > 0, p.x, 1)));
 }
 
 // `d` where the input that `p` asks about was the one taken.
@@ -147,11 +141,23 @@ OpDef OnDims(Dim (*combine)(Dim, Dim), OpDef op) {
   return op;
 }
 
+OpDef Product() {
+  OpDef op = Primitive<kNumbers>("Mul", Cost::kCheap, scalar::kTimes,
+                                 [](const Point& p, const Tensor& d) { return Times(d, p.by_x() ? p.y : p.x); });
+  op.traits |= kMultilinear;
+  return OnDims(operator*, std::move(op));
+}
+
+OpDef Linear(OpDef op) {
+  op.traits |= kLinear;
+  return op;
+}
+
 void AddSignsAndRounding(OpTable& table) {
-  table.Add(
-      Primitive<kNumbers>("Neg", Cost::kCheap, scalar::kNegate, [](const Point&, const Tensor& d) { return -d; }));
-  table.Add(
-      Primitive<kNumbers>("Abs", Cost::kCheap, kAbs, [](const Point& p, const Tensor& d) { return d * Sign(p.x); }));
+  table.Add(Linear(
+      Primitive<kNumbers>("Neg", Cost::kCheap, scalar::kNegate, [](const Point&, const Tensor& d) { return -d; })));
+  table.Add(Primitive<kNumbers>("Abs", Cost::kCheap, kAbs,
+                                [](const Point& p, const Tensor& d) { return Times(d, Sign(p.x)); }));
   table.Add(Primitive<kNumbers>("Sign", Cost::kCheap, kSign));
   table.Add(Primitive<kFloats>("Floor", Cost::kCheap, [](auto x) { return std::floor(x); }));
   table.Add(Primitive<kFloats>("Ceil", Cost::kCheap, [](auto x) { return std::ceil(x); }));
@@ -161,13 +167,13 @@ void AddSignsAndRounding(OpTable& table) {
 void AddDivisions(OpTable& table) {
   table.Add(Primitive<kFloats>(
       "RealDiv", Cost::kTranscendental, [](auto x, auto y) { return x / y; },
-      [](const Point& p, const Tensor& d) { return p.by_x() ? d / p.y : -(d / p.y * p.z); }));
+      [](const Point& p, const Tensor& d) { return p.by_x() ? Over(d, p.y) : -Times(Over(d, p.y), p.z); }));
   table.Add(Division("FloorDiv", kFloorDiv));
   table.Add(Division("TruncateDiv", kTruncateDiv));
   table.Add(Remainder("FloorMod", kFloorMod,
-                      [](const Point& p, const Tensor& d) { return p.by_x() ? d : -(d * FloorDiv(p.x, p.y)); }));
+                      [](const Point& p, const Tensor& d) { return p.by_x() ? d : -Times(d, FloorDiv(p.x, p.y)); }));
   table.Add(Remainder("TruncateMod", kTruncateMod,
-                      [](const Point& p, const Tensor& d) { return p.by_x() ? d : -(d * TruncateDiv(p.x, p.y)); }));
+                      [](const Point& p, const Tensor& d) { return p.by_x() ? d : -Times(d, TruncateDiv(p.x, p.y)); }));
   table.AddAlias("Mod", "TruncateMod");
 }
 
@@ -175,14 +181,13 @@ void AddDivisions(OpTable& table) {
 
 void AddArithmeticOps(OpTable& table) {
   AddSignsAndRounding(table);
-  table.Add(OnDims(operator+, Primitive<kNumbers>("AddV2", Cost::kCheap, scalar::kPlus,
-                                                  [](const Point&, const Tensor& d) { return d; })));
+  table.Add(OnDims(operator+, Linear(Primitive<kNumbers>("AddV2", Cost::kCheap, scalar::kPlus,
+                                                         [](const Point&, const Tensor& d) { return d; }))));
   table.AddAlias("Add", "AddV2");
-  table.Add(OnDims(operator-, Primitive<kNumbers>("Sub", Cost::kCheap, scalar::kMinus,
-                                                  [](const Point& p, const Tensor& d) { return p.by_x() ? d : -d; })));
-  table.Add(OnDims(operator*,
-                   Primitive<kNumbers>("Mul", Cost::kCheap, scalar::kTimes,
-                                       [](const Point& p, const Tensor& d) { return d * (p.by_x() ? p.y : p.x); })));
+  table.Add(OnDims(operator-,
+                   Linear(Primitive<kNumbers>("Sub", Cost::kCheap, scalar::kMinus,
+                                              [](const Point& p, const Tensor& d) { return p.by_x() ? d : -d; }))));
+  table.Add(Product());
   AddDivisions(table);
   table.Add(Power());
   table.Add(Primitive<kNumbers>("Maximum", Cost::kCheap, scalar::kLarger,

@@ -62,7 +62,13 @@ Tensors FlatCall(std::string_view name, const StateFunction& function, const Ten
   if (!IsValidNodeName(name)) return {Fail(InvalidArgument(Quoted(name), " cannot be a function's name"))};
   std::vector<Type> types;
   for (const Tensor& argument : arguments) types.push_back(TypeOf(argument));
-  const auto body = Trace(std::string(name), outer, types, function);
+  const auto body = Trace(std::string(name), outer, types, [&](Tensors given) {
+    // A derivative in the body must see which variable a handle belongs to, and where known integers come from.
+    for (size_t i = 0; i < given.size(); ++i) {
+      if (types[i].is_resource() || (types[i].values() && GraphOf(arguments[i]))) given[i] = arguments[i];
+    }
+    return function(given);
+  });
   outer->RecordError(body.status());
   if (!body.ok()) return {Tensor(body.status())};
   return ApplyBranches(Role::kCall, *outer, {*body}, arguments, name).all();

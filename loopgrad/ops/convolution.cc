@@ -1,7 +1,13 @@
 #include "loopgrad/ops/convolution.h"
 
+#include <algorithm>
+#include <array>
+
 #include "loopgrad/ops/array_rules.h"
+#include "loopgrad/ops/careful.h"
 #include "loopgrad/ops/convolution_kernels.h"
+#include "loopgrad/ops/elementwise.h"
+#include "loopgrad/ops/operators.h"
 #include "loopgrad/ops/shapes_of.h"
 #include "loopgrad/ops/sliding.h"
 #include "loopgrad/ops/table.h"
@@ -82,16 +88,31 @@ absl::Status ConvolutionKernel(KernelContext& c, Convolution op) {
   return c.SetOutput(0, std::move(images));
 }
 
+// The op that wants the factor `wanted`, on the two others. It takes only the shape from that one.
+Tensor Convolved(bool depthwise, Factor wanted, const std::array<Tensor, 3>& factors, const Attrs& attrs) {
+  Tensors inputs;
+  for (const Factor i : kFactors) {
+    if (i != wanted) inputs.push_back(factors[i]);
+    if (i == wanted && wanted != kResult) inputs.push_back(ShapeOf(factors[i]));
+  }
+  return Op(Convolution{depthwise, wanted}.Name(), AsOperands(inputs), attrs);
+}
+
 // With the cotangent in the place of the wanted factor, the gradient by another is the op that wants that one.
 void ConvolutionVjp(VjpContext& c, Convolution op) {
   for (const Factor by : kFactors) {
     if (by == op.wanted || !c.wants(by)) continue;
-    Tensors inputs;
-    for (const Factor i : kFactors) {
-      if (i != by) inputs.push_back(i == op.wanted ? c.cotangent() : c.input(i));
-      if (i == by && by != kResult) inputs.push_back(ShapeOf(c.input(i)));
-    }
-    c.Add(by, Op(Convolution{op.depthwise, by}.Name(), AsOperands(inputs), c.attrs()));
+    std::array<Tensor, 3> factors;
+    for (const Factor i : kFactors) factors[i] = i == op.wanted ? c.cotangent() : c.input(i);
+    // An element of the third factor is unused if every cotangent that it meets is zero.
+    const Factor third = *std::ranges::find_if(kFactors, [&](Factor i) { return i != by && i != op.wanted; });
+    factors[third] = Masked(factors[third], [&] {
+      std::array<Tensor, 3> magnitudes = factors;
+      magnitudes[by] = FilledAs(factors[by], 1);
+      magnitudes[op.wanted] = Abs(factors[op.wanted]);
+      return Convolved(op.depthwise, third, magnitudes, c.attrs()) == 0;
+    });
+    c.Add(by, Convolved(op.depthwise, by, factors, c.attrs()));
   }
 }
 

@@ -2,6 +2,7 @@
 
 #include "loopgrad/graph/errors.h"
 #include "loopgrad/ops/axis_lines.h"
+#include "loopgrad/ops/careful.h"
 #include "loopgrad/ops/elementwise.h"
 #include "loopgrad/ops/long_sums.h"
 #include "loopgrad/ops/matrix_batches.h"
@@ -76,10 +77,10 @@ void CumprodVjp(VjpContext& c) {
   const CumulativeOptions options = OptionsOf(c.attrs());
   const Tensor& axis = c.input(1);
   const auto swap = [&](const Tensor& t) { return SwapWithLast(t, axis); };
-  const Tensor d = swap(c.cotangent());
-  const Tensor after =
-      SolveRecurrence(swap(c.input(0)), options.exclusive ? Shifted(d, options.reverse) : d, options.reverse);
-  c.Add(0, Cumprod(c.input(0), axis, {.exclusive = true, .reverse = options.reverse}) * swap(after));
+  const Tensor d = options.exclusive ? Shifted(swap(c.cotangent()), options.reverse) : swap(c.cotangent());
+  const Tensor x = Masked(swap(c.input(0)), [&] { return Cumsum(Abs(d), -1, {.reverse = !options.reverse}) == 0; });
+  const Tensor after = swap(SolveRecurrence(x, d, options.reverse));
+  c.Add(0, Times(after, Cumprod(c.input(0), axis, {.exclusive = true, .reverse = options.reverse})));
 }
 
 }  // namespace

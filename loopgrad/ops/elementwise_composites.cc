@@ -3,6 +3,7 @@
 #include <limits>
 #include <utility>
 
+#include "loopgrad/ops/careful.h"
 #include "loopgrad/ops/elementwise.h"
 #include "loopgrad/ops/elementwise_rows.h"
 #include "loopgrad/ops/operators.h"
@@ -48,17 +49,17 @@ OpDef FloatTest(const char* name, Unary formula) {
   return op;
 }
 
-Tensor SoftplusSlope(const Tensor& d, const Tensor& x) { return d * Sigmoid(x); }
-Tensor SoftsignSlope(const Tensor& d, const Tensor& x) { return d / Square(1 + Abs(x)); }
+Tensor SoftplusSlope(const Tensor& d, const Tensor& x) { return Times(d, Sigmoid(x)); }
+Tensor SoftsignSlope(const Tensor& d, const Tensor& x) { return Over(d, Square(1 + Abs(x))); }
 
 void AddPowers(OpTable& table) {
   table.Add(Composite(
       "Square", kOfNumber, Cost::kCheap, [](const Tensor& x) { return x * x; },
-      [](const Point& p, const Tensor& d) { return d * (2 * p.x); }));
+      [](const Point& p, const Tensor& d) { return Times(d, 2 * p.x); }));
   table.Add(Composite(
       "SquaredDifference", kOfNumbers, Cost::kCheap, [](const Tensor& x, const Tensor& y) { return Square(x - y); },
       [](const Point& p, const Tensor& d) {
-        const Tensor by_x = d * (2 * (p.x - p.y));
+        const Tensor by_x = Times(d, 2 * (p.x - p.y));
         return p.by_x() ? by_x : -by_x;
       }));
   table.Add(Composite(
@@ -88,15 +89,20 @@ Tensor AwayFromPole(const Point& p, double pole, double harmless) {
 }
 
 Tensor XlogyPartial(const Point& p, const Tensor& d) {
-  return d * (p.by_x() ? Log(AwayFromPole(p, 0, 1)) : Xdivy(p.x, p.y));
+  return Times(d, p.by_x() ? Log(AwayFromPole(p, 0, 1)) : Xdivy(p.x, p.y));
 }
 
 Tensor Xlog1pyPartial(const Point& p, const Tensor& d) {
-  return d * (p.by_x() ? Log1p(AwayFromPole(p, -1, 0)) : Xdivy(p.x, 1 + p.y));
+  return Times(d, p.by_x() ? Log1p(AwayFromPole(p, -1, 0)) : Xdivy(p.x, 1 + p.y));
 }
 
 Tensor XdivyPartial(const Point& p, const Tensor& d) {
-  return p.by_x() ? d / Where(p.x == 0 && !(Abs(p.y) > 0), kInfinity, p.y) : -(d * Xdivy(p.z, p.y));
+  if (!p.by_x()) return -TimesEither(d, Over(p.z, p.y));
+  return TimesEither(d, Masked(1 / p.y, [&] { return p.x == 0; }));
+}
+
+Tensor MulNoNanPartial(const Point& p, const Tensor& d) {
+  return TimesEither(d, p.by_x() ? p.y : Masked(p.x, [&] { return p.y == 0; }));
 }
 
 // Products and quotients that are zero where one operand is, whatever the other.
@@ -104,13 +110,15 @@ void AddGuardedProducts(OpTable& table) {
   table.Add(Composite(
       "DivNoNan", kOfFloats, Cost::kTranscendental,
       [](const Tensor& x, const Tensor& y) { return Where(y == 0, 0, x / y); },
-      [](const Point& p, const Tensor& d) { return p.by_x() ? DivNoNan(d, p.y) : -(DivNoNan(d, p.y) * p.z); }));
-  table.Add(Composite(
-      "MulNoNan", kOfFloats, Cost::kCheap, [](const Tensor& x, const Tensor& y) { return Where(y == 0, 0, x * y); },
-      [](const Point& p, const Tensor& d) { return p.by_x() ? MulNoNan(d, p.y) : MulNoNan(p.x, d); }));
-  table.Add(Composite(
-      "Xdivy", kOfFloats, Cost::kTranscendental,
-      [](const Tensor& x, const Tensor& y) { return Where(x == 0, 0, x / y); }, XdivyPartial));
+      [](const Point& p, const Tensor& d) {
+        const Tensor by_x = Where(p.y == 0, 0, Over(d, p.y));
+        return p.by_x() ? by_x : -Times(by_x, p.z);
+      }));
+  // Derivatives are full of these two, so they have kernels.
+  table.Add(Primitive<Domain::kFloats>(
+      "MulNoNan", Cost::kCheap, []<typename T>(T x, T y) { return y == 0 ? T{0} : x * y; }, MulNoNanPartial));
+  table.Add(Primitive<Domain::kFloats>(
+      "Xdivy", Cost::kTranscendental, []<typename T>(T x, T y) { return x == 0 ? T{0} : x / y; }, XdivyPartial));
   table.Add(Composite(
       "Xlogy", kOfFloats, Cost::kTranscendental,
       [](const Tensor& x, const Tensor& y) { return Where(x == 0, 0, x * Log(y)); }, XlogyPartial));
@@ -119,36 +127,20 @@ void AddGuardedProducts(OpTable& table) {
       [](const Tensor& x, const Tensor& y) { return Where(x == 0, 0, x * Log1p(y)); }, Xlog1pyPartial));
 }
 
-// As in TensorFlow, these give zero for a zero cotangent even at a pole, so that Where can guard a root or a
-// reciprocal. They need derivatives of their own, as that of the guard is wrong where the cotangent is zero.
-void AddGuardedGradientOps(OpTable& table) {
-  table.Add(Composite(
-      "SqrtGrad", kFromResult, Cost::kTranscendental,
-      [](const Tensor& y, const Tensor& d) { return Where(d == 0, 0, 0.5 * d / y); },
-      [](const Point& p, const Tensor& d) { return Op("SqrtGrad", {p.x, p.by_x() ? d * (-2 * p.z) : d}); }));
-  table.Add(Composite(
-      "RsqrtGrad", kFromResult, Cost::kCheap,
-      [](const Tensor& y, const Tensor& d) { return Where(d == 0, 0, d * (-0.5 * y) * (y * y)); },
-      [](const Point& p, const Tensor& d) {
-        return p.by_x() ? Op("ReciprocalGrad", {p.x, d * (1.5 * p.y)}) : Op("RsqrtGrad", {p.x, d});
-      }));
-  table.Add(Composite(
-      "ReciprocalGrad", kFromResult, Cost::kCheap,
-      [](const Tensor& y, const Tensor& d) { return MulNoNan(-(y * y), d); },
-      [](const Point& p, const Tensor& d) {
-        return p.by_x() ? MulNoNan(p.x, d * (-2 * p.y)) : Op("ReciprocalGrad", {p.x, d});
-      }));
-  table.AddAlias("InvGrad", "ReciprocalGrad");
-}
-
 // The ops that TensorFlow's own gradients are written in.
 void AddGradientOps(OpTable& table) {
   constexpr const char* kFromInput = "gradients: T, features: T -> backprops: T; T in float";
-  table.Add(
-      Plain("TanhGrad", kFromResult, Cost::kCheap, [](const Tensor& y, const Tensor& d) { return d * (1 - y * y); }));
+  table.Add(Plain("TanhGrad", kFromResult, Cost::kCheap,
+                  [](const Tensor& y, const Tensor& d) { return Times(d, 1 - y * y); }));
   table.Add(Plain("SigmoidGrad", kFromResult, Cost::kCheap,
-                  [](const Tensor& y, const Tensor& d) { return d * (y * (1 - y)); }));
-  AddGuardedGradientOps(table);
+                  [](const Tensor& y, const Tensor& d) { return Times(d, y * (1 - y)); }));
+  table.Add(Plain("SqrtGrad", kFromResult, Cost::kTranscendental,
+                  [](const Tensor& y, const Tensor& d) { return Over(0.5 * d, y); }));
+  table.Add(Plain("RsqrtGrad", kFromResult, Cost::kCheap,
+                  [](const Tensor& y, const Tensor& d) { return Times(Times(d, -0.5 * y), y * y); }));
+  table.Add(Plain("ReciprocalGrad", kFromResult, Cost::kCheap,
+                  [](const Tensor& y, const Tensor& d) { return Times(d, -(y * y)); }));
+  table.AddAlias("InvGrad", "ReciprocalGrad");
   table.Add(Plain("SoftplusGrad", kFromInput, Cost::kTranscendental, SoftplusSlope));
   table.Add(Plain("SoftsignGrad", kFromInput, Cost::kTranscendental, SoftsignSlope));
 }

@@ -4,6 +4,7 @@
 
 #include "loopgrad/ops/array_rules.h"
 #include "loopgrad/ops/broadcasting.h"
+#include "loopgrad/ops/careful.h"
 #include "loopgrad/ops/copying.h"
 #include "loopgrad/ops/creation.h"
 #include "loopgrad/ops/long_sums.h"
@@ -252,9 +253,9 @@ void ScatterExtremeVjp(VjpContext& c, std::string_view op) {
   const Tensor extreme = Scatter(op, c.input(0), indices, c.input(2));
   const Tensor kept = CastTo(c.input(0) == extreme, dtype);
   const Tensor taken = CastTo(c.input(2) == Gather(extreme, indices), dtype);
-  const Tensor share = c.cotangent() / Scatter("TensorScatterAdd", kept, indices, taken);
-  if (c.wants(0)) c.Add(0, share * kept);
-  if (c.wants(2)) c.Add(2, Gather(share, indices) * taken);
+  const Tensor share = Over(c.cotangent(), Scatter("TensorScatterAdd", kept, indices, taken));
+  if (c.wants(0)) c.Add(0, Times(share, kept));
+  if (c.wants(2)) c.Add(2, Times(Gather(share, indices), taken));
 }
 
 Tensors ExpandScatterSub(const ExpandContext& c) {

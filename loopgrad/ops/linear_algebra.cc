@@ -1,9 +1,11 @@
 #include "loopgrad/ops/linear_algebra.h"
 
 #include <algorithm>
+#include <limits>
 
 #include "loopgrad/graph/errors.h"
 #include "loopgrad/ops/array_rules.h"
+#include "loopgrad/ops/careful.h"
 #include "loopgrad/ops/diagonals.h"
 #include "loopgrad/ops/elementwise.h"
 #include "loopgrad/ops/factorizations.h"
@@ -193,12 +195,18 @@ void SolveVjp(VjpContext& c, const char* op, MatrixGradient matrix_gradient) {
   const bool adjoint = c.attrs().Bool("adjoint");
   Attrs transposed = c.attrs();
   transposed.Set("adjoint", !adjoint);
-  const Tensor by_rhs = Op(op, {c.input(0), c.cotangent()}, transposed);
+  const Tensor by_rhs = MaskedAlong(Op(op, {c.input(0), c.cotangent()}, transposed), c.cotangent(), -2);
   if (c.wants(1)) c.Add(1, Unbroadcast(by_rhs, c.input(1), by_rhs));
   if (!c.wants(0)) return;
-  const Tensor by_matrix = adjoint ? matrix_gradient(c, c.output(), by_rhs) : matrix_gradient(c, by_rhs, c.output());
+  // A column of zeros in either of the two leaves that of the other unused.
+  const Tensor solution = Masked(c.output(), [&] { return IsZeroAlong(by_rhs, -2); });
+  const Tensor weights = Masked(by_rhs, [&] { return IsZeroAlong(c.output(), -2); });
+  const Tensor by_matrix = adjoint ? matrix_gradient(c, solution, weights) : matrix_gradient(c, weights, solution);
   c.Add(0, Unbroadcast(by_matrix, c.input(0), by_matrix));
 }
+
+// Adds `gradient`, in which a matrix whose cotangent is all zeros has zeros too.
+void AddByMatrices(VjpContext& c, const Tensor& gradient) { c.Add(0, MaskedAlong(gradient, c.cotangent(), {-2, -1})); }
 
 // The gradient is that of a symmetric input, as in TensorFlow: it is shared equally between the two triangles.
 void CholeskyVjp(VjpContext& c) {
@@ -206,7 +214,7 @@ void CholeskyVjp(VjpContext& c) {
   const Tensor product = MatMul(factor, 0.5 * c.cotangent(), {.transpose_a = true});
   const Tensor symmetric = Tril(product) + MatrixTranspose(Tril(product, -1));
   const Tensor half_solved = SolveTriangular(factor, symmetric, {.transpose = true});
-  c.Add(0, SolveTriangular(factor, MatrixTranspose(half_solved), {.transpose = true}));
+  AddByMatrices(c, SolveTriangular(factor, MatrixTranspose(half_solved), {.transpose = true}));
 }
 
 Tensors ExpandInverse(const ExpandContext& c) {
@@ -219,16 +227,30 @@ void InverseVjp(VjpContext& c) {
   const Tensor& y = c.output();
   const bool adjoint = c.attrs().Bool("adjoint");
   const Tensor right = MatMul(c.cotangent(), y, {.transpose_a = adjoint, .transpose_b = !adjoint});
-  c.Add(0, -MatMul(y, right, {.transpose_a = !adjoint}));
+  AddByMatrices(c, -MatMul(y, right, {.transpose_a = !adjoint}));
 }
 
-// The gradient of `a`, given that of the logarithm of its determinant.
-Tensor LogDeterminantGradient(const Tensor& a, const Tensor& d) {
-  return Op("ExpandDims", {Op("ExpandDims", {d, -1}), -1}) * Op("MatrixInverse", {a}, {{"adjoint", true}});
+Tensor AsMatrices(const Tensor& scalars) { return Op("ExpandDims", {Op("ExpandDims", {scalars, -1}), -1}); }
+
+// The derivative of the logarithm of the determinant. Inverting a singular matrix fails, so each that `is_spared` gets
+// NaNs instead.
+Tensor LogDeterminantSlope(const Tensor& a, const Tensor& is_spared) {
+  const Tensor spared = AsMatrices(is_spared);
+  const Tensor invertible = Where(spared, Eye(DimOf(a, -1), a.dtype()), a);
+  return Where(spared, std::numeric_limits<double>::quiet_NaN(),
+               Op("MatrixInverse", {invertible}, {{"adjoint", true}}));
 }
 
 void LogDeterminantVjp(VjpContext& c) {
-  if (c.has_cotangent(1)) c.Add(0, LogDeterminantGradient(c.input(0), c.cotangent(1)));
+  if (!c.has_cotangent(1)) return;
+  c.Add(0, Times(AsMatrices(c.cotangent(1)), LogDeterminantSlope(c.input(0), !IsFinite(c.output(1)))));
+}
+
+// A singular matrix has a finite slope that this formula cannot give, so one that is used is an error.
+void DeterminantVjp(VjpContext& c) {
+  const Tensor d = c.cotangent();
+  const Tensor slope = LogDeterminantSlope(c.input(0), d == 0 && !(Abs(c.output()) > 0));
+  c.Add(0, Times(AsMatrices(Times(d, c.output())), slope));
 }
 
 Tensors ExpandDeterminant(const ExpandContext& c) {
@@ -296,7 +318,7 @@ void AddLinearAlgebraOps(OpTable& table) {
              .cost = Cost::kHeavy,
              .shape = DeterminantShape,
              .expand = ExpandDeterminant,
-             .vjp = [](VjpContext& c) { c.Add(0, LogDeterminantGradient(c.input(0), c.cotangent() * c.output())); }});
+             .vjp = DeterminantVjp});
 }
 
 }  // namespace internal

@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "loopgrad/graph/errors.h"
+#include "loopgrad/ops/careful.h"
 #include "loopgrad/ops/elementwise.h"
 #include "loopgrad/ops/elementwise_rows.h"
 #include "loopgrad/ops/shapes_of.h"
@@ -38,10 +39,18 @@ void SelectRun(KernelContext& c, const BroadcastRun& run) {
   for (int64_t i = 0; i < run.length; ++i) z[i] = condition[run.At(0, i)] ? x[run.At(1, i)] : y[run.At(2, i)];
 }
 
+// The derivative of a careful select is careful too, so that a run which skips the one needs no mask for the other.
+Tensor SelectPartial(const OpValues& op, int i, const Tensor& d) {
+  if (i == 1) return Where(op.input(0), d, 0);
+  return Op("SelectV2", {op.input(0), 0, d}, op.attrs().Find(kCarefulAttr) ? op.attrs() : Attrs());
+}
+
 OpDef SelectV2() {
-  OpDef op =
-      ElementwiseOp("SelectV2", "condition: bool, t: T, e: T -> output: T", Cost::kCheap,
-                    [](const Point& p, const Tensor& d) { return p.input == 1 ? Where(p.x, d, 0) : Where(p.x, 0, d); });
+  OpDef op{.name = "SelectV2",
+           .signature = "condition: bool, t: T, e: T -> output: T",
+           .traits = kElementwise | kLinear,
+           .shape = BroadcastShape,
+           .partial = SelectPartial};
   op.kernel = [](KernelContext& c) {
     return Dispatch(c.output().dtype(), [&]<typename T> { return MapRuns(c, SelectRun<T>); });
   };

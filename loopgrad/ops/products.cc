@@ -1,9 +1,16 @@
 #include "loopgrad/ops/products.h"
 
+#include <algorithm>
+#include <numeric>
+#include <vector>
+
 #include "loopgrad/graph/errors.h"
+#include "loopgrad/ops/careful.h"
 #include "loopgrad/ops/elementwise.h"
 #include "loopgrad/ops/matrix_batches.h"
 #include "loopgrad/ops/matrix_product.h"
+#include "loopgrad/ops/operators.h"
+#include "loopgrad/ops/reductions.h"
 #include "loopgrad/ops/shapes_of.h"
 #include "loopgrad/ops/table.h"
 
@@ -67,14 +74,28 @@ absl::Status ProductKernel(KernelContext& c) {
 
 using Product = Tensor (*)(const Operand& a, const Operand& b, MatMulOptions options);
 
+// The factor that the cotangent is multiplied by for the gradient of input i. A whole row or column of it is unused
+// if the cotangent is zero along the one that meets it, as for a padded row of a batch.
+Tensor OtherFactor(VjpContext& c, int i, MatMulOptions options) {
+  const Tensor& factor = c.input(1 - i);
+  return Masked(factor, [&] {
+    const Tensor d = c.cotangent();
+    // A matrix that the batch shares stays one matrix.
+    std::vector<int64_t> axes(TypeOf(factor).rank() == 2 ? std::max(TypeOf(d).rank() - 2, 0) : 0);
+    std::iota(axes.begin(), axes.end(), 0);
+    axes.push_back(i == 0 ? -2 : -1);
+    const bool meets_rows = i == 0 ? options.transpose_b : !options.transpose_a;
+    return Op("ExpandDims", {All(d == 0, axes), meets_rows ? -1 : -2});
+  });
+}
+
 // The gradient of input i, with the batch axes of the result.
 Tensor ProductGradient(VjpContext& c, int i, MatMulOptions options, Product multiply) {
   const auto [transpose_a, transpose_b] = options;
-  const Tensor& a = c.input(0);
-  const Tensor& b = c.input(1);
+  const Tensor other = OtherFactor(c, i, options);
   const Tensor d = c.cotangent();
-  if (i == 0) return transpose_a ? multiply(b, d, {transpose_b, true}) : multiply(d, b, {false, !transpose_b});
-  return transpose_b ? multiply(d, a, {true, transpose_a}) : multiply(a, d, {!transpose_a, false});
+  if (i == 0) return transpose_a ? multiply(other, d, {transpose_b, true}) : multiply(d, other, {false, !transpose_b});
+  return transpose_b ? multiply(d, other, {true, transpose_a}) : multiply(other, d, {!transpose_a, false});
 }
 
 void MatMulVjp(VjpContext& c) {

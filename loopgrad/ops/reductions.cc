@@ -8,6 +8,7 @@
 #include "loopgrad/graph/errors.h"
 #include "loopgrad/ops/axis_lines.h"
 #include "loopgrad/ops/broadcast_runs.h"
+#include "loopgrad/ops/careful.h"
 #include "loopgrad/ops/elementwise.h"
 #include "loopgrad/ops/long_sums.h"
 #include "loopgrad/ops/operators.h"
@@ -186,7 +187,8 @@ void ProdVjp(VjpContext& c) {
   Tensor x = c.input(0);
   for (int i = 0; i < axis_count.value(); ++i) {
     const Operand axis = known ? Operand((*known)[i]) : Op("GatherV2", {Op("Reshape", {c.input(1), {-1}}), i, 0});
-    gradient *= Cumprod(x, axis, {.exclusive = true}) * Cumprod(x, axis, {.exclusive = true, .reverse = true});
+    const Tensor before = Cumprod(x, axis, {.exclusive = true});
+    gradient = Times(gradient, before * Cumprod(x, axis, {.exclusive = true, .reverse = true}));
     if (i + 1 < axis_count.value()) x = Prod(x, axis, {.keep_dims = true});
   }
   c.Add(0, gradient);
@@ -196,7 +198,7 @@ void ProdVjp(VjpContext& c) {
 void ExtremeVjp(const char* op, VjpContext& c) {
   const Tensor& x = c.input(0);
   const Tensor taken = Cast(x == Op(op, {x, c.input(1)}, {{"keep_dims", true}}), x.dtype());
-  c.Add(0, taken * (Aligned(c, c.cotangent()) / Sum(taken, c.input(1), {.keep_dims = true})));
+  c.Add(0, Times(Over(Aligned(c, c.cotangent()), Sum(taken, c.input(1), {.keep_dims = true})), taken));
 }
 
 Tensors ExpandEuclideanNorm(const ExpandContext& c) {
@@ -322,7 +324,7 @@ void AddReductionOps(OpTable& table) {
              .signature = "t: T -> output: T; T in float",
              .cost = Cost::kReduction,
              .expand = [](const ExpandContext& c) { return Tensors{0.5 * Sum(Square(c.input(0)))}; },
-             .vjp = [](VjpContext& c) { c.Add(0, c.cotangent() * c.input(0)); }});
+             .vjp = [](VjpContext& c) { c.Add(0, Times(c.cotangent(), c.input(0))); }});
 }
 
 }  // namespace internal

@@ -104,19 +104,25 @@ Tensor BlockIndices(absl::Span<const Stretch> stretches) {
       continue;
     }
     Tensor indices = stride == 1 ? Iota(length) : Iota(length) * stride;
-    if (TypeOf(start).known_values() != Sizes{0}) indices += start;
+    if (const Array* constant = ConstantOf(start); !constant || constant->IntAt(0) != 0) indices += start;
     coordinates.push_back(AlongAxis(indices, --trailing));
   }
   return IndexGrid(coordinates, grid);
 }
 
+// Even where inference knows it, as a run may feed another.
+Tensor BeginAt(const Tensor& begin, int position) {
+  return Op("StridedSlice", {begin, {position}, {position + 1}, {1}}, {{"shrink_axis_mask", int64_t{1}}});
+}
+
 // The first index along `axis`, computed as ResolveStridedSlice does.
 Tensor StartOf(const OpValues& c, const SlicedAxis& sliced, int axis) {
   const DType dtype = c.input(kBegin).dtype();
-  if (sliced.start.known()) return IntScalar(sliced.start.value(), dtype);
+  const bool is_open = sliced.position < 0 || (!sliced.shrunk && HasMaskBit(c.attrs(), "begin_mask", sliced.position));
+  if (is_open && sliced.start.known()) return IntScalar(sliced.start.value(), dtype);
   const Tensor size = DimOf(c.input(0), axis, dtype);
-  if (!sliced.shrunk && HasMaskBit(c.attrs(), "begin_mask", sliced.position)) return size - 1;
-  const Tensor begin = ElementOf(c.input(kBegin), sliced.position);
+  if (is_open) return size - 1;
+  const Tensor begin = BeginAt(c.input(kBegin), sliced.position);
   Tensor index = Op("SelectV2", {begin < 0, begin + size, begin});
   if (sliced.shrunk) return index;
   // Beyond the other end the slice is empty.
@@ -217,16 +223,6 @@ absl::Status SliceKernel(KernelContext& c) {
 // What Pad must put around the slice to give it the input's shape.
 Tensor MarginsOf(const OpValues& c, const Tensor& part) {
   const Tensor& begin = c.input(1);
-  const std::optional<Sizes> before = c.Ints(1);
-  const Type whole = c.type(0);
-  const Type sliced = TypeOf(c.output());
-  Dims margins;
-  for (int axis = 0; before && axis < std::ssize(*before); ++axis) {
-    margins.insert(margins.end(), {(*before)[axis], whole.dim(axis) - sliced.dim(axis) - (*before)[axis]});
-  }
-  if (const std::optional<Sizes> known = KnownSizes(margins); before && known) {
-    return EagerTensor(Array::FromInts(begin.dtype(), {std::ssize(*before), 2}, *known));
-  }
   const Tensor after = ShapeOf(c.input(0), begin.dtype()) - ShapeOf(part, begin.dtype()) - begin;
   return Op("Pack", {begin, after}, {{"axis", int64_t{1}}});
 }
@@ -234,12 +230,19 @@ Tensor MarginsOf(const OpValues& c, const Tensor& part) {
 void SliceVjp(VjpContext& c) {
   const Tensor g = c.cotangent();
   const Type sliced = TypeOf(c.output());
-  if (c.Ints(1) || sliced.rank() < 1) return c.Add(0, Op("Pad", {g, MarginsOf(c, g)}));
+  if (sliced.rank() < 1) return c.Add(0, Op("Pad", {g, MarginsOf(c, g)}));
+  if (c.Ints(1)) {
+    // Unlike Pad's, this op's shape does not depend on the start, which a run may feed.
+    const Tensor& begin = c.input(1);
+    const Tensor end = begin + ShapeOf(g, begin.dtype());
+    const Tensor strides = IntVector(Sizes(sliced.rank(), 1), begin.dtype());
+    return c.Add(0, Op("StridedSliceGrad", {ShapeOf(c.input(0), begin.dtype()), begin, end, strides, g}));
+  }
   int depth = sliced.rank();
   while (depth > 1 && sliced.dim(depth - 1).SameAs(c.type(0).dim(depth - 1))) --depth;
   std::vector<Stretch> stretches;
   for (int axis = 0; axis < depth; ++axis) {
-    stretches.push_back({ElementOf(c.input(1), axis), DimOf(g, axis, c.input(1).dtype())});
+    stretches.push_back({BeginAt(c.input(1), axis), DimOf(g, axis, c.input(1).dtype())});
   }
   AddGradientAt(c, 0, BlockIndices(stretches), g);
 }

@@ -5,6 +5,7 @@
 #include "loopgrad/ops/array_rules.h"
 #include "loopgrad/ops/shapes_of.h"
 #include "loopgrad/ops/table.h"
+#include "loopgrad/ops/variable_handles.h"
 
 namespace loopgrad::internal {
 namespace {
@@ -12,26 +13,16 @@ namespace {
 // Whether the indices name rows, or are lists of coordinates along their last axis.
 enum class Indices : uint8_t { kRows, kCoordinates };
 
-// Replaces the variable by what the TensorScatter op `scatter` makes of it. After an error it is unchanged.
-absl::Status ScatterKernel(KernelContext& c, const std::string& scatter, Indices kind) {
+std::string_view PrefixOf(Indices kind) { return kind == Indices::kRows ? "ResourceScatter" : "ResourceScatterNd"; }
+
+// After an error the variable is unchanged.
+absl::Status ScatterKernel(KernelContext& c, const OpDef& scatter) {
   VariableState& variable = *c.value(0).variable();
   const std::lock_guard lock(variable.mutex);
-  if (!variable.value) {
-    return absl::FailedPreconditionError(
-        Text("the variable ", Quoted(variable.name), " has no value; run its initializer first"));
-  }
+  if (!variable.value) return absl::FailedPreconditionError(HasNoValue(variable.name));
   const Context eager(nullptr);
-  const Tensor value = EagerTensor(*variable.value);
-  Tensor indices = EagerTensor(c.input(1));
-  Tensor updates = EagerTensor(c.input(2));
-  Attrs attrs;
-  if (kind == Indices::kRows) {
-    if (c.input(2).rank() == 0) updates = BroadcastAs(updates, Op("Gather", {value, indices}));
-    indices = Op("ExpandDims", {indices, -1});
-  } else {
-    attrs.Set("bad_indices_policy", c.attrs().String("bad_indices_policy"));
-  }
-  const Tensor result = Op(scatter, {value, indices, updates}, std::move(attrs));
+  const Tensor result = ValueAfterScatter(scatter, EagerTensor(*variable.value), EagerTensor(c.input(1)),
+                                          EagerTensor(c.input(2)), c.attrs());
   LG_RETURN_IF_ERROR(result.status());
   variable.Set(ValueOf(result)->array());
   return absl::OkStatus();
@@ -44,12 +35,12 @@ OpDef ScatterOp(std::string_view how, Indices kind) {
           ? Text("resource: resource, indices: Tindices, updates: dtype -> ; Tindices in integer, dtype in ", dtypes)
           : Text("ref: resource, indices: Tindices, updates: T -> ; Tindices in integer, T in ", dtypes,
                  ", use_locking: bool = true, bad_indices_policy: string = ''");
-  return {.name = Text(kind == Indices::kRows ? "ResourceScatter" : "ResourceScatterNd", how),
+  const std::string name = Text(PrefixOf(kind), how);
+  return {.name = name,
           .signature = signature.c_str(),
           .traits = kHasEffects | kWritesVariable | kMayFail,
           .shape = [](ShapeContext&) { return absl::OkStatus(); },
-          .kernel = [scatter = Text("TensorScatter", how),
-                     kind](KernelContext& c) { return ScatterKernel(c, scatter, kind); }};
+          .kernel = [name](KernelContext& c) { return ScatterKernel(c, *StandardOps().Find(name)); }};
 }
 
 Tensors ExpandGatherNd(const ExpandContext& c) {
@@ -57,6 +48,19 @@ Tensors ExpandGatherNd(const ExpandContext& c) {
 }
 
 }  // namespace
+
+Tensor ValueAfterScatter(const OpDef& scatter, const Tensor& value, Tensor indices, Tensor updates,
+                         const Attrs& attrs) {
+  const Indices kind =
+      scatter.name.starts_with(PrefixOf(Indices::kCoordinates)) ? Indices::kCoordinates : Indices::kRows;
+  const std::string op = "TensorScatter" + scatter.name.substr(PrefixOf(kind).size());
+  if (kind == Indices::kCoordinates) {
+    return Op(op, {value, indices, updates}, {{"bad_indices_policy", attrs.String("bad_indices_policy")}});
+  }
+  if (TypeOf(updates).rank() <= 0) updates = BroadcastAs(updates, Op("Gather", {value, indices}));
+  indices = Op("ExpandDims", {indices, -1});
+  return Op(op, {value, indices, updates});
+}
 
 void AddVariableScatterOps(OpTable& table) {
   for (const std::string_view how : {"Add", "Sub", "Update", "Min", "Max"}) {

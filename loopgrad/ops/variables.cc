@@ -39,8 +39,18 @@ absl::StatusOr<Type> VariableType(const Type& handle, DType dtype) {
 // The caller holds the variable's mutex.
 absl::StatusOr<Array*> ValueOf(VariableState& variable) {
   if (variable.value) return &*variable.value;
-  return absl::FailedPreconditionError(
-      Text("the variable ", Quoted(variable.name), " has no value; run its initializer first"));
+  return absl::FailedPreconditionError(HasNoValue(variable.name));
+}
+
+// The same for a read, which may be an early one.
+absl::StatusOr<Array> ValueToRead(const KernelContext& c, VariableState& variable) {
+  if (variable.value || !c.attrs().Find(kEarlyReadAttr)) {
+    LG_ASSIGN_OR_RETURN(const Array* value, ValueOf(variable));
+    return *value;
+  }
+  Sizes sizes;
+  for (Dim dim : variable.declared.dims()) sizes.push_back(dim.known() ? dim.value() : 0);
+  return Array::Zeros(variable.declared.dtype(), sizes);
 }
 
 absl::Status ReadShape(ShapeContext& c) {
@@ -51,9 +61,9 @@ absl::Status ReadShape(ShapeContext& c) {
 absl::Status ReadKernel(KernelContext& c) {
   VariableState& variable = *c.value(0).variable();
   const std::lock_guard lock(variable.mutex);
-  LG_ASSIGN_OR_RETURN(const Array* value, ValueOf(variable));
-  if (value->dtype() != DTypeAttr(c.attrs())) return InvalidArgument("the variable is ", value->type());
-  return c.SetOutput(0, *value);
+  LG_ASSIGN_OR_RETURN(Array value, ValueToRead(c, variable));
+  if (value.dtype() != DTypeAttr(c.attrs())) return InvalidArgument("the variable is ", value.type());
+  return c.SetOutput(0, std::move(value));
 }
 
 absl::Status WriteShape(ShapeContext& c) {
@@ -112,8 +122,8 @@ absl::Status VariableShapeShape(ShapeContext& c) {
 absl::Status VariableShapeKernel(KernelContext& c) {
   VariableState& variable = *c.value(0).variable();
   const std::lock_guard lock(variable.mutex);
-  LG_ASSIGN_OR_RETURN(const Array* value, ValueOf(variable));
-  return c.SetOutput(0, Array::FromInts(c.attrs().Get<DType>("out_type"), {value->rank()}, value->sizes()));
+  LG_ASSIGN_OR_RETURN(const Array value, ValueToRead(c, variable));
+  return c.SetOutput(0, Array::FromInts(c.attrs().Get<DType>("out_type"), {value.rank()}, value.sizes()));
 }
 
 Tensors ExpandGather(const ExpandContext& c) {
@@ -123,6 +133,18 @@ Tensors ExpandGather(const ExpandContext& c) {
 }
 
 }  // namespace
+
+std::string HasNoValue(std::string_view variable) {
+  return Text("the variable ", Quoted(variable), " has no value; run its initializer first");
+}
+
+Tensor ValueAfterWrite(const OpDef& write, absl::Span<const Tensor> inputs, const Attrs& attrs,
+                       absl::FunctionRef<Tensor()> value) {
+  if (write.name == "AssignVariableOp") return Op("Identity", {inputs[1]});
+  if (write.name == "AssignAddVariableOp") return Op("AddV2", {value(), inputs[1]});
+  if (write.name == "AssignSubVariableOp") return Op("Sub", {value(), inputs[1]});
+  return ValueAfterScatter(write, value(), inputs[1], inputs[2], attrs);
+}
 
 void AddVariableOps(OpTable& table) {
   table.Add({.name = "VarHandleOp",

@@ -4,6 +4,9 @@
 
 #include "loopgrad/graph/errors.h"
 #include "loopgrad/ops/bodies.h"
+#include "loopgrad/ops/careful.h"
+#include "loopgrad/ops/lost_gradient.h"
+#include "loopgrad/ops/variable_handles.h"
 
 namespace loopgrad::internal {
 namespace {
@@ -45,15 +48,13 @@ std::unique_ptr<Dataflow::Scope> Dataflow::Build(const FuncGraph& graph) {
   for (NodeId id = 0; id < graph.size(); ++id) {
     const Node& node = graph.node(id);
     if (HasEffects(node)) effects_.push_back(scope->Of(id));
-    if (!Enters(node)) {
-      ConnectOrdinary(graph, *scope, id);
-      continue;
-    }
+    if (!Enters(node) || (kind_ == Edges::kDifferentiable && HasLostGradient(node))) ConnectOrdinary(graph, *scope, id);
+    if (!Enters(node)) continue;
     for (const Function& function : node.functions()) {
       std::unique_ptr<Scope> inner = Build(*function);
       scope->inner_[id].push_back(std::move(inner));
     }
-    for (int i = 0; kind_ != Edges::kDifferentiable && i < std::ssize(node.outputs); ++i) {
+    for (int i = 0; FollowsControl() && i < std::ssize(node.outputs); ++i) {
       edges_.emplace_back(scope->Of(id), scope->Of(Port{id, i}));
     }
     node.op->role == Role::kWhile ? ConnectLoop(graph, *scope, id) : ConnectBranches(graph, *scope, id);
@@ -62,20 +63,50 @@ std::unique_ptr<Dataflow::Scope> Dataflow::Build(const FuncGraph& graph) {
 }
 
 void Dataflow::Connect(Vertex from, Vertex to, const Type& type) {
-  if (kind_ != Edges::kDifferentiable || type.is_differentiable()) edges_.emplace_back(from, to);
+  const bool counts =
+      kind_ == Edges::kKnownValues ? type.values() || type.element().values() : type.is_differentiable();
+  if (counts || FollowsControl()) edges_.emplace_back(from, to);
+}
+
+bool Dataflow::IsLinearIn(const Node& node, int i) {
+  const std::string& op = node.op->name;
+  if (op == "CheckNumerics" || node.outputs.empty() || !std::ranges::all_of(node.outputs, &Type::is_differentiable)) {
+    return false;
+  }
+  if (op == "RealDiv" || op == "Xdivy") return i == 0;
+  if (op == "MatrixSolve" || op == "MatrixTriangularSolve") return i == 1;
+  return node.op->has(kLinear | kMultilinear) || op == "MulNoNan";
+}
+
+bool Dataflow::Follows(const Node& node, int input) const {
+  switch (kind_) {
+    case Edges::kAll:
+      return true;
+    case Edges::kValues:
+      // The mask of a careful select changes no finite value.
+      return !node.op->has(kReadsShapeOnly) && !(input == 0 && IsCareful(node) && node.op->name == "SelectV2");
+    case Edges::kDifferentiable:
+      return !node.op->has(kZeroDerivative) || HasLostGradient(node);
+    case Edges::kLinear:
+      return IsLinearIn(node, input);
+    case Edges::kKnownValues:
+      return !node.op->has(kReadsShapeOnly);
+  }
+  return true;
 }
 
 void Dataflow::ConnectOrdinary(const FuncGraph& graph, const Scope& scope, NodeId id) {
   const Node& node = graph.node(id);
-  if (kind_ == Edges::kDifferentiable && node.op->has(kZeroDerivative)) return;
-  if (kind_ == Edges::kValues && node.op->has(kReadsShapeOnly)) return;
-  if (kind_ == Edges::kDifferentiable && node.op->has(kIdentity)) {
+  if (!FollowsControl() && node.op->has(kIdentity) && !HasLostGradient(node)) {
     for (int i = 0; i < std::ssize(node.inputs); ++i) {
-      Connect(scope.Of(node.inputs[i]), scope.Of(Port{id, i}), node.outputs[i]);
+      const Port source = node.inputs[kind_ == Edges::kDifferentiable ? DerivativeSource(node, i) : i];
+      Connect(scope.Of(source), scope.Of(Port{id, i}), node.outputs[i]);
     }
     return;
   }
-  for (Port input : node.inputs) Connect(scope.Of(input), scope.Of(id), graph.type(input));
+  for (int i = 0; i < std::ssize(node.inputs); ++i) {
+    if (Follows(node, i)) Connect(scope.Of(node.inputs[i]), scope.Of(id), graph.type(node.inputs[i]));
+  }
   for (int i = 0; i < std::ssize(node.outputs); ++i) Connect(scope.Of(id), scope.Of(Port{id, i}), node.outputs[i]);
 }
 
@@ -85,21 +116,21 @@ void Dataflow::ConnectLoop(const FuncGraph& graph, const Scope& scope, NodeId id
   const FuncGraph& body = *BodyOf(loop);
   const Scope& in_cond = scope.Inner(id, 0);
   const Scope& in_body = scope.Inner(id, 1);
-  if (kind_ != Edges::kDifferentiable) edges_.emplace_back(in_cond.Of(cond.results()[0]), scope.Of(id));
+  if (FollowsControl()) edges_.emplace_back(in_cond.Of(cond.results()[0]), scope.Of(id));
   for (int i = 0; i < body.argument_count(); ++i) {
     const Vertex variable = in_body.Of(body.argument(i));
     const Type& type = loop.outputs[i];
     Connect(scope.Of(loop.inputs[i]), variable, type);
     Connect(in_body.Of(body.results()[i]), variable, type);
     Connect(variable, scope.Of(Port{id, i}), type);
-    if (kind_ != Edges::kDifferentiable) edges_.emplace_back(variable, in_cond.Of(cond.argument(i)));
+    if (kind_ != Edges::kDifferentiable) Connect(variable, in_cond.Of(cond.argument(i)), type);
   }
 }
 
 void Dataflow::ConnectBranches(const FuncGraph& graph, const Scope& scope, NodeId id) {
   const Node& node = graph.node(id);
   const int first = FirstOperand(node);
-  if (kind_ != Edges::kDifferentiable && first > 0) edges_.emplace_back(scope.Of(node.inputs[0]), scope.Of(id));
+  if (FollowsControl() && first > 0) edges_.emplace_back(scope.Of(node.inputs[0]), scope.Of(id));
   const std::vector<Function> branches = node.functions();
   for (int b = 0; b < std::ssize(branches); ++b) {
     const FuncGraph& branch = *branches[b];

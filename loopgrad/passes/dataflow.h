@@ -25,6 +25,8 @@ class Dataflow {
     kAll,             // Whatever is needed to compute a value.
     kValues,          // The same, but a shape or a length does not depend on what it is read from.
     kDifferentiable,  // Only those that a derivative flows along.
+    kLinear,          // Only those along which a NaN or an infinity stays one, or is dropped whole.
+    kKnownValues,     // Only those between integers that inference knows.
   };
 
   using Vertex = int32_t;
@@ -52,6 +54,9 @@ class Dataflow {
   // Whether the bodies of `node` have scopes. A call with a custom gradient is taken whole, like an ordinary op.
   static bool Enters(const Node& node);
 
+  // Whether input i of `node`, which has no bodies, starts a kLinear edge.
+  static bool IsLinearIn(const Node& node, int i);
+
   const Scope& root() const { return *root_; }
   // The nodes with effects, at any depth.
   const std::vector<Vertex>& effects() const { return effects_; }
@@ -66,6 +71,9 @@ class Dataflow {
   void ConnectOrdinary(const FuncGraph& graph, const Scope& scope, NodeId id);
   void ConnectLoop(const FuncGraph& graph, const Scope& scope, NodeId id);
   void ConnectBranches(const FuncGraph& graph, const Scope& scope, NodeId id);
+  // Whether a node needs its selector or its condition, and its results need it to run.
+  bool FollowsControl() const { return kind_ == Edges::kAll || kind_ == Edges::kValues; }
+  bool Follows(const Node& node, int input) const;
   // Adds the edge, if values of `type` count.
   void Connect(Vertex from, Vertex to, const Type& type);
   Marks Search(std::vector<Vertex> pending, bool forward) const;

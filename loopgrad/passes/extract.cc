@@ -1,8 +1,10 @@
 #include "loopgrad/passes/extract.h"
 
+#include "loopgrad/graph/context.h"
 #include "loopgrad/graph/errors.h"
 #include "loopgrad/graph/op_def.h"
 #include "loopgrad/graph/specialize.h"
+#include "loopgrad/passes/baked_constants.h"
 #include "loopgrad/passes/checks.h"
 #include "loopgrad/passes/prune.h"
 #include "loopgrad/passes/random_streams.h"
@@ -18,6 +20,10 @@ absl::StatusOr<Function> Extract(const FuncGraph& graph, absl::Span<const FedTen
   for (const FedTensor& feed : feeds) {
     arguments[feed.port] = run->AddArgument(feed.type, graph.node(feed.port.node).name);
     barriers.push_back(feed.port);
+    if (const Node& node = graph.node(feed.port.node); node.attrs.Find(kBakedAttr)) {
+      const Context context(run.get());
+      LG_RETURN_IF_ERROR(RequireBakedValue(node, feed.port.index, TensorAt(*run, arguments[feed.port])));
+    }
   }
   std::vector<NodeId> roots(targets.begin(), targets.end());
   std::erase_if(roots,

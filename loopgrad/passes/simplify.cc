@@ -10,6 +10,8 @@
 #include "loopgrad/graph/inference.h"
 #include "loopgrad/graph/specialize.h"
 #include "loopgrad/ops/bodies.h"
+#include "loopgrad/ops/table.h"
+#include "loopgrad/ops/variable_handles.h"
 
 namespace loopgrad::internal {
 namespace {
@@ -205,12 +207,38 @@ class Simplifier {
     const bool settled = inferred.ok() && inferred->typing == Typing::kStatic && IsPure(node);
     if (settled) {
       if (std::optional<Tensors> folded = Fold(node, inputs, inferred->outputs)) return *std::move(folded);
-      if (!inputs.empty() && ChangesNothing(node, inputs, inferred->outputs[0])) return {inputs[0]};
+    }
+    if (inferred.ok() && !inputs.empty() && inferred->outputs.size() == 1) {
+      const Tensor same = SameAsResult(node, inputs, settled);
+      const Type& output = inferred->outputs[0];
+      if (same.defined() && same.dtype() == output.dtype() && output.SameShape(TypeOf(same))) return {same};
+    }
+    if (node.op->name == "ReadVariableOp" && OutermostLevelForRead(inputs[0]) < levels_.size() - 1) {
+      return ReadEarly(std::move(node), inputs[0]);
     }
     // A broadcast costs nothing where it is used, but would have to be stored to cross into a loop.
     const bool may_move = settled && !MayFail(node, inputs) && node.op->name != "BroadcastTo";
-    size_t depth = may_move ? OutermostLevelFor(inputs) : levels_.size() - 1;
-    if (node.op->name == "ReadVariableOp") depth = OutermostLevelForRead(inputs[0]);
+    return EmitAt(may_move ? OutermostLevelFor(inputs) : levels_.size() - 1, std::move(node), inputs);
+  }
+
+  // The read leaves the loops that do not write its variable. They may make no trip, so only what stays in its place
+  // may fail for want of a value.
+  Tensors ReadEarly(Node read, const Tensor& handle) {
+    const size_t depth = OutermostLevelForRead(handle);
+    // The handles that a whole function is given are those of eager variables, which always have a value.
+    const bool has_value =
+        GraphOf(handle) == levels_[0].graph && levels_[0].graph->node(PortOf(handle).node).op->role == Role::kArgument;
+    if (!has_value && !read.attrs.Find(kEarlyReadAttr)) {
+      const Node test{.name = read.name, .op = StandardOps().Find("VarIsInitializedOp"), .inputs = read.inputs};
+      const Tensor message = EagerTensor(ForeignValue{kString, HasNoValue(TypeOf(handle).variable())});
+      ApplyToTensors(*StandardOps().Find("Assert"), {EmitAt(depth, test, {handle})[0], message}, {}, read.name,
+                     read.location);
+      read.attrs.Set(kEarlyReadAttr, true);
+    }
+    return EmitAt(depth, std::move(read), {handle});
+  }
+
+  Tensors EmitAt(size_t depth, Node node, const Tensors& inputs) {
     Level& level = levels_[depth];
     for (size_t i = 0; i < inputs.size(); ++i) node.inputs[i] = PortIn(level, inputs[i]);
     const NodeId id = AddShared(level, std::move(node));
@@ -238,10 +266,19 @@ class Simplifier {
     return folded;
   }
 
-  static bool ChangesNothing(const Node& node, const Tensors& inputs, const Type& output) {
+  // The input that the node returns unless it broadcasts or casts it; undefined if there is none.
+  static Tensor SameAsResult(const Node& node, const Tensors& inputs, bool settled) {
     const std::string& op = node.op->name;
-    return (op == "Reshape" || op == "BroadcastTo" || op == "Cast") && output.dtype() == inputs[0].dtype() &&
-           output.SameShape(TypeOf(inputs[0]));
+    const auto is_scalar = [&](int i, double number) {
+      const Array* constant = ConstantOf(inputs[i]);
+      return constant && constant->rank() == 0 && constant->DoubleAt(0) == number;
+    };
+    if (op == "Reshape" || op == "BroadcastTo" || op == "Cast") return settled ? inputs[0] : Tensor();
+    if (op == "SelectV2" && (is_scalar(0, 0) || is_scalar(0, 1))) return inputs[is_scalar(0, 1) ? 1 : 2];
+    if ((op == "Pow" || op == "Mul") && is_scalar(1, 1)) return inputs[0];
+    if (op == "Sub" && is_scalar(1, 0) && IsInteger(inputs[0].dtype())) return inputs[0];
+    if (op == "AddV2" && is_scalar(0, 0) && IsInteger(inputs[0].dtype())) return inputs[1];
+    return {};
   }
 
   // A slice with constant bounds was checked with its shape.
@@ -250,15 +287,16 @@ class Simplifier {
     return node.op->has(kMayFail) && !(is_slice && std::all_of(inputs.begin() + 1, inputs.end(), ValueOf));
   }
 
-  // Outside the loops that do not write the variable. It must then have a value even if they make no trip.
+  // Just outside the outermost loop that does not write the variable.
   size_t OutermostLevelForRead(const Tensor& handle) const {
-    size_t level = levels_.size() - 1;
+    size_t best = levels_.size() - 1;
     const auto writes = [&](const Function& body) { return body->effects().MayWrite(TypeOf(handle).variable()); };
-    while (levels_[level].loop && levels_[level].graph != GraphOf(handle) &&
-           std::ranges::none_of(levels_[level].loop->functions(), writes)) {
-      --level;
+    for (size_t level = best; level > 0 && levels_[level].graph != GraphOf(handle); --level) {
+      if (levels_[level].loop == nullptr) continue;
+      if (std::ranges::any_of(levels_[level].loop->functions(), writes)) break;
+      best = level - 1;
     }
-    return level;
+    return best;
   }
 
   // Just outside the outermost loop in which `inputs` do not vary. Leaving a branch alone gains nothing.

@@ -7,6 +7,7 @@
 #include "loopgrad/passes/defer_products.h"
 #include "loopgrad/passes/prune.h"
 #include "loopgrad/passes/simplify.h"
+#include "loopgrad/passes/speculate.h"
 
 namespace loopgrad::internal {
 namespace {
@@ -26,15 +27,34 @@ bool HasOp(const FuncGraph& function, std::string_view op) {
   return false;
 }
 
-}  // namespace
+absl::StatusOr<Function> Simplified(const FuncGraph& function) {
+  LG_ASSIGN_OR_RETURN(const Function simple, Simplify(function, ReplaceSymbolicGradient));
+  return Prune(*simple);
+}
 
-absl::StatusOr<Function> Optimize(const Function& function) {
-  LG_ASSIGN_OR_RETURN(Function simple, Simplify(*function, ReplaceSymbolicGradient));
-  simple = Prune(*simple);
-  if (!HasLoop(*simple)) return simple;
+absl::StatusOr<Function> OptimizeLoops(Function simple) {
   // Inlining shows which variables pass through calls and branches untouched, and so what else can be hoisted.
   LG_ASSIGN_OR_RETURN(simple, Simplify(*simple, DeferProducts));
   return BlockSums(Prune(*simple));
+}
+
+}  // namespace
+
+absl::StatusOr<Function> Optimize(const Function& function) {
+  LG_ASSIGN_OR_RETURN(Function simple, Simplified(*function));
+  return HasLoop(*simple) ? OptimizeLoops(simple) : simple;
+}
+
+absl::StatusOr<Speculation> OptimizeSpeculatively(const Function& function) {
+  LG_ASSIGN_OR_RETURN(Function simple, Simplified(*function));
+  const Function plain = Speculate(*simple);
+  if (plain) {
+    LG_ASSIGN_OR_RETURN(simple, Simplified(*plain));
+  }
+  if (HasLoop(*simple)) {
+    LG_ASSIGN_OR_RETURN(simple, OptimizeLoops(simple));
+  }
+  return Speculation{simple, plain != nullptr};
 }
 
 absl::StatusOr<Function> MakeRunnable(const Function& function) {

@@ -11,6 +11,13 @@ namespace loopgrad::internal {
 // `function`, which is typed for its arguments, in the form that the engines run fastest.
 absl::StatusOr<Function> Optimize(const Function& function);
 
+// The same with plain products where Speculate allows them. Then it needs WithCarefulFallback.
+struct Speculation {
+  Function function;
+  bool needs_fallback;
+};
+absl::StatusOr<Speculation> OptimizeSpeculatively(const Function& function);
+
 // `function` itself, unless it has a SymbolicGradient, which no engine can run as it is.
 absl::StatusOr<Function> MakeRunnable(const Function& function);
 

@@ -17,14 +17,19 @@ Tensor Noise(const std::vector<int64_t>& sizes, DType dtype) {
   return Cast(Constant(values, sizes), dtype);
 }
 
-internal::Function Optimized(const Program& program, const Tensors& inputs) {
+internal::Function Traced(const Program& program, const Tensors& inputs) {
   std::vector<internal::Type> types;
   for (const Tensor& input : inputs) types.push_back(internal::TypeOf(input).WithoutValues());
-  return internal::Optimize(internal::Trace("test", nullptr, types, program).value()->Finish()).value();
+  return internal::Trace("test", nullptr, types, program).value()->Finish();
+}
+
+internal::Function Optimized(const Program& program, const Tensors& inputs) {
+  return internal::OptimizeSpeculatively(Traced(program, inputs)).value().function;
 }
 
 absl::StatusOr<Tensors> RunNatively(const Program& program, const Tensors& inputs, const std::string& cpu) {
-  LG_ASSIGN_OR_RETURN(const auto executable, internal::native::Compile(Optimized(program, inputs), {.cpu = cpu}));
+  LG_ASSIGN_OR_RETURN(const internal::Function careful, internal::Optimize(Traced(program, inputs)));
+  LG_ASSIGN_OR_RETURN(const auto executable, internal::native::Compile(careful, {.cpu = cpu}));
   std::vector<internal::Value> arguments;
   for (const Tensor& input : inputs) arguments.push_back(*internal::ValueOf(input));
   internal::SharedState shared;

@@ -21,6 +21,7 @@ inline constexpr const char* kCpus[] = {""};
 Tensor Noise(const std::vector<int64_t>& sizes, DType dtype = kFloat64);
 
 // `program` for inputs like `inputs`, as the engines get it.
+internal::Function Traced(const Program& program, const Tensors& inputs);
 internal::Function Optimized(const Program& program, const Tensors& inputs);
 
 absl::StatusOr<Tensors> RunNatively(const Program& program, const Tensors& inputs, const std::string& cpu = "");

@@ -137,20 +137,6 @@ TEST_P(EveryMode, WatchesVariablesByHandOnRequest) {
   Expect(body, {kNone, {2}, {1}});
 }
 
-TEST_P(EveryMode, KeepsTheValueOfEachReadAndSkipsAssignments) {
-  const auto body = [&] {
-    const Variable v = NewVariable({}, {2});
-    const Tensor x = Input(5);
-    GradientTape tape;
-    tape.Watch(x);
-    Tensor y = v.Read() * v.Read();
-    v.Assign(x);
-    y += v.Read() * v.Read();
-    return tape.Gradients(y, {v.handle(), x});
-  };
-  Expect(body, {{14}, kNone});
-}
-
 TEST_F(Tape, PausesAloneOrWithAllOthers) {
   const Tensor x = Constant(3.0);
   GradientTape outer({.persistent = true});

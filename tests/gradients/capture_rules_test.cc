@@ -109,7 +109,7 @@ TEST(Rule5, AConstantIsCopied) {
       },
       Inputs());
   EXPECT_THAT(d.stored(), IsEmpty());
-  const internal::Array* factor = d.backward_body().ConstantAt(FirstNode(d.backward_body(), "Mul").inputs[1]);
+  const internal::Array* factor = d.backward_body().ConstantAt(FirstNode(d.backward_body(), "MulNoNan").inputs[0]);
   ASSERT_NE(factor, nullptr);
   EXPECT_EQ(factor->ToString(), "[2, -3]");
 }
@@ -192,7 +192,7 @@ TEST(Rule8, AnyOtherValueIsAccumulated) {
   EXPECT_EQ(d.How("state"), "accumulated");
   const Node& list = FirstNode(d.root(), "EmptyTensorList");
   EXPECT_EQ(d.root().ConstantAt(list.inputs[0])->ToString(), "[2]");
-  EXPECT_EQ(d.root().TensorName(list.inputs[1]), "x2:0");
+  EXPECT_TRUE(d.root().Needed({list.inputs[1].node})[d.root().Find("x2")]);
   // It follows the counter, the limit and the state, which keep their places.
   const Node& loop = d.forward_loop();
   ASSERT_EQ(loop.inputs.size(), 4);

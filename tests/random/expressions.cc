@@ -106,6 +106,29 @@ Tensor Expressions::Combine(const Tensor& a, const Tensor& b) {
   }
 }
 
+Term Expressions::UseVariable() {
+  const Variable& variable = *visible_.variable;
+  const Extents& sizes = visible_.variable_sizes;
+  const int choice = dice_.Below(4);
+  if (choice == 0) variable.Assign(Fitted(sizes));
+  if (choice == 1) variable.AssignAdd(0.1 * Sin(Fitted(sizes)));
+  if (choice == 2) variable.Assign(Combine(variable.Read(), Fitted(sizes)));
+  return {Tanh(variable.Read()), sizes};
+}
+
+Term Expressions::MaskNans() {
+  const Term term = AnyTensor(/*min_rank=*/2);
+  const double threshold = 0.3 * dice_.Number();
+  if (term.rank() > 2 || dice_.OneIn(2)) {
+    const Tensor root = Sqrt(term.tensor - threshold + 0.2);
+    return {Where(term.tensor > threshold, Combine(root, Fitted(term.sizes)), -term.tensor), term.sizes};
+  }
+  const Tensor is_real = Fitted({term.sizes[0], 1}) > threshold;
+  const Tensor padded = term.tensor * Where(is_real, 1.0, NAN);
+  const Tensor weights = Fitted({term.sizes[1], 2}) / std::sqrt(term.sizes[1]);
+  return {Where(is_real, Tanh(MatMul(padded, weights)), 0), {term.sizes[0], 2}};
+}
+
 Term Expressions::Reduce(Term term, int axis, bool keep_dims) {
   const double scale = 1 / std::sqrt(static_cast<double>(term.sizes[axis]));
   const ReduceOptions options = {keep_dims};

@@ -5,9 +5,11 @@
 #define LOOPGRAD_TESTS_RANDOM_EXPRESSIONS_H_
 
 #include <cstdint>
+#include <optional>
 #include <vector>
 
 #include "loopgrad/graph/tensor.h"
+#include "loopgrad/ops/variables.h"
 #include "tests/random/dice.h"
 
 namespace loopgrad::testing {
@@ -28,6 +30,9 @@ struct Visible {
   std::vector<Term> terms;
   // Int32 scalars from 0 to 5.
   std::vector<Tensor> counts;
+  // In some programs, a variable that has been assigned, and its sizes.
+  std::optional<Variable> variable;
+  Extents variable_sizes;
 };
 
 Tensor RandomConstant(Dice& dice, const Extents& sizes);
@@ -45,6 +50,10 @@ class Expressions {
   Term AnyTensor(int min_rank = 0);
   // `term` as a tensor of `sizes`.
   Tensor Fit(const Term& term, const Extents& sizes);
+  // Writes the variable, or not, and reads it.
+  Term UseVariable();
+  // A term in whose making there are NaNs that do not reach it.
+  Term MaskNans();
   // `old` with a part changed, which an engine may do in place.
   Term Update(const Term& old);
   // A smooth function of the two, which broadcast, or one with a kink.

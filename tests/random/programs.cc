@@ -37,7 +37,7 @@ class Block {
   void AddStatements(int count) {
     for (int i = 0; i < count; ++i) {
       const bool nest = nests_ > 0 && depth_ < kDeepestNest && (depth_ == 0 ? i % 2 == 1 : dice_.OneIn(3));
-      for (const Term& term : nest ? Nest() : Terms{make().Step()}) {
+      for (const Term& term : nest ? Nest() : Terms{Step()}) {
         visible_.terms.push_back(term);
         unused_.push_back(term);
       }
@@ -64,6 +64,11 @@ class Block {
 
  private:
   Expressions make() { return {dice_, visible_}; }
+
+  Term Step() {
+    if (visible_.variable && dice_.OneIn(3)) return make().UseVariable();
+    return dice_.OneIn(12) ? make().MaskNans() : make().Step();
+  }
 
   Tensor Mixture(const Extents& sizes) {
     Tensor mixture;
@@ -276,6 +281,10 @@ RandomProgram MakeRandomProgram(uint64_t seed) {
     Dice own_dice = dice;
     Visible visible{.counts = {arguments.back()}};
     for (size_t i = 0; i < shapes.size(); ++i) visible.terms.push_back({arguments[i], shapes[i]});
+    if (own_dice.OneIn(3)) {
+      visible.variable.emplace("variable", Zeros(shapes[2])).Assign(arguments[2]);
+      visible.variable_sizes = shapes[2];
+    }
     int nests = 1 + own_dice.Below(4);
     Block block(own_dice, nests, visible);
     block.AddStatements(2 + own_dice.Below(3));

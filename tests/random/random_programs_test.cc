@@ -45,6 +45,7 @@ TEST_P(RandomPrograms, HaveTheRightDerivatives) {
   EXPECT_TRUE(Succeeds(trial.CheckWithOptions({.checkpoints = 1 + GetParam() % 3})));
   EXPECT_TRUE(Succeeds(trial.CheckReloaded()));
   EXPECT_TRUE(Succeeds(trial.CheckWithoutPasses()));
+  EXPECT_TRUE(Succeeds(trial.CheckWithFedConstants()));
 }
 
 INSTANTIATE_TEST_SUITE_P(, RandomPrograms, ::testing::ValuesIn(Seeds()), ::testing::PrintToStringParamName());

@@ -4,6 +4,7 @@
 
 #include "absl/strings/str_format.h"
 #include "loopgrad/graph/errors.h"
+#include "loopgrad/graph/func_graph.h"
 #include "loopgrad/graph/tensor_state.h"
 
 namespace loopgrad::testing {
@@ -19,6 +20,12 @@ bool IsClose(double actual, double expected, Tolerance tolerance) {
   return std::abs(actual - expected) <= tolerance.absolute + tolerance.relative * std::abs(expected);
 }
 
+// Of a computed tensor, or of a constant that was made in a GraphScope.
+const Array& ArrayOf(const Tensor& tensor) {
+  const internal::FuncGraph* graph = internal::GraphOf(tensor);
+  return graph ? *graph->ConstantAt(internal::PortOf(tensor)) : internal::ValueOf(tensor)->array();
+}
+
 }  // namespace
 
 absl::Status Compare(const Tensor& actual, const Tensor& expected, std::optional<Tolerance> tolerance) {
@@ -27,8 +34,8 @@ absl::Status Compare(const Tensor& actual, const Tensor& expected, std::optional
     return absl::InternalError(internal::Text("is ", actual, " instead of ", expected));
   }
   if (!tolerance) tolerance = actual.dtype() == kFloat32 ? kFloat32Rounding : kFloat64Rounding;
-  const Array& a = *internal::ConstantOf(actual);
-  const Array& b = *internal::ConstantOf(expected);
+  const Array& a = ArrayOf(actual);
+  const Array& b = ArrayOf(expected);
   for (int64_t i = 0; i < a.size(); ++i) {
     if (internal::IsFloat(a.dtype()) ? IsClose(a.DoubleAt(i), b.DoubleAt(i), *tolerance) : a.IntAt(i) == b.IntAt(i)) {
       continue;
@@ -40,7 +47,7 @@ absl::Status Compare(const Tensor& actual, const Tensor& expected, std::optional
 }
 
 std::vector<double> ElementsOf(const Tensor& tensor) {
-  const Array& array = *internal::ConstantOf(tensor);
+  const Array& array = ArrayOf(tensor);
   std::vector<double> elements(array.size());
   for (int64_t i = 0; i < array.size(); ++i) elements[i] = array.DoubleAt(i);
   return elements;

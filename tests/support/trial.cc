@@ -3,6 +3,7 @@
 #include <numeric>
 #include <random>
 
+#include "loopgrad/graph/context.h"
 #include "loopgrad/graph/errors.h"
 #include "loopgrad/loopgrad.h"
 #include "tests/support/comparisons.h"
@@ -38,9 +39,18 @@ Tensor Dot(const Tensors& a, const Tensors& b) {
   return Constant(sum);
 }
 
+Tensor OtherConstant(const Tensor& value) {
+  const internal::Context at_once(nullptr);
+  return Cast(value == 0, value.dtype());
+}
+
 Tensors Placeholders(const std::string& prefix, const Tensors& values, Declared declared) {
   Tensors placeholders;
   for (const Tensor& value : values) {
+    if (declared == Declared::kOtherValues) {
+      placeholders.push_back(Output(Text(prefix, placeholders.size()), OtherConstant(value)));
+      continue;
+    }
     Shape shape = value.shape();
     if (declared == Declared::kRanks) shape = std::vector<int64_t>(shape.rank(), kUnknownDim);
     if (declared == Declared::kNothing) shape = Shape::UnknownRank();
@@ -245,6 +255,13 @@ absl::Status Trial::CheckWithoutPasses() const {
   // To name the user's nodes, this option runs the graph as it is.
   Session session(GradientGraph(), {.check_numerics = true});
   return WithContext(CheckFirstOrder(session.Run(FeedsAt(inputs_), FirstOrderNames())), "without the passes");
+}
+
+absl::Status Trial::CheckWithFedConstants() const {
+  Trial other = *this;
+  other.declared_ = Declared::kOtherValues;
+  return WithContext(CheckFirstOrder(RunOnEveryEngine(other.GradientGraph(), FeedsAt(inputs_), FirstOrderNames())),
+                     "with constants that are fed");
 }
 
 absl::Status Trial::CheckDerivatives() {

@@ -14,8 +14,8 @@ namespace loopgrad::testing {
 
 using Program = std::function<Tensors(const Tensors& inputs)>;
 
-// What a program's placeholders say of their shapes.
-enum class Declared : uint8_t { kSizes, kRanks, kNothing };
+// What a program's placeholders say of their shapes. With kOtherValues they are constants.
+enum class Declared : uint8_t { kSizes, kRanks, kNothing, kOtherValues };
 
 // `program` on placeholders "x0", "x1" and so on that `inputs` fit, with the results "y0", "y1" and so on.
 Graph TraceProgram(const Program& program, const Tensors& inputs, Declared declared = Declared::kSizes);
@@ -46,6 +46,8 @@ class Trial {
   absl::Status CheckReloaded() const;
   absl::Status CheckWithoutPasses() const;
 
+  // Nor if the inputs were constants of other values when the gradient was built, and are fed.
+  absl::Status CheckWithFedConstants() const;
   // The first three of those.
   absl::Status CheckDerivatives();
 

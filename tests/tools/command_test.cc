@@ -170,10 +170,15 @@ TEST_F(CommandTest, DerivativesRefuseIntegersAndUnknownOps) {
   Out("grad odd --of x --wrt x -o g");
 }
 
-TEST_F(CommandTest, GradWarnsOfAGradientThatStayedInPython) {
+TEST_F(CommandTest, AGradientThatStayedInPythonIsRefusedUnlessIgnored) {
   const std::string custom = R"(op: "IdentityN" attr { key: "_gradient_op_type" value { s: "CustomGradient-1" } })";
   Put("custom", absl::StrReplaceAll(kCube, {{R"(op: "Identity")", custom}}));
-  EXPECT_THAT(RunCommandLine(Words("grad custom --of y --wrt x -o g")).err, HasSubstr("warning: IdentityN 'y' had"));
+  for (const std::string command : {"explain custom", "jvp custom --tangent x -o g", "grad custom -o g"}) {
+    const Outcome refused = RunCommandLine(Words(command + " --of y --wrt x"));
+    EXPECT_EQ(refused.status, 1);
+    EXPECT_THAT(refused.err, HasSubstr("IdentityN 'y': its custom gradient"));
+    Out(command + " --of y --wrt x --ignore-custom-gradients");
+  }
   EXPECT_EQ(Out("run g --feed x=[2,3] --fetch grad_x"), "grad_x: f64[2] = [12, 27]\n");
 }
 

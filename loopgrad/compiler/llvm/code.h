@@ -6,6 +6,7 @@
 #include <string>
 
 #include "absl/status/statusor.h"
+#include "absl/types/span.h"
 #include "loopgrad/compiler/ir/program.h"
 #include "loopgrad/compiler/support/frame.h"
 
@@ -24,9 +25,10 @@ struct MachineCode {
 absl::StatusOr<MachineCode> CompileInProcess(const Program& program, const std::string& cpu);
 
 // An object file with the C function `name`, which takes a pointer to each argument and then to each result, and
-// returns the status of an EntryPoint. The program's target must be standalone, and it may have no boxes.
-// `name` must not be that of a function that the code calls.
-absl::StatusOr<std::string> CompileToObject(const Program& program, const std::string& cpu, const std::string& name);
+// returns the status of an EntryPoint. It runs each of `attempts` in turn until one succeeds. Their target must be
+// standalone, and they may have no boxes. `name` must not be that of a function that the code calls.
+absl::StatusOr<std::string> CompileToObject(absl::Span<const Program> attempts, const std::string& cpu,
+                                            const std::string& name);
 
 }  // namespace loopgrad::internal::native
 

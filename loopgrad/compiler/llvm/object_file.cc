@@ -13,33 +13,50 @@ namespace loopgrad::internal::native {
 namespace {
 
 // Layout gives the arguments and the results the first slots, in their order.
-llvm::Function* EmitCFunction(const Program& program, llvm::Function* entry, llvm::Module& module) {
-  llvm::PointerType* pointer = llvm::PointerType::get(module.getContext(), 0);
-  const std::vector<llvm::Type*> parameters(program.arguments.size() + program.results.size(), pointer);
-  llvm::Function* function = llvm::Function::Create(llvm::FunctionType::get(entry->getReturnType(), parameters, false),
-                                                    llvm::Function::ExternalLinkage, "", module);
-  Emitter e(function, program.target);
-  auto* spare = llvm::cast<llvm::GlobalVariable>(module.getOrInsertGlobal("loopgrad.spare_frame", pointer));
-  spare->setInitializer(llvm::ConstantPointerNull::get(pointer));
-  spare->setLinkage(llvm::GlobalValue::InternalLinkage);
+llvm::Value* EmitRun(Emitter& e, const Program& program, llvm::Value* tensors, int64_t count, llvm::Module& module) {
+  llvm::Function* entry = EmitProgram(program, module);
+  entry->setLinkage(llvm::GlobalValue::InternalLinkage);
+  // The module owns it.
+  auto* spare = new llvm::GlobalVariable(module, e.getPtrTy(), /*isConstant=*/false, llvm::GlobalValue::InternalLinkage,
+                                         llvm::ConstantPointerNull::get(e.getPtrTy()), "loopgrad.spare_frame");
+  return e.CallC("LoopgradRunStandalone", e.getInt32Ty(),
+                 {entry, spare, e.Int(program.frame_bytes), e.Int(program.slot_count), tensors, e.Int(count)});
+}
+
+llvm::Function* EmitCFunction(absl::Span<const Program> attempts, llvm::Module& module) {
+  llvm::LLVMContext& context = module.getContext();
+  const Program& last = attempts.back();
+  const std::vector<llvm::Type*> parameters(last.arguments.size() + last.results.size(),
+                                            llvm::PointerType::get(context, 0));
+  llvm::Function* function =
+      llvm::Function::Create(llvm::FunctionType::get(llvm::Type::getInt32Ty(context), parameters, false),
+                             llvm::Function::ExternalLinkage, "", module);
+  Emitter e(function, last.target);
   llvm::Value* tensors = e.Scratch(std::ssize(parameters) * static_cast<int64_t>(sizeof(void*)));
-  for (llvm::Argument& argument : function->args())
+  for (llvm::Argument& argument : function->args()) {
     e.CreateStore(&argument, e.Offset(tensors, kInt64, argument.getArgNo()));
-  e.CreateRet(e.CallC(
-      "LoopgradRunStandalone", e.getInt32Ty(),
-      {entry, spare, e.Int(program.frame_bytes), e.Int(program.slot_count), tensors, e.Int(std::ssize(parameters))}));
+  }
+  for (const Program& attempt : attempts.first(attempts.size() - 1)) {
+    llvm::Value* status = EmitRun(e, attempt, tensors, std::ssize(parameters), module);
+    llvm::BasicBlock* done = llvm::BasicBlock::Create(context, "", function);
+    llvm::BasicBlock* again = llvm::BasicBlock::Create(context, "", function);
+    e.CreateCondBr(e.CreateIsNull(status), done, again);
+    e.SetInsertPoint(done);
+    e.CreateRet(status);
+    e.SetInsertPoint(again);
+  }
+  e.CreateRet(EmitRun(e, last, tensors, std::ssize(parameters), module));
   return function;
 }
 
 }  // namespace
 
-absl::StatusOr<std::string> CompileToObject(const Program& program, const std::string& cpu, const std::string& name) {
+absl::StatusOr<std::string> CompileToObject(absl::Span<const Program> attempts, const std::string& cpu,
+                                            const std::string& name) {
   LG_ASSIGN_OR_RETURN(llvm::orc::JITTargetMachineBuilder builder, MachineBuilderFor(cpu));
   llvm::LLVMContext context;
   llvm::Module module("loopgrad", context);
-  llvm::Function* entry = EmitProgram(program, module);
-  entry->setLinkage(llvm::GlobalValue::InternalLinkage);
-  llvm::Function* function = EmitCFunction(program, entry, module);
+  llvm::Function* function = EmitCFunction(attempts, module);
   function->setName(name);
   LG_RETURN_IF_ERROR(PrepareFor(module, builder));
 

@@ -41,6 +41,13 @@ Dense ByLibrary(const TensorOp& op) {
 
 Dense ZeroLike(const TensorOp& op) { return Number(op.b, ConstantOf(op.dtype(), 0)); }
 
+// The op, but zero where its input `kGuard` is.
+template <Opcode kCode, int kGuard>
+Dense ZeroKeeping(const TensorOp& op) {
+  const Dense zero = ZeroLike(op);
+  return Map(op.b, kSelect, {Map(op.b, kEqual, {op.inputs[kGuard], zero}), zero, Map(op.b, kCode, op.inputs)});
+}
+
 // Toward zero, or downward if `kFloors`.
 template <Opcode kCode, bool kFloors>
 Dense Division(const TensorOp& op) {
@@ -179,6 +186,8 @@ Dense LowerMathOp(const TensorOp& op) {
                                                                   {"Sub", Direct<kSub>},
                                                                   {"Mul", Direct<kMul>},
                                                                   {"RealDiv", Direct<kDiv>},
+                                                                  {"MulNoNan", ZeroKeeping<kMul, 1>},
+                                                                  {"Xdivy", ZeroKeeping<kDiv, 0>},
                                                                   {"Maximum", Direct<kMax>},
                                                                   {"Minimum", Direct<kMin>},
                                                                   {"Equal", Direct<kEqual>},

@@ -119,6 +119,9 @@ absl::StatusOr<Attrs> ImportAttrs(const proto::NodeDef& def, const OpDef& op, ab
     LG_RETURN_IF_ERROR(importer.Import("_fixed_point_tolerance", "float"));
     LG_RETURN_IF_ERROR(importer.Import("_fixed_point_iterations", "int"));
   }
+  for (const char* mark : {"_baked", "_careful", "_early_read", "_variable_link"}) {
+    LG_RETURN_IF_ERROR(importer.Import(mark, "bool"));
+  }
   Attrs& attrs = importer.attrs();
   ImportGradientName(def, attrs);
   if (op.name == "VarHandleOp") NameVariable(def, graph, attrs);

@@ -34,6 +34,18 @@ TEST(AheadOfTime, IsRightOnSeveralThreadsAtOnce) {
   }
 }
 
+TEST(AheadOfTime, KeepsAnUnusedInfinityOutOfTheGradient) {
+  std::array<double, 100> x = {};
+  x.fill(1);
+  x[0] = 1e200;  // Its weight is zero.
+  const int32_t trips = 3;
+  double y = 0;
+  std::array<double, 100> slope = {};
+  ASSERT_EQ(powers(x.data(), &trips, &y, slope.data()), 0);
+  EXPECT_EQ(slope[0], 0);
+  EXPECT_EQ(slope[1], 2);
+}
+
 TEST(AheadOfTime, NamesAFailureAndGoesOn) {
   const std::array<double, 100> x = {};
   const int32_t trips = 2000;
