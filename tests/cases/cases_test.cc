@@ -87,7 +87,17 @@ class Conformance : public ::testing::TestWithParam<std::string> {
     return CheckRuns(graph, NamesIn(At(spec_, "fetch")));
   }
 
-  absl::Status CheckGradients(const GradientOptions& options) const {
+  bool NeedsFlag() const { return Has(spec_, "needs_flag"); }
+
+  absl::Status CheckRefusal() const {
+    LG_ASSIGN_OR_RETURN(const Graph graph, Load());
+    const Tensors gradients = Gradients(graph.Find(At(spec_, "of").string_value()), FindAll(graph, At(spec_, "wrt")));
+    const bool is_refused = Fails(gradients[0].status(), At(spec_, "needs_flag").string_value());
+    return is_refused ? absl::OkStatus() : absl::InternalError("it must be refused without its flag");
+  }
+
+  absl::Status CheckGradients(GradientOptions options) const {
+    options.ignore_custom_gradients = NeedsFlag();
     LG_ASSIGN_OR_RETURN(Graph graph, Load());
     Names fetches = NamesIn(At(spec_, "fetch"));
     for (const auto& [prefix, request] : {std::pair("grad_", &spec_), std::pair("grad2_", &At(spec_, "second"))}) {
@@ -106,7 +116,8 @@ class Conformance : public ::testing::TestWithParam<std::string> {
     LG_ASSIGN_OR_RETURN(Graph graph, Load());
     Names fetches = NamesIn(At(spec_, "fetch"));
     Output(fetches.emplace_back("jvp_" + FlatName(of)),
-           Jvp({graph.Find(of)}, FindAll(graph, At(request, "wrt")), FindAll(graph, At(request, "tangent")))[0]);
+           Jvp({graph.Find(of)}, FindAll(graph, At(request, "wrt")), FindAll(graph, At(request, "tangent")),
+               {.ignore_custom_gradients = NeedsFlag()})[0]);
     LG_ASSIGN_OR_RETURN(graph, Reloaded(graph));
     return CheckRuns(graph, fetches);
   }
@@ -164,6 +175,7 @@ class Conformance : public ::testing::TestWithParam<std::string> {
 
 TEST_P(Conformance, GivesTheExpectedValues) {
   EXPECT_TRUE(Succeeds(CheckForward()));
+  EXPECT_TRUE(Succeeds(NeedsFlag() ? CheckRefusal() : absl::OkStatus()));
   EXPECT_TRUE(Succeeds(CheckGradients({})));
   EXPECT_TRUE(Succeeds(CheckGradients({.checkpoints = 3})));
   EXPECT_TRUE(Succeeds(CheckForwardMode()));
