@@ -227,7 +227,7 @@ absl::Status Workspace::CauseAt(const Site& site) const {
 
 // A site's context names the loops around it, from the outside in, which is also the order of their numbers.
 absl::Status Workspace::Failure(int32_t code) const {
-  const absl::Status cause = code == kStopped ? status_ : CauseAt(program_.sites[code - 1]);
+  absl::Status cause = code == kStopped ? status_ : CauseAt(program_.sites[code - 1]);
   std::string_view rest;
   if (code != kStopped) rest = program_.sites[code - 1].context;
   std::string context;

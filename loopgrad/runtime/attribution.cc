@@ -90,7 +90,7 @@ class Inquiry {
     }
     Values consumed = inputs;
     Values outputs;
-    const absl::Status status = Evaluate(e_.node, absl::MakeSpan(consumed), context_.environment(), outputs);
+    absl::Status status = Evaluate(e_.node, absl::MakeSpan(consumed), context_.environment(), outputs);
     if (absl::IsResourceExhausted(status)) return status;
     if (!status.ok()) return Outcome();
     std::vector<Array> results = FloatResults(e_.node, inputs, outputs);
@@ -176,7 +176,7 @@ class Inquiry {
     const auto is_spoilt = [&](const Element& element) {
       return outcome && !IsFiniteAt((*outcome)[element.result], element.index);
     };
-    const size_t count = std::partition(elements.begin(), elements.end(), is_spoilt) - elements.begin();
+    const size_t count = std::ranges::partition(elements, is_spoilt).begin() - elements.begin();
     outcome.reset();
     LG_RETURN_IF_ERROR(Bisect(elements.first(count), first, middle));
     return Bisect(elements.subspan(count), middle + 1, last);

@@ -91,7 +91,7 @@ class Machine {
 
  private:
   absl::Status Poll() {
-    const auto loop = std::ranges::find(path_, Role::kWhile, [](const Enclosure& e) { return e.node->op->role; });
+    const Enclosure* loop = std::ranges::find(path_, Role::kWhile, [](const Enclosure& e) { return e.node->op->role; });
     return context_.Poll(loop == path_.end() ? RunPosition() : RunPosition{loop->node->Describe(), loop->trips});
   }
 

@@ -33,7 +33,7 @@ TEST(Blame, SparesWhatReachesNoFetch) {
       {"in a softmax", [](Tensor x) { return Softmax(x + Constant<double>({-kInf, 0, 0}, {3})); }},
       {"unused by the branch",
        [](Tensor x) {
-         const Tensor spoilt = Spoilt(x);
+         Tensor spoilt = Spoilt(x);
          return If(x[0] > 0, [&] { return spoilt; }, [&] { return x; });
        }},
   };
