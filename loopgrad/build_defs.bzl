@@ -31,6 +31,18 @@ def lg_library(name, copts = [], **kwargs):
     """A static cc_library."""
     native.cc_library(name = name, copts = _copts() + copts, linkstatic = True, **kwargs)
 
+def lg_room(name, copts = [], **kwargs):
+    """A part of the library. Its headers are included as they are installed, under loopgrad/."""
+    is_front_door = native.package_name() == "loopgrad"
+    lg_library(
+        name = name,
+        # By this prefix, errors tell the library's lines from the user's.
+        copts = ["-fmacro-prefix-map==<loopgrad>/"] + copts,
+        include_prefix = None if is_front_door else "loopgrad",
+        strip_include_prefix = None if is_front_door else "/",
+        **kwargs
+    )
+
 def lg_binary(name, copts = [], **kwargs):
     """A cc_binary."""
     native.cc_binary(name = name, copts = _copts() + copts, **kwargs)
@@ -44,3 +56,9 @@ def lg_test(name, copts = [], deps = [], **kwargs):
         deps = deps + ["@system//:gtest_main"],
         **kwargs
     )
+
+def rooms(names):
+    """Declares a package group from_<name> for each room: itself, the rooms after it, and the library's users."""
+    users = ["benchmarks", "loopgrad", "tests", "tools"]
+    for i, name in enumerate(names + ["loopgrad"]):
+        native.package_group(name = "from_" + name, packages = ["//%s/..." % each for each in names[i:] + users])

@@ -7,10 +7,13 @@ tarball=$1
 prefix=$(mktemp -d)
 trap 'rm -rf "$prefix"' EXIT
 
+# Only the front door's headers lie where they are included from. Those of the other rooms lie one folder up.
 add_header() {
+  local source=$1
   [[ ! -e $prefix/include/$1 ]] || return 0
-  install -Dm644 "$1" "$prefix/include/$1"
-  while read -r included; do add_header "$included"; done < <(sed -n 's/^#include "\(loopgrad\/.*\)".*/\1/p' "$1")
+  [[ -e $source ]] || source=${1#loopgrad/}
+  install -Dm644 "$source" "$prefix/include/$1"
+  while read -r included; do add_header "$included"; done < <(sed -n 's/^#include "\(loopgrad\/.*\)".*/\1/p' "$source")
 }
 
 add_header loopgrad/loopgrad.h

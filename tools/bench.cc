@@ -7,7 +7,7 @@
 
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
-#include "loopgrad/api/graph_io.h"
+#include "loopgrad/graph_io.h"
 #include "tools/commands.h"
 #include "tools/feeds.h"
 #include "tools/fetches.h"

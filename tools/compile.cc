@@ -2,12 +2,12 @@
 
 #include <filesystem>
 
-#include "loopgrad/api/graph_io.h"
 #include "loopgrad/compiler/ahead_of_time.h"
+#include "loopgrad/formats/file.h"
 #include "loopgrad/graph/graph_state.h"
-#include "loopgrad/graph/io/file.h"
-#include "loopgrad/passes/dataflow.h"
-#include "loopgrad/passes/extract.h"
+#include "loopgrad/graph_io.h"
+#include "loopgrad/transforms/dataflow.h"
+#include "loopgrad/transforms/extract.h"
 #include "tools/commands.h"
 
 namespace loopgrad::internal::cli {

@@ -5,13 +5,13 @@
 #include <utility>
 #include <vector>
 
-#include "loopgrad/api/graph_io.h"
 #include "loopgrad/gradients/differentiate.h"
 #include "loopgrad/gradients/explanation.h"
 #include "loopgrad/gradients/gradients.h"
 #include "loopgrad/graph/graph_state.h"
 #include "loopgrad/graph/tensor_state.h"
 #include "loopgrad/graph/text/verify.h"
+#include "loopgrad/graph_io.h"
 #include "loopgrad/ops/sources.h"
 #include "tools/commands.h"
 #include "tools/names.h"

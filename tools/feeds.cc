@@ -6,10 +6,10 @@
 #include <string>
 
 #include "absl/strings/match.h"
+#include "loopgrad/formats/literal.h"
+#include "loopgrad/formats/npy.h"
 #include "loopgrad/graph/errors.h"
 #include "loopgrad/graph/graph_state.h"
-#include "loopgrad/graph/io/literal.h"
-#include "loopgrad/graph/io/npy.h"
 #include "loopgrad/graph/tensor_state.h"
 
 namespace loopgrad::internal::cli {

@@ -5,8 +5,8 @@
 
 #include "absl/status/statusor.h"
 #include "absl/types/span.h"
-#include "loopgrad/api/session.h"
 #include "loopgrad/graph/graph.h"
+#include "loopgrad/session.h"
 #include "tools/flags.h"
 
 namespace loopgrad::internal::cli {

@@ -9,9 +9,9 @@
 #include <system_error>
 #include <vector>
 
+#include "loopgrad/formats/file.h"
+#include "loopgrad/formats/npy.h"
 #include "loopgrad/graph/errors.h"
-#include "loopgrad/graph/io/file.h"
-#include "loopgrad/graph/io/npy.h"
 #include "loopgrad/graph/out_of_memory.h"
 #include "loopgrad/graph/tensor_state.h"
 #include "loopgrad/graph/text/escape.h"

@@ -11,8 +11,8 @@
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "absl/types/span.h"
-#include "loopgrad/api/session.h"
 #include "loopgrad/gradients/gradients.h"
+#include "loopgrad/session.h"
 
 namespace loopgrad::internal::cli {
 

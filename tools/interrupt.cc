@@ -8,7 +8,7 @@
 #include <new>
 #include <string_view>
 
-#include "loopgrad/graph/io/file.h"
+#include "loopgrad/formats/file.h"
 #include "tools/outcome.h"
 #include "tools/progress.h"
 

@@ -6,7 +6,7 @@
 #include <csignal>
 
 #include "absl/status/status.h"
-#include "loopgrad/api/session.h"
+#include "loopgrad/session.h"
 
 namespace loopgrad::internal::cli {
 

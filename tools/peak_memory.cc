@@ -5,7 +5,7 @@
 #include <cstdlib>
 #include <string>
 
-#include "loopgrad/graph/io/file.h"
+#include "loopgrad/formats/file.h"
 
 namespace loopgrad::internal::cli {
 

@@ -14,9 +14,9 @@
 #include <system_error>
 
 #include "absl/strings/str_format.h"
-#include "loopgrad/api/session_access.h"
 #include "loopgrad/graph/errors.h"
 #include "loopgrad/graph/text/escape.h"
+#include "loopgrad/session_access.h"
 #include "tools/peak_memory.h"
 #include "tools/stopwatch.h"
 

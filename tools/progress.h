@@ -6,7 +6,7 @@
 #include <future>
 #include <thread>
 
-#include "loopgrad/api/session.h"
+#include "loopgrad/session.h"
 
 namespace loopgrad::internal::cli {
 

@@ -3,7 +3,7 @@
 #include <utility>
 #include <vector>
 
-#include "loopgrad/api/graph_io.h"
+#include "loopgrad/graph_io.h"
 #include "tools/commands.h"
 #include "tools/feeds.h"
 #include "tools/fetches.h"

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "loopgrad/api/session.h"
+#include "loopgrad/session.h"
 #include "tools/flags.h"
 
 namespace loopgrad::internal::cli {

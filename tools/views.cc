@@ -4,12 +4,12 @@
 #include <utility>
 
 #include "absl/strings/ascii.h"
-#include "loopgrad/api/graph_io.h"
+#include "loopgrad/formats/file.h"
+#include "loopgrad/formats/graph_def_file.h"
+#include "loopgrad/formats/graphviz.h"
 #include "loopgrad/graph/graph_state.h"
-#include "loopgrad/graph/io/file.h"
-#include "loopgrad/graph/io/graph_def_file.h"
-#include "loopgrad/graph/text/graphviz.h"
 #include "loopgrad/graph/text/listing.h"
+#include "loopgrad/graph_io.h"
 #include "tools/commands.h"
 #include "tools/picture.h"
 

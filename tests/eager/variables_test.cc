@@ -3,7 +3,7 @@
 #include <gtest/gtest.h>
 
 #include "loopgrad/loopgrad.h"
-#include "loopgrad/ops/variable_handles.h"
+#include "loopgrad/ops/state/variable_handles.h"
 #include "tests/eager/fixtures.h"
 #include "tests/support/comparisons.h"
 

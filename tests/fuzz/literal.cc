@@ -1,6 +1,6 @@
 // Any text is refused, or gives an array that prints as a literal of the same array.
 
-#include "loopgrad/graph/io/literal.h"
+#include "loopgrad/formats/literal.h"
 
 #include "tests/fuzz/target.h"
 

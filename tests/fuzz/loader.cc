@@ -1,8 +1,8 @@
 // Any bytes are refused, or give a graph that can be listed, and that loads again if it can be saved.
 
-#include "loopgrad/api/graph_io.h"
 #include "loopgrad/graph/memory.h"
 #include "loopgrad/graph/text/to_string.h"
+#include "loopgrad/graph_io.h"
 #include "tests/fuzz/target.h"
 
 extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {

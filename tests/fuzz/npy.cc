@@ -1,6 +1,6 @@
 // Any bytes are refused, or give an array that is written and read back unchanged.
 
-#include "loopgrad/graph/io/npy.h"
+#include "loopgrad/formats/npy.h"
 
 #include "tests/fuzz/target.h"
 

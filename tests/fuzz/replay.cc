@@ -5,7 +5,7 @@
 #include <filesystem>
 #include <iostream>
 
-#include "loopgrad/graph/io/file.h"
+#include "loopgrad/formats/file.h"
 #include "tests/fuzz/target.h"
 
 namespace loopgrad::fuzz {

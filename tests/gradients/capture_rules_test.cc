@@ -8,7 +8,7 @@
 
 #include "loopgrad/graph/graph_state.h"
 #include "loopgrad/loopgrad.h"
-#include "loopgrad/ops/bodies.h"
+#include "loopgrad/ops/control/bodies.h"
 #include "tests/gradients/differentiated.h"
 #include "tests/ops/eager_checks.h"
 #include "tests/support/comparisons.h"

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "loopgrad/graph/graph_state.h"
-#include "loopgrad/ops/bodies.h"
+#include "loopgrad/ops/control/bodies.h"
 #include "tests/support/comparisons.h"
 #include "tests/support/structure.h"
 

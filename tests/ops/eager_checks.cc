@@ -4,7 +4,7 @@
 #include <numeric>
 
 #include "loopgrad/graph/tensor_state.h"
-#include "loopgrad/ops/elementwise.h"
+#include "loopgrad/ops/math/elementwise.h"
 #include "loopgrad/ops/sources.h"
 
 namespace loopgrad::testing {

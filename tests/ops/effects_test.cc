@@ -2,8 +2,8 @@
 
 #include <gtest/gtest.h>
 
+#include "loopgrad/ops/state/variables.h"
 #include "loopgrad/ops/table.h"
-#include "loopgrad/ops/variables.h"
 #include "tests/ops/eager_checks.h"
 
 namespace loopgrad::testing {

@@ -8,12 +8,12 @@
 #include <numbers>
 
 #include "loopgrad/graph/func_graph.h"
-#include "loopgrad/ops/diagonals.h"
-#include "loopgrad/ops/elementwise.h"
-#include "loopgrad/ops/linear_algebra.h"
-#include "loopgrad/ops/operators.h"
-#include "loopgrad/ops/products.h"
-#include "loopgrad/ops/reductions.h"
+#include "loopgrad/ops/array/diagonals.h"
+#include "loopgrad/ops/linalg/linear_algebra.h"
+#include "loopgrad/ops/linalg/products.h"
+#include "loopgrad/ops/math/elementwise.h"
+#include "loopgrad/ops/math/operators.h"
+#include "loopgrad/ops/math/reductions.h"
 #include "loopgrad/ops/sources.h"
 #include "loopgrad/ops/table.h"
 #include "tests/ops/eager_checks.h"

@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "loopgrad/graph/tensor.h"
-#include "loopgrad/ops/variables.h"
+#include "loopgrad/ops/state/variables.h"
 #include "tests/random/dice.h"
 
 namespace loopgrad::testing {

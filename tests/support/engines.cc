@@ -1,10 +1,10 @@
 #include "tests/support/engines.h"
 
 #include "absl/strings/str_format.h"
-#include "loopgrad/api/graph_io.h"
 #include "loopgrad/graph/errors.h"
 #include "loopgrad/graph/graph_state.h"
 #include "loopgrad/graph/text/verify.h"
+#include "loopgrad/graph_io.h"
 #include "tests/support/comparisons.h"
 
 namespace loopgrad {

@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "loopgrad/api/session.h"
+#include "loopgrad/session.h"
 
 namespace loopgrad {
 

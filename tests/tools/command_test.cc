@@ -18,7 +18,7 @@
 #include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
 #include "loopgrad/gradients/explanation.h"
-#include "tests/graph/io/folder_test.h"
+#include "tests/formats/folder_test.h"
 #include "tests/graph/text/cube.h"
 #include "tools/command_line.h"
 

@@ -39,7 +39,9 @@ class Batch:
 @functools.cache
 def direct_includes(path: Path) -> list[Path]:
     """The project's own headers, written or generated, that a file includes."""
-    names = (os.fsdecode(name) for name in INCLUDE.findall(path.read_bytes()))
+    names = [os.fsdecode(name) for name in INCLUDE.findall(path.read_bytes())]
+    # The rooms' headers are included under a prefix that their paths lack.
+    names += [name.removeprefix("loopgrad/") for name in names]
     candidates = (root / name for name in names for root in (Path(), Path("bazel-bin"), path.parent))
     return [Path(os.path.normpath(candidate)) for candidate in candidates if candidate.is_file()]
 

@@ -1,0 +1,257 @@
+// The ops that move elements: reshapes, slices, joins, gathers and scatters.
+
+#include <algorithm>
+#include <map>
+
+#include "loopgrad/compiler/lowering/arithmetic.h"
+#include "loopgrad/compiler/lowering/movement.h"
+#include "loopgrad/compiler/lowering/tensor_ops.h"
+#include "loopgrad/graph/errors.h"
+#include "loopgrad/graph/op_def.h"
+#include "loopgrad/ops/array/strided_slice_spec.h"
+#include "loopgrad/ops/math/long_sums.h"
+
+namespace loopgrad::internal::native {
+namespace {
+
+std::string OutOfRange(int axis) { return Text("index $0 is out of range for axis ", axis, " of size $1"); }
+
+Dense LowerReshape(const TensorOp& op) { return op.Ints(1) ? Reshape(op.b, op.inputs[0], op.shape()) : nullptr; }
+
+Dense LowerBroadcast(const TensorOp& op) { return op.Ints(1) ? BroadcastTo(op.b, op.inputs[0], op.shape()) : nullptr; }
+
+Dense LowerTranspose(const TensorOp& op) {
+  const auto order = op.Axes(1, op.inputs[0]->rank());
+  return order ? Transpose(op.b, op.inputs[0], Sizes(order->begin(), order->end())) : nullptr;
+}
+
+Dense LowerReverse(const TensorOp& op) {
+  const Dense& x = op.inputs[0];
+  const auto axes = op.Axes(1, x->rank());
+  if (!axes) return nullptr;
+  AxisMap map = AxisMap::Over(x->shape);
+  for (int axis : *axes) {
+    map.origin[axis] = x->shape[axis] - 1;
+    map.axes[axis].step = -1;
+  }
+  return Remap(op.b, x, map);
+}
+
+Dense LowerRange(const TensorOp& op) {
+  if (!op.Ints(0) || !op.Ints(1) || !op.Ints(2)) return nullptr;
+  const Dense steps = Cast(op.b, IndicesAlong(op.b, op.shape(), 0), op.dtype());
+  return Map(op.b, Opcode::kAdd, {op.inputs[0], Map(op.b, Opcode::kMul, {steps, op.inputs[2]})});
+}
+
+Dense LowerConcat(const TensorOp& op) {
+  const int count = static_cast<int>(op.inputs.size()) - 1;
+  const auto axis = op.Axes(count, op.inputs[0]->rank());
+  return axis ? Concatenate(op.b, absl::MakeConstSpan(op.inputs).first(count), axis->front()) : nullptr;
+}
+
+Dense LowerPad(const TensorOp& op) {
+  const std::optional<Sizes> margins = op.Ints(1);
+  if (!margins) return nullptr;
+  AxisMap map = AxisMap::Over(op.inputs[0]->shape);
+  for (size_t axis = 0; axis < map.origin.size(); ++axis) map.origin[axis] = (*margins)[2 * axis];
+  return Embed(op.b, op.inputs[0], op.shape(), map, op.inputs[2]->scalars[0]);
+}
+
+// A strided slice of a tensor of shape `whole`. Only the indices of shrunk axes may be unknown.
+struct StridedMap {
+  AxisMap map;
+  ValueIds shifts;
+};
+
+std::optional<StridedMap> ResolveSlice(const TensorOp& op, const Sizes& whole) {
+  const auto bounds = [&](int i) {
+    const std::vector<Dim>* known = op.graph.type(op.node.inputs[i]).values();
+    return known ? Dims(known->begin(), known->end()) : Dims(op.inputs[i]->size());
+  };
+  const auto spec = ResolveStridedSlice(ToDims(whole), bounds(1), bounds(2), bounds(3), op.node.attrs);
+  const std::optional<Sizes> shape = spec.ok() && op.Ints(3) ? KnownSizes(spec->shape) : std::nullopt;
+  if (!shape) return std::nullopt;
+  Builder& b = op.b;
+  StridedMap result{.shifts = ValueIds(whole.size(), kNone)};
+  for (int64_t size : *shape) result.map.axes.push_back({size});
+  for (int axis = 0; axis < std::ssize(whole); ++axis) {
+    const SlicedAxis& sliced = spec->axes[axis];
+    if (!sliced.start.known() && !(sliced.shrunk && op.inputs[1]->is_small())) return std::nullopt;
+    result.map.origin.push_back(sliced.start.known() ? sliced.start.value() : 0);
+    if (!sliced.shrunk) result.map.axes[sliced.result_axis] = {sliced.length.value(), axis, sliced.stride.value()};
+    if (sliced.start.known()) continue;
+    const ValueId size = b.Int(whole[axis]);
+    const ValueId given = b.Cast(op.inputs[1]->scalars[sliced.position], kInt64);
+    b.Require(b.Apply(Opcode::kAnd, {b.Apply(Opcode::kLessEqual, {b.Int(-whole[axis]), given}),
+                                     b.Apply(Opcode::kLess, {given, size})}),
+              OutOfRange(axis), {given, size});
+    result.shifts[axis] = b.Apply(
+        Opcode::kSelect, {b.Apply(Opcode::kLess, {given, b.Int(0)}), b.Apply(Opcode::kAdd, {given, size}), given});
+  }
+  return result;
+}
+
+Dense LowerStridedSlice(const TensorOp& op) {
+  const std::optional<StridedMap> slice = ResolveSlice(op, op.inputs[0]->shape);
+  return slice ? RemapFrom(op.b, op.inputs[0], slice->map, slice->shifts) : nullptr;
+}
+
+Dense LowerStridedSliceGrad(const TensorOp& op) {
+  Builder& b = op.b;
+  const Sizes shape = op.shape();
+  const std::optional<StridedMap> slice = op.Ints(0) ? ResolveSlice(op, shape) : std::nullopt;
+  if (!slice || op.inputs[4]->size() == 0) return nullptr;
+  const ValueId zero = b.Constant(ConstantOf(op.dtype(), 0));
+  if (std::ranges::count(slice->shifts, kNone) == std::ssize(shape))
+    return Embed(b, op.inputs[4], shape, slice->map, zero);
+  const View whole = DenseView(MutableCopy(b, BroadcastTo(b, FromScalar(b, zero), shape)), shape);
+  View part = *Remapped(whole, slice->map);
+  for (size_t axis = 0; axis < shape.size(); ++axis) {
+    if (slice->shifts[axis] != kNone) part.start = b.Advance(part.start, slice->shifts[axis], whole.strides[axis]);
+  }
+  Write(b, op.inputs[4], part, /*defines=*/false);
+  return FromView(b, op.dtype(), shape, whole);
+}
+
+Dense LowerSlice(const TensorOp& op) {
+  Builder& b = op.b;
+  const Dense& x = op.inputs[0];
+  if (!op.Ints(2) || !op.inputs[1]->is_small()) return nullptr;
+  const Sizes shape = op.shape();
+  AxisMap map = AxisMap::Over(shape);
+  ValueIds shifts(x->rank(), kNone);
+  for (int axis = 0; axis < x->rank(); ++axis) {
+    const int64_t starts = x->shape[axis] - shape[axis] + 1;
+    const ValueId begin = op.inputs[1]->scalars[axis];
+    if (const std::optional<int64_t> known = b.KnownInt(begin); known && *known >= 0 && *known < starts) {
+      map.origin[axis] = *known;
+      continue;
+    }
+    const std::string message =
+        Text("cannot take ", shape[axis], " elements from index $0 of axis ", axis, " of size ", x->shape[axis]);
+    shifts[axis] = CheckIndices(b, FromScalar(b, begin), b.Int(starts), message)->scalars[0];
+  }
+  return RemapFrom(b, x, map, shifts);
+}
+
+Dense Scaled(Builder& b, const Dense& indices, int64_t stride) {
+  return Map(b, Opcode::kMul, {indices, FromScalar(b, b.Int(stride))});
+}
+
+// Gather, but known elements of a small tensor stay in their registers.
+Dense GatherFrom(Builder& b, const Dense& x, const Sizes& shape,
+                 const std::function<std::pair<View, Dense>(const View&)>& locate) {
+  if (x->is_small() && b.IsSmall(shape)) {
+    const auto [view, offsets] = locate(DenseView({}, x->shape));
+    const Dense shifts = BroadcastTo(b, offsets, shape);
+    ValueIds scalars;
+    for (int64_t position : OffsetsIn(view, shape)) {
+      const std::optional<int64_t> shift = b.KnownInt(shifts->scalars[scalars.size()]);
+      if (!shift || *shift < 0 || *shift >= x->size() - position) break;
+      scalars.push_back(x->scalars[position + *shift]);
+    }
+    if (std::ssize(scalars) == ElementCount(shape)) return FromScalars(b, x->dtype, shape, std::move(scalars));
+  }
+  const auto [view, offsets] = locate(ViewOf(b, x));
+  return Gather(b, x->dtype, shape, view, offsets);
+}
+
+Dense LowerGather(const TensorOp& op) {
+  Builder& b = op.b;
+  const Dense& x = op.inputs[0];
+  const auto axes = op.Axes(2, x->rank());
+  if (!axes) return nullptr;
+  const int axis = axes->front();
+  const Dense indices = CheckIndices(b, op.inputs[1], b.Int(x->shape[axis]), OutOfRange(axis));
+  const int64_t batch_dims = op.node.attrs.Int("batch_dims");
+  const int64_t batch = batch_dims < 0 ? batch_dims + indices->rank() : batch_dims;
+  Sizes aligned = indices->shape;
+  aligned.insert(aligned.begin() + batch, axis - batch, 1);
+  aligned.insert(aligned.end(), x->rank() - axis - 1, 1);
+  return GatherFrom(b, x, op.shape(), [&](View view) {
+    const int64_t stride = view.strides[axis];
+    view.strides.erase(view.strides.begin() + axis);
+    view.strides.insert(view.strides.begin() + axis, indices->rank() - batch, 0);
+    return std::pair(view, Scaled(b, Reshape(b, indices, aligned), stride));
+  });
+}
+
+// For GatherNd and the scatters: the view and the offsets of the parts of `whole` that `indices` name.
+std::pair<View, Dense> LocateParts(Builder& b, const Dense& indices, const Sizes& shape, View whole) {
+  const int last = indices->rank() - 1;
+  const int depth = static_cast<int>(indices->shape[last]);
+  Sizes aligned(indices->shape.begin(), indices->shape.end() - 1);
+  aligned.insert(aligned.end(), shape.size() - depth, 1);
+  if (IsComputed(indices)) Materialize(b, indices);
+  Dense offsets;
+  for (int axis = 0; axis < depth; ++axis) {
+    const Dense along =
+        CheckIndices(b, SliceAlong(b, indices, last, {axis, axis + 1}), b.Int(shape[axis]), OutOfRange(axis));
+    const Dense scaled = Scaled(b, Reshape(b, along, aligned), whole.strides[axis]);
+    offsets = offsets ? Map(b, Opcode::kAdd, {offsets, scaled}) : scaled;
+  }
+  whole.strides.erase(whole.strides.begin(), whole.strides.begin() + depth);
+  whole.strides.insert(whole.strides.begin(), last, 0);
+  return {whole, offsets};
+}
+
+Dense LowerGatherNd(const TensorOp& op) {
+  const Dense& x = op.inputs[0];
+  if (op.inputs[1]->size() == 0) return nullptr;
+  return GatherFrom(op.b, x, op.shape(),
+                    [&](const View& whole) { return LocateParts(op.b, op.inputs[1], x->shape, whole); });
+}
+
+Dense ScatterWith(const TensorOp& op, std::optional<Opcode> combine) {
+  Builder& b = op.b;
+  const Dense& x = op.inputs[0];
+  const Dense& updates = op.inputs[2];
+  if (op.inputs[1]->size() == 0 || updates->size() == 0) return nullptr;
+  // The updates may be computed from `x`, which must be read before it can be changed in place.
+  if (!updates->is_small() && (IsComputed(updates) || updates->size() < x->size())) Materialize(b, updates);
+  auto [view, offsets] = LocateParts(b, op.inputs[1], x->shape, DenseView({}, x->shape));
+  const int64_t rows = x->size() / (updates->size() / offsets->size());
+  const DType dtype = combine == Opcode::kAdd && IsLongScatter(x->dtype, offsets->size(), rows) ? kFloat64 : x->dtype;
+  view.start = MutableCopy(b, Cast(b, x, dtype));
+  Scatter(b, Cast(b, updates, dtype), view, offsets, combine);
+  return Cast(b, FromMemory(b, dtype, x->shape, view.start), x->dtype);
+}
+
+template <Opcode kCombine>
+Dense LowerScatter(const TensorOp& op) {
+  return ScatterWith(op, kCombine);
+}
+
+}  // namespace
+
+std::optional<std::vector<int>> TensorOp::Axes(int i, int rank) const {
+  const std::optional<Sizes> given = Ints(i);
+  if (!given) return std::nullopt;
+  std::vector<int> axes;
+  for (int64_t axis : *given) axes.push_back(static_cast<int>(axis < 0 ? axis + rank : axis));
+  return axes;
+}
+
+Dense LowerArrayOp(const TensorOp& op) {
+  static const auto& rules = *new std::map<std::string_view, Dense (*)(const TensorOp&)>{
+      {"Reshape", LowerReshape},
+      {"BroadcastTo", LowerBroadcast},
+      {"Transpose", LowerTranspose},
+      {"ReverseV2", LowerReverse},
+      {"Range", LowerRange},
+      {"ConcatV2", LowerConcat},
+      {"PadV2", LowerPad},
+      {"StridedSlice", LowerStridedSlice},
+      {"StridedSliceGrad", LowerStridedSliceGrad},
+      {"Slice", LowerSlice},
+      {"GatherV2", LowerGather},
+      {"GatherNd", LowerGatherNd},
+      {"TensorScatterUpdate", [](const TensorOp& scatter) { return ScatterWith(scatter, std::nullopt); }},
+      {"TensorScatterAdd", LowerScatter<Opcode::kAdd>},
+      {"TensorScatterMin", LowerScatter<Opcode::kMin>},
+      {"TensorScatterMax", LowerScatter<Opcode::kMax>}};
+  const auto rule = rules.find(op.node.op->name);
+  return rule == rules.end() ? nullptr : rule->second(op);
+}
+
+}  // namespace loopgrad::internal::native

@@ -1,0 +1,267 @@
+#include "loopgrad/compiler/lowering/lower.h"
+
+#include <algorithm>
+#include <numeric>
+
+#include "loopgrad/compiler/lowering/control_flow.h"
+#include "loopgrad/compiler/lowering/list_ops.h"
+#include "loopgrad/compiler/lowering/list_plan.h"
+#include "loopgrad/compiler/lowering/rounding.h"
+#include "loopgrad/compiler/lowering/tensor_ops.h"
+#include "loopgrad/graph/errors.h"
+#include "loopgrad/graph/evaluate.h"
+#include "loopgrad/ops/control/bodies.h"
+
+namespace loopgrad::internal::native {
+namespace {
+
+using Outputs = std::vector<Lowered>;
+
+// A tensor in registers takes a few instructions for each element of each op. A program that would grow too long that
+// way keeps only tiny ones there; its ops on the others are calls to a few shared loops.
+constexpr int64_t kMaxSmall = 64;
+constexpr int64_t kMaxTiny = 16;
+constexpr int64_t kMaxUnrolledElements = 12'000;
+
+// Of the results of ops that are small, but not tiny.
+int64_t UnrolledElements(const FuncGraph& graph) {
+  int64_t total = 0;
+  for (NodeId id = 0; id < graph.size(); ++id) {
+    const Node& node = graph.node(id);
+    for (const Function& body : node.functions()) total += UnrolledElements(*body);
+    if (node.op->cost == Cost::kFree || node.op->role != Role::kOrdinary) continue;
+    for (const Type& type : node.outputs) {
+      const int64_t size = IsDenseType(type) ? type.element_count().value() : 0;
+      if (size > kMaxTiny && size <= kMaxSmall) total += size;
+    }
+  }
+  return total;
+}
+
+int64_t MaxSmallFor(const FuncGraph& function) {
+  return UnrolledElements(function) > kMaxUnrolledElements ? kMaxTiny : kMaxSmall;
+}
+
+// Whether a tensor with several users is better evaluated once. One cheap op on one full-size load is not.
+bool IsWorthSharing(const Dense& x) {
+  if (!IsComputed(x)) return false;
+  int cost = 0;
+  for (const Term& term : x->formula) {
+    const bool is_broadcast =
+        term.has_view() && std::ranges::count(term.view.strides, 0) > std::ranges::count(x->shape, 1);
+    cost += is_broadcast ? 0 : CostOf(term.operation.code);
+  }
+  return cost > 2;
+}
+
+// The nodes in their order, but with each push on a loop's own list right after the value that it stores. That value
+// then need not outlast the state that it is updated into.
+std::vector<NodeId> PushesFirst(const FuncGraph& graph) {
+  std::vector<NodeId> after(graph.size());
+  std::iota(after.begin(), after.end(), 0);
+  std::vector<NodeId> order = after;
+  std::vector<int> uses(graph.size());
+  for (NodeId id : order) {
+    for (Port input : graph.node(id).inputs) ++uses[input.node];
+  }
+  for (NodeId id : order) {
+    const Node& node = graph.node(id);
+    if (node.op->name != "TensorListPushBack" || uses[node.inputs[0].node] != 1) continue;
+    if (graph.node(node.inputs[0].node).op->role == Role::kArgument) after[id] = after[node.inputs[1].node];
+  }
+  std::ranges::stable_sort(order, {}, [&](NodeId id) { return after[id]; });
+  return order;
+}
+
+class Lowering {
+ public:
+  Lowering(const FuncGraph& function, LoweredFunction& result)
+      : b_(result.program, MaxSmallFor(function)), lists_(function), rounding_(function), result_(result) {}
+
+  absl::Status Run(const FuncGraph& function) {
+    Program& program = b_.program();
+    Outputs arguments;
+    for (int i = 0; i < function.argument_count(); ++i) {
+      const Type& type = function.type(function.argument(i));
+      const StorageId storage = program.arguments.emplace_back(External(Storage::Kind::kArgument, type));
+      arguments.push_back(IsDenseType(type) ? Lowered(FromMemory(b_, type.dtype(), type.sizes(), {storage}))
+                                            : Box{storage});
+    }
+    const Outputs results = LowerGraph(function, arguments);
+    for (size_t i = 0; i < results.size() && status_.ok(); ++i) {
+      const Type& type = function.type(function.results()[i]);
+      const StorageId storage = program.results.emplace_back(External(Storage::Kind::kResult, type));
+      if (IsDenseType(type) && b_.IsSmall(type.sizes())) {
+        Write(b_, AsDense(b_, results[i], type), DenseView({storage}, type.sizes()), /*defines=*/true);
+      } else {
+        const Conduit conduit(b_, type, nullptr);
+        conduit.Move(conduit.Wrap(results[i]), storage);
+      }
+    }
+    return status_;
+  }
+
+ private:
+  // One use of a graph.
+  struct Scope {
+    const FuncGraph& graph;
+    std::vector<Outputs> values;
+    absl::flat_hash_map<Port, std::vector<NodeId>> users;  // kNoNode for a result.
+
+    Outputs At(absl::Span<const Port> ports) const {
+      Outputs found;
+      for (Port port : ports) found.push_back(values[port.node][port.index]);
+      return found;
+    }
+  };
+
+  StorageId External(Storage::Kind kind, const Type& type) {
+    return IsDenseType(type) ? b_.Add({kind, type.dtype(), type.element_count().value()}) : NewBox(b_, type).storage;
+  }
+
+  Outputs LowerGraph(const FuncGraph& graph, const Outputs& arguments) {
+    Scope scope{graph, std::vector<Outputs>(graph.size())};
+    for (NodeId id = 0; id < graph.size(); ++id) {
+      for (Port input : graph.node(id).inputs) {
+        std::vector<NodeId>& users = scope.users[input];
+        if (users.empty() || users.back() != id) users.push_back(id);
+      }
+    }
+    for (Port result : graph.results()) scope.users[result].push_back(kNoNode);
+    for (int i = 0; i < graph.argument_count(); ++i) scope.values[graph.arguments()[i]] = {arguments[i]};
+    for (NodeId id : PushesFirst(graph)) {
+      if (graph.node(id).op->role == Role::kArgument || JoinsSum(scope, id)) continue;
+      b_.nodes().push_back(&graph.node(id));
+      scope.values[id] = LowerNode(scope, id);
+      b_.nodes().pop_back();
+      for (int i = 0; i < std::ssize(scope.values[id]); ++i) {
+        const auto* x = std::get_if<Dense>(&scope.values[id][i]);
+        if (x && scope.users[Port{id, i}].size() > 1 && IsWorthSharing(*x)) Materialize(b_, *x);
+      }
+    }
+    return scope.At(graph.results());
+  }
+
+  static bool HasStaticOperands(const FuncGraph& graph, const Node& node) {
+    if (node.typing == Typing::kDeferred || node.outputs.size() != 1 || node.inputs.empty()) return false;
+    if (!IsDenseType(node.outputs[0]) || node.outputs[0].element_count() == 0) return false;
+    return std::ranges::all_of(node.inputs, [&](const Port& input) {
+      const Type& type = graph.type(input);
+      return IsDenseType(type) && (type.element_count() != 0 || (!type.is_float() && &input != node.inputs.data()));
+    });
+  }
+
+  // Whether the node is a matrix product that is only added to something, and so waits to be lowered with that sum.
+  static bool JoinsSum(const Scope& scope, NodeId id) {
+    const FuncGraph& graph = scope.graph;
+    const Node& node = graph.node(id);
+    const auto users = scope.users.find(Port{id, 0});
+    if (!IsMatrixProduct(node) || !HasStaticOperands(graph, node) || users == scope.users.end() ||
+        users->second.size() != 1 || users->second[0] == kNoNode) {
+      return false;
+    }
+    const Node& sum = graph.node(users->second[0]);
+    if (sum.op->name != "AddV2" || sum.inputs[0] == sum.inputs[1] || !HasStaticOperands(graph, sum)) return false;
+    const NodeId other = sum.inputs[sum.inputs[0].node == id ? 1 : 0].node;
+    return sum.outputs[0].SameShape(node.outputs[0]) && (other < id || !IsMatrixProduct(graph.node(other)));
+  }
+
+  Dense LowerTensorOp(const Scope& scope, NodeId id, const Dense& addend = nullptr) {
+    const Node& node = scope.graph.node(id);
+    const auto dense = [&](Port port) { return std::get<Dense>(scope.values[port.node][port.index]); };
+    for (int side = 0; side < std::ssize(node.inputs); ++side) {
+      const NodeId waiting = node.inputs[side].node;
+      if (scope.values[waiting].empty()) return LowerTensorOp(scope, waiting, dense(node.inputs[1 - side]));
+    }
+    TensorOp op{b_,    scope.graph, node, {}, IsFloat(node.outputs[0].dtype()) && rounding_.MayFuse(scope.graph, id),
+                addend};
+    for (Port input : node.inputs) op.inputs.push_back(dense(input));
+    const Dense moved = LowerArrayOp(op);
+    return moved ? moved : LowerMathOp(op);
+  }
+
+  Outputs LowerNode(const Scope& scope, NodeId id) {
+    const FuncGraph& graph = scope.graph;
+    const Node& node = graph.node(id);
+    if (node.op->role == Role::kConstant) {
+      Values values;
+      if (Evaluate(node, {}, nullptr, values).ok()) {
+        return {IsDenseType(node.outputs[0]) ? Lowered(FromConstant(b_, values[0].array()))
+                                             : ConstantBox(b_, values[0])};
+      }
+    }
+    if (const Dense result =
+            !node.op->is_control_flow() && HasStaticOperands(graph, node) ? LowerTensorOp(scope, id) : nullptr)
+      return {result};
+    const Outputs inputs = scope.At(node.inputs);
+    if (node.op->is_control_flow()) return LowerControlFlow(graph, id, inputs);
+    const Type* item = node.inputs.empty() ? nullptr : lists_.ItemOf(graph, node.inputs[0]);
+    if (item == nullptr && !node.outputs.empty()) item = lists_.ItemOf(graph, {id, 0});
+    if (item != nullptr) return Typed(FindListRule(node.op->name)->lower({b_, node, inputs, *item}), node);
+    if (node.op->name == "Assert" && graph.type(node.inputs[0]).rank() == 0) return LowerAssert(node, inputs);
+    result_.fallbacks.push_back({node.name, node.op_name(), b_.in_loop()});
+    return CallKernel(b_, node, inputs);
+  }
+
+  // The outputs in the forms that their types call for.
+  Outputs Typed(Outputs outputs, const Node& node) {
+    for (size_t i = 0; i < outputs.size(); ++i) {
+      if (IsDenseType(node.outputs[i])) {
+        outputs[i] = AsDense(b_, outputs[i], node.outputs[i]);
+      } else if (std::holds_alternative<Dense>(outputs[i])) {
+        outputs[i] = AsBox(b_, outputs[i]);
+      }
+    }
+    return outputs;
+  }
+
+  // Only the message is the kernel's.
+  Outputs LowerAssert(const Node& node, Outputs inputs) {
+    const ValueId holds = std::get<Dense>(inputs[0])->scalars[0];
+    if (b_.target().is_standalone) {
+      b_.Require(holds, "assertion failed");
+      return {};
+    }
+    Switch choice{.selector = holds, .branches = {{}, {}}, .last_is_cold = true};
+    {
+      const Builder::Inside inside(b_, choice.branches[1].block, /*is_loop=*/false);
+      for (Lowered& input : inputs) {
+        if (auto* x = std::get_if<Dense>(&input)) (*x = std::make_shared<DenseValue>(**x))->level = b_.level();
+      }
+      CallKernel(b_, node, inputs);
+    }
+    b_.Emit(std::move(choice));
+    return {};
+  }
+
+  Outputs LowerControlFlow(const FuncGraph& graph, NodeId id, const Outputs& inputs) {
+    const Node& node = graph.node(id);
+    if (node.typing == Typing::kDeferred || node.op->role == Role::kCall) {
+      status_.Update(InvalidArgument(node.Describe(), ": its bodies do not fit its inputs"));
+      return CallKernel(b_, node, {});
+    }
+    std::vector<Conduit> conduits;
+    for (int i = 0; i < std::ssize(node.outputs); ++i)
+      conduits.emplace_back(b_, node.outputs[i], lists_.ItemOf(graph, {id, i}));
+    const auto lower_body = [&](const FuncGraph& body, const Outputs& arguments) {
+      return LowerGraph(body, arguments);
+    };
+    return (node.op->role == Role::kWhile ? LowerLoop : LowerBranches)({b_, node, inputs, conduits, lower_body});
+  }
+
+  Builder b_;
+  ListPlan lists_;
+  Rounding rounding_;
+  LoweredFunction& result_;
+  absl::Status status_;
+};
+
+}  // namespace
+
+absl::StatusOr<LoweredFunction> Lower(const FuncGraph& function, const Target& target) {
+  LoweredFunction result{.program = {.target = target}};
+  LG_RETURN_IF_ERROR(Lowering(function, result).Run(function));
+  return result;
+}
+
+}  // namespace loopgrad::internal::native

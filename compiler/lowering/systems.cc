@@ -1,0 +1,156 @@
+#include "loopgrad/compiler/lowering/systems.h"
+
+#include <cmath>
+#include <limits>
+
+#include "loopgrad/compiler/lowering/arithmetic.h"
+#include "loopgrad/compiler/lowering/movement.h"
+#include "loopgrad/ops/linalg/elimination.h"
+
+namespace loopgrad::internal::native {
+namespace {
+
+using Method = SmallSystems::Method;
+
+// A pivot that is this many times smaller than what it was made from may be only a rounding error, magnified by an
+// earlier small pivot. The library then decides, as it does for the interpreter, whether the matrix is singular.
+double MaxCancellation(DType dtype) {
+  return 1 /
+         std::cbrt(dtype == kFloat32 ? std::numeric_limits<float>::epsilon() : std::numeric_limits<double>::epsilon());
+}
+
+Dense InLibrary(Builder& b, Method method, const Dense& matrices, const Dense& sides) {
+  const int64_t order = matrices->shape.back();
+  Factor factor{{method, matrices->size() / (order * order), order, sides ? sides->shape.back() : 0}, matrices->dtype};
+  factor.matrices = MutableCopy(b, matrices);
+  factor.sides = sides ? MutableCopy(b, sides) : factor.matrices;
+  factor.site = b.AddSite("the matrix is not invertible");
+  b.Emit(factor);
+  return FromMemory(b, matrices->dtype, (sides ? sides : matrices)->shape, factor.sides);
+}
+
+// One small matrix, with every step written out.
+class Unrolled {
+ public:
+  Unrolled(Builder& b, const Dense& matrix)
+      : b_(b), dtype_(matrix->dtype), n_(matrix->shape.back()), a_(matrix->scalars) {}
+
+  // Replaces the matrix by its factor. Returns whether that was sound: no pivot was nearly cancelled.
+  ValueId Cholesky() {
+    const ValueId least_share = b_.Constant(FloatConstant(dtype_, 1 / MaxCancellation(dtype_)));
+    const ValueIds given = a_;
+    ValueId sound = b_.Constant(ConstantOf(kBool, 1));
+    // The root is taken last, so that only a division lies between one column and the next.
+    for (int64_t k = 0; k < n_; ++k) {
+      const ValueId least = Times(given[k * n_ + k], least_share);
+      sound = b_.Apply(Opcode::kAnd, {sound, b_.Apply(Opcode::kLess, {least, At(k, k)})});
+      for (int64_t i = k + 1; i < n_; ++i) {
+        const ValueId factor = Times(At(i, k), Reciprocal(At(k, k)));
+        for (int64_t j = k + 1; j <= i; ++j) At(i, j) = MinusProduct(At(i, j), factor, At(j, k));
+      }
+    }
+    const ValueId zero = b_.Constant(ConstantOf(dtype_, 0));
+    for (int64_t k = 0; k < n_; ++k) {
+      const ValueId root = b_.Apply(Opcode::kSqrt, {At(k, k)});
+      for (int64_t i = 0; i < n_; ++i) At(i, k) = i < k ? zero : (i == k ? root : Times(At(i, k), Reciprocal(root)));
+    }
+    return sound;
+  }
+
+  void Substitute(bool lower, std::vector<Dense>& rows) {
+    for (int64_t done = 0; done < n_; ++done) {
+      const int64_t i = lower ? done : n_ - 1 - done;
+      rows[i] = Map(b_, Opcode::kMul, {rows[i], FromScalar(b_, Reciprocal(At(i, i)))});
+      for (int64_t k = lower ? i + 1 : 0; k < (lower ? n_ : i); ++k) SubtractRow(rows[k], At(k, i), rows[i]);
+    }
+  }
+
+  // Without exchanging rows. Returns whether that was sound: no pivot was much smaller than an element below it, or
+  // so much smaller than those above it that it may be what is left of cancelling them.
+  ValueId Eliminate(std::vector<Dense>& rows) {
+    // Each is a sum of the squares of elements over their pivots. A zero pivot or a NaN spoils it.
+    ValueId below = b_.Constant(ConstantOf(dtype_, 0));
+    ValueId above = below;
+    for (int64_t k = 0; k < n_; ++k) {
+      const ValueId inverse = Reciprocal(At(k, k));
+      if (k > 0 || n_ == 1) above = b_.Apply(Opcode::kMulAdd, {SquaresAbove(k), Times(inverse, inverse), above});
+      for (int64_t i = k + 1; i < n_; ++i) {
+        const ValueId factor = Times(At(i, k), inverse);
+        below = b_.Apply(Opcode::kMulAdd, {factor, factor, below});
+        for (int64_t j = k + 1; j < n_; ++j) At(i, j) = MinusProduct(At(i, j), factor, At(k, j));
+        SubtractRow(rows[i], factor, rows[k]);
+      }
+    }
+    const ValueId weight = b_.Constant(FloatConstant(dtype_, std::pow(MaxCancellation(dtype_), -2)));
+    const ValueId limit = b_.Constant(ConstantOf(dtype_, static_cast<int>(n_)));
+    return b_.Apply(Opcode::kLessEqual, {b_.Apply(Opcode::kMulAdd, {above, weight, below}), limit});
+  }
+
+  const ValueIds& elements() const { return a_; }
+
+ private:
+  ValueId SquaresAbove(int64_t k) {
+    ValueId sum = Times(At(0, k), At(0, k));
+    for (int64_t i = 1; i < k; ++i) sum = b_.Apply(Opcode::kMulAdd, {At(i, k), At(i, k), sum});
+    return sum;
+  }
+  ValueId& At(int64_t i, int64_t j) { return a_[i * n_ + j]; }
+  ValueId Times(ValueId x, ValueId y) { return b_.Apply(Opcode::kMul, {x, y}); }
+  ValueId Reciprocal(ValueId x) { return b_.Apply(Opcode::kDiv, {b_.Constant(ConstantOf(dtype_, 1)), x}); }
+  ValueId MinusProduct(ValueId from, ValueId x, ValueId y) {
+    return b_.Apply(Opcode::kMulAdd, {b_.Apply(Opcode::kNeg, {x}), y, from});
+  }
+  void SubtractRow(Dense& row, ValueId factor, const Dense& other) {
+    row = Map(b_, Opcode::kMulAdd, {Map(b_, Opcode::kNeg, {other}), FromScalar(b_, factor), row});
+  }
+
+  Builder& b_;
+  DType dtype_;
+  int64_t n_;
+  ValueIds a_;
+};
+
+// `guess` if it is `sound`, else what the library finds.
+Dense OrInLibrary(Builder& b, Method method, ValueId sound, const Dense& guess, const Dense& matrix,
+                  const Dense& sides) {
+  Switch choice{.selector = sound, .branches = {{}, {}}, .last_is_cold = true};
+  ValueIds found;
+  {
+    const Builder::Inside inside(b, choice.branches[1].block, /*is_loop=*/false);
+    found = InLibrary(b, method, matrix, sides)->scalars;
+  }
+  ValueIds scalars = guess->scalars;
+  for (size_t i = 0; i < scalars.size(); ++i) {
+    if (b[scalars[i]].operation.code == Opcode::kConstant) continue;  // The zeros of a factor.
+    choice.branches[0].results.push_back(scalars[i]);
+    choice.branches[1].results.push_back(found[i]);
+    scalars[i] = choice.results.emplace_back(b.Parameter(scalars[i]));
+  }
+  b.Emit(std::move(choice));
+  return FromScalars(b, guess->dtype, guess->shape, std::move(scalars));
+}
+
+}  // namespace
+
+Dense SolveSystems(Builder& b, Method method, const Dense& matrices, const Dense& sides) {
+  const int64_t order = matrices->shape.back();
+  if (order > elimination::kMaxOrder) return nullptr;
+  if (!matrices->is_small() || matrices->size() != order * order || (sides && !sides->is_small())) {
+    return InLibrary(b, method, matrices, sides);
+  }
+  Unrolled matrix(b, matrices);
+  if (method == Method::kCholesky) {
+    const ValueId sound = matrix.Cholesky();
+    const Dense factor = FromScalars(b, matrices->dtype, matrices->shape, matrix.elements());
+    return OrInLibrary(b, method, sound, factor, matrices, nullptr);
+  }
+  const int axis = sides->rank() - 2;
+  std::vector<Dense> rows;
+  for (int64_t i = 0; i < order; ++i) rows.push_back(SliceAlong(b, sides, axis, {i, i + 1}));
+  const ValueId sound = method == Method::kGeneral ? matrix.Eliminate(rows) : kNone;
+  matrix.Substitute(method == Method::kLower, rows);
+  const Dense solution = Concatenate(b, rows, axis);
+  return method == Method::kGeneral ? OrInLibrary(b, method, sound, solution, matrices, sides) : solution;
+}
+
+}  // namespace loopgrad::internal::native

@@ -1,0 +1,213 @@
+#include "loopgrad/eager/traced_function.h"
+
+#include <algorithm>
+
+#include "loopgrad/eager/listeners.h"
+#include "loopgrad/gradients/differentiate.h"
+#include "loopgrad/gradients/rules.h"
+#include "loopgrad/graph/context.h"
+#include "loopgrad/graph/errors.h"
+#include "loopgrad/graph/out_of_memory.h"
+#include "loopgrad/ops/state/variable_handles.h"
+#include "loopgrad/runtime/interpreter.h"
+#include "loopgrad/runtime/prepare.h"
+#include "loopgrad/transforms/checks.h"
+
+namespace loopgrad::internal {
+namespace {
+
+// `inputs` with each variable replaced by a private one of the same version and value. A derivative runs on those, so
+// that it reads what the function read and its writes are lost.
+Tensors Snapshot(absl::Span<const Tensor> inputs) {
+  Tensors snapshot = Versioned(inputs);
+  absl::flat_hash_map<VariableState*, std::shared_ptr<VariableState>> copies;
+  for (Tensor& tensor : snapshot) {
+    VariableState* variable = ValueOf(tensor)->variable();
+    if (variable == nullptr) continue;
+    std::shared_ptr<VariableState>& copy = copies[variable];
+    if (copy == nullptr) {
+      const std::lock_guard lock(variable->mutex);
+      // NOLINTNEXTLINE(modernize-make-shared): that cannot name the fields, and a mutex cannot be moved.
+      copy.reset(new VariableState{
+          .trainable = false, .name = variable->name, .declared = variable->declared, .value = variable->value});
+    }
+    const TensorState& version = *TensorAccess::State(tensor);
+    tensor = TensorAccess::Make(
+        {.value = copy, .id = version.id, .origin = version.origin, .result_index = version.result_index});
+  }
+  return snapshot;
+}
+
+// A later call may bring other numbers, and other variables.
+Type ArgumentType(const Tensor& tensor) {
+  const Type type = TypeOf(tensor);
+  return type.is_resource() ? Type::Resource(type.element(), "") : type.WithoutValues();
+}
+
+}  // namespace
+
+Backend InterpreterBackend() {
+  return {.compile = [](const Function& function, RunContext*) -> absl::StatusOr<std::unique_ptr<Executable>> {
+    LG_RETURN_IF_ERROR(CheckInlinedSize(*function));
+    LG_ASSIGN_OR_RETURN(const Function optimized, Optimize(function));
+    return MakeInterpreter(optimized);
+  }};
+}
+
+absl::StatusOr<std::shared_ptr<const Executable>> TracedFunction::executable(RunContext* run) const {
+  const std::lock_guard lock(mutex_);
+  if (executable_ == nullptr) {
+    const Context unrecorded(nullptr);
+    LG_ASSIGN_OR_RETURN(executable_,
+                        CatchOutOfMemory([&] { return backend_.compile(ChecksToAssertions(graph_), run); }));
+  }
+  return executable_;
+}
+
+absl::StatusOr<Tensors> TracedFunction::Run(const Tensors& inputs) const {
+  SharedState shared;
+  RunContext context(shared, backend_.limits);
+  LG_ASSIGN_OR_RETURN(const std::shared_ptr<const Executable> code, executable(&context));
+  std::vector<Value> values;
+  values.reserve(inputs.size());
+  for (const Tensor& input : inputs) values.push_back(*ValueOf(input));
+  LG_ASSIGN_OR_RETURN(values, code->Run(std::move(values), context));
+  Tensors outputs;
+  outputs.reserve(values.size());
+  for (Value& value : values) outputs.push_back(EagerTensor(std::move(value)));
+  return outputs;
+}
+
+Tensors TracedFunction::Call(const Tensors& inputs) const {
+  auto* listeners = static_cast<Listeners*>(Context::Current().listening_recorder());
+  if (listeners) listeners->ShowVariables(inputs);
+  const bool is_recorded = listeners && listeners->Follows(inputs);
+  const Tensors before = is_recorded ? Snapshot(inputs) : Tensors();
+  absl::StatusOr<Tensors> outputs = CatchOutOfMemory([&] { return Run(inputs); });
+  if (!outputs.ok()) return {graph_->results().size(), Tensor(outputs.status())};
+  if (is_recorded) Record(*listeners, inputs, before, *outputs);
+  return *std::move(outputs);
+}
+
+void TracedFunction::Record(Listeners& listeners, const Tensors& inputs, const Tensors& before, Tensors outputs) const {
+  const size_t count = outputs.size();
+  Written written;
+  for (int i = 0; i < std::ssize(inputs); ++i) {
+    if (!IsPlainHandle(inputs[i]) || IdOf(Versioned(inputs[i])) == IdOf(before[i])) continue;
+    VariableState& variable = *ValueOf(inputs[i])->variable();
+    const std::lock_guard lock(variable.mutex);
+    if (!variable.declared.is_float()) continue;
+    written.push_back(i);
+    outputs.push_back(EagerTensor(*variable.value));
+  }
+  const std::shared_ptr<const TracedFunction> self = shared_from_this();
+  CustomRule rule{.name = "a traced function",
+                  .reads_inputs = true,
+                  .backward = std::bind_front(&TracedFunction::GoBackward, self, written),
+                  .forward = std::bind_front(&TracedFunction::GoForward, self, written)};
+  const Attrs none;
+  const Operation call{
+      .rule = std::make_shared<const CustomRule>(std::move(rule)), .inputs = before, .outputs = outputs, .attrs = none};
+  listeners.Tell(call, call);
+  for (size_t k = 0; k < written.size(); ++k) SetVersion(inputs[written[k]], outputs[count + k]);
+}
+
+absl::StatusOr<TracedFunction::Derivative> TracedFunction::Derive(const Request& request) const {
+  const std::lock_guard lock(mutex_);
+  if (const auto known = derivatives_.find(request); known != derivatives_.end()) return known->second;
+  if (graph_->effects().unrepeatable) return Unimplemented("it draws random numbers without a seed");
+  const std::shared_ptr<FuncGraph> graph = graph_->Clone();
+  const Context context(graph.get());
+  const int count = graph->argument_count();
+  for (int i : request.written) {
+    LG_ASSIGN_OR_RETURN(const Port last,
+                        graph->Import(VariableAccess::Of(TensorAt(*graph, graph->argument(i))).Read()));
+    graph->AddResult(last);
+  }
+  std::vector<Port> sources;
+  std::vector<Port> sinks;
+  std::vector<int> indices;
+  for (int i = 0; i < std::ssize(request.marks); ++i) {
+    if (!request.marks[i]) continue;
+    const bool is_argument = i < count;
+    is_argument ? sources.push_back(graph->argument(i)) : sinks.push_back(graph->results()[i - count]);
+    if (is_argument != request.is_forward) indices.push_back(is_argument ? i : i - count);
+  }
+  Derivation all{.ys = TensorsAt(*graph, sinks), .xs = TensorsAt(*graph, sources)};
+  LG_ASSIGN_OR_RETURN(const std::vector<Layer> layers, Prepare(*graph, all));
+  const Activity& activity = layers[0].activity;
+  std::erase_if(indices, [&](int i) {
+    return !activity.IsActive(request.is_forward ? graph->results()[i] : graph->argument(i));
+  });
+  Tensors ends;
+  for (int i : indices) ends.push_back(TensorAt(*graph, request.is_forward ? graph->results()[i] : graph->argument(i)));
+  const Tensors starts = TensorsAt(*graph, request.is_forward ? sources : sinks);
+  Tensors seeds;
+  for (const Tensor& start : starts) {
+    seeds.push_back(TensorAt(*graph, graph->AddArgument(DerivativeType(TypeOf(start)).WithoutSymbols(), "seed")));
+  }
+  std::vector<Port> results;
+  const Tensors derived = request.is_forward ? PushForward({.ys = ends, .xs = starts, .is_prepared = true}, seeds)
+                                             : Differentiate({.ys = starts, .xs = ends, .is_prepared = true}, seeds);
+  for (const Tensor& result : derived) {
+    LG_ASSIGN_OR_RETURN(results.emplace_back(), graph->Import(result));
+  }
+  graph->set_results(std::move(results));
+  return derivatives_[request] = {std::make_shared<const TracedFunction>(graph->Finish(), backend_),
+                                  std::move(indices)};
+}
+
+Tensors TracedFunction::CallDerivative(const Request& request, absl::Span<const Tensor> inputs, const Tensors& seeds,
+                                       int count) const {
+  const absl::StatusOr<Derivative> derivative = Derive(request);
+  if (!derivative.ok()) return Tensors(count, Tensor(derivative.status()));
+  Tensors all(count);
+  if (derivative->indices.empty()) return all;
+  const Tensors results = derivative->function->Call(Joined(Snapshot(inputs), seeds));
+  for (size_t k = 0; k < results.size(); ++k) all[derivative->indices[k]] = results[k];
+  return all;
+}
+
+void TracedFunction::GoBackward(const Written& written, VjpContext& context) const {
+  Request request{.is_forward = false, .written = written};
+  Tensors cotangents;
+  for (int i = 0; i < context.input_count(); ++i) request.marks.push_back(context.wants(i));
+  for (int i = 0; i < context.output_count(); ++i) {
+    request.marks.push_back(context.has_cotangent(i));
+    if (context.has_cotangent(i)) cotangents.push_back(context.cotangent(i));
+  }
+  const Tensors gradients = CallDerivative(request, context.inputs(), cotangents, context.input_count());
+  for (int i = 0; i < context.input_count(); ++i) context.Add(i, gradients[i]);
+}
+
+Tensors TracedFunction::GoForward(const Written& written, const OpValues& values, const Tensors& tangents) const {
+  Request request{.is_forward = true, .written = written};
+  Tensors given;
+  for (const Tensor& tangent : tangents) {
+    request.marks.push_back(tangent.defined());
+    if (tangent.defined()) given.push_back(tangent);
+  }
+  for (Port result : graph_->results()) {
+    request.marks.push_back(graph_->type(result).is_differentiable() && !graph_->type(result).is_resource());
+  }
+  request.marks.insert(request.marks.end(), written.size(), true);
+  return CallDerivative(request, values.inputs(), given, values.output_count());
+}
+
+Tensors Closure::Call(Tensors arguments) const { return function->Call(Joined(std::move(arguments), captures)); }
+
+absl::StatusOr<Closure> TraceClosure(absl::FunctionRef<Tensors(const Tensors&)> build, const Tensors& arguments,
+                                     Backend backend) {
+  LG_RETURN_IF_ERROR(FirstError(arguments));
+  std::vector<Type> types;
+  for (const Tensor& argument : arguments) types.push_back(ArgumentType(argument));
+  LG_ASSIGN_OR_RETURN(const std::shared_ptr<FuncGraph> graph,
+                      Trace("traced", nullptr, types, [&](const Tensors& given) {
+                        Context::Current().graph()->CaptureEagerTensors();
+                        return build(given);
+                      }));
+  Tensors captures = graph->eager_captures();
+  return Closure{std::make_shared<const TracedFunction>(graph->Finish(), std::move(backend)), std::move(captures)};
+}
+
+}  // namespace loopgrad::internal

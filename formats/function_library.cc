@@ -1,0 +1,189 @@
+#include "loopgrad/formats/function_library.h"
+
+#include "absl/cleanup/cleanup.h"
+#include "loopgrad/formats/attr_value.h"
+#include "loopgrad/formats/node_importer.h"
+#include "loopgrad/graph/errors.h"
+#include "loopgrad/graph/func_graph.h"
+
+namespace loopgrad::internal {
+namespace {
+
+// One result of a function: the tensor that it returns, and the dtypes that its signature promises.
+struct Result {
+  const std::string* name;
+  InputName value;
+  std::vector<DType> dtypes;
+};
+
+absl::StatusOr<std::vector<Result>> DeclaredResults(const proto::FunctionDef& def, const AttrValues& bound) {
+  std::vector<Result> results;
+  for (const proto::OpDef::ArgDef& output : def.signature().output_arg()) {
+    const auto returned = def.ret().find(output.name());
+    if (returned == def.ret().end()) return InvalidArgument("returns nothing for its result ", Quoted(output.name()));
+    const std::optional<InputName> value = InputName::Parse(returned->second);
+    if (!value || value->is_control) {
+      return InvalidArgument("returns ", Quoted(returned->second), ", which is not the name of a tensor");
+    }
+    LG_ASSIGN_OR_RETURN(std::vector<DType> dtypes, DTypesOf(output, bound));
+    results.push_back({&output.name(), *value, std::move(dtypes)});
+  }
+  return results;
+}
+
+absl::Status AddResult(const Result& result, const NodeImporter& importer, FuncGraph& graph) {
+  Ports ports;
+  LG_RETURN_IF_ERROR(importer.Resolve(result.value, ports));
+  if (ports.size() != result.dtypes.size()) {
+    return InvalidArgument("stands for ", result.dtypes.size(), " tensors, but is given ", ports.size());
+  }
+  for (size_t i = 0; i < ports.size(); ++i) {
+    if (const DType dtype = graph.type(ports[i]).dtype(); dtype != result.dtypes[i] && dtype != kNoDType) {
+      return InvalidArgument("is declared as ", result.dtypes[i], ", but ", Quoted(result.value.node), " is ", dtype);
+    }
+    graph.AddResult(ports[i]);
+  }
+  return absl::OkStatus();
+}
+
+// The shapes of the arguments that TensorFlow traced `def` with. Empty if it does not say.
+std::vector<Shape> TracedShapes(const proto::FunctionDef& def) {
+  const auto found = def.attr().find("_input_shapes");
+  if (found == def.attr().end()) return {};
+  const absl::StatusOr<Attr> shapes = AttrFromProto(found->second, "list(shape)");
+  return shapes.ok() ? std::get<std::vector<Shape>>(*shapes) : std::vector<Shape>();
+}
+
+}  // namespace
+
+absl::StatusOr<FunctionLibrary> FunctionLibrary::Create(const proto::GraphDef& file, const OpTable& ops) {
+  FunctionLibrary library(file, ops);
+  for (const proto::FunctionDef& def : file.library().function()) {
+    if (def.signature().name().empty()) return InvalidArgument("a function has no name");
+    const auto [entry, is_new] = library.definitions_.emplace(def.signature().name(), &def);
+    if (!is_new && CanonicalBytes(*entry->second) != CanonicalBytes(def)) {
+      return InvalidArgument("two functions are called ", Quoted(entry->first));
+    }
+  }
+  for (const proto::GradientDef& gradient : file.library().gradient()) {
+    library.gradients_.emplace(gradient.function_name(), gradient.gradient_func());
+  }
+  for (const proto::RegisteredGradient& gradient : file.library().registered_gradients()) {
+    library.registered_gradients_.emplace(gradient.registered_op_type(), gradient.gradient_func());
+  }
+  return library;
+}
+
+const proto::FunctionDef* FunctionLibrary::Find(const std::string& name) const {
+  const auto found = definitions_.find(name);
+  return found == definitions_.end() ? nullptr : found->second;
+}
+
+absl::StatusOr<FunctionLibrary::Instance> FunctionLibrary::Import(const std::string& name, const AttrValues& attrs,
+                                                                  absl::Span<const DType> arguments) {
+  const proto::FunctionDef* def = Find(name);
+  if (def == nullptr) return InvalidArgument("the library has no function called ", Quoted(name));
+  const proto::NameAttrList binding = BindAttributes(def->signature(), attrs, arguments);
+  const std::string key = CanonicalBytes(binding);
+  if (const auto [entry, is_new] = instances_.try_emplace(key); !is_new) {
+    if (entry->second.function) return entry->second;
+    return InvalidArgument("the function ", Quoted(name), " calls itself; recursion is not supported");
+  }
+  if (depth_ >= kMaxNesting) return InvalidArgument("bodies nest more than ", kMaxNesting, " deep");
+  ++depth_;
+  const absl::Cleanup leave = [this] { --depth_; };
+  absl::StatusOr<Instance> instance = ImportBody(*def, binding.attr());
+  if (!instance.ok()) {
+    instances_.erase(key);
+    innermost_error_.Update(WithContext(instance.status(), Text("function ", Quoted(name))));
+    return instance;
+  }
+  imported_.insert(name);
+  // Stored first, as a gradient may call the function that it belongs to.
+  instances_[key] = *instance;
+  LG_ASSIGN_OR_RETURN(instance->function, WithGradient(instance->function, binding.attr()));
+  return instances_[key] = *instance;
+}
+
+std::optional<RegisteredRule> FunctionLibrary::ImportRule(const std::string& name) {
+  const auto found = registered_gradients_.find(name);
+  if (found == registered_gradients_.end()) return std::nullopt;
+  const std::string function = found->second;
+  // Meanwhile it is absent, so that a rule may use the op that it is for, and a broken one is tried only once.
+  registered_gradients_.erase(found);
+  const absl::Status earlier = innermost_error_;
+  const absl::StatusOr<Instance> instance = Import(function, {}, {});
+  innermost_error_ = earlier;
+  if (!instance.ok()) return std::nullopt;
+  registered_gradients_.emplace(name, function);
+  return RegisteredRule{instance->function, TracedShapes(*Find(function))};
+}
+
+absl::StatusOr<FunctionLibrary::Instance> FunctionLibrary::ImportBody(const proto::FunctionDef& def,
+                                                                      const AttrValues& bound) {
+  const NodeDefs substituted = bound.empty() ? NodeDefs() : SubstitutedNodes(def, bound);
+  const NodeDefs& nodes = bound.empty() ? def.node_def() : substituted;
+  LG_ASSIGN_OR_RETURN(const Wiring wiring, Wiring::Create(nodes, /*in_function=*/true));
+  const std::shared_ptr<FuncGraph> graph = FuncGraph::Create(def.signature().name());
+  NodeImporter importer(nodes, wiring, *this, *graph);
+  for (const proto::OpDef::ArgDef& input : def.signature().input_arg()) {
+    LG_ASSIGN_OR_RETURN(const std::vector<DType> dtypes, DTypesOf(input, bound));
+    LG_RETURN_IF_ERROR(importer.AddArgument(input.name(), dtypes));
+  }
+  LG_ASSIGN_OR_RETURN(const std::vector<Result> results, DeclaredResults(def, bound));
+  for (const Result& result : results) {
+    LG_RETURN_IF_ERROR(importer.NoteUse(result.value, result.dtypes.size() == 1 ? result.dtypes[0] : kNoDType));
+  }
+  LG_RETURN_IF_ERROR(importer.AddNodes());
+  Instance instance;
+  for (const Result& result : results) {
+    LG_RETURN_IF_ERROR(WithContext(AddResult(result, importer, *graph), Text("result ", Quoted(*result.name))));
+    instance.results.push_back({*result.name, static_cast<int>(result.dtypes.size())});
+  }
+  LG_RETURN_IF_ERROR(importer.BindGradients());
+  instance.function = graph->Finish();
+  return instance;
+}
+
+absl::StatusOr<Function> FunctionLibrary::WithGradient(const Function& function, const AttrValues& bound) {
+  const auto found = gradients_.find(function->name());
+  if (found == gradients_.end()) return function;
+  std::vector<DType> arguments;
+  for (NodeId id : function->arguments()) arguments.push_back(function->type({id, 0}).dtype());
+  LG_ASSIGN_OR_RETURN(const Instance gradient, Import(found->second, bound, arguments));
+  const std::shared_ptr<FuncGraph> copy = function->Clone();
+  copy->set_custom_gradient(gradient.function);
+  return copy->Finish();
+}
+
+void FunctionLibrary::KeepFunctionsOf(const proto::NodeDef& node) { AppendFunctionNames(node, kept_); }
+
+proto::FunctionDefLibrary FunctionLibrary::Leftovers() const {
+  const proto::FunctionDefLibrary& all = file_->library();
+  std::vector<std::string> pending = kept_;
+  for (const auto& [name, def] : definitions_) {
+    if (!imported_.contains(name)) pending.push_back(name);
+  }
+  for (const auto& registered : all.registered_gradients()) pending.push_back(registered.gradient_func());
+  proto::FunctionDefLibrary leftovers;
+  *leftovers.mutable_registered_gradients() = all.registered_gradients();
+  absl::flat_hash_set<const proto::FunctionDef*> needed;
+  while (!pending.empty()) {
+    const proto::FunctionDef* def = Find(pending.back());
+    pending.pop_back();
+    if (def == nullptr || !needed.insert(def).second) continue;
+    for (const proto::NodeDef& node : def->node_def()) AppendFunctionNames(node, pending);
+    if (const auto found = gradients_.find(def->signature().name()); found != gradients_.end()) {
+      pending.push_back(found->second);
+    }
+  }
+  for (const proto::FunctionDef& def : all.function()) {
+    if (needed.contains(&def)) *leftovers.add_function() = def;
+  }
+  for (const proto::GradientDef& gradient : all.gradient()) {
+    if (needed.contains(Find(gradient.function_name()))) *leftovers.add_gradient() = gradient;
+  }
+  return leftovers;
+}
+
+}  // namespace loopgrad::internal

@@ -1,0 +1,39 @@
+// GraphDef messages to and from bytes and files. Nothing here asks whether the graph makes sense.
+
+#ifndef LOOPGRAD_FORMATS_GRAPH_DEF_FILE_H_
+#define LOOPGRAD_FORMATS_GRAPH_DEF_FILE_H_
+
+#include <string>
+#include <string_view>
+
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "loopgrad/proto/graph.pb.h"
+
+namespace loopgrad::internal {
+
+// The two encodings of Protocol Buffers.
+enum class GraphDefFormat { kBinary, kText };
+
+// Text if the path ends in .pbtxt, in either case, and otherwise binary.
+GraphDefFormat GraphDefFormatOf(std::string_view path);
+
+// Parses binary or text, whichever the bytes are. Text is UTF-8, or UTF-16 with a byte order mark. Unknown fields are
+// ignored. The limits are 2 GiB, and 100 levels of messages within messages.
+absl::StatusOr<proto::GraphDef> ParseGraphDef(std::string_view bytes);
+
+// ParseGraphDef on a file's content. Errors name the path.
+absl::StatusOr<proto::GraphDef> ReadGraphDefFile(const std::string& path);
+
+// Equal graphs give equal bytes.
+absl::StatusOr<std::string> SerializeGraphDef(const proto::GraphDef& graph, GraphDefFormat format);
+
+// Writes atomically, in the format that the path asks for.
+absl::Status WriteGraphDefFile(const proto::GraphDef& graph, const std::string& path);
+
+// Rewrites a file in the format that `to` asks for, and refuses if a field or a value would be lost.
+absl::Status ConvertGraphDefFile(const std::string& from, const std::string& to);
+
+}  // namespace loopgrad::internal
+
+#endif  // LOOPGRAD_FORMATS_GRAPH_DEF_FILE_H_

@@ -1,0 +1,31 @@
+// NumPy's .npy format.
+
+#ifndef LOOPGRAD_FORMATS_NPY_H_
+#define LOOPGRAD_FORMATS_NPY_H_
+
+#include <string>
+#include <string_view>
+
+#include "absl/status/statusor.h"
+#include "loopgrad/formats/file.h"
+#include "loopgrad/graph/array.h"
+
+namespace loopgrad::internal {
+
+// Reads versions 1 to 3, in either byte order and in C or Fortran order. Any float or integer converts to a float
+// `dtype`, and an integer to an integer one, unless it overflows. kNoDType is the narrowest that holds every value
+// of the file's own dtype.
+absl::StatusOr<Array> DecodeNpy(std::string_view bytes, DType dtype = kNoDType);
+
+// DecodeNpy on a file's content. Errors name the path.
+absl::StatusOr<Array> ReadNpyFile(const std::string& path, DType dtype = kNoDType);
+
+// Version 1, little-endian and in C order.
+std::string EncodeNpy(const Array& array);
+
+// The same as a file to write. It borrows the elements.
+OutputFile NpyFile(std::string path, const Array& array);
+
+}  // namespace loopgrad::internal
+
+#endif  // LOOPGRAD_FORMATS_NPY_H_

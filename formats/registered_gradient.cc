@@ -1,0 +1,135 @@
+#include "loopgrad/formats/registered_gradient.h"
+
+#include <algorithm>
+#include <optional>
+
+#include "loopgrad/graph/context.h"
+#include "loopgrad/graph/errors.h"
+#include "loopgrad/graph/specialize.h"
+
+namespace loopgrad::internal {
+namespace {
+
+// For each result of a rule, the input that it is the gradient of.
+using Targets = std::vector<int>;
+
+bool TakesCotangents(const FuncGraph& rule, const Node& node) {
+  if (rule.argument_count() != std::ssize(node.outputs)) return false;
+  for (int i = 0; i < rule.argument_count(); ++i) {
+    if (rule.type(rule.argument(i)).dtype() != node.outputs[i].dtype()) return false;
+  }
+  return true;
+}
+
+// tf.custom_gradient gives an IdentityN its function's results and then its arguments. Only the former are read, and
+// have cotangents that the rule reads; only the latter get gradients.
+int LeastResultCount(const FuncGraph& rule, int read_outputs) {
+  std::vector<NodeId> roots;
+  for (Port result : rule.results()) roots.push_back(result.node);
+  const std::vector<bool> needed = rule.Needed(roots);
+  int count = std::max(read_outputs, 1);
+  for (int i = count; i < rule.argument_count(); ++i) {
+    if (needed[rule.arguments()[i]]) count = i + 1;
+  }
+  return count;
+}
+
+// The only way to give `gradients`, in their order, to inputs from `first` on, if there is just one. Then the earliest
+// inputs that fit are also the latest.
+std::optional<Targets> Match(absl::Span<const Type> gradients, absl::Span<const Type> inputs, int first) {
+  const auto fits = [&](int k, int i) {
+    return Merge(gradients[k].WithoutValues().WithoutSymbols(), inputs[i].WithoutValues().WithoutSymbols()).has_value();
+  };
+  const int count = static_cast<int>(gradients.size());
+  Targets earliest;
+  for (int i = first; i < std::ssize(inputs) && std::ssize(earliest) < count; ++i) {
+    if (fits(static_cast<int>(earliest.size()), i)) earliest.push_back(i);
+  }
+  if (std::ssize(earliest) < count) return std::nullopt;
+  int latest = static_cast<int>(inputs.size());
+  for (int k = count - 1; k >= 0; --k) {
+    do {
+      --latest;
+    } while (!fits(k, latest));
+    if (latest != earliest[k]) return std::nullopt;
+  }
+  return earliest;
+}
+
+std::optional<Targets> FindTargets(const FuncGraph& graph, const Node& node, const RegisteredRule& rule,
+                                   int read_outputs) {
+  std::vector<Type> inputs = graph.types(node.inputs);
+  if (inputs.empty() || !TakesCotangents(*rule.function, node) ||
+      std::ranges::count(inputs, kResource, &Type::dtype) > 0) {
+    return std::nullopt;
+  }
+  std::vector<Type> gradients = rule.function->types(rule.function->results());
+  // With a gradient for each input, it is the rule of an op, which gradient_override_map named.
+  if (node.op->name != "IdentityN" || gradients.size() == inputs.size()) return Match(gradients, inputs, 0);
+
+  for (size_t i = 0; i < inputs.size() && rule.traced_shapes.size() == inputs.size(); ++i) {
+    if (IsDense(inputs[i].dtype())) inputs[i] = Type::OfShape(inputs[i].dtype(), rule.traced_shapes[i]);
+  }
+  const absl::StatusOr<Specialized> traced = Specialize(rule.function, inputs);
+  if (!traced.ok()) return std::nullopt;
+  return Match(traced->results, inputs, LeastResultCount(*rule.function, read_outputs));
+}
+
+absl::StatusOr<Function> Finished(const absl::StatusOr<std::shared_ptr<FuncGraph>>& traced) {
+  if (!traced.ok()) return traced.status();
+  return (*traced)->Finish();
+}
+
+// From a node's inputs and its results' cotangents to a gradient for every input.
+absl::StatusOr<Function> TraceGradient(const Function& rule, const Targets& targets, std::vector<Type> arguments,
+                                       const OpTable& ops) {
+  const auto input_count = std::ssize(arguments);
+  for (NodeId id : rule->arguments()) arguments.push_back(rule->type({id, 0}));
+  return Finished(Trace(rule->name() + "_for_all", nullptr, arguments, [&](const Tensors& given) {
+    const Tensors cotangents(given.begin() + input_count, given.end());
+    const Results ruled = ApplyToTensors(*ops.Find("StatefulPartitionedCall"), cotangents, {{"f", rule}}, "rule");
+    Tensors gradients(given.begin(), given.begin() + input_count);
+    for (int i = 0; i < input_count; ++i) {
+      if (const auto found = std::ranges::find(targets, i); found != targets.end()) {
+        gradients[i] = ruled[static_cast<int>(found - targets.begin())];
+      } else if (TypeOf(given[i]).is_differentiable()) {
+        gradients[i] = ApplyToTensors(*ops.Find("ZerosLike"), {given[i]})[0];
+      }
+    }
+    return gradients;
+  }));
+}
+
+}  // namespace
+
+absl::Status BindRegisteredRule(FuncGraph& graph, NodeId id, const RegisteredRule& rule, int read_outputs,
+                                const OpTable& ops) {
+  Node node = graph.node(id);
+  const std::optional<Targets> targets = FindTargets(graph, node, rule, read_outputs);
+  if (!targets) return absl::OkStatus();
+  node.attrs.Erase(kGradientOpTypeAttr);
+
+  std::vector<Type> arguments;
+  for (Port input : node.inputs) arguments.push_back(Type::Any(graph.type(input).dtype()));
+  LG_ASSIGN_OR_RETURN(const auto function, Trace("custom_gradient", nullptr, arguments,
+                                                 [&](const Tensors& inputs) { return Reapply(node, inputs).all(); }));
+  LG_ASSIGN_OR_RETURN(Function gradient, TraceGradient(rule.function, *targets, arguments, ops));
+  function->set_custom_gradient(std::move(gradient));
+
+  // No derivative is taken of the ops that the rule stands for, which may have none.
+  Ports inputs = node.inputs;
+  for (int i = 0; i < std::ssize(inputs); ++i) {
+    if (std::ranges::count(*targets, i) > 0 || !arguments[i].is_differentiable()) continue;
+    LG_ASSIGN_OR_RETURN(
+        const NodeId stop,
+        graph.Add({.name = Text(node.name, "/no_gradient"), .op = ops.Find("StopGradient"), .inputs = {inputs[i]}}));
+    inputs[i] = {stop, 0};
+  }
+  return graph.Replace(id, {.op = ops.Find("StatefulPartitionedCall"),
+                            .inputs = std::move(inputs),
+                            .control_inputs = node.control_inputs,
+                            .attrs = {{"f", function->Finish()}},
+                            .location = node.location});
+}
+
+}  // namespace loopgrad::internal

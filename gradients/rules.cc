@@ -1,0 +1,111 @@
+#include "loopgrad/gradients/rules.h"
+
+#include <algorithm>
+
+#include "loopgrad/graph/context.h"
+#include "loopgrad/graph/errors.h"
+#include "loopgrad/graph/inference.h"
+#include "loopgrad/ops/array/shapes_of.h"
+#include "loopgrad/ops/lists/list_support.h"
+#include "loopgrad/ops/math/careful.h"
+#include "loopgrad/ops/math/operators.h"
+#include "loopgrad/ops/math/reductions.h"
+#include "loopgrad/ops/table.h"
+
+namespace loopgrad::internal {
+
+namespace {
+
+// The rule of a call knows nothing of careful products, but it adds nothing where nothing uses the call.
+Tensor HasOnlyZeroCotangents(VjpContext& context) {
+  Tensor all = Operand(true).tensor();
+  for (int i = 0; i < context.output_count(); ++i) {
+    if (!context.has_cotangent(i)) continue;
+    const Tensor cotangent = context.cotangent(i);
+    if (!IsFloat(cotangent.dtype())) return Operand(false).tensor();
+    all = all && All(cotangent == 0);
+  }
+  return all;
+}
+
+}  // namespace
+
+void ApplyOwnRule(const OpDef& op, VjpContext& context) {
+  if (op.vjp) return op.vjp(context);
+  for (int i = 0; i < context.input_count(); ++i) {
+    if (!context.wants(i)) continue;
+    const Tensor gradient = op.partial(context, i, context.cotangent());
+    if (gradient.defined()) context.Add(i, Unbroadcast(gradient, context.input(i), context.output()));
+  }
+}
+
+bool HasCustomGradient(const Node& node) {
+  return node.op->role == Role::kCall && node.functions()[0]->custom_gradient() != nullptr;
+}
+
+void ApplyCustomGradient(const FuncGraph& function, VjpContext& context) {
+  Tensors arguments(context.inputs().begin(), context.inputs().end());
+  for (int i = 0; i < context.output_count(); ++i) {
+    arguments.push_back(context.cotangent(i));
+    // CustomGradient hands its result in as an argument. Only the result has a derivative, which higher orders need.
+    const Node& result = function.node(function.results()[i].node);
+    if (result.op->name != "StopGradient") continue;
+    const auto found = std::ranges::find(function.arguments(), result.inputs[0].node);
+    if (found != function.arguments().end()) arguments[found - function.arguments().begin()] = context.output(i);
+  }
+  const Tensors gradients =
+      ApplyOp("PartitionedCall", AsOperands(arguments), {{"f", function.custom_gradient()}}).all(context.input_count());
+  for (int i = 0; i < context.input_count(); ++i) {
+    if (!context.wants(i)) continue;
+    const Type wanted = DerivativeType(context.type(i));
+    const bool fits = i < std::ssize(gradients) && (!gradients[i].ok() || Merge(wanted, TypeOf(gradients[i])));
+    context.Add(i, fits ? Masked(gradients[i], [&] { return HasOnlyZeroCotangents(context); })
+                        : Tensor(InvalidArgument("its custom gradient must return ", wanted, " for argument ", i)));
+  }
+}
+
+Tensor Accumulate(const Tensor& sum, const Tensor& term) {
+  if (!sum.defined() || !term.defined()) return sum.defined() ? sum : term;
+  return Op("AddN", {sum, term});
+}
+
+Type DerivativeType(const Type& type) { return type.is_resource() ? type.element() : WithoutElementValues(type); }
+
+bool PassesDerivativeOn(const Node& node) { return node.op->has(kIdentity) || node.op->name == "ReadVariableOp"; }
+
+absl::StatusOr<Tensors> ExpandBeside(FuncGraph& graph, NodeId id) {
+  const Node& node = graph.node(id);
+  Context beside(&graph);
+  beside.orders_state = false;
+  beside.name_prefix = node.name + "/";
+  for (NodeId before : node.control_inputs) beside.control_dependencies.push_back(TensorAt(graph, {before, -1}));
+  const Tensors inputs = TensorsAt(graph, node.inputs);
+  Tensors results = node.op->expand(ExpandContext(inputs, node.attrs));
+  LG_RETURN_IF_ERROR(FirstError(results));
+  return results;
+}
+
+absl::Status NoDerivative(const Node& node) {
+  return node.op->role == Role::kForeign
+             ? Unimplemented(node.attrs.String(kForeignReasonAttr))
+             : Unimplemented("this op has no derivative; put a StopGradient after it if zero is what you want");
+}
+
+Tensors Joined(Tensors first, const Tensors& second) {
+  first.insert(first.end(), second.begin(), second.end());
+  return first;
+}
+
+Tensors TensorsAt(FuncGraph& graph, absl::Span<const Port> ports) {
+  Tensors tensors;
+  for (Port port : ports) tensors.push_back(TensorAt(graph, port));
+  return tensors;
+}
+
+Tensors OutputsOf(FuncGraph& graph, NodeId id) {
+  Tensors tensors;
+  for (int i = 0; i < std::ssize(graph.node(id).outputs); ++i) tensors.push_back(TensorAt(graph, {id, i}));
+  return tensors;
+}
+
+}  // namespace loopgrad::internal

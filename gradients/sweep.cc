@@ -1,0 +1,157 @@
+#include "loopgrad/gradients/sweep.h"
+
+#include <algorithm>
+
+#include "loopgrad/gradients/differentiate.h"
+#include "loopgrad/gradients/naming.h"
+#include "loopgrad/gradients/rules.h"
+#include "loopgrad/graph/context.h"
+#include "loopgrad/graph/errors.h"
+#include "loopgrad/graph/inference.h"
+#include "loopgrad/ops/array/shapes_of.h"
+#include "loopgrad/ops/state/variable_handles.h"
+#include "loopgrad/ops/table.h"
+
+namespace loopgrad::internal {
+namespace {
+
+// What a rule sees of a node of a graph.
+class NodeVjp : public VjpContext {
+ public:
+  NodeVjp(Sweep& sweep, const Node& node, const Tensors& inputs, const Tensors& outputs, Tensors cotangents)
+      : VjpContext(inputs, outputs, node.attrs), sweep_(sweep), node_(node), cotangents_(std::move(cotangents)) {}
+
+  bool has_cotangent(int i) const override { return cotangents_[i].defined(); }
+  Tensor cotangent(int i) override { return has_cotangent(i) ? cotangents_[i] : ZerosOf(output(i)); }
+  bool wants(int i) const override { return sweep_.IsActive(node_.inputs[i]); }
+  void Add(int i, const Tensor& gradient) override { sweep_.Add(node_.inputs[i], gradient); }
+
+  void Update(int i, const std::function<Tensor(const Tensor& sum)>& add_to) override {
+    if (!wants(i)) return;
+    const Tensor sum = sweep_.Take(node_.inputs[i]);
+    Add(i, add_to(sum.defined() ? sum : ZerosOf(input(i))));
+  }
+
+ private:
+  Sweep& sweep_;
+  const Node& node_;
+  Tensors cotangents_;
+};
+
+Port CopiedPort(const Node& copy, int output) { return copy.inputs[DerivativeSource(copy, output)]; }
+
+}  // namespace
+
+// Copies share one sum, so that an update in place reaches the running total of a loop's invariant.
+Port Sweep::Owner(Port port) const {
+  std::vector<Port> chain;
+  for (; !kept_.contains(port) && PassesDerivativeOn(frame_.forward.node(port.node));
+       port = CopiedPort(frame_.forward.node(port.node), port.index)) {
+    if (const auto known = owners_.find(port); known != owners_.end()) {
+      port = known->second;
+      break;
+    }
+    chain.push_back(port);
+  }
+  for (Port copy : chain) owners_[copy] = port;
+  return port;
+}
+
+void Sweep::Add(Port port, const Tensor& cotangent) {
+  if (!IsActive(port) || !cotangent.defined()) return;
+  Tensor& sum = sums_[Owner(port)];
+  sum = Accumulate(sum, cotangent);
+  status_.Update(sum.status());
+}
+
+Tensor Sweep::Sum(Port port) const {
+  const auto found = sums_.find(Owner(port));
+  return found == sums_.end() ? Tensor() : found->second;
+}
+
+Tensor Sweep::Take(Port port) { return IsActive(port) ? std::exchange(sums_[Owner(port)], {}) : Tensor(); }
+
+absl::Status Sweep::Run() {
+  const std::vector<NodeId> order = frame_.forward.Order();
+  for (auto id = order.rbegin(); id != order.rend() && status_.ok(); ++id) {
+    if (const absl::Status status = Visit(*id); !status.ok()) return NodeError(frame_.forward.node(*id), {}, status);
+  }
+  return status_;
+}
+
+absl::Status Sweep::Visit(NodeId id) {
+  const Node& node = frame_.forward.node(id);
+  Tensors cotangents(node.outputs.size());
+  for (int i = 0; i < std::ssize(cotangents); ++i) {
+    if (Owner({id, i}) == Port{id, i}) cotangents[i] = Sum({id, i});
+  }
+  if (std::ranges::none_of(cotangents, &Tensor::defined) || node.op->has(kZeroDerivative) ||
+      std::ranges::none_of(node.inputs, [&](Port input) { return IsActive(input); })) {
+    return absl::OkStatus();
+  }
+  LG_RETURN_IF_ERROR(Differentiate(id, cotangents));
+  return status_;
+}
+
+absl::Status Sweep::Differentiate(NodeId id, const Tensors& cotangents) {
+  const Node& node = frame_.forward.node(id);
+  const bool is_custom = HasCustomGradient(node);
+  if (is_custom || HasOwnRule(*node.op)) {
+    const NamePrefix prefix(BackwardScope(node.name));
+    const Tensors inputs = TensorsAt(frame_.forward, node.inputs);
+    const Tensors outputs = OutputsOf(frame_.forward, id);
+    NodeVjp context(*this, node, inputs, outputs, cotangents);
+    is_custom ? ApplyCustomGradient(*node.functions()[0], context) : ApplyOwnRule(*node.op, context);
+    return absl::OkStatus();
+  }
+  if (node.op->role == Role::kWhile) return DifferentiateLoop(*this, id, frame_.activity.Inside(id, 1), cotangents);
+  if (node.op->is_control_flow()) {
+    std::vector<Activity> inside;
+    for (int b = 0; b < std::ssize(node.functions()); ++b) inside.push_back(frame_.activity.Inside(id, b));
+    return DifferentiateBranches(*this, id, inside, cotangents);
+  }
+  if (node.op->name == "SymbolicGradient") return ThroughSymbolicGradient(id, cotangents);
+  return node.op->expand ? ThroughExpansion(id, cotangents) : NoDerivative(node);
+}
+
+absl::Status Sweep::ThroughExpansion(NodeId id, const Tensors& cotangents) {
+  FuncGraph& graph = frame_.forward;
+  const NodeId first = graph.size();
+  LG_ASSIGN_OR_RETURN(const Tensors results, ExpandBeside(graph, id));
+  const NodeId end = graph.size();
+  for (NodeId step = first; step < end; ++step) {
+    const Node& node = graph.node(step);
+    if (node.op->has(kZeroDerivative) || std::ranges::none_of(node.inputs, [&](Port p) { return IsActive(p); }))
+      continue;
+    for (int i = 0; i < std::ssize(node.outputs); ++i) {
+      if (node.outputs[i].is_differentiable()) active_in_expansions_.insert({step, i});
+    }
+  }
+  for (size_t i = 0; i < results.size(); ++i) {
+    if (GraphOf(results[i])) Add(PortOf(results[i]), cotangents[i]);
+  }
+  for (NodeId step = end; step-- > first;) LG_RETURN_IF_ERROR(Visit(step));
+  return absl::OkStatus();
+}
+
+absl::Status Sweep::ThroughSymbolicGradient(NodeId id, const Tensors& cotangents) {
+  FuncGraph& graph = frame_.forward;
+  Node call = graph.node(id);
+  LG_ASSIGN_OR_RETURN(const Function gradient, GradientFunction(call.functions()[0], graph.types(call.inputs)));
+  call.op = StandardOps().Find("PartitionedCall");
+  call.attrs = {{"f", gradient}};
+  LG_RETURN_IF_ERROR(graph.Replace(id, std::move(call)));
+
+  const Node& node = graph.node(id);
+  const Function function = node.functions()[0];
+  std::vector<Port> sources;
+  for (int i = 0; i < function->argument_count(); ++i) {
+    if (IsActive(node.inputs[i])) sources.push_back(function->argument(i));
+  }
+  Activity inside(*function);
+  inside.Vary(sources);
+  inside.Use(function->results());
+  return DifferentiateBranches(*this, id, {inside}, cotangents);
+}
+
+}  // namespace loopgrad::internal

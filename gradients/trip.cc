@@ -1,0 +1,67 @@
+#include "loopgrad/gradients/trip.h"
+
+#include "loopgrad/gradients/retype.h"
+#include "loopgrad/gradients/rules.h"
+#include "loopgrad/gradients/sweep.h"
+#include "loopgrad/graph/errors.h"
+#include "loopgrad/ops/array/shapes_of.h"
+#include "loopgrad/ops/control/bodies.h"
+#include "loopgrad/ops/table.h"
+#include "loopgrad/transforms/prune.h"
+
+namespace loopgrad::internal {
+
+absl::StatusOr<Function> PureTrip(const FuncGraph& graph, const Node& loop) {
+  const FuncGraph& body = *BodyOf(loop);
+  if (!EffectsOf(graph, loop).written.empty()) return Unimplemented("it writes a variable");
+  if (body.effects().unrepeatable) return Unimplemented("it draws stateful random numbers, or has an unknown op");
+  for (int i = 0; i < body.argument_count(); ++i) {
+    const Type& type = loop.outputs[i];
+    if (body.IsInvariant(i) || type.is_tensor() || type.dtype() == kVariant) continue;
+    return Unimplemented("its state holds a ", type, ", which cannot be stored");
+  }
+  return AsPure(body);
+}
+
+Tensor InvariantOf(FuncGraph& graph, NodeId id, int i) {
+  const Port input = graph.node(id).inputs[i];
+  const Type& type = graph.node(id).outputs[i];
+  if (!type.is_resource() || !type.element().is_tensor()) return TensorAt(graph, input);
+  const Node read = {.name = "read",
+                     .op = StandardOps().Find("ReadVariableOp"),
+                     .attrs = {{"dtype", type.element().dtype()}},
+                     .outputs = {type.element()}};
+  Tensor value = ReadBeforehand({graph, id}, read, input);
+  graph.AddControlInput(id, PortOf(value).node);
+  return value;
+}
+
+absl::StatusOr<Function> Pullback(const FuncGraph& trip, absl::Span<const int> seeded, absl::Span<const int> wanted,
+                                  GradientJob& job, std::string path) {
+  std::vector<Port> sources;
+  for (int i : wanted) sources.push_back(trip.argument(i));
+  std::vector<Port> sinks;
+  for (int i : seeded) sinks.push_back(trip.results()[i]);
+  Activity activity(trip);
+  activity.Vary(sources);
+  activity.Use(sinks);
+
+  const std::shared_ptr<FuncGraph> graph = trip.Clone();
+  const Context context(graph.get());
+  Frame frame{.job = job, .forward = *graph, .backward = *graph, .activity = activity, .path = std::move(path)};
+  Sweep sweep(frame, {});
+  for (Port sink : sinks) {
+    sweep.Add(sink, TensorAt(*graph, graph->AddArgument(DerivativeType(graph->type(sink)), "cotangent")));
+  }
+  LG_RETURN_IF_ERROR(sweep.Run());
+  graph->set_results({});
+  for (Port source : sources) {
+    const Tensor sum = sweep.Sum(source);
+    LG_ASSIGN_OR_RETURN(const Port port, graph->Import(sum.defined() ? sum : ZerosOf(TensorAt(*graph, source))));
+    graph->AddResult(port);
+  }
+  LG_RETURN_IF_ERROR(graph->status());
+  return Prune(*graph);
+}
+
+}  // namespace loopgrad::internal

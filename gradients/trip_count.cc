@@ -1,0 +1,177 @@
+#include "loopgrad/gradients/trip_count.h"
+
+#include <algorithm>
+
+#include "absl/container/flat_hash_set.h"
+#include "loopgrad/graph/context.h"
+#include "loopgrad/ops/control/bodies.h"
+#include "loopgrad/ops/math/operators.h"
+#include "loopgrad/ops/table.h"
+
+namespace loopgrad::internal {
+namespace {
+
+std::optional<int> ArgumentIndex(const FuncGraph& function, Port port) {
+  const auto found = std::ranges::find(function.arguments(), function.SkipIdentities(port).node);
+  if (found == function.arguments().end()) return std::nullopt;
+  return static_cast<int>(found - function.arguments().begin());
+}
+
+bool IsIntegerScalar(const Type& type) { return IsInteger(type.dtype()) && type.rank() == 0; }
+
+// The value outside `loop` of a constant or an invariant in its `function`; undefined for any other port.
+Tensor Outside(FuncGraph& graph, const Node& loop, const FuncGraph& function, Port port) {
+  if (const Array* constant = function.ConstantAt(port)) return EagerTensor(*constant);
+  const std::optional<int> i = ArgumentIndex(function, port);
+  return i && BodyOf(loop)->IsInvariant(*i) ? TensorAt(graph, loop.inputs[*i]) : Tensor();
+}
+
+bool MovesBy(const FuncGraph& body, int variable, int64_t step) {
+  const std::optional<Induction> induction = InductionOf(body, variable);
+  const Array* constant = induction ? body.ConstantAt(induction->step) : nullptr;
+  return constant && constant->IntAt(0) == (induction->subtracts ? -step : step);
+}
+
+// At the top level a run may feed another start, so this says only which variable is the natural counter.
+bool CountsFromZero(const FuncGraph& graph, const Node& loop, int variable) {
+  const Array* initial = graph.ConstantAt(loop.inputs[variable]);
+  return MovesBy(*BodyOf(loop), variable, 1) && initial && initial->IntAt(0) == 0;
+}
+
+// One of the terms that the condition joins with LogicalAnd, if it has the form `low < high` on integer scalars.
+struct Comparison {
+  Port low;
+  Port high;
+};
+
+std::vector<std::optional<Comparison>> Terms(const FuncGraph& cond) {
+  std::vector<std::optional<Comparison>> terms;
+  absl::flat_hash_set<NodeId> seen;
+  for (std::vector<Port> pending = cond.results(); !pending.empty();) {
+    const NodeId id = cond.SkipIdentities(pending.back()).node;
+    pending.pop_back();
+    if (!seen.insert(id).second) continue;
+    const Node& node = cond.node(id);
+    const std::string& op = node.op->name;
+    if (op == "LogicalAnd" && node.outputs[0].rank() == 0) {
+      pending.insert(pending.end(), node.inputs.begin(), node.inputs.end());
+    } else if ((op == "Less" || op == "Greater") && std::ranges::all_of(cond.types(node.inputs), IsIntegerScalar)) {
+      const int low = op == "Less" ? 0 : 1;
+      terms.emplace_back(Comparison{node.inputs[low], node.inputs[1 - low]});
+    } else {
+      terms.emplace_back();
+    }
+  }
+  return terms;
+}
+
+// The two ends of the range that a term counts through, up or down.
+std::optional<std::pair<Tensor, Tensor>> CountedRange(FuncGraph& graph, const Node& loop, const Comparison& term) {
+  const FuncGraph& cond = *CondOf(loop);
+  Tensor low = Outside(graph, loop, cond, term.low);
+  Tensor high = Outside(graph, loop, cond, term.high);
+  const bool rises = high.defined();
+  const std::optional<int> i = ArgumentIndex(cond, rises ? term.low : term.high);
+  if (low.defined() == high.defined() || !i || !MovesBy(*BodyOf(loop), *i, rises ? 1 : -1)) return std::nullopt;
+  (rises ? low : high) = TensorAt(graph, loop.inputs[*i]);
+  return std::pair(low, high);
+}
+
+// Whether `start`, which CountsFromZero has found, is zero in every run.
+bool IsAlwaysZero(const Tensor& start) { return ConstantOf(start) != nullptr; }
+
+// An int32 variable that counts from zero, and that the condition keeps below a bound.
+struct Counter {
+  int variable;
+  Tensor bound;
+};
+
+std::optional<Counter> BoundedCounter(FuncGraph& graph, const Node& loop) {
+  const FuncGraph& cond = *CondOf(loop);
+  std::optional<Counter> counter;
+  for (const std::optional<Comparison>& term : Terms(cond)) {
+    const std::optional<int> i = term ? ArgumentIndex(cond, term->low) : std::nullopt;
+    if (!i || loop.outputs[*i].dtype() != kInt32 || !CountsFromZero(graph, loop, *i)) continue;
+    if (const Tensor high = Outside(graph, loop, cond, term->high); high.defined()) counter = Counter{*i, high};
+  }
+  return counter;
+}
+
+Tensor CastTo(const Tensor& x, DType dtype) { return x.dtype() == dtype ? x : Op("Cast", {x}, {{"DstT", dtype}}); }
+
+}  // namespace
+
+std::optional<Induction> InductionOf(const FuncGraph& body, int variable) {
+  const Port argument = body.argument(variable);
+  if (!IsIntegerScalar(body.type(argument))) return std::nullopt;
+  const Node& next = body.node(body.SkipIdentities(body.results()[variable]).node);
+  const bool subtracts = next.op->name == "Sub";
+  if (!subtracts && next.op->name != "AddV2") return std::nullopt;
+  for (int side = 0; side < (subtracts ? 1 : 2); ++side) {
+    const Port step = next.inputs[1 - side];
+    if (body.SkipIdentities(next.inputs[side]) != argument) continue;
+    const std::optional<int> i = ArgumentIndex(body, step);
+    if (body.ConstantAt(step) || (i && body.IsInvariant(*i))) return Induction{step, subtracts};
+  }
+  return std::nullopt;
+}
+
+Tensor InductionValue(FuncGraph& graph, const Node& loop, int variable, const Tensor& trip) {
+  const Tensor initial = TensorAt(graph, loop.inputs[variable]);
+  if (CountsFromZero(graph, loop, variable) && IsAlwaysZero(initial)) return CastTo(trip, initial.dtype());
+  const Induction induction = *InductionOf(*BodyOf(loop), variable);
+  const Tensor moved = CastTo(trip, initial.dtype()) * Outside(graph, loop, *BodyOf(loop), induction.step);
+  return induction.subtracts ? initial - moved : initial + moved;
+}
+
+Tensor CountedTrips(FuncGraph& graph, NodeId id) {
+  const Node& loop = graph.node(id);
+  const std::optional<Counter> bounded = BoundedCounter(graph, loop);
+  std::optional<int> counter = bounded ? std::optional(bounded->variable) : std::nullopt;
+  for (int i = 0; i < std::ssize(loop.inputs) && !counter; ++i) {
+    if (loop.outputs[i].dtype() == kInt64 && CountsFromZero(graph, loop, i)) counter = i;
+  }
+  if (!counter) return {};
+  const Tensor start = TensorAt(graph, loop.inputs[*counter]);
+  Tensor end = TensorAt(graph, {id, *counter});
+  if (IsAlwaysZero(start)) return end;
+  const Context context(&graph);
+  const NamePrefix prefix(loop.name + "/trips");
+  return CastTo(end, kInt64) - CastTo(start, kInt64);
+}
+
+Tensor TripBound(FuncGraph& graph, const Node& loop) {
+  const std::optional<Counter> counter = BoundedCounter(graph, loop);
+  if (!counter) return {};
+  const Tensor start = TensorAt(graph, loop.inputs[counter->variable]);
+  if (IsAlwaysZero(start)) return counter->bound;
+  const Context context(&graph);
+  const NamePrefix prefix(loop.name + "/bound");
+  return Op("Maximum", {counter->bound, start}) - start;
+}
+
+Tensor TripCountFormula(FuncGraph& graph, const Node& loop) {
+  std::vector<std::pair<Tensor, Tensor>> ranges;
+  for (const std::optional<Comparison>& term : Terms(*CondOf(loop))) {
+    const auto range = term ? CountedRange(graph, loop, *term) : std::nullopt;
+    if (!range) return {};
+    ranges.push_back(*range);
+  }
+  const Context context(&graph);
+  const NamePrefix prefix(loop.name + "/trips");
+  Tensor count;
+  for (const auto& [low, high] : ranges) {
+    // From a negative start, the length may not fit in an int32.
+    const Array* start = ConstantOf(low);
+    const DType dtype = start && start->IntAt(0) >= 0 ? low.dtype() : kInt64;
+    Tensor length = CastTo(Op("Maximum", {low, high}), dtype) - CastTo(low, dtype);
+    if (count.defined() && count.dtype() != dtype) {
+      count = CastTo(count, kInt64);
+      length = CastTo(length, kInt64);
+    }
+    count = count.defined() ? Op("Minimum", {count, length}) : length;
+  }
+  return count;
+}
+
+}  // namespace loopgrad::internal

@@ -1,0 +1,201 @@
+#include "loopgrad/graph/context.h"
+
+#include <algorithm>
+
+#include "loopgrad/graph/at_once.h"
+#include "loopgrad/graph/errors.h"
+#include "loopgrad/graph/func_graph.h"
+#include "loopgrad/graph/inference.h"
+#include "loopgrad/graph/out_of_memory.h"
+
+namespace loopgrad::internal {
+namespace {
+
+thread_local Context* innermost = nullptr;
+
+// The build puts this before the name of each of the library's files.
+bool IsLibraryCode(const std::source_location& location) {
+  return std::string_view(location.file_name()).starts_with("<loopgrad>/");
+}
+
+// The dtype that the numbers given for operand `index` take; kNoDType for their own.
+DType AdoptedDType(const Signature& signature, absl::Span<const Operand> operands, int index) {
+  const int count = static_cast<int>(operands.size());
+  const Signature::Argument* argument = signature.InputAt(index, count);
+  if (argument == nullptr || argument->is_list) return kNoDType;
+  if (argument->type_attr.empty()) return argument->dtype;
+  DType widest = TensorAccess::OwnDType(operands[index]);
+  bool alone = true;
+  for (int i = 0; i < count; ++i) {
+    if (i == index || signature.InputAt(i, count)->type_attr != argument->type_attr) continue;
+    if (const Tensor* tensor = TensorAccess::AsTensor(operands[i])) return tensor->dtype();
+    const DType other = TensorAccess::OwnDType(operands[i]);
+    if (IsFloat(other) != IsFloat(widest) ? IsFloat(other) : SizeOf(other) > SizeOf(widest)) widest = other;
+    alone = false;
+  }
+  if (!argument->admits(widest) && argument->admits(kFloat64)) return kFloat64;
+  return alone ? kNoDType : widest;
+}
+
+absl::StatusOr<NodeId> AddNode(FuncGraph& graph, Node node, absl::Span<const Tensor> inputs) {
+  if (graph.finished()) {
+    return NodeError(
+        node, {},
+        InvalidArgument("uses a tensor that has escaped from the body ", Quoted(graph.name()), "; return it instead"));
+  }
+  const Context& context = Context::Current();
+  node.name = context.name_prefix + (node.name.empty() ? node.op->name : node.name);
+  for (const Tensor& input : inputs) {
+    absl::StatusOr<Port> port = graph.Import(input);
+    if (!port.ok()) return NodeError(node, {}, port.status());
+    node.inputs.push_back(*port);
+  }
+  for (const Tensor& before : context.control_dependencies) {
+    if (before.defined()) LG_RETURN_IF_ERROR(before.status());
+    // Eager ops have run, and a body starts only after all that its loop waits for.
+    if (GraphOf(before) == &graph) node.control_inputs.push_back(PortOf(before).node);
+  }
+  return context.orders_state ? graph.AddInProgramOrder(std::move(node)) : graph.Add(std::move(node));
+}
+
+}  // namespace
+
+Context::Context(FuncGraph* graph)
+    : graph_(graph ? graph->shared_from_this() : nullptr), outer_(std::exchange(innermost, this)) {}
+
+Context::~Context() { innermost = outer_; }
+
+Context& Context::Current() {
+  if (innermost == nullptr) {
+    thread_local Context outermost(nullptr);
+    innermost = &outermost;
+  }
+  return *innermost;
+}
+
+NamePrefix::NamePrefix(std::string_view name)
+    : context_(Context::Current()), outer_length_(context_.name_prefix.size()) {
+  if (!name.empty()) context_.name_prefix += Text(name, "/");
+}
+
+NamePrefix::~NamePrefix() { context_.name_prefix.resize(outer_length_); }
+
+FuncGraph* TargetGraph(absl::Span<const Tensor> operands) {
+  if (FuncGraph* graph = Context::Current().graph()) return graph;
+  for (const Tensor& operand : operands) {
+    if (FuncGraph* graph = GraphOf(operand)) return graph;
+  }
+  return nullptr;
+}
+
+std::source_location UserLocation(absl::Span<const Operand> operands) {
+  for (const Operand& operand : operands) {
+    const std::source_location& location = TensorAccess::Location(operand);
+    if (location.line() != 0 && !IsLibraryCode(location)) return location;
+  }
+  return {};
+}
+
+Tensors AsCaptured(Tensors tensors) {
+  if (FuncGraph* graph = Context::Current().graph()) {
+    for (Tensor& tensor : tensors) tensor = graph->AsCaptured(tensor);
+  }
+  return tensors;
+}
+
+Results Apply(const OpDef& op, absl::Span<const Operand> operands, Attrs attrs, std::string_view name) {
+  const std::source_location location = UserLocation(operands);
+  absl::InlinedVector<Tensor, 4> inputs;
+  for (int i = 0; i < std::ssize(operands); ++i) {
+    if (const Tensor* tensor = TensorAccess::AsTensor(operands[i])) {
+      inputs.push_back(*tensor);
+      continue;
+    }
+    inputs.push_back(TensorAccess::Materialize(operands[i], AdoptedDType(op.signature, operands, i)));
+    if (!inputs[i].ok()) inputs[i] = Tensor(NodeError({.op = &op, .location = location}, {}, inputs[i].status()));
+  }
+  return ApplyToTensors(op, inputs, std::move(attrs), name, location);
+}
+
+Results ApplyToTensors(const OpDef& op, absl::Span<const Tensor> inputs, Attrs attrs, std::string_view name,
+                       SourceLine location) {
+  FuncGraph* graph = TargetGraph(inputs);
+  absl::Status status = FirstError(inputs);
+  if (!std::ranges::all_of(inputs, &Tensor::defined)) status = NodeError({.op = &op, .location = location}, {}, status);
+  if (graph == nullptr) {
+    return status.ok() ? RunAtOnce(op, inputs, std::move(attrs), location.in_this_program()) : Results(status);
+  }
+  const auto add_node = [&] {
+    return AddNode(*graph, {.name = std::string(name), .op = &op, .attrs = std::move(attrs), .location = location},
+                   inputs);
+  };
+  const absl::StatusOr<NodeId> id = status.ok() ? CatchOutOfMemory(add_node) : status;
+  if (!id.ok()) {
+    if (!graph->finished()) graph->RecordError(id.status());
+    return Results(id.status());
+  }
+  Tensors outputs;
+  for (int i = 0; i < std::ssize(graph->node(*id).outputs); ++i) outputs.push_back(TensorAt(*graph, {*id, i}));
+  Tensor node = outputs.empty() ? TensorAt(*graph, {*id, -1}) : outputs[0];
+  return Results(std::move(outputs), std::move(node));
+}
+
+Tensor Fail(const absl::Status& error) {
+  if (FuncGraph* graph = Context::Current().graph()) graph->RecordError(error);
+  return Tensor(error);
+}
+
+absl::StatusOr<std::shared_ptr<FuncGraph>> Trace(std::string name, FuncGraph* parent, absl::Span<const Type> arguments,
+                                                 absl::FunctionRef<Tensors(const Tensors&)> build) {
+  std::shared_ptr<FuncGraph> graph = FuncGraph::Create(std::move(name), parent);
+  const Context context(graph.get());
+  Tensors tensors;
+  for (const Type& type : arguments) tensors.push_back(TensorAt(*graph, graph->AddArgument(type)));
+  const Tensors results = build(tensors);
+  LG_RETURN_IF_ERROR(graph->status());
+  for (const Tensor& result : results) {
+    LG_ASSIGN_OR_RETURN(const Port port, graph->Import(result));
+    graph->AddResult(port);
+  }
+  return graph;
+}
+
+Results Reapply(const Node& node, absl::Span<const Tensor> inputs) {
+  FuncGraph* graph = TargetGraph(inputs);
+  if (graph == nullptr || graph->finished() || !FirstError(inputs).ok()) {
+    return ApplyToTensors(*node.op, inputs, node.attrs, node.name, node.location);
+  }
+  Node copy = node;
+  copy.name = Context::Current().name_prefix + node.name;
+  copy.control_inputs.clear();
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    const absl::StatusOr<Port> port = graph->Import(inputs[i]);
+    if (!port.ok()) return Results(Fail(port.status()).status());
+    copy.inputs[i] = *port;
+  }
+  const NodeId id = graph->AddOrDefer(std::move(copy));
+  Tensors outputs;
+  for (int i = 0; i < std::ssize(node.outputs); ++i) outputs.push_back(TensorAt(*graph, {id, i}));
+  return Results(std::move(outputs), TensorAt(*graph, {id, -1}));
+}
+
+Tensors Inline(const FuncGraph& function, absl::Span<const Tensor> arguments) {
+  std::vector<NodeId> roots;
+  for (Port result : function.results()) roots.push_back(result.node);
+  const std::vector<bool> needed = function.Needed(roots);
+  std::vector<Tensors> values(function.size());
+  for (int i = 0; i < function.argument_count(); ++i) values[function.arguments()[i]] = {arguments[i]};
+  const auto gather = [&](absl::Span<const Port> ports) {
+    Tensors tensors;
+    for (Port port : ports) tensors.push_back(values[port.node][port.index]);
+    return tensors;
+  };
+  for (NodeId id : function.Order()) {
+    const Node& node = function.node(id);
+    if (!needed[id] || node.op->role == Role::kArgument) continue;
+    values[id] = Reapply(node, gather(node.inputs)).all(std::ssize(node.outputs));
+  }
+  return gather(function.results());
+}
+
+}  // namespace loopgrad::internal

@@ -1,0 +1,180 @@
+#include "loopgrad/session.h"
+
+#include <condition_variable>
+#include <map>
+#include <mutex>
+#include <set>
+
+#include "absl/cleanup/cleanup.h"
+#include "loopgrad/compiled_state.h"
+#include "loopgrad/engines.h"
+#include "loopgrad/graph/errors.h"
+#include "loopgrad/graph/graph_state.h"
+#include "loopgrad/graph/out_of_memory.h"
+#include "loopgrad/graph/tensor_state.h"
+#include "loopgrad/runtime/interruptible.h"
+#include "loopgrad/session_access.h"
+#include "loopgrad/transforms/extract.h"
+
+namespace loopgrad {
+
+using namespace internal;  // NOLINT(google-build-using-namespace)
+
+class Session::Implementation {
+ public:
+  struct Code : Compiled {
+    std::vector<Type> results;
+  };
+
+  // One call, with its names looked up.
+  struct Call {
+    std::shared_ptr<const Code> compiled;
+    std::vector<Value> arguments;
+  };
+
+  Implementation(Graph graph, SessionOptions options) : graph_(std::move(graph)), options_(options) {}
+
+  // `run` is the one that waits for this, if any does.
+  absl::StatusOr<Call> Resolve(const Feeds& feeds, const std::vector<std::string>& fetches,
+                               const std::vector<std::string>& targets, RunContext* run, bool prefers_native = false) {
+    const SessionOptions options = prefers_native ? PreferringNative(options_) : options_;
+    const FuncGraph& graph = RootOf(graph_);
+    LG_RETURN_IF_ERROR(graph.status());
+    Call call;
+    std::vector<FedTensor> fed;
+    Key key = {static_cast<int64_t>(options.engine), std::ssize(feeds), std::ssize(fetches)};
+    for (const auto& [name, operand] : feeds) {
+      LG_ASSIGN_OR_RETURN(const Port port, graph.FindTensor(name));
+      if (std::ranges::count(fed, port, &FedTensor::port) > 0) return InvalidArgument(Quoted(name), " is fed twice");
+      LG_ASSIGN_OR_RETURN(Array value, FedValue(name, graph.type(port), operand));
+      fed.push_back({port, Type::Tensor(value.dtype(), ToDims(value.sizes()))});
+      key.insert(key.end(), {port.node, port.index, static_cast<int64_t>(value.dtype()), value.rank()});
+      key.insert(key.end(), value.sizes().begin(), value.sizes().end());
+      call.arguments.emplace_back(std::move(value));
+    }
+    std::vector<Port> fetched;
+    for (const std::string& name : fetches) {
+      LG_ASSIGN_OR_RETURN(fetched.emplace_back(), graph.FindTensor(name));
+      key.insert(key.end(), {fetched.back().node, fetched.back().index});
+    }
+    std::vector<NodeId> nodes;
+    for (const std::string& name : targets) {
+      const NodeId id = graph.Find(name);
+      if (id == kNoNode) return absl::NotFoundError(Text("the graph has no node called ", Quoted(name)));
+      key.push_back(nodes.emplace_back(id));
+    }
+
+    const auto compile = [&]() -> absl::StatusOr<Code> {
+      LG_ASSIGN_OR_RETURN(const Function function, Extract(graph, fed, fetched, nodes));
+      LG_ASSIGN_OR_RETURN(Compiled compiled, CompileFor(options, function, pool_, run));
+      return Code{std::move(compiled), function->types(function->results())};
+    };
+    LG_ASSIGN_OR_RETURN(call.compiled, FindOrCompile(key, compile, run));
+    return call;
+  }
+
+  const std::shared_ptr<SharedState>& shared() const { return shared_; }
+  RunLimits limits() const { return {options_.threads, options_.timeout, options_.memory_limit}; }
+
+ private:
+  using Key = std::vector<int64_t>;
+
+  // A caller whose shapes never repeat would otherwise fill the memory with code.
+  static constexpr size_t kMaxCompiled = 256;
+
+  // Only the calls that need the same code wait for it.
+  absl::StatusOr<std::shared_ptr<const Code>> FindOrCompile(const Key& key,
+                                                            absl::FunctionRef<absl::StatusOr<Code>()> compile,
+                                                            RunContext* run) {
+    std::unique_lock lock(mutex_);
+    const absl::Status waited = WaitUntil([&] { return !compiling_.contains(key); }, compiling_ended_, lock, run);
+    if (!waited.ok()) return WithContext(waited, "while compiling");
+    if (const auto known = cache_.find(key); known != cache_.end()) return known->second;
+    compiling_.insert(key);
+    const absl::Cleanup end_compiling = [&] {
+      if (!lock.owns_lock()) lock.lock();
+      compiling_.erase(key);
+      compiling_ended_.notify_all();
+    };
+    lock.unlock();
+    LG_ASSIGN_OR_RETURN(Code code, compile());
+    lock.lock();
+    if (cache_.size() >= kMaxCompiled) cache_.clear();
+    return cache_[key] = std::make_shared<const Code>(std::move(code));
+  }
+
+  static absl::StatusOr<Array> FedValue(const std::string& name, const Type& type, const Operand& operand) {
+    const Tensor tensor = TensorAccess::Materialize(operand, type.dtype());
+    if (!tensor.ok()) return WithContext(tensor.status(), Text("the feed for ", Quoted(name)));
+    const Value* value = ValueOf(tensor);
+    if (value == nullptr || !value->is_array()) {
+      return InvalidArgument("the feed for ", Quoted(name), " must be a computed tensor, but is ", tensor);
+    }
+    const Type given = Type::Tensor(value->dtype(), ToDims(value->array().sizes()));
+    if (type.dtype() != kNoDType && !Merge(type, given)) {
+      return InvalidArgument(Quoted(name), " is ", type, ", but is fed ", given);
+    }
+    return value->array();
+  }
+
+  Graph graph_;
+  SessionOptions options_;
+  std::shared_ptr<SharedState> shared_ = std::make_shared<SharedState>();
+  std::shared_ptr<ScratchPool> pool_ = std::make_shared<ScratchPool>();
+  std::mutex mutex_;
+  std::map<Key, std::shared_ptr<const Code>> cache_;
+  std::set<Key> compiling_;
+  std::condition_variable compiling_ended_;
+};
+
+Session::Session(Graph graph, SessionOptions options)
+    : implementation_(std::make_unique<Implementation>(std::move(graph), options)) {}
+Session::Session(Session&&) noexcept = default;
+Session& Session::operator=(Session&&) noexcept = default;
+Session::~Session() = default;
+
+absl::StatusOr<std::vector<Tensor>> Session::Run(const Feeds& feeds, const std::vector<std::string>& fetches,
+                                                 const std::vector<std::string>& targets) {
+  return CatchOutOfMemory([&]() -> absl::StatusOr<std::vector<Tensor>> {
+    RunContext context(*implementation_->shared(), implementation_->limits());
+    LG_ASSIGN_OR_RETURN(Implementation::Call call, implementation_->Resolve(feeds, fetches, targets, &context));
+    LG_ASSIGN_OR_RETURN(std::vector<Value> values, call.compiled->executable->Run(std::move(call.arguments), context));
+    std::vector<Tensor> results;
+    results.reserve(values.size());
+    for (Value& value : values) results.push_back(EagerTensor(std::move(value)));
+    return results;
+  });
+}
+
+absl::StatusOr<RunPlan> Session::Prepare(const Feeds& feeds, const std::vector<std::string>& fetches,
+                                         const std::vector<std::string>& targets) {
+  return CatchOutOfMemory([&]() -> absl::StatusOr<RunPlan> {
+    LG_ASSIGN_OR_RETURN(const Implementation::Call call,
+                        implementation_->Resolve(feeds, fetches, targets, /*run=*/nullptr));
+    RunPlan plan{.engine = call.compiled->engine};
+    for (KernelCall& fallback : call.compiled->executable->fallbacks()) {
+      plan.fallbacks.push_back({std::move(fallback.node), std::move(fallback.op), fallback.in_loop});
+    }
+    return plan;
+  });
+}
+
+absl::StatusOr<CompiledFunction> Session::Compile(const Feeds& feeds, const std::vector<std::string>& fetches,
+                                                  const std::vector<std::string>& targets) {
+  return CatchOutOfMemory([&]() -> absl::StatusOr<CompiledFunction> {
+    LG_ASSIGN_OR_RETURN(const Implementation::Call call,
+                        implementation_->Resolve(feeds, fetches, targets, /*run=*/nullptr, /*prefers_native=*/true));
+    CompiledState state{.executable = {call.compiled, call.compiled->executable.get()},
+                        .outputs = call.compiled->results,
+                        .shared = implementation_->shared(),
+                        .limits = implementation_->limits()};
+    for (const Value& argument : call.arguments) state.inputs.push_back(argument.type().WithoutValues());
+    return MakeCompiledFunction(std::move(state));
+  });
+}
+
+void Session::Cancel() { implementation_->shared()->Cancel(); }
+
+RunPosition SessionAccess::AskPosition(Session& session) { return session.implementation_->shared()->AskPosition(); }
+
+}  // namespace loopgrad

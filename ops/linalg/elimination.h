@@ -1,0 +1,75 @@
+// Factoring and solving one small row-major matrix of order `n` in place. Whether a pivot comes out as exactly zero
+// depends on the order of the operations, so the interpreter and native code both use these.
+
+#ifndef LOOPGRAD_OPS_LINALG_ELIMINATION_H_
+#define LOOPGRAD_OPS_LINALG_ELIMINATION_H_
+
+#include <algorithm>
+#include <cmath>
+#include <cstdint>
+#include <limits>
+
+namespace loopgrad::internal::elimination {
+
+// A larger matrix gains from blocking.
+inline constexpr int64_t kMaxOrder = 48;
+
+// The functions are static lest the linker choose one copy: that for native code is optimised harder.
+
+// Reads only the lower triangle. If the matrix is not positive definite, the factor's triangle is NaN.
+template <typename T>
+static void Cholesky(T* a, int64_t n) {
+  bool is_positive = true;
+  for (int64_t i = 0; i < n; ++i) {
+    for (int64_t j = 0; j <= i; ++j) {
+      T known = 0;
+      for (int64_t k = 0; k < j; ++k) known += a[i * n + k] * a[j * n + k];
+      const T rest = a[i * n + j] - known;
+      is_positive = is_positive && !(i == j && rest <= 0);
+      a[i * n + j] = i == j ? std::sqrt(rest) : rest / a[j * n + j];
+    }
+    std::fill(a + i * n + i + 1, a + i * n + n, 0);
+  }
+  for (int64_t i = 0; i < n && !is_positive; ++i) std::fill_n(a + i * n, i + 1, std::numeric_limits<T>::quiet_NaN());
+}
+
+template <typename T>
+static void SubtractMultiple(T* __restrict row, T factor, const T* __restrict other, int64_t length) {
+  for (int64_t j = 0; j < length; ++j) row[j] -= factor * other[j];
+}
+
+// Replaces the `m` right-hand sides in `b` by their solutions, reading only one triangle of `a`.
+template <typename T>
+static void SolveTriangular(const T* a, T* b, int64_t n, int64_t m, bool lower) {
+  for (int64_t done = 0; done < n; ++done) {
+    const int64_t i = lower ? done : n - 1 - done;
+    for (int64_t j = 0; j < m; ++j) b[i * m + j] /= a[i * n + i];
+    for (int64_t k = lower ? i + 1 : 0; k < (lower ? n : i); ++k)
+      SubtractMultiple(b + k * m, a[k * n + i], b + i * m, m);
+  }
+}
+
+// The same for all of `a`, which it overwrites, with partial pivoting. Returns false if a pivot is zero.
+template <typename T>
+static bool Solve(T* a, T* b, int64_t n, int64_t m) {
+  for (int64_t k = 0; k < n; ++k) {
+    int64_t pivot = k;
+    for (int64_t i = k + 1; i < n; ++i) pivot = std::abs(a[i * n + k]) > std::abs(a[pivot * n + k]) ? i : pivot;
+    if (a[pivot * n + k] == 0) return false;
+    if (pivot != k) {
+      std::swap_ranges(a + k * n + k, a + k * n + n, a + pivot * n + k);
+      std::swap_ranges(b + k * m, b + k * m + m, b + pivot * m);
+    }
+    for (int64_t i = k + 1; i < n; ++i) {
+      const T factor = a[i * n + k] / a[k * n + k];
+      SubtractMultiple(a + i * n + k + 1, factor, a + k * n + k + 1, n - k - 1);
+      SubtractMultiple(b + i * m, factor, b + k * m, m);
+    }
+  }
+  SolveTriangular(a, b, n, m, /*lower=*/false);
+  return true;
+}
+
+}  // namespace loopgrad::internal::elimination
+
+#endif  // LOOPGRAD_OPS_LINALG_ELIMINATION_H_

@@ -1,0 +1,199 @@
+// The primitives of arithmetic: signs, rounding, the four operations, remainders and powers.
+
+#include <algorithm>
+#include <cmath>
+#include <functional>
+#include <utility>
+
+#include "loopgrad/graph/errors.h"
+#include "loopgrad/ops/math/careful.h"
+#include "loopgrad/ops/math/elementwise.h"
+#include "loopgrad/ops/math/elementwise_rows.h"
+#include "loopgrad/ops/math/operators.h"
+#include "loopgrad/ops/math/scalar_math.h"
+
+namespace loopgrad::internal {
+namespace {
+
+using enum Domain;
+
+constexpr auto kAbs = []<typename T>(T x) { return std::signbit(x) ? scalar::kNegate(x) : x; };
+constexpr auto kSign = []<typename T>(T x) { return std::isnan(x) ? x : static_cast<T>((x > 0) - (x < 0)); };
+
+// The processor traps on the lowest integer divided by -1, so that divisor is set apart.
+constexpr auto kTruncateDiv = []<typename T>(T x, T y) -> T {
+  if constexpr (std::integral<T>) {
+    return y == -1 ? scalar::kNegate(x) : x / y;
+  } else {
+    return std::trunc(x / y);
+  }
+};
+
+constexpr auto kTruncateMod = []<typename T>(T x, T y) -> T {
+  if constexpr (std::integral<T>) {
+    return y == -1 ? 0 : x % y;
+  } else {
+    return std::fmod(x, y);
+  }
+};
+
+template <typename T>
+bool HasOtherSign(T remainder, T divisor) {
+  return remainder != 0 && (remainder < 0) != (divisor < 0);
+}
+
+constexpr auto kFloorDiv = []<typename T>(T x, T y) -> T {
+  if constexpr (std::integral<T>) {
+    return kTruncateDiv(x, y) - (HasOtherSign(kTruncateMod(x, y), y) ? 1 : 0);
+  } else {
+    return std::floor(x / y);
+  }
+};
+
+constexpr auto kFloorMod = []<typename T>(T x, T y) -> T {
+  const T remainder = kTruncateMod(x, y);
+  return HasOtherSign(remainder, y) ? remainder + y : remainder;
+};
+
+constexpr auto kPow = []<typename T>(T base, T exponent) -> T {
+  if constexpr (std::integral<T>) {
+    T power = 1;
+    for (; exponent > 0; exponent /= 2, base = scalar::kTimes(base, base)) {
+      if (exponent % 2 == 1) power = scalar::kTimes(power, base);
+    }
+    return power;
+  } else {
+    return std::pow(base, exponent);
+  }
+};
+
+// The zeroth power is flat even at zero, where the formula would give zero times infinity.
+Tensor PowByBase(const Tensor& x, const Tensor& y, const Tensor& d) {
+  return Times(d, y * Pow(Where(y == 0, Where(x == 0, 1, x), x), y - 1));
+}
+
+// As in TensorFlow, a base that has no logarithm gives the exponent no gradient.
+Tensor PowPartial(const Point& p, const Tensor& d) {
+  return p.by_x() ? PowByBase(p.x, p.y, d) : Times(d, p.z * Log(Where(p.x > 0, p.x, 1)));
+}
+
+// `d` where the input that `p` asks about was the one taken.
+Tensor IfTaken(const Tensor& x_taken, const Point& p, const Tensor& d) {
+  return p.by_x() ? Where(x_taken, d, 0) : Where(x_taken, 0, d);
+}
+
+// Makes `op` fail with `message` if its second input holds an integer that `is_bad`.
+OpDef Rejecting(bool (*is_bad)(int64_t), const char* message, OpDef op) {
+  op.traits |= kMayFail;
+  op.kernel = [is_bad, message, kernel = std::move(op.kernel)](KernelContext& c) {
+    const Array& y = c.input(1);
+    const auto any_bad = [&]<typename T> { return std::ranges::any_of(y.flat<T>(), is_bad); };
+    const bool fails = IsInteger(y.dtype()) && c.output().size() > 0 && DispatchInteger(y.dtype(), any_bad);
+    return fails ? InvalidArgument(message) : kernel(c);
+  };
+  return op;
+}
+
+template <typename Formula>
+OpDef Division(const char* name, Formula formula, Partial partial = nullptr) {
+  return Rejecting([](int64_t y) { return y == 0; }, "integer division by zero",
+                   Primitive<kNumbers>(name, Cost::kTranscendental, formula, partial));
+}
+
+template <typename Formula>
+OpDef Remainder(const char* name, Formula formula, Partial partial) {
+  OpDef op = Division(name, formula, partial);
+  op.scalar_function = ScalarFunction<kFloats, Formula>;
+  return op;
+}
+
+OpDef Power() {
+  OpDef op = Primitive<kNumbers>("Pow", Cost::kTranscendental, kPow, PowPartial);
+  op.scalar_function = ScalarFunction<kNumbers, decltype(kPow)>;
+  return Rejecting([](int64_t y) { return y < 0; }, "an integer cannot be raised to a negative power", std::move(op));
+}
+
+// What is known of element `i` of an operand that has either one element or as many as the result.
+Dim ValueAt(const Type& operand, int64_t i) {
+  const std::vector<Dim>* values = operand.values();
+  return values ? (*values)[values->size() == 1 ? 0 : i] : Dim();
+}
+
+// Lets partly known integers, such as a shape with a batch size in it, pass through `op`.
+OpDef OnDims(Dim (*combine)(Dim, Dim), OpDef op) {
+  op.shape = [combine](ShapeContext& c) {
+    LG_RETURN_IF_ERROR(BroadcastShape(c));
+    if (!c.input(0).values() && !c.input(1).values()) return absl::OkStatus();
+    Type& result = c.outputs()[0];
+    const Dim count = result.element_count();
+    const auto lines_up = [&](const Type& type) { return type.element_count() == 1 || type.element_count() == count; };
+    if (!count.known() || count.value() > Type::kMaxKnownValues || !std::ranges::all_of(c.inputs(), lines_up)) {
+      return absl::OkStatus();
+    }
+    Dims values;
+    for (int64_t i = 0; i < count.value(); ++i) {
+      const Dim value = combine(ValueAt(c.input(0), i), ValueAt(c.input(1), i));
+      values.push_back(result.dtype() == kInt32 && !std::in_range<int32_t>(value.value()) ? Dim() : value);
+    }
+    result = result.WithValues(values);
+    return absl::OkStatus();
+  };
+  return op;
+}
+
+OpDef Product() {
+  OpDef op = Primitive<kNumbers>("Mul", Cost::kCheap, scalar::kTimes,
+                                 [](const Point& p, const Tensor& d) { return Times(d, p.by_x() ? p.y : p.x); });
+  op.traits |= kMultilinear;
+  return OnDims(operator*, std::move(op));
+}
+
+OpDef Linear(OpDef op) {
+  op.traits |= kLinear;
+  return op;
+}
+
+void AddSignsAndRounding(OpTable& table) {
+  table.Add(Linear(
+      Primitive<kNumbers>("Neg", Cost::kCheap, scalar::kNegate, [](const Point&, const Tensor& d) { return -d; })));
+  table.Add(Primitive<kNumbers>("Abs", Cost::kCheap, kAbs,
+                                [](const Point& p, const Tensor& d) { return Times(d, Sign(p.x)); }));
+  table.Add(Primitive<kNumbers>("Sign", Cost::kCheap, kSign));
+  table.Add(Primitive<kFloats>("Floor", Cost::kCheap, [](auto x) { return std::floor(x); }));
+  table.Add(Primitive<kFloats>("Ceil", Cost::kCheap, [](auto x) { return std::ceil(x); }));
+  table.Add(Primitive<kFloats>("Rint", Cost::kCheap, [](auto x) { return std::rint(x); }));
+}
+
+void AddDivisions(OpTable& table) {
+  table.Add(Primitive<kFloats>(
+      "RealDiv", Cost::kTranscendental, [](auto x, auto y) { return x / y; },
+      [](const Point& p, const Tensor& d) { return p.by_x() ? Over(d, p.y) : -Times(Over(d, p.y), p.z); }));
+  table.Add(Division("FloorDiv", kFloorDiv));
+  table.Add(Division("TruncateDiv", kTruncateDiv));
+  table.Add(Remainder("FloorMod", kFloorMod,
+                      [](const Point& p, const Tensor& d) { return p.by_x() ? d : -Times(d, FloorDiv(p.x, p.y)); }));
+  table.Add(Remainder("TruncateMod", kTruncateMod,
+                      [](const Point& p, const Tensor& d) { return p.by_x() ? d : -Times(d, TruncateDiv(p.x, p.y)); }));
+  table.AddAlias("Mod", "TruncateMod");
+}
+
+}  // namespace
+
+void AddArithmeticOps(OpTable& table) {
+  AddSignsAndRounding(table);
+  table.Add(OnDims(operator+, Linear(Primitive<kNumbers>("AddV2", Cost::kCheap, scalar::kPlus,
+                                                         [](const Point&, const Tensor& d) { return d; }))));
+  table.AddAlias("Add", "AddV2");
+  table.Add(OnDims(operator-,
+                   Linear(Primitive<kNumbers>("Sub", Cost::kCheap, scalar::kMinus,
+                                              [](const Point& p, const Tensor& d) { return p.by_x() ? d : -d; }))));
+  table.Add(Product());
+  AddDivisions(table);
+  table.Add(Power());
+  table.Add(Primitive<kNumbers>("Maximum", Cost::kCheap, scalar::kLarger,
+                                [](const Point& p, const Tensor& d) { return IfTaken(p.x >= p.y, p, d); }));
+  table.Add(Primitive<kNumbers>("Minimum", Cost::kCheap, scalar::kSmaller,
+                                [](const Point& p, const Tensor& d) { return IfTaken(p.x <= p.y, p, d); }));
+}
+
+}  // namespace loopgrad::internal

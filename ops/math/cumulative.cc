@@ -1,0 +1,116 @@
+// Running sums and products.
+
+#include "loopgrad/graph/errors.h"
+#include "loopgrad/ops/array/shapes_of.h"
+#include "loopgrad/ops/linalg/matrix_batches.h"
+#include "loopgrad/ops/math/axis_lines.h"
+#include "loopgrad/ops/math/careful.h"
+#include "loopgrad/ops/math/elementwise.h"
+#include "loopgrad/ops/math/long_sums.h"
+#include "loopgrad/ops/math/operators.h"
+#include "loopgrad/ops/math/reductions.h"
+#include "loopgrad/ops/math/scalar_math.h"
+#include "loopgrad/ops/table.h"
+
+namespace loopgrad {
+namespace internal {
+namespace {
+
+CumulativeOptions OptionsOf(const Attrs& attrs) {
+  return {.exclusive = attrs.Bool("exclusive"), .reverse = attrs.Bool("reverse")};
+}
+
+Attrs AttrsOf(CumulativeOptions options) { return {{"exclusive", options.exclusive}, {"reverse", options.reverse}}; }
+
+absl::Status CumulativeShape(ShapeContext& c) {
+  if (c.input(1).rank() > 0) return InvalidArgument("its axis must be a scalar");
+  if (const std::optional<Sizes> axis = c.Ints(1); axis && c.input(0).has_rank()) {
+    LG_RETURN_IF_ERROR(NormalizeAxis((*axis)[0], c.input(0).rank()).status());
+  }
+  return c.Output(c.input(0).WithoutValues());
+}
+
+template <template <typename> typename Total, typename Combine>
+absl::Status Accumulate(KernelContext& c, int identity, Combine combine) {
+  const CumulativeOptions options = OptionsOf(c.attrs());
+  const AxisLines lines(c.input(0), c.input(1).IntAt(0));
+  DispatchNumeric(c.input(0).dtype(), [&]<typename T> {
+    for (int64_t line = 0; line < lines.count; ++line) {
+      const T* x = c.input(0).data<T>() + lines.Start(line);
+      T* y = c.output().data<T>() + lines.Start(line);
+      auto total = static_cast<Total<T>>(identity);
+      for (int64_t k = 0; k < lines.length; ++k) {
+        const int64_t at = (options.reverse ? lines.length - 1 - k : k) * lines.stride;
+        const Total<T> before = std::exchange(total, combine(total, Total<T>{x[at]}));
+        y[at] = static_cast<T>(options.exclusive ? before : total);
+      }
+    }
+  });
+  return absl::OkStatus();
+}
+
+void CumsumVjp(VjpContext& c) {
+  const CumulativeOptions options = OptionsOf(c.attrs());
+  c.Add(0, Cumsum(c.cotangent(), c.input(1), {.exclusive = options.exclusive, .reverse = !options.reverse}));
+}
+
+// Solves s[i] = d[i] + x[i + 1] * s[i + 1] along the last axis, or with i - 1 for i + 1 if `upward`.
+Tensor SolveRecurrence(const Tensor& x, const Tensor& d, bool upward) {
+  // The recurrence is the transpose of the bidiagonal system whose row i holds -x[i] beside a 1.
+  const Tensor ones = FilledAs(x, 1);
+  const Tensor bands = Op("Pack", {upward ? -x : ones, upward ? ones : -x}, {{"axis", int64_t{-2}}});
+  const Tensor column = Op("ExpandDims", {d, -1});
+  const Tensor solution = Op("BandedTriangularSolve", {bands, column}, {{"lower", !upward}, {"adjoint", true}});
+  return Op("Squeeze", {solution}, {{"squeeze_dims", std::vector<int64_t>{-1}}});
+}
+
+// `x` moved one place along its last axis, toward the end if `upward`, with a zero in the gap.
+Tensor Shifted(const Tensor& x, bool upward) {
+  const Tensor length = DimOf(x, -1);
+  const Tensor wrapped = Op("Range", {0, length, 1}) == (upward ? Operand(0) : length - 1);
+  return Where(wrapped, 0, Op("Roll", {x, upward ? 1 : -1, -1}));
+}
+
+// An element's derivative is the product of those before it, times a recurrence over those after it. Nothing is
+// divided, so derivatives of every order are right at zeros too.
+void CumprodVjp(VjpContext& c) {
+  const CumulativeOptions options = OptionsOf(c.attrs());
+  const Tensor& axis = c.input(1);
+  const auto swap = [&](const Tensor& t) { return SwapWithLast(t, axis); };
+  const Tensor d = options.exclusive ? Shifted(swap(c.cotangent()), options.reverse) : swap(c.cotangent());
+  const Tensor x = Masked(swap(c.input(0)), [&] { return Cumsum(Abs(d), -1, {.reverse = !options.reverse}) == 0; });
+  const Tensor after = swap(SolveRecurrence(x, d, options.reverse));
+  c.Add(0, Times(after, Cumprod(c.input(0), axis, {.exclusive = true, .reverse = options.reverse})));
+}
+
+}  // namespace
+
+void AddCumulativeOps(OpTable& table) {
+  constexpr const char* kSignature =
+      "x: T, axis: Tidx -> out: T; T in numeric, Tidx in integer, exclusive: bool = false, reverse: bool = false";
+  table.Add({.name = "Cumsum",
+             .signature = kSignature,
+             .traits = kLinear,
+             .cost = Cost::kReduction,
+             .shape = CumulativeShape,
+             .kernel = [](KernelContext& c) { return Accumulate<SumType>(c, 0, scalar::kPlus); },
+             .vjp = CumsumVjp});
+  table.Add({.name = "Cumprod",
+             .signature = kSignature,
+             .cost = Cost::kReduction,
+             .shape = CumulativeShape,
+             .kernel = [](KernelContext& c) { return Accumulate<std::type_identity_t>(c, 1, scalar::kTimes); },
+             .vjp = CumprodVjp});
+}
+
+}  // namespace internal
+
+Tensor Cumsum(const Operand& x, const Operand& axis, CumulativeOptions options) {
+  return internal::Op("Cumsum", {x, axis}, internal::AttrsOf(options));
+}
+
+Tensor Cumprod(const Operand& x, const Operand& axis, CumulativeOptions options) {
+  return internal::Op("Cumprod", {x, axis}, internal::AttrsOf(options));
+}
+
+}  // namespace loopgrad

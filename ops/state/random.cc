@@ -1,0 +1,210 @@
+#include "loopgrad/ops/state/random.h"
+
+#include <atomic>
+#include <mutex>
+#include <random>
+
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_join.h"
+#include "absl/strings/str_split.h"
+#include "loopgrad/graph/func_graph.h"
+#include "loopgrad/ops/array/array_rules.h"
+#include "loopgrad/ops/state/philox.h"
+#include "loopgrad/ops/state/random_stream.h"
+#include "loopgrad/ops/table.h"
+
+namespace loopgrad {
+namespace internal {
+namespace {
+
+constexpr DType kUint64{23};
+// TensorFlow's numbers for Philox, and for "whichever suits the device", which on a CPU is Philox.
+constexpr int64_t kPhiloxAlgorithm = 1;
+constexpr int64_t kAutomaticAlgorithm = 3;
+// A stateful op moves its stream on by this many blocks for each number, as TensorFlow's do.
+constexpr uint64_t kBlocksPerNumber = 256;
+
+// What is drawn. The bounds of kBetween are the op's last two inputs.
+enum class Draw : uint8_t { kUniform, kNormal, kBetween, kAnyInteger };
+
+// Where the bits come from: a seed, a key and a counter, or a stream that each run moves on.
+enum class Source : uint8_t { kSeed, kKey, kState };
+
+absl::Status CheckSeed(const Type& seed) {
+  if (Merge(seed, Type::Tensor(seed.dtype(), {2}))) return absl::OkStatus();
+  return InvalidArgument("its seed must be two integers, but has shape ", seed.shape());
+}
+
+absl::Status RandomShape(ShapeContext& c, Draw draw, Source source) {
+  if (source == Source::kSeed) LG_RETURN_IF_ERROR(CheckSeed(c.input(1)));
+  if (source == Source::kKey) LG_RETURN_IF_ERROR(CheckRank(c.input(3), 0, "its algorithm"));
+  const DType dtype = draw == Draw::kBetween ? c.inputs().back().dtype() : c.attrs().Get<DType>("dtype");
+  if (draw == Draw::kBetween) {
+    for (const Type& bound : c.inputs().last(2)) LG_RETURN_IF_ERROR(CheckRank(bound, 0, "each bound"));
+  } else if (draw == Draw::kAnyInteger ? !IsInteger(dtype) : !IsFloat(dtype)) {
+    return Unimplemented("cannot draw numbers of dtype ", dtype);
+  }
+  LG_ASSIGN_OR_RETURN(Type type, TypeFromShape(c, 0, dtype));
+  return c.Output(std::move(type));
+}
+
+Philox SeededStream(const Array& seed) { return Philox::FromSeed(seed.IntAt(0), seed.IntAt(1)); }
+
+// No array holds uint64, so keys and counters travel as text.
+Value AsForeign(absl::Span<const uint64_t> words) { return ForeignValue{kUint64, absl::StrJoin(words, " ")}; }
+
+bool ReadForeign(const Value& value, absl::Span<uint64_t> words) {
+  if (value.foreign() == nullptr) return false;
+  const std::vector<std::string> pieces = absl::StrSplit(value.foreign()->text, ' ');
+  bool read = pieces.size() == words.size();
+  for (size_t i = 0; read && i < words.size(); ++i) read = absl::SimpleAtoi(pieces[i], &words[i]);
+  return read;
+}
+
+bool IsPhilox(int64_t algorithm) { return algorithm == kPhiloxAlgorithm || algorithm == kAutomaticAlgorithm; }
+
+absl::StatusOr<Philox> KeyedStream(KernelContext& c) {
+  const int64_t algorithm = c.input(3).IntAt(0);
+  if (!IsPhilox(algorithm)) return Unimplemented("the algorithm ", algorithm, " is not supported; Philox is");
+  uint64_t key = 0;
+  Philox::Counter counter{};
+  if (!ReadForeign(c.value(1), {&key, 1}) || !ReadForeign(c.value(2), absl::MakeSpan(counter))) {
+    return Unimplemented("its key and counter must come from StatelessRandomGetKeyCounter");
+  }
+  return Philox(key, counter);
+}
+
+// Nodes that have seeds start over in each session, and each goes on from where it alone left off.
+Philox StatefulStream(KernelContext& c) {
+  const int64_t seed = c.attrs().Int("seed");
+  const int64_t seed2 = c.attrs().Int("seed2");
+  const uint64_t blocks = c.output().size() * kBlocksPerNumber;
+  if ((seed == 0 && seed2 == 0) || c.environment() == nullptr) {
+    static const uint64_t kKey = uint64_t{std::random_device()()} << 32 | std::random_device()();
+    static std::atomic<uint64_t> draws = 0;
+    return {kKey, {0, draws.fetch_add(1, std::memory_order_relaxed)}};
+  }
+  const auto* stream = c.attrs().FindAs<std::string>(kRandomStreamAttr);
+  const std::shared_ptr<VariableState> state =
+      c.environment()->Variable(Text(" random ", seed, " ", seed2, " ", stream ? *stream : ""), Type::Scalar(kInt64));
+  const std::lock_guard lock(state->mutex);
+  const uint64_t position = state->value ? state->value->IntAt(0) : 0;
+  state->value = Array::FromInts(kInt64, {}, {static_cast<int64_t>(position + blocks)});
+  return {static_cast<uint64_t>(seed), {position, static_cast<uint64_t>(seed2)}};
+}
+
+absl::StatusOr<Philox> Stream(KernelContext& c, Source source) {
+  if (source == Source::kKey) return KeyedStream(c);
+  return source == Source::kSeed ? SeededStream(c.input(1)) : StatefulStream(c);
+}
+
+absl::Status RandomKernel(KernelContext& c, Draw draw, Source source) {
+  LG_ASSIGN_OR_RETURN(Philox stream, Stream(c, source));
+  if (draw == Draw::kUniform) stream.FillUniform(c.output());
+  if (draw == Draw::kNormal) stream.FillNormal(c.output());
+  if (draw == Draw::kAnyInteger) stream.FillIntegers(0, 0, c.output());
+  if (draw == Draw::kBetween && c.output().size() > 0) {
+    const int64_t low = c.input(c.input_count() - 2).IntAt(0);
+    const int64_t high = c.input(c.input_count() - 1).IntAt(0);
+    if (low >= high) return InvalidArgument("there is no integer from ", low, " up to but without ", high);
+    stream.FillIntegers(low, static_cast<uint64_t>(high) - static_cast<uint64_t>(low), c.output());
+  }
+  return absl::OkStatus();
+}
+
+absl::Status KeyCounterShape(ShapeContext& c) {
+  c.outputs().assign(2, Type::Any(kUint64));
+  return CheckSeed(c.input(0));
+}
+
+absl::Status KeyCounterKernel(KernelContext& c) {
+  const Philox stream = SeededStream(c.input(0));
+  LG_RETURN_IF_ERROR(c.SetOutput(0, AsForeign({stream.key()})));
+  return c.SetOutput(1, AsForeign(stream.counter()));
+}
+
+// The seed that one node turned into `key` and `counter`, or Tensor().
+Tensor SeedBehind(const Tensor& key, const Tensor& counter) {
+  FuncGraph* graph = GraphOf(key);
+  if (graph == nullptr || graph != GraphOf(counter)) return {};
+  const NodeId id = PortOf(key).node;
+  const Node& node = graph->node(id);
+  const bool direct = node.op->name == "StatelessRandomGetKeyCounter" && node.control_inputs.empty() &&
+                      PortOf(key) == Port{id, 0} && PortOf(counter) == Port{id, 1};
+  return direct ? TensorAt(*graph, node.inputs[0]) : Tensor();
+}
+
+// The op that takes the seed itself draws the same numbers, and leaves a loop with only ordinary tensors.
+Tensors ExpandToSeeded(const ExpandContext& c, std::string_view seeded_op) {
+  const Tensor seed = SeedBehind(c.input(1), c.input(2));
+  const std::optional<Sizes> algorithm = c.Ints(3);
+  if (!seed.defined() || !algorithm || algorithm->size() != 1 || !IsPhilox(algorithm->front())) {
+    return {Tensor(NotKnownYet("the seed of its key"))};
+  }
+  Tensors inputs = {c.input(0), seed};
+  inputs.insert(inputs.end(), c.inputs().begin() + 4, c.inputs().end());
+  return {Op(seeded_op, AsOperands(inputs), c.attrs())};
+}
+
+OpDef RandomOp(std::string name, const std::string& signature, Draw draw, Source source) {
+  uint32_t traits = kZeroDerivative;
+  if (source == Source::kState) traits |= kReadsState;
+  if (source == Source::kKey || draw == Draw::kBetween) traits |= kMayFail;
+  return {.name = std::move(name),
+          .signature = signature.c_str(),
+          .traits = traits,
+          .cost = Cost::kHeavy,
+          .shape = [=](ShapeContext& c) { return RandomShape(c, draw, source); },
+          .kernel = [=](KernelContext& c) { return RandomKernel(c, draw, source); }};
+}
+
+// Adds the op that takes a seed, and its V2, which takes a key and a counter.
+void AddStateless(OpTable& table, const std::string& name, Draw draw) {
+  const std::string rest = draw == Draw::kBetween ? ", minval: dtype, maxval: dtype -> output: dtype; dtype in integer"
+                           : draw == Draw::kAnyInteger ? " -> output: dtype; dtype: type"
+                                                       : " -> output: dtype; dtype: type = float32";
+  table.Add(
+      RandomOp(name, Text("shape: T, seed: Tseed", rest, ", T in integer, Tseed in integer"), draw, Source::kSeed));
+  const std::string keyed =
+      Text("shape: Tshape, key: uint64, counter: uint64, alg: int32", rest, ", Tshape in integer");
+  OpDef v2 = RandomOp(name + "V2", keyed, draw, Source::kKey);
+  v2.expand = [name](const ExpandContext& c) { return ExpandToSeeded(c, name); };
+  table.Add(std::move(v2));
+}
+
+}  // namespace
+
+void AddRandomOps(OpTable& table) {
+  AddStateless(table, "StatelessRandomUniform", Draw::kUniform);
+  AddStateless(table, "StatelessRandomNormal", Draw::kNormal);
+  AddStateless(table, "StatelessRandomUniformInt", Draw::kBetween);
+  AddStateless(table, "StatelessRandomUniformFullInt", Draw::kAnyInteger);
+  table.Add({.name = "StatelessRandomGetKeyCounter",
+             .signature = "seed: Tseed -> key: uint64, counter: uint64; Tseed in integer",
+             .traits = kZeroDerivative | kSetsOutputs,
+             .shape = KeyCounterShape,
+             .kernel = KeyCounterKernel});
+  const std::string seeds = "T in integer, seed: int = 0, seed2: int = 0";
+  const std::string floats = "shape: T -> output: dtype; dtype: type, " + seeds;
+  table.Add(RandomOp("RandomUniform", floats, Draw::kUniform, Source::kState));
+  table.Add(RandomOp("RandomStandardNormal", floats, Draw::kNormal, Source::kState));
+  table.Add(RandomOp("RandomUniformInt",
+                     "shape: T, minval: Tout, maxval: Tout -> output: Tout; Tout in integer, " + seeds, Draw::kBetween,
+                     Source::kState));
+}
+
+}  // namespace internal
+
+Tensor RandomUniform(const Operand& seed, const Operand& shape, DType dtype) {
+  return internal::Op("StatelessRandomUniform", {shape, seed}, {{"dtype", dtype}});
+}
+
+Tensor RandomNormal(const Operand& seed, const Operand& shape, DType dtype) {
+  return internal::Op("StatelessRandomNormal", {shape, seed}, {{"dtype", dtype}});
+}
+
+Tensor RandomInt(const Operand& seed, const Operand& shape, const Operand& low, const Operand& high) {
+  return internal::Op("StatelessRandomUniformInt", {shape, seed, low, high});
+}
+
+}  // namespace loopgrad

@@ -1,0 +1,247 @@
+#include "loopgrad/transforms/block_sums.h"
+
+#include <algorithm>
+#include <map>
+#include <optional>
+
+#include "absl/container/flat_hash_map.h"
+#include "absl/container/flat_hash_set.h"
+#include "absl/functional/function_ref.h"
+#include "absl/strings/match.h"
+#include "loopgrad/graph/context.h"
+#include "loopgrad/graph/errors.h"
+#include "loopgrad/ops/control/bodies.h"
+#include "loopgrad/ops/control/control_flow.h"
+#include "loopgrad/ops/math/elementwise.h"
+#include "loopgrad/ops/math/operators.h"
+#include "loopgrad/ops/sources.h"
+#include "loopgrad/ops/table.h"
+#include "loopgrad/transforms/prune.h"
+#include "loopgrad/transforms/simplify.h"
+
+namespace loopgrad::internal {
+namespace {
+
+// A block ends with a pass over the whole sum. If that gets only some rows per trip, its blocks are longer, so that the
+// passes cost about as much as the additions, none of which is cheaper than one of kMinTerm elements.
+constexpr int kMinBlock = 128;
+constexpr int kMaxBlock = 8192;
+constexpr int64_t kMinTerm = 16;
+constexpr int64_t kPassCost = 4;  // For each element, in additions.
+// An inner loop also makes a pass each time that it runs, which it can afford only for a sum that is no larger than
+// its terms, or than this.
+constexpr int64_t kMaxTinySum = 64;
+
+// Ours and TensorFlow's are named after the loops that they differentiate.
+bool IsBackwardLoop(const Node& node) {
+  return node.op->role == Role::kWhile && node.typing != Typing::kDeferred && absl::StrContains(node.name, "_grad");
+}
+
+// Whether an index that `node` makes from a counter, its input i, still differs on every trip.
+bool KeepsCounting(const Node& node, int i) {
+  static constexpr std::string_view kSteps[] = {"AddV2", "Sub", "Mul", "Cast", "SelectV2"};
+  if (node.outputs.size() != 1 || !IsInteger(node.outputs[0].dtype())) return false;
+  if (!node.op->has(kMovesData)) return std::ranges::find(kSteps, node.op->name) != std::end(kSteps);
+  return node.op->data_inputs ? node.op->data_inputs(i, static_cast<int>(node.inputs.size())) : i == 0;
+}
+
+// The way from an argument of a body to a result, on which the value is only added to and is not otherwise read.
+struct Chain {
+  int result;
+  // The most elements that one addition changes, of those that other trips may change too.
+  int64_t largest_term;
+};
+
+// For one loop, and the bodies inside it.
+class ChainFinder {
+ public:
+  explicit ChainFinder(const Node& loop) {
+    const FuncGraph& body = *BodyOf(loop);
+    Learn(*CondOf(loop), [](int) { return false; });
+    Learn(body, [&](int i) { return !body.IsInvariant(i) && IsInteger(loop.outputs[i].dtype()); });
+  }
+
+  std::optional<Chain> OfVariable(const Node& loop, int variable) const {
+    const FuncGraph& cond = *CondOf(loop);
+    if (facts_.at(&cond).uses.contains(cond.argument(variable))) return std::nullopt;
+    const std::optional<Chain> chain = From(*BodyOf(loop), variable);
+    return chain && chain->result == variable ? chain : std::nullopt;
+  }
+
+ private:
+  // An input of a node, or with kNoNode a result of the graph.
+  struct Use {
+    NodeId node;
+    int index;
+  };
+
+  struct Facts {
+    absl::flat_hash_map<Port, std::vector<Use>> uses;
+    std::vector<bool> counts;  // For each node, whether it counts the loop's trips.
+  };
+
+  void Learn(const FuncGraph& graph, absl::FunctionRef<bool(int)> argument_counts) {
+    Facts facts{.counts = std::vector<bool>(graph.size())};
+    for (int i = 0; i < graph.argument_count(); ++i) facts.counts[graph.arguments()[i]] = argument_counts(i);
+    for (int i = 0; i < std::ssize(graph.results()); ++i) facts.uses[graph.results()[i]].push_back({kNoNode, i});
+    const auto counts = [&](Port port) -> bool { return facts.counts[port.node]; };
+    for (NodeId id = 0; id < graph.size(); ++id) {
+      const Node& node = graph.node(id);
+      for (int i = 0; i < std::ssize(node.inputs); ++i) {
+        facts.uses[node.inputs[i]].push_back({id, i});
+        if (counts(node.inputs[i]) && KeepsCounting(node, i)) facts.counts[id] = true;
+      }
+      if (!node.op->is_control_flow()) continue;
+      for (const Function& body : node.functions())
+        Learn(*body, [&](int i) { return counts(node.inputs[FirstOperand(node) + i]); });
+    }
+    facts_[&graph] = std::move(facts);
+  }
+
+  std::optional<Chain> From(const FuncGraph& graph, int argument) const {
+    const auto& uses = facts_.at(&graph).uses;
+    int64_t largest_term = 0;
+    for (Port sum = graph.argument(argument);;) {
+      const auto found = uses.find(sum);
+      if (found == uses.end() || found->second.size() != 1) return std::nullopt;
+      const Use use = found->second[0];
+      if (use.node == kNoNode) return Chain{use.index, largest_term};
+      const std::optional<Chain> step = Through(graph, graph.node(use.node), use.index);
+      if (!step || !graph.type({use.node, step->result}).SameShape(graph.type(sum))) return std::nullopt;
+      largest_term = std::max(largest_term, step->largest_term);
+      sum = {use.node, step->result};
+    }
+  }
+
+  // From an input of `node` to one of its outputs.
+  std::optional<Chain> Through(const FuncGraph& graph, const Node& node, int input) const {
+    const auto adds = [](const Type& term) { return Chain{0, term.is_static() ? term.element_count().value() : 1}; };
+    const std::string& op = node.op->name;
+    if (node.typing == Typing::kDeferred) return std::nullopt;
+    if (op == "AddV2" || (op == "Sub" && input == 0)) return adds(node.outputs[0]);
+    if (op == "TensorScatterAdd" && input == 0) {
+      const bool has_own_rows = facts_.at(&graph).counts[node.inputs[1].node];
+      return has_own_rows ? Chain{0, 0} : adds(graph.type(node.inputs[2]));
+    }
+    if (node.op->role == Role::kWhile) return OfVariable(node, input);
+    if (!node.op->is_control_flow() || input < FirstOperand(node)) return std::nullopt;
+    std::optional<Chain> joint;
+    for (const Function& branch : node.functions()) {
+      const std::optional<Chain> own = From(*branch, input - FirstOperand(node));
+      if (!own || (joint && own->result != joint->result)) return std::nullopt;
+      if (!joint || own->largest_term > joint->largest_term) joint = own;
+    }
+    return joint;
+  }
+
+  absl::flat_hash_map<const FuncGraph*, Facts> facts_;
+};
+
+// The variables of a loop that are to be blocked, by the number of trips in a block.
+using Sums = std::map<int, std::vector<int>>;
+
+Sums FindSums(const Node& loop, bool is_outermost) {
+  if (!IsBackwardLoop(loop) || std::ranges::count(loop.outputs, kFloat32, &Type::dtype) == 0) return {};
+  const ChainFinder chains(loop);
+  Sums sums;
+  for (int i = 0; i < std::ssize(loop.outputs); ++i) {
+    const Type& type = loop.outputs[i];
+    if (type.dtype() != kFloat32 || !type.is_static()) continue;
+    const std::optional<Chain> chain = chains.OfVariable(loop, i);
+    if (!chain || chain->largest_term == 0) continue;
+    const int64_t size = type.element_count().value();
+    if (!is_outermost && size > std::max(kMaxTinySum, chain->largest_term)) continue;
+    int block = kMinBlock;
+    while (block <= kMaxBlock && block * std::max(chain->largest_term, kMinTerm) < kPassCost * size) block *= 2;
+    if (block <= kMaxBlock) sums[block].push_back(i);
+  }
+  return sums;
+}
+
+// Negative zeros, which change nothing that they are added to.
+Tensor EmptySum(const Tensor& like) { return Op("BroadcastTo", {Constant(-0.0F), like.shape().dims()}); }
+
+Tensor Plus(const Tensor& total, const Tensor& sum) { return total + Cast(sum, kFloat64); }
+
+// Gives `loop` a variable for the total of each of `sums`, and then one that counts the trips of a block.
+void AddTotals(Node& loop, const std::vector<int>& sums, int block) {
+  const std::shared_ptr<FuncGraph> cond = CondOf(loop)->Clone();
+  const std::shared_ptr<FuncGraph> body = BodyOf(loop)->Clone();
+  const Context in_body(body.get());
+  const auto add_variable = [&](const Type& type, std::string_view name) {
+    cond->AddArgument(type, name);
+    return TensorAt(*body, body->AddArgument(type, name));
+  };
+  std::vector<Port> results = body->results();
+  const size_t count = sums.size();
+  Tensors state;  // The new variables, and then the sums.
+  for (int i : sums) state.push_back(add_variable(loop.outputs[i].WithDType(kFloat64), "total"));
+  state.push_back(add_variable(Type::Scalar(kInt32), "block_trips") + 1);
+  for (int i : sums) state.push_back(TensorAt(*body, results[i]));
+  const auto end_block = [&] {
+    Tensors next(state.size());
+    for (size_t k = 0; k < count; ++k) {
+      next[k] = Plus(state[k], state[count + 1 + k]);
+      next[count + 1 + k] = EmptySum(state[k]);
+    }
+    next[count] = Constant(0);
+    return next;
+  };
+  const Tensors next = If(state[count] == block, end_block, [&] { return state; });
+  for (size_t k = 0; k <= count; ++k) results.push_back(PortOf(next[k]));
+  for (size_t k = 0; k < count; ++k) results[sums[k]] = PortOf(next[count + 1 + k]);
+  body->set_results(std::move(results));
+  SetFunctions(loop, {cond->Finish(), body->Finish()});
+}
+
+Tensors ApplyInBlocks(Node loop, Tensors inputs, const Sums& sums) {
+  const size_t count = inputs.size();
+  std::vector<std::pair<int, size_t>> totals;  // Each sum's variable, and that of its total.
+  for (const auto& [block, variables] : sums) {
+    AddTotals(loop, variables, block);
+    for (int i : variables) {
+      totals.emplace_back(i, inputs.size());
+      inputs.push_back(Cast(inputs[i], kFloat64));
+      inputs[i] = EmptySum(inputs[i]);
+    }
+    inputs.push_back(Constant(0));
+  }
+  Tensors outputs = ApplyToTensors(*loop.op, inputs, loop.attrs, loop.name).all(std::ssize(inputs));
+  for (const auto& [sum, total] : totals) outputs[sum] = Cast(Plus(outputs[total], outputs[sum]), kFloat32);
+  outputs.resize(count);
+  return outputs;
+}
+
+using Bodies = absl::flat_hash_set<const FuncGraph*>;
+
+// Returns whether any loop in `graph` has sums to block, and collects the bodies of the outermost loops.
+bool Survey(const FuncGraph& graph, bool in_loop, Bodies& outermost) {
+  bool has_sums = false;
+  for (NodeId id = 0; id < graph.size(); ++id) {
+    const Node& node = graph.node(id);
+    const bool is_loop = node.op->role == Role::kWhile;
+    if (is_loop && !in_loop) outermost.insert(BodyOf(node).get());
+    has_sums = has_sums || !FindSums(node, !in_loop).empty();
+    for (const Function& body : node.functions()) has_sums |= Survey(*body, in_loop || is_loop, outermost);
+  }
+  return has_sums;
+}
+
+}  // namespace
+
+absl::StatusOr<Function> BlockSums(const Function& function) {
+  Bodies outermost;
+  if (!Survey(*function, /*in_loop=*/false, outermost)) return function;
+  const auto rewrite = [&](const Node& loop, absl::Span<const Type> inputs) -> Function {
+    if (loop.op->role != Role::kWhile) return nullptr;
+    const Sums sums = FindSums(loop, outermost.contains(BodyOf(loop).get()));
+    if (sums.empty()) return nullptr;
+    const auto blocked =
+        Trace(loop.name, nullptr, inputs, [&](const Tensors& given) { return ApplyInBlocks(loop, given, sums); });
+    return blocked.ok() ? (*blocked)->Finish() : nullptr;
+  };
+  LG_ASSIGN_OR_RETURN(const Function blocked, Simplify(*function, rewrite));
+  return Prune(*blocked);
+}
+
+}  // namespace loopgrad::internal

@@ -1,0 +1,16 @@
+// Removing what nothing needs.
+
+#ifndef LOOPGRAD_TRANSFORMS_PRUNE_H_
+#define LOOPGRAD_TRANSFORMS_PRUNE_H_
+
+#include "loopgrad/graph/func_graph.h"
+
+namespace loopgrad::internal {
+
+// `function` without the nodes, loop variables, branch arguments and branch results that neither its results nor
+// its effects need. Its own arguments stay. Its nodes must be in the order in which they run; so are the result's.
+Function Prune(const FuncGraph& function);
+
+}  // namespace loopgrad::internal
+
+#endif  // LOOPGRAD_TRANSFORMS_PRUNE_H_

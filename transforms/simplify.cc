@@ -1,0 +1,341 @@
+#include "loopgrad/transforms/simplify.h"
+
+#include <algorithm>
+#include <deque>
+
+#include "absl/hash/hash.h"
+#include "loopgrad/graph/abandonment.h"
+#include "loopgrad/graph/errors.h"
+#include "loopgrad/graph/evaluate.h"
+#include "loopgrad/graph/inference.h"
+#include "loopgrad/graph/specialize.h"
+#include "loopgrad/ops/control/bodies.h"
+#include "loopgrad/ops/state/variable_handles.h"
+#include "loopgrad/ops/table.h"
+
+namespace loopgrad::internal {
+namespace {
+
+// Folding may grow constants up to this size. Beyond it, computing a tensor is cheaper than keeping it.
+constexpr int64_t kMaxGrownConstant = 64;
+
+// A graph that is being built, inside those before it on the stack.
+struct Level {
+  FuncGraph* graph;
+  const Node* loop;  // Whose condition or body it is, if any.
+  absl::flat_hash_map<size_t, std::vector<NodeId>> by_hash;
+};
+
+size_t HashOf(const Node& node) {
+  size_t hash = absl::HashOf(node.op, node.inputs);
+  if (const auto* value = node.attrs.FindAs<Array>("value")) {
+    const absl::string_view bytes(reinterpret_cast<const char*>(value->raw()), std::min<size_t>(value->bytes(), 256));
+    hash = absl::HashOf(hash, bytes);
+  }
+  return hash;
+}
+
+// A list is measured as soon as it exists. A gradient asks for lengths last, and a list that is still to be measured
+// would have to be copied to be changed.
+std::vector<NodeId> OrderWithLengthsFirst(const FuncGraph& function) {
+  std::vector<NodeId> order = function.Order();
+  std::vector<int> position(function.size());
+  for (int k = 0; k < std::ssize(order); ++k) {
+    const Node& node = function.node(order[k]);
+    position[order[k]] = node.op->name == "TensorListLength" ? position[node.inputs[0].node] : k;
+  }
+  std::ranges::stable_sort(order, {}, [&](NodeId id) { return position[id]; });
+  return order;
+}
+
+// Constants travel as eager tensors, and become nodes in whichever graph uses them.
+class Simplifier {
+ public:
+  explicit Simplifier(const Rewrite& rewrite) : rewrite_(rewrite) {}
+
+  absl::StatusOr<Function> Run(const FuncGraph& function) {
+    const std::shared_ptr<FuncGraph> graph = FuncGraph::Create(function.name());
+    Tensors arguments;
+    for (NodeId id : function.arguments()) {
+      arguments.push_back(TensorAt(*graph, graph->AddArgument(function.type({id, 0}), function.node(id).name)));
+    }
+    for (const Tensor& result : WalkInto(*graph, /*loop=*/nullptr, function, arguments)) {
+      LG_ASSIGN_OR_RETURN(const Port port, graph->Import(result));
+      graph->AddResult(port);
+    }
+    LG_RETURN_IF_ERROR(graph->status());
+    return graph->Finish();
+  }
+
+ private:
+  Tensors WalkInto(FuncGraph& graph, const Node* loop, const FuncGraph& function, const Tensors& arguments) {
+    Context context(&graph);
+    context.orders_state = false;
+    levels_.push_back({&graph, loop});
+    Tensors results = Walk(function, arguments, "");
+    levels_.pop_back();
+    return results;
+  }
+
+  // Emits the nodes of `function`, with `prefix` before their names. If `owner` is given they all take its name.
+  Tensors Walk(const FuncGraph& function, const Tensors& arguments, const std::string& prefix,
+               const Node* owner = nullptr) {
+    std::vector<Tensors> values(function.size());
+    for (int i = 0; i < function.argument_count(); ++i) values[function.arguments()[i]] = {arguments[i]};
+    const auto gather = [&](absl::Span<const Port> ports) {
+      Tensors tensors;
+      for (Port port : ports) tensors.push_back(values[port.node][port.index]);
+      return tensors;
+    };
+    for (NodeId id : OrderWithLengthsFirst(function)) {
+      if (const absl::Status wanted = CheckNotAbandoned(); !wanted.ok())
+        return Tensors(function.results().size(), Fail(wanted));
+      if (function.node(id).op->role == Role::kArgument) continue;
+      Node node = function.node(id);
+      node.name = owner ? owner->name : prefix + node.name;
+      if (owner) node.location = owner->location;
+      node.control_inputs.clear();
+      const Tensors inputs = gather(node.inputs);
+      const absl::Status error = FirstError(inputs);
+      values[id] = error.ok() ? Visit(node, inputs) : Tensors(node.outputs.size(), Fail(error));
+      for (Tensor& value : values[id]) value = AsConstantIfKnown(value);
+    }
+    return gather(function.results());
+  }
+
+  static Tensor AsConstantIfKnown(const Tensor& value) {
+    if (!GraphOf(value)) return value;
+    const Type type = TypeOf(value);
+    const std::optional<Sizes> known = type.is_tensor() ? type.known_values() : std::nullopt;
+    return known ? EagerTensor(Array::FromInts(type.dtype(), type.sizes(), *known)) : value;
+  }
+
+  static std::vector<Type> TypesOf(const Tensors& tensors) {
+    std::vector<Type> types;
+    for (const Tensor& tensor : tensors) types.push_back(TypeOf(tensor));
+    return types;
+  }
+
+  Tensors Visit(const Node& node, const Tensors& inputs) {
+    if (node.op->has(kIdentity)) return inputs;
+    if (const auto* value = node.attrs.FindAs<Array>("value"); value && node.op->role == Role::kConstant) {
+      return {EagerTensor(*value)};
+    }
+    if (const Function replacement = rewrite_ ? rewrite_(node, TypesOf(inputs)) : nullptr) {
+      return Walk(*replacement, inputs, "", &node);
+    }
+    if (node.op->role == Role::kCall) return Walk(*node.functions()[0], inputs, node.name + "/");
+    if (node.op->role == Role::kWhile) return VisitLoop(node, inputs);
+    if (node.op->is_control_flow()) return VisitBranches(node, inputs);
+    if (std::optional<Tensors> expanded = Expand(node, inputs)) return *std::move(expanded);
+    return Emit(node, inputs);
+  }
+
+  // The expansion is traced apart, so that one which fails leaves the node to fail when it runs.
+  std::optional<Tensors> Expand(const Node& node, const Tensors& inputs) {
+    if (!node.op->expand) return std::nullopt;
+    const auto expansion = Trace("", nullptr, TypesOf(inputs), [&](Tensors arguments) {
+      for (size_t i = 0; i < inputs.size(); ++i) {
+        if (ValueOf(inputs[i])) arguments[i] = inputs[i];
+      }
+      return node.op->expand(ExpandContext(arguments, node.attrs));
+    });
+    if (!expansion.ok()) return std::nullopt;
+    return Walk(**expansion, inputs, "", &node);
+  }
+
+  Tensors VisitLoop(const Node& node, const Tensors& inputs) {
+    const FuncGraph& body = *BodyOf(node);
+    LoopBuilder loop(*levels_.back().graph, node.name);
+    Tensors in_cond = inputs;
+    Tensors in_body = inputs;
+    std::vector<int> varying;
+    for (int i = 0; i < body.argument_count(); ++i) {
+      if (body.IsInvariant(i)) continue;
+      const LoopBuilder::Variable variable =
+          loop.Add(inputs[i], node.outputs[i].WithoutSymbols(), body.node(body.arguments()[i]).name);
+      in_cond[i] = variable.in_cond;
+      in_body[i] = variable.in_body;
+      varying.push_back(i);
+    }
+    const Tensor keep_going = WalkInto(*loop.cond(), &node, *CondOf(node), in_cond)[0];
+    const Tensors next = WalkInto(*loop.body(), &node, body, in_body);
+    for (int k = 0; k < std::ssize(varying); ++k) loop.SetNext(k, next[varying[k]]);
+    const Results results = loop.Finish(keep_going);
+    Tensors outputs = inputs;
+    for (int k = 0; k < std::ssize(varying); ++k) outputs[varying[k]] = results[k];
+    return outputs;
+  }
+
+  Tensors VisitBranches(const Node& node, const Tensors& inputs) {
+    const std::vector<Function> branches = node.functions();
+    const Tensors arguments(inputs.begin() + 1, inputs.end());
+    if (const Value* selector = ValueOf(inputs[0])) {
+      return Walk(*branches[TakenBranch(node, selector->array())], arguments, node.name + "/");
+    }
+    FuncGraph& outer = *levels_.back().graph;
+    std::vector<std::shared_ptr<FuncGraph>> bodies;
+    std::vector<Tensors> results;
+    for (const Function& branch : branches) {
+      bodies.push_back(FuncGraph::Create(branch->name(), &outer));
+      results.push_back(WalkInto(*bodies.back(), /*loop=*/nullptr, *branch, arguments));
+    }
+    // A result that is one outer tensor in every branch need not pass through them.
+    Tensors outputs = results[0];
+    std::vector<size_t> varying;
+    for (size_t i = 0; i < outputs.size(); ++i) {
+      const auto is_same = [&](const Tensors& other) {
+        return GraphOf(other[i]) == GraphOf(outputs[i]) && GraphOf(other[i]) && PortOf(other[i]) == PortOf(outputs[i]);
+      };
+      if (branches.size() > 1 && std::ranges::all_of(results, is_same)) continue;
+      varying.push_back(i);
+      for (size_t b = 0; b < bodies.size(); ++b) {
+        const absl::StatusOr<Port> port = bodies[b]->Import(results[b][i]);
+        if (!port.ok()) return Tensors(outputs.size(), Fail(port.status()));
+        bodies[b]->AddResult(*port);
+      }
+    }
+    const Results applied = ApplyBranches(node.op->role, outer, bodies, {inputs[0]}, node.name, node.location);
+    for (int k = 0; k < std::ssize(varying); ++k) outputs[varying[k]] = applied[k];
+    return outputs;
+  }
+
+  Tensors Emit(Node node, const Tensors& inputs) {
+    Attrs attrs = node.attrs;
+    const absl::StatusOr<Inferred> inferred =
+        node.op->role == Role::kForeign ? absl::UnknownError("") : InferOutputs(*node.op, TypesOf(inputs), attrs);
+    const bool settled = inferred.ok() && inferred->typing == Typing::kStatic && IsPure(node);
+    if (settled) {
+      if (std::optional<Tensors> folded = Fold(node, inputs, inferred->outputs)) return *std::move(folded);
+    }
+    if (inferred.ok() && !inputs.empty() && inferred->outputs.size() == 1) {
+      const Tensor same = SameAsResult(node, inputs, settled);
+      const Type& output = inferred->outputs[0];
+      if (same.defined() && same.dtype() == output.dtype() && output.SameShape(TypeOf(same))) return {same};
+    }
+    if (node.op->name == "ReadVariableOp" && OutermostLevelForRead(inputs[0]) < levels_.size() - 1) {
+      return ReadEarly(std::move(node), inputs[0]);
+    }
+    // A broadcast costs nothing where it is used, but would have to be stored to cross into a loop.
+    const bool may_move = settled && !MayFail(node, inputs) && node.op->name != "BroadcastTo";
+    return EmitAt(may_move ? OutermostLevelFor(inputs) : levels_.size() - 1, std::move(node), inputs);
+  }
+
+  // The read leaves the loops that do not write its variable. They may make no trip, so only what stays in its place
+  // may fail for want of a value.
+  Tensors ReadEarly(Node read, const Tensor& handle) {
+    const size_t depth = OutermostLevelForRead(handle);
+    // The handles that a whole function is given are those of eager variables, which always have a value.
+    const bool has_value =
+        GraphOf(handle) == levels_[0].graph && levels_[0].graph->node(PortOf(handle).node).op->role == Role::kArgument;
+    if (!has_value && !read.attrs.Find(kEarlyReadAttr)) {
+      const Node test{.name = read.name, .op = StandardOps().Find("VarIsInitializedOp"), .inputs = read.inputs};
+      const Tensor message = EagerTensor(ForeignValue{kString, HasNoValue(TypeOf(handle).variable())});
+      ApplyToTensors(*StandardOps().Find("Assert"), {EmitAt(depth, test, {handle})[0], message}, {}, read.name,
+                     read.location);
+      read.attrs.Set(kEarlyReadAttr, true);
+    }
+    return EmitAt(depth, std::move(read), {handle});
+  }
+
+  Tensors EmitAt(size_t depth, Node node, const Tensors& inputs) {
+    Level& level = levels_[depth];
+    for (size_t i = 0; i < inputs.size(); ++i) node.inputs[i] = PortIn(level, inputs[i]);
+    const NodeId id = AddShared(level, std::move(node));
+    Tensors outputs;
+    for (int i = 0; i < std::ssize(level.graph->node(id).outputs); ++i)
+      outputs.push_back(TensorAt(*level.graph, {id, i}));
+    return outputs;
+  }
+
+  static std::optional<Tensors> Fold(const Node& node, const Tensors& inputs, const Types& outputs) {
+    Values values;
+    int64_t largest = kMaxGrownConstant;
+    for (const Tensor& input : inputs) {
+      if (!ValueOf(input)) return std::nullopt;
+      values.push_back(*ValueOf(input));
+      largest = std::max(largest, values.back().array().size());
+    }
+    if (std::ranges::any_of(outputs, [&](const Type& type) { return type.element_count().value() > largest; })) {
+      return std::nullopt;
+    }
+    Values results;
+    if (!Evaluate(*node.op, node.attrs, absl::MakeSpan(values), nullptr, results).ok()) return std::nullopt;
+    Tensors folded;
+    for (Value& result : results) folded.push_back(EagerTensor(std::move(result)));
+    return folded;
+  }
+
+  // The input that the node returns unless it broadcasts or casts it; undefined if there is none.
+  static Tensor SameAsResult(const Node& node, const Tensors& inputs, bool settled) {
+    const std::string& op = node.op->name;
+    const auto is_scalar = [&](int i, double number) {
+      const Array* constant = ConstantOf(inputs[i]);
+      return constant && constant->rank() == 0 && constant->DoubleAt(0) == number;
+    };
+    if (op == "Reshape" || op == "BroadcastTo" || op == "Cast") return settled ? inputs[0] : Tensor();
+    if (op == "SelectV2" && (is_scalar(0, 0) || is_scalar(0, 1))) return inputs[is_scalar(0, 1) ? 1 : 2];
+    if ((op == "Pow" || op == "Mul") && is_scalar(1, 1)) return inputs[0];
+    if (op == "Sub" && is_scalar(1, 0) && IsInteger(inputs[0].dtype())) return inputs[0];
+    if (op == "AddV2" && is_scalar(0, 0) && IsInteger(inputs[0].dtype())) return inputs[1];
+    return {};
+  }
+
+  // A slice with constant bounds was checked with its shape.
+  static bool MayFail(const Node& node, const Tensors& inputs) {
+    const bool is_slice = node.op->has(kMovesData) && node.op->cost == Cost::kFree;
+    return node.op->has(kMayFail) && !(is_slice && std::all_of(inputs.begin() + 1, inputs.end(), ValueOf));
+  }
+
+  // Just outside the outermost loop that does not write the variable.
+  size_t OutermostLevelForRead(const Tensor& handle) const {
+    size_t best = levels_.size() - 1;
+    const auto writes = [&](const Function& body) { return body->effects().MayWrite(TypeOf(handle).variable()); };
+    for (size_t level = best; level > 0 && levels_[level].graph != GraphOf(handle); --level) {
+      if (levels_[level].loop == nullptr) continue;
+      if (std::ranges::any_of(levels_[level].loop->functions(), writes)) break;
+      best = level - 1;
+    }
+    return best;
+  }
+
+  // Just outside the outermost loop in which `inputs` do not vary. Leaving a branch alone gains nothing.
+  size_t OutermostLevelFor(const Tensors& inputs) const {
+    size_t best = levels_.size() - 1;
+    for (size_t level = best; level > 0; --level) {
+      if (std::ranges::count(inputs, levels_[level].graph, GraphOf) > 0) break;
+      if (levels_[level].loop) best = level - 1;
+    }
+    return best;
+  }
+
+  static Port PortIn(Level& level, const Tensor& tensor) {
+    if (!ValueOf(tensor)) return *level.graph->Import(tensor);
+    const Array& array = ValueOf(tensor)->array();
+    return {AddShared(level, {.op = &ConstOp(), .attrs = {{"dtype", array.dtype()}, {"value", array}}}), 0};
+  }
+
+  static NodeId AddShared(Level& level, Node node) {
+    // Two users of one list would make it be copied.
+    const bool shareable = IsPure(node) && std::ranges::count(node.outputs, kVariant, &Type::dtype) == 0;
+    if (!shareable) return level.graph->AddOrDefer(std::move(node));
+    std::vector<NodeId>& candidates = level.by_hash[HashOf(node)];
+    for (NodeId id : candidates) {
+      const Node& other = level.graph->node(id);
+      if (other.op == node.op && other.inputs == node.inputs && other.attrs == node.attrs) return id;
+    }
+    return candidates.emplace_back(level.graph->AddOrDefer(std::move(node)));
+  }
+
+  const Rewrite& rewrite_;
+  std::deque<Level> levels_;
+};
+
+}  // namespace
+
+absl::StatusOr<Function> Simplify(const FuncGraph& function, const Rewrite& rewrite) {
+  const SpecializationCache cache;
+  return Simplifier(rewrite).Run(function);
+}
+
+}  // namespace loopgrad::internal
