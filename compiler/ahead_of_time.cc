@@ -12,7 +12,6 @@
 #include "loopgrad/compiler/lowering/lowered.h"
 #include "loopgrad/compiler/support/standalone.h"
 #include "loopgrad/graph/errors.h"
-#include "loopgrad/runtime/prepare.h"
 
 namespace loopgrad::internal::native {
 namespace {
@@ -108,15 +107,10 @@ absl::Status CheckSelfContained(const FuncGraph& function, LoweredFunction& lowe
 
 }  // namespace
 
-absl::StatusOr<LinkableCode> CompileAheadOfTime(const Function& function, const CNames& names, CompileOptions options) {
+absl::StatusOr<LinkableCode> CompileAheadOfTime(absl::Span<const Function> versions, const CNames& names,
+                                                CompileOptions options) {
   LG_RETURN_IF_ERROR(CheckFunctionName(names.function));
   options.is_standalone = true;
-  // The code has no effects, so after any failure of the plain products the careful ones can start again.
-  LG_ASSIGN_OR_RETURN(const Speculation first, OptimizeSpeculatively(function));
-  std::vector<Function> versions = {first.function};
-  if (first.needs_fallback) {
-    LG_ASSIGN_OR_RETURN(versions.emplace_back(), Optimize(function));
-  }
   std::vector<Program> attempts;
   for (const Function& version : versions) {
     LG_ASSIGN_OR_RETURN(LoweredFunction lowered, LowerAndPlan(*version, options));

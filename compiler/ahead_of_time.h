@@ -21,8 +21,10 @@ struct LinkableCode {
   std::string header;  // For C and C++.
 };
 
-// `function` is typed for its arguments. What only the interpreter's kernels can do is refused by name.
-absl::StatusOr<LinkableCode> CompileAheadOfTime(const Function& function, const CNames& names, CompileOptions options);
+// The code runs each of `versions`, which are optimised forms of one function, until one succeeds. What only the
+// interpreter's kernels can do is refused by name.
+absl::StatusOr<LinkableCode> CompileAheadOfTime(absl::Span<const Function> versions, const CNames& names,
+                                                CompileOptions options);
 
 }  // namespace loopgrad::internal::native
 

@@ -39,7 +39,7 @@ Tensors TangentsOf(const Operation& operation, const Tensors& tangents) {
 class Accumulator final : public Listener {
  public:
   Accumulator(const Tensors& primals, const Tensors& tangents) : Listener(Kind::kAccumulator) {
-    if (FuncGraph* graph = TargetGraph(primals)) in_graph_.emplace(*graph, /*watches_variables=*/false);
+    if (GraphBuilder* graph = TargetGraph(primals)) in_graph_.emplace(*graph, /*watches_variables=*/false);
     status_ = Seed(primals, tangents);
   }
 

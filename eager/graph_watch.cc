@@ -13,10 +13,10 @@
 namespace loopgrad::internal {
 namespace {
 
-bool IsTrainableAt(std::shared_ptr<FuncGraph> graph, Port port) {
+bool IsTrainableAt(std::shared_ptr<GraphBuilder> graph, Port port) {
   if (!graph->type(port).is_resource()) return false;
   for (; graph->parent(); graph = graph->parent()) {
-    const auto capture = std::ranges::find(graph->captures(), port.node, &FuncGraph::Capture::argument);
+    const auto capture = std::ranges::find(graph->captures(), port.node, &GraphBuilder::Capture::argument);
     if (capture == graph->captures().end()) break;
     port = capture->outer;
   }
@@ -29,7 +29,7 @@ bool IsTrainableAt(std::shared_ptr<FuncGraph> graph, Port port) {
 
 }  // namespace
 
-GraphWatch::GraphWatch(FuncGraph& graph, bool watches_variables)
+GraphWatch::GraphWatch(GraphBuilder& graph, bool watches_variables)
     : graph_(graph.shared_from_this()), watches_variables_(watches_variables), switches_{graph.size()} {}
 
 absl::StatusOr<Port> GraphWatch::PortHere(const Tensor& tensor) const {
@@ -103,7 +103,7 @@ absl::StatusOr<Tensors> GraphWatch::Connected(const Tensors& ys, const Tensors& 
   }
 
   // This only asks, so the links through variables are undone.
-  const FuncGraph::Transaction undo(*graph_);
+  const GraphBuilder::Transaction undo(*graph_);
   const NodeId first_new = graph_->size();
   const Watching seen = watching();
   Derivation derivation{.ys = TensorsAt(*graph_, sinks), .xs = candidates, .watching = &seen};

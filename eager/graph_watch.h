@@ -9,7 +9,7 @@
 #include "absl/container/flat_hash_map.h"
 #include "absl/status/statusor.h"
 #include "loopgrad/gradients/variable_flow.h"
-#include "loopgrad/graph/func_graph.h"
+#include "loopgrad/graph/graph_builder.h"
 #include "loopgrad/graph/tensor_state.h"
 
 namespace loopgrad::internal {
@@ -18,7 +18,7 @@ namespace loopgrad::internal {
 class GraphWatch {
  public:
   // It starts at the graph's next node.
-  GraphWatch(FuncGraph& graph, bool watches_variables);
+  GraphWatch(GraphBuilder& graph, bool watches_variables);
 
   // Starts if it is stopped, and stops if it is started.
   void Switch() { switches_.push_back(graph_->size()); }
@@ -44,7 +44,7 @@ class GraphWatch {
   absl::StatusOr<std::vector<bool>> AreConnected(const std::vector<Port>& sinks, const std::vector<Port>& sources,
                                                  NodeId first_new) const;
 
-  std::shared_ptr<FuncGraph> graph_;
+  std::shared_ptr<GraphBuilder> graph_;
   bool watches_variables_;
   // The sizes of the graph at which it started and stopped, by turns.
   std::vector<NodeId> switches_;

@@ -8,6 +8,7 @@
 #include "loopgrad/graph/context.h"
 #include "loopgrad/graph/errors.h"
 #include "loopgrad/ops/array/shapes_of.h"
+#include "loopgrad/ops/names.h"
 #include "loopgrad/ops/table.h"
 
 namespace loopgrad {
@@ -139,7 +140,7 @@ std::vector<Tensor> RecordOperation(std::string_view name, const std::vector<Ten
   const Tensors versioned = Versioned(inputs);
   const Operation own{
       .rule = RuleOf(name, std::move(backward)), .inputs = versioned, .outputs = results, .attrs = none};
-  const Operation copy{.op = StandardOps().Find("IdentityN"), .inputs = outputs, .outputs = results, .attrs = none};
+  const Operation copy{.op = &OpNamed("IdentityN"), .inputs = outputs, .outputs = results, .attrs = none};
   listeners->ShowVariables(inputs);
   listeners->Tell(on == RecordOn::kAccumulators ? copy : own, on == RecordOn::kTapes ? copy : own);
   return results;

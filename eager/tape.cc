@@ -14,7 +14,7 @@ namespace loopgrad {
 namespace internal {
 
 TapeState::TapeState(Kind kind, const TapeOptions& options) : Listener(kind), options_(options) {
-  if (FuncGraph* graph = Context::Current().graph()) graph_ = graph->shared_from_this();
+  if (GraphBuilder* graph = Context::Current().graph()) graph_ = graph->shared_from_this();
   Reset();
 }
 

@@ -37,7 +37,7 @@ class TapeState final : public Listener {
 
   TapeOptions options_;
   // The graph that it was made in, if any, and its state there.
-  std::shared_ptr<FuncGraph> graph_;
+  std::shared_ptr<GraphBuilder> graph_;
   std::optional<GraphWatch> in_graph_;
   // Null once it has given its only answer. A backward pass shares it, as a user's rule may reset the tape.
   std::shared_ptr<History> history_;

@@ -7,11 +7,13 @@
 #include "loopgrad/gradients/rules.h"
 #include "loopgrad/graph/context.h"
 #include "loopgrad/graph/errors.h"
+#include "loopgrad/graph/graph.h"
 #include "loopgrad/graph/out_of_memory.h"
 #include "loopgrad/ops/state/variable_handles.h"
 #include "loopgrad/runtime/interpreter.h"
-#include "loopgrad/runtime/prepare.h"
 #include "loopgrad/transforms/checks.h"
+#include "loopgrad/transforms/prune.h"
+#include "loopgrad/transforms/simplify.h"
 
 namespace loopgrad::internal {
 namespace {
@@ -38,6 +40,18 @@ Tensors Snapshot(absl::Span<const Tensor> inputs) {
   return snapshot;
 }
 
+// What the variables of some `arguments` hold once all of `graph`, the current one, has run.
+Tensors LastValues(GraphBuilder& graph, const std::vector<int>& arguments) {
+  Tensors effects;
+  for (NodeId id = 0; id < graph.size(); ++id) {
+    if (HasEffects(graph.node(id))) effects.push_back(TensorAt(graph, {id, -1}));
+  }
+  const ControlDependencies after(effects);
+  Tensors values;
+  for (int i : arguments) values.push_back(VariableAccess::Of(TensorAt(graph, graph.argument(i))).Read());
+  return values;
+}
+
 // A later call may bring other numbers, and other variables.
 Type ArgumentType(const Tensor& tensor) {
   const Type type = TypeOf(tensor);
@@ -48,9 +62,9 @@ Type ArgumentType(const Tensor& tensor) {
 
 Backend InterpreterBackend() {
   return {.compile = [](const Function& function, RunContext*) -> absl::StatusOr<std::unique_ptr<Executable>> {
-    LG_RETURN_IF_ERROR(CheckInlinedSize(*function));
-    LG_ASSIGN_OR_RETURN(const Function optimized, Optimize(function));
-    return MakeInterpreter(optimized);
+    LG_ASSIGN_OR_RETURN(Function simple, Simplify(*function));
+    LG_ASSIGN_OR_RETURN(simple, Prune(*simple));
+    return MakeInterpreter(simple);
   }};
 }
 
@@ -58,8 +72,9 @@ absl::StatusOr<std::shared_ptr<const Executable>> TracedFunction::executable(Run
   const std::lock_guard lock(mutex_);
   if (executable_ == nullptr) {
     const Context unrecorded(nullptr);
-    LG_ASSIGN_OR_RETURN(executable_,
-                        CatchOutOfMemory([&] { return backend_.compile(ChecksToAssertions(graph_), run); }));
+    LG_RETURN_IF_ERROR(CheckInlinedSize(*graph_));
+    LG_ASSIGN_OR_RETURN(const Function checked, CatchOutOfMemory([&] { return ChecksToAssertions(graph_); }));
+    LG_ASSIGN_OR_RETURN(executable_, CatchOutOfMemory([&] { return backend_.compile(checked, run); }));
   }
   return executable_;
 }
@@ -116,14 +131,10 @@ absl::StatusOr<TracedFunction::Derivative> TracedFunction::Derive(const Request&
   const std::lock_guard lock(mutex_);
   if (const auto known = derivatives_.find(request); known != derivatives_.end()) return known->second;
   if (graph_->effects().unrepeatable) return Unimplemented("it draws random numbers without a seed");
-  const std::shared_ptr<FuncGraph> graph = graph_->Clone();
+  const std::shared_ptr<GraphBuilder> graph = GraphBuilder::CopyOf(*graph_);
   const Context context(graph.get());
   const int count = graph->argument_count();
-  for (int i : request.written) {
-    LG_ASSIGN_OR_RETURN(const Port last,
-                        graph->Import(VariableAccess::Of(TensorAt(*graph, graph->argument(i))).Read()));
-    graph->AddResult(last);
-  }
+  LG_RETURN_IF_ERROR(graph->AddResults(LastValues(*graph, request.written)));
   std::vector<Port> sources;
   std::vector<Port> sinks;
   std::vector<int> indices;
@@ -146,13 +157,10 @@ absl::StatusOr<TracedFunction::Derivative> TracedFunction::Derive(const Request&
   for (const Tensor& start : starts) {
     seeds.push_back(TensorAt(*graph, graph->AddArgument(DerivativeType(TypeOf(start)).WithoutSymbols(), "seed")));
   }
-  std::vector<Port> results;
   const Tensors derived = request.is_forward ? PushForward({.ys = ends, .xs = starts, .is_prepared = true}, seeds)
                                              : Differentiate({.ys = starts, .xs = ends, .is_prepared = true}, seeds);
-  for (const Tensor& result : derived) {
-    LG_ASSIGN_OR_RETURN(results.emplace_back(), graph->Import(result));
-  }
-  graph->set_results(std::move(results));
+  graph->set_results({});
+  LG_RETURN_IF_ERROR(graph->AddResults(derived));
   return derivatives_[request] = {std::make_shared<const TracedFunction>(graph->Finish(), backend_),
                                   std::move(indices)};
 }
@@ -201,7 +209,7 @@ absl::StatusOr<Closure> TraceClosure(absl::FunctionRef<Tensors(const Tensors&)> 
   LG_RETURN_IF_ERROR(FirstError(arguments));
   std::vector<Type> types;
   for (const Tensor& argument : arguments) types.push_back(ArgumentType(argument));
-  LG_ASSIGN_OR_RETURN(const std::shared_ptr<FuncGraph> graph,
+  LG_ASSIGN_OR_RETURN(const std::shared_ptr<GraphBuilder> graph,
                       Trace("traced", nullptr, types, [&](const Tensors& given) {
                         Context::Current().graph()->CaptureEagerTensors();
                         return build(given);

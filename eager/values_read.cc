@@ -30,7 +30,7 @@ class ProbingVjp : public VjpContext {
 
   bool has_cotangent(int i) const override { return TypeOf(output(i)).is_differentiable(); }
   Tensor cotangent(int i) override {
-    FuncGraph& graph = *Context::Current().graph();
+    GraphBuilder& graph = *Context::Current().graph();
     return TensorAt(graph, graph.AddArgument(DerivativeType(TypeOf(output(i)))));
   }
   bool wants(int i) const override { return wanted_[i]; }

@@ -13,6 +13,7 @@
 #include "loopgrad/graph/errors.h"
 #include "loopgrad/graph/graph_state.h"
 #include "loopgrad/graph/out_of_memory.h"
+#include "loopgrad/ops/names.h"
 
 namespace loopgrad::internal {
 namespace {
@@ -65,9 +66,9 @@ class Names {
   std::vector<std::vector<std::string>> labels_;  // Empty at the top level.
 };
 
-std::string OpName(const Node& node, bool is_stateful) {
+std::string WrittenOpName(const Node& node, bool is_stateful) {
   if (!node.op->is_control_flow() || is_stateful) return node.op_name();
-  if (node.op->name == "StatefulPartitionedCall") return "PartitionedCall";
+  if (Is(node, "StatefulPartitionedCall")) return "PartitionedCall";
   return node.op->role == Role::kCall ? node.op->name : "Stateless" + node.op->name;
 }
 
@@ -137,7 +138,7 @@ class Exporter {
  private:
   // CheckNumerics is pure here. TensorFlow drops it unless the bodies around it are marked as stateful.
   bool HasCheck(const Node& node) {
-    return node.op->name == "CheckNumerics" ||
+    return Is(node, "CheckNumerics") ||
            std::ranges::any_of(node.functions(), [&](const Function& body) { return HasCheck(*body); });
   }
 
@@ -159,7 +160,7 @@ class Exporter {
       KeepHeadroom(defs.size());
       proto::NodeDef& def = *defs.Add();
       def.set_name(names.node(id));
-      def.set_op(OpName(node, !IsPure(node) || HasCheck(node)));
+      def.set_op(WrittenOpName(node, !IsPure(node) || HasCheck(node)));
       for (Port input : node.inputs) def.add_input(names.Tensor(input));
       for (NodeId before : node.control_inputs) def.add_input("^" + names.node(before));
       for (const auto& [name, value] : FileAttrs(graph, node)) {

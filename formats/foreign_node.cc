@@ -4,6 +4,7 @@
 #include "absl/strings/str_split.h"
 #include "loopgrad/formats/attr_value.h"
 #include "loopgrad/graph/errors.h"
+#include "loopgrad/ops/names.h"
 
 namespace loopgrad::internal {
 namespace {
@@ -16,7 +17,7 @@ bool IsOnlyCarried(DType dtype) {
 }
 
 // Whether `op` hands values on, or prints them, without computing with them.
-bool CarriesAnyDType(const OpDef& op) { return op.role != Role::kOrdinary || op.has(kIdentity) || op.name == "Assert"; }
+bool CarriesAnyDType(const OpDef& op) { return op.role != Role::kOrdinary || op.has(kIdentity) || Is(op, "Assert"); }
 
 std::string NotFor(DType dtype) { return Text("loopgrad does not have this op for ", dtype); }
 

@@ -4,7 +4,7 @@
 #include "loopgrad/formats/attr_value.h"
 #include "loopgrad/formats/node_importer.h"
 #include "loopgrad/graph/errors.h"
-#include "loopgrad/graph/func_graph.h"
+#include "loopgrad/graph/graph_builder.h"
 
 namespace loopgrad::internal {
 namespace {
@@ -31,7 +31,7 @@ absl::StatusOr<std::vector<Result>> DeclaredResults(const proto::FunctionDef& de
   return results;
 }
 
-absl::Status AddResult(const Result& result, const NodeImporter& importer, FuncGraph& graph) {
+absl::Status AddResult(const Result& result, const NodeImporter& importer, GraphBuilder& graph) {
   Ports ports;
   LG_RETURN_IF_ERROR(importer.Resolve(result.value, ports));
   if (ports.size() != result.dtypes.size()) {
@@ -124,7 +124,7 @@ absl::StatusOr<FunctionLibrary::Instance> FunctionLibrary::ImportBody(const prot
   const NodeDefs substituted = bound.empty() ? NodeDefs() : SubstitutedNodes(def, bound);
   const NodeDefs& nodes = bound.empty() ? def.node_def() : substituted;
   LG_ASSIGN_OR_RETURN(const Wiring wiring, Wiring::Create(nodes, /*in_function=*/true));
-  const std::shared_ptr<FuncGraph> graph = FuncGraph::Create(def.signature().name());
+  const std::shared_ptr<GraphBuilder> graph = GraphBuilder::Create(def.signature().name());
   NodeImporter importer(nodes, wiring, *this, *graph);
   for (const proto::OpDef::ArgDef& input : def.signature().input_arg()) {
     LG_ASSIGN_OR_RETURN(const std::vector<DType> dtypes, DTypesOf(input, bound));
@@ -151,9 +151,7 @@ absl::StatusOr<Function> FunctionLibrary::WithGradient(const Function& function,
   std::vector<DType> arguments;
   for (NodeId id : function->arguments()) arguments.push_back(function->type({id, 0}).dtype());
   LG_ASSIGN_OR_RETURN(const Instance gradient, Import(found->second, bound, arguments));
-  const std::shared_ptr<FuncGraph> copy = function->Clone();
-  copy->set_custom_gradient(gradient.function);
-  return copy->Finish();
+  return WithCustomGradient(*function, gradient.function);
 }
 
 void FunctionLibrary::KeepFunctionsOf(const proto::NodeDef& node) { AppendFunctionNames(node, kept_); }

@@ -7,6 +7,7 @@
 #include "loopgrad/formats/tensor_proto.h"
 #include "loopgrad/graph/errors.h"
 #include "loopgrad/graph/func_graph.h"
+#include "loopgrad/ops/names.h"
 
 namespace loopgrad::internal {
 namespace {
@@ -124,7 +125,7 @@ absl::StatusOr<Attrs> ImportAttrs(const proto::NodeDef& def, const OpDef& op, ab
   }
   Attrs& attrs = importer.attrs();
   ImportGradientName(def, attrs);
-  if (op.name == "VarHandleOp") NameVariable(def, graph, attrs);
+  if (Is(op, "VarHandleOp")) NameVariable(def, graph, attrs);
   if (op.role == Role::kPlaceholder && library.producer() < kFirstVersionWithScalarPlaceholders) {
     if (const auto* shape = attrs.FindAs<Shape>("shape"); shape && shape->rank() == 0) attrs.Erase("shape");
   }

@@ -35,7 +35,7 @@ std::optional<Signature::Range> FindGroup(absl::Span<const OutputGroup> groups, 
 
 }  // namespace
 
-NodeImporter::NodeImporter(const NodeDefs& nodes, const Wiring& wiring, FunctionLibrary& library, FuncGraph& graph)
+NodeImporter::NodeImporter(const NodeDefs& nodes, const Wiring& wiring, FunctionLibrary& library, GraphBuilder& graph)
     : nodes_(nodes), wiring_(wiring), library_(library), graph_(graph), imported_(nodes.size()) {}
 
 absl::Status NodeImporter::AddArgument(const std::string& name, absl::Span<const DType> dtypes) {

@@ -11,14 +11,14 @@
 #include "absl/status/status.h"
 #include "loopgrad/formats/function_library.h"
 #include "loopgrad/formats/wiring.h"
-#include "loopgrad/graph/func_graph.h"
+#include "loopgrad/graph/graph_builder.h"
 
 namespace loopgrad::internal {
 
 // All that it is given must outlive it.
 class NodeImporter {
  public:
-  NodeImporter(const NodeDefs& nodes, const Wiring& wiring, FunctionLibrary& library, FuncGraph& graph);
+  NodeImporter(const NodeDefs& nodes, const Wiring& wiring, FunctionLibrary& library, GraphBuilder& graph);
 
   // Adds an argument of the widest type for each of `dtypes`. Nodes refer to them all as `name`.
   absl::Status AddArgument(const std::string& name, absl::Span<const DType> dtypes);
@@ -59,7 +59,7 @@ class NodeImporter {
   const NodeDefs& nodes_;
   const Wiring& wiring_;
   FunctionLibrary& library_;
-  FuncGraph& graph_;
+  GraphBuilder& graph_;
   absl::flat_hash_map<std::string_view, Ports> arguments_;
   absl::flat_hash_map<int, std::vector<UsedOutputs>> used_outputs_;
   std::vector<Imported> imported_;

@@ -6,6 +6,7 @@
 #include "loopgrad/graph/context.h"
 #include "loopgrad/graph/errors.h"
 #include "loopgrad/graph/specialize.h"
+#include "loopgrad/ops/names.h"
 
 namespace loopgrad::internal {
 namespace {
@@ -65,7 +66,7 @@ std::optional<Targets> FindTargets(const FuncGraph& graph, const Node& node, con
   }
   std::vector<Type> gradients = rule.function->types(rule.function->results());
   // With a gradient for each input, it is the rule of an op, which gradient_override_map named.
-  if (node.op->name != "IdentityN" || gradients.size() == inputs.size()) return Match(gradients, inputs, 0);
+  if (!Is(node, "IdentityN") || gradients.size() == inputs.size()) return Match(gradients, inputs, 0);
 
   for (size_t i = 0; i < inputs.size() && rule.traced_shapes.size() == inputs.size(); ++i) {
     if (IsDense(inputs[i].dtype())) inputs[i] = Type::OfShape(inputs[i].dtype(), rule.traced_shapes[i]);
@@ -75,7 +76,7 @@ std::optional<Targets> FindTargets(const FuncGraph& graph, const Node& node, con
   return Match(traced->results, inputs, LeastResultCount(*rule.function, read_outputs));
 }
 
-absl::StatusOr<Function> Finished(const absl::StatusOr<std::shared_ptr<FuncGraph>>& traced) {
+absl::StatusOr<Function> Finished(const absl::StatusOr<std::shared_ptr<GraphBuilder>>& traced) {
   if (!traced.ok()) return traced.status();
   return (*traced)->Finish();
 }
@@ -102,7 +103,7 @@ absl::StatusOr<Function> TraceGradient(const Function& rule, const Targets& targ
 
 }  // namespace
 
-absl::Status BindRegisteredRule(FuncGraph& graph, NodeId id, const RegisteredRule& rule, int read_outputs,
+absl::Status BindRegisteredRule(GraphBuilder& graph, NodeId id, const RegisteredRule& rule, int read_outputs,
                                 const OpTable& ops) {
   Node node = graph.node(id);
   const std::optional<Targets> targets = FindTargets(graph, node, rule, read_outputs);

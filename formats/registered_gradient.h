@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "absl/status/status.h"
-#include "loopgrad/graph/func_graph.h"
+#include "loopgrad/graph/graph_builder.h"
 #include "loopgrad/graph/op_def.h"
 
 namespace loopgrad::internal {
@@ -25,7 +25,7 @@ struct RegisteredRule {
 //
 // Its first `read_outputs` outputs include all that are read. The node stays as it is if the rule captures forward
 // values, or if it is not certain which inputs its gradients are for: a GraphDef says neither.
-absl::Status BindRegisteredRule(FuncGraph& graph, NodeId id, const RegisteredRule& rule, int read_outputs,
+absl::Status BindRegisteredRule(GraphBuilder& graph, NodeId id, const RegisteredRule& rule, int read_outputs,
                                 const OpTable& ops);
 
 }  // namespace loopgrad::internal

@@ -16,7 +16,7 @@ std::vector<Port> PortsIn(const FuncGraph& graph, const Tensors& tensors) {
   return ports;
 }
 
-absl::Status CheckVisible(const FuncGraph& graph, const Tensor& tensor) {
+absl::Status CheckVisible(const GraphBuilder& graph, const Tensor& tensor) {
   for (auto layer = graph.shared_from_this(); layer; layer = layer->parent()) {
     if (layer.get() == GraphOf(tensor)) return absl::OkStatus();
   }
@@ -56,7 +56,7 @@ std::vector<const Node*> FindNode(const FuncGraph& graph, const Activity& activi
   return {};
 }
 
-absl::StatusOr<std::vector<Layer>> AnalyseLayers(FuncGraph& graph, const Tensors& ys, const Tensors& xs) {
+absl::StatusOr<std::vector<Layer>> AnalyseLayers(GraphBuilder& graph, const Tensors& ys, const Tensors& xs) {
   for (const Tensors* tensors : {&ys, &xs}) {
     for (const Tensor& tensor : *tensors) {
       LG_RETURN_IF_ERROR(tensor.status());

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "absl/functional/function_ref.h"
+#include "loopgrad/graph/graph_builder.h"
 #include "loopgrad/graph/tensor_state.h"
 #include "loopgrad/transforms/dataflow.h"
 
@@ -48,7 +49,7 @@ class Activity {
 
 // One of the graphs that a derivative passes through: the one being built, or one that it captures from.
 struct Layer {
-  std::shared_ptr<FuncGraph> graph;
+  std::shared_ptr<GraphBuilder> graph;
   Activity activity;
   std::vector<Port> sources;
 };
@@ -58,7 +59,7 @@ using NodeTest = absl::FunctionRef<bool(const FuncGraph& graph, NodeId id, const
 std::vector<const Node*> FindNode(const FuncGraph& graph, const Activity& activity, NodeTest test);
 
 // The layers from `graph` out to the outermost that holds one of `xs`, with what lies between `xs` and `ys` marked.
-absl::StatusOr<std::vector<Layer>> AnalyseLayers(FuncGraph& graph, const Tensors& ys, const Tensors& xs);
+absl::StatusOr<std::vector<Layer>> AnalyseLayers(GraphBuilder& graph, const Tensors& ys, const Tensors& xs);
 
 }  // namespace loopgrad::internal
 

@@ -1,11 +1,10 @@
 #include "loopgrad/gradients/body_gradient.h"
 
-#include <numeric>
-
 #include "loopgrad/gradients/rules.h"
 #include "loopgrad/gradients/sweep.h"
 #include "loopgrad/graph/context.h"
 #include "loopgrad/graph/errors.h"
+#include "loopgrad/graph/rewriter.h"
 #include "loopgrad/ops/array/shapes_of.h"
 #include "loopgrad/ops/lists/list_support.h"
 #include "loopgrad/ops/table.h"
@@ -16,7 +15,7 @@ namespace {
 using Kind = Provenance::Kind;
 using Way = Supply::Way;
 
-Frame InnerFrame(Frame& outer, const Node& owner, FuncGraph& forward, FuncGraph& backward, Activity activity) {
+Frame InnerFrame(Frame& outer, const Node& owner, GraphBuilder& forward, GraphBuilder& backward, Activity activity) {
   Frame frame{.job = outer.job,
               .forward = forward,
               .backward = backward,
@@ -40,8 +39,8 @@ BodyGradient::BodyGradient(Frame& outer, NodeId owner, const FuncGraph& body, Ac
     : outer_(outer),
       site_{outer.forward, owner, outer.provenance, false},
       original_size_(body.size()),
-      forward_(body.Clone()),
-      sketch_(FuncGraph::Create(body.name() + "_grad", forward_.get())),
+      forward_(GraphBuilder::CopyOf(body)),
+      sketch_(GraphBuilder::Create(body.name() + "_grad", forward_.get())),
       frame_(InnerFrame(outer, site_.node(), *forward_, *sketch_, std::move(activity))) {
   site_.in_loop = frame_.loop != Frame::kNoLoop;
   frame_.provenance = TraceProvenance(site_, *forward_);
@@ -63,18 +62,12 @@ absl::Status BodyGradient::Sketch(absl::Span<const Port> seeded, absl::Span<cons
     results.push_back(sum.defined() ? sum : ZerosOf(TensorAt(*forward_, forward_->argument(i))));
   }
   for (const Tape& tape : frame_.tapes) results.push_back(tape.backward_out);
-  for (const Tensor& result : results) {
-    LG_ASSIGN_OR_RETURN(const Port port, sketch_->Import(result));
-    sketch_->AddResult(port);
-  }
-  return absl::OkStatus();
+  return sketch_->AddResults(results);
 }
 
 absl::Status BodyGradient::Plan(absl::Span<const Port> seeded, absl::Span<const int> wanted) {
   LG_RETURN_IF_ERROR(Sketch(seeded, wanted));
-  std::vector<NodeId> roots;
-  for (Port result : sketch_->results()) roots.push_back(result.node);
-  const std::vector<bool> is_read = sketch_->Needed(roots);
+  const std::vector<bool> is_read = sketch_->NeededByResults();
   std::vector<Port> needed;
   for (const auto& [port, argument] : sketch_->captures()) {
     if (is_read[argument]) needed.push_back(port);
@@ -124,25 +117,11 @@ void BodyGradient::Explain(absl::Span<const Port> needed) const {
   }
 }
 
-Function BodyGradient::FinishForward() {
-  std::vector<NodeId> roots(original_size_);
-  std::iota(roots.begin(), roots.end(), 0);
+absl::StatusOr<Function> BodyGradient::FinishForward() {
+  std::vector<NodeId> roots = forward_->arguments();
+  for (NodeId id = 0; id < original_size_; ++id) roots.push_back(id);
   for (Port result : forward_->results()) roots.push_back(result.node);
-  const std::vector<bool> needed = forward_->Needed(roots);
-
-  const std::shared_ptr<FuncGraph> body = FuncGraph::Create(forward_->name());
-  std::vector<NodeId> ids(forward_->size());
-  for (NodeId id : forward_->arguments())
-    ids[id] = body->AddArgument(forward_->type({id, 0}), forward_->node(id).name).node;
-  for (NodeId id : forward_->Order()) {
-    if (!needed[id] || forward_->node(id).op->role == Role::kArgument) continue;
-    Node node = forward_->node(id);
-    for (Port& input : node.inputs) input.node = ids[input.node];
-    for (NodeId& before : node.control_inputs) before = ids[before];
-    ids[id] = body->AddOrDefer(std::move(node));
-  }
-  for (Port result : forward_->results()) body->AddResult({ids[result.node], result.index});
-  return body->Finish();
+  return Rebuild(*forward_, CopyNode, {.kept = forward_->Needed(roots)});
 }
 
 Tensors BodyGradient::EmitBackward(const Tensors& seeds, absl::Span<Tensor> lists, const Provider& provide) {

@@ -24,14 +24,14 @@ class BodyGradient {
   absl::Status Plan(absl::Span<const Port> seeded, absl::Span<const int> wanted);
 
   // The clone. It has one more argument for each tape, and no more results yet.
-  FuncGraph& forward() { return *forward_; }
+  GraphBuilder& forward() { return *forward_; }
   const Frame& frame() const { return frame_; }
   const std::vector<Supply>& supplies() const { return supplies_; }
   // Nodes of the outer graph that must run before the forward node.
   const std::vector<NodeId>& reads() const { return reads_; }
 
   // Finishes the clone, without the new nodes that nothing needs.
-  Function FinishForward();
+  absl::StatusOr<Function> FinishForward();
 
   // Gives the supplies that only the owner can: induction variables, existing lists, carried values, and whatever a
   // call stores, which it returns instead of pushing it.
@@ -55,8 +55,8 @@ class BodyGradient {
   Frame& outer_;
   BodySite site_;
   int original_size_;
-  std::shared_ptr<FuncGraph> forward_;
-  std::shared_ptr<FuncGraph> sketch_;
+  std::shared_ptr<GraphBuilder> forward_;
+  std::shared_ptr<GraphBuilder> sketch_;
   Frame frame_;
   std::vector<Port> seeds_;  // In the sketch.
   std::vector<Supply> supplies_;

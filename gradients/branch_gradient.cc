@@ -53,7 +53,7 @@ class BranchGradient {
     int first_tape = 0;
   };
 
-  Port Operand(int i) const { return node_.inputs[FirstOperand(node_) + i]; }
+  Port Operand(int i) const { return ControlOp(node_).operands()[i]; }
 
   // Each operand's sum so far goes through the branch, which adds to it in place.
   absl::Status Plan(Branch& branch, const Tensors& cotangents, const Tensors& sums) const {
@@ -89,7 +89,7 @@ class BranchGradient {
     }
     std::vector<Function> functions;
     for (Branch& branch : branches_) {
-      FuncGraph& function = branch.body.forward();
+      GraphBuilder& function = branch.body.forward();
       const std::vector<Tape>& own = branch.body.frame().tapes;
       std::vector<NodeId> arguments = function.arguments();
       arguments.resize(arguments.size() - own.size());
@@ -107,10 +107,10 @@ class BranchGradient {
         returned_[supply.port] = static_cast<int>(function.results().size());
         function.AddResult(supply.port);
       }
-      functions.push_back(branch.body.FinishForward());
+      LG_ASSIGN_OR_RETURN(functions.emplace_back(), branch.body.FinishForward());
     }
     if (tapes_.empty() && returned_.empty() && node.control_inputs == node_.control_inputs) return absl::OkStatus();
-    SetFunctions(node, std::move(functions));
+    node.set_functions(std::move(functions));
     return graph_.Replace(id_, std::move(node));
   }
 
@@ -130,12 +130,12 @@ class BranchGradient {
     for (int t = 0; t < std::ssize(tapes_); ++t) {
       lists.push_back(outer_.TurnTape(tapes_[t], TensorAt(graph_, {id_, static_cast<int>(node_.outputs.size()) + t})));
     }
-    std::vector<std::shared_ptr<FuncGraph>> bodies;
+    std::vector<std::shared_ptr<GraphBuilder>> bodies;
     for (Branch& branch : branches_) {
       LG_ASSIGN_OR_RETURN(bodies.emplace_back(), Trace(BackwardScope(branch.body.forward().name()), &outer_.backward,
                                                        {}, [&](const Tensors&) { return EmitBranch(branch, lists); }));
     }
-    const Tensors selector = TensorsAt(graph_, absl::MakeConstSpan(node_.inputs).first(FirstOperand(node_)));
+    const Tensors selector = TensorsAt(graph_, ControlOp(node_).selector());
     const Results results = ApplyBranches(node_.op->role, outer_.backward, bodies, selector, BackwardScope(node_.name));
     const int count = static_cast<int>(active_.size());
     for (int k = 0; k < count; ++k) sweep_.Add(Operand(active_[k]), results[k]);
@@ -145,7 +145,7 @@ class BranchGradient {
 
   Sweep& sweep_;
   Frame& outer_;
-  FuncGraph& graph_;
+  GraphBuilder& graph_;
   NodeId id_;
   const Node node_;  // As it was.
   std::vector<int> active_;

@@ -18,7 +18,9 @@
 #include "loopgrad/gradients/trip.h"
 #include "loopgrad/gradients/trip_count.h"
 #include "loopgrad/graph/errors.h"
+#include "loopgrad/graph/rewriter.h"
 #include "loopgrad/ops/control/bodies.h"
+#include "loopgrad/ops/control/nest.h"
 #include "loopgrad/ops/lists/list_support.h"
 #include "loopgrad/ops/lists/lists.h"
 #include "loopgrad/ops/math/elementwise.h"
@@ -30,33 +32,25 @@ namespace loopgrad::internal {
 namespace {
 
 // While, but a variable may change its shape unannounced.
-Tensors Loop(std::string name, absl::FunctionRef<Tensor(const Tensors&)> cond,
-             absl::FunctionRef<Tensors(const Tensors&)> body, const Tensors& initial, Attrs attrs = {}) {
-  if (const absl::Status error = FirstError(initial); !error.ok()) return {initial.size(), Tensor(error)};
+template <typename Cond, typename Body, typename State>
+auto Loop(std::string name, Cond cond, Body body, const State& initial, const Attrs& attrs = {}) {
+  Layout layout;
+  const Tensors flat = layout.Flatten(initial);
+  if (const absl::Status error = FirstError(flat); !error.ok()) return layout.Read<State>({Tensor(error)});
   LoopBuilder loop(*Context::Current().graph(), std::move(name));
-  const int first = loop.AddCounter().index + 2;
-  Tensors in_cond;
-  Tensors in_body;
-  for (const Tensor& value : initial) {
-    const LoopBuilder::Variable variable = loop.Add(value, WithoutElementValues(TypeOf(value)).WithoutSymbols());
-    in_cond.push_back(variable.in_cond);
-    in_body.push_back(variable.in_body);
+  loop.AddCounter();
+  std::vector<Type> types = TypesOf(flat);
+  for (Type& type : types) type = WithoutElementValues(type).WithoutSymbols();
+  const LoopBuilder::Group variables = loop.AddAll(flat, types);
+  {
+    const Context in_body(loop.body());
+    loop.SetNext(variables, layout.Flatten(CallSpread(body, layout.Read<State>(variables.in_body))));
   }
-  const auto inside = [](FuncGraph* graph, auto build, const Tensors& variables) {
-    const Context context(graph);
-    return build(variables);
-  };
-  const Tensors next = inside(loop.body(), body, in_body);
-  for (int i = 0; i < std::ssize(next); ++i) loop.SetNext(first + i, next[i]);
-  const Results results = loop.Finish(inside(loop.cond(), cond, in_cond), std::move(attrs));
-  Tensors last;
-  for (int i = 0; i < std::ssize(initial); ++i) last.push_back(results[first + i]);
-  return last;
-}
-
-Tensors Part(const Tensors& all, size_t first, size_t count) {
-  const absl::Span<const Tensor> part = absl::MakeConstSpan(all).subspan(first, count);
-  return {part.begin(), part.end()};
+  {
+    const Context in_cond(loop.cond());
+    loop.SetCondition(CallSpread(cond, layout.Read<State>(variables.in_cond)));
+  }
+  return layout.Read<State>(variables.Among(loop.Finish(attrs)));
 }
 
 // How far to replay before the next checkpoint, so that `length` > 1 trips are reversed with the fewest replays. The
@@ -66,12 +60,21 @@ Tensor TripsToNextCheckpoint(const Tensor& length, const Tensor& room) {
   const Tensor n = Cast(length, kInt64);
   const Tensor c = Cast(room, kInt64);
   const Tensor one = Operand(int64_t{1}).tensor();
-  // The variables are t and C(c + t - 1, c).
-  const auto reach = [&](const Tensors& v) { return v[1] * (c + v[0]) / v[0]; };
-  const Tensors least = Loop(
-      "schedule", [&](const Tensors& v) { return reach(v) < n; },
-      [&](const Tensors& v) { return Tensors{v[0] + 1, reach(v)}; }, {one, one});
-  return Cast(Minimum(least[1], n - least[1] * c / (c + least[0] - 1)), length.dtype());
+  // `fewer` is C(c + t - 1, c): the trips that one replay less can reverse.
+  const auto reach = [&](const Tensor& t, const Tensor& fewer) { return fewer * (c + t) / t; };
+  const auto [replays, fewer] = Loop(
+      "schedule", [&](const Tensor& t, const Tensor& trips) { return reach(t, trips) < n; },
+      [&](const Tensor& t, const Tensor& trips) { return std::tuple{t + 1, reach(t, trips)}; }, std::tuple(one, one));
+  return Cast(Minimum(fewer, n - fewer * c / (c + replays - 1)), length.dtype());
+}
+
+// The results whose dtypes differ between two forms of a function.
+std::vector<int> RetypedResults(const FuncGraph& before, const FuncGraph& after) {
+  std::vector<int> retyped;
+  for (int i = 0; i < std::ssize(before.results()); ++i) {
+    if (before.type(before.results()[i]).dtype() != after.type(after.results()[i]).dtype()) retyped.push_back(i);
+  }
+  return retyped;
 }
 
 class CheckpointedGradient {
@@ -94,23 +97,24 @@ class CheckpointedGradient {
     const size_t entry = explained.size();
     explained.push_back({.name = outer_.path + loop_.name, .bytes_per_iteration = 0, .checkpoints = checkpoints_});
     LG_ASSIGN_OR_RETURN(pullback_, Pullback(*trip_, active, active, outer_.job, outer_.path + loop_.name + "/"));
-    ShrinkWrittenLists();
-    explained[entry].values = SortVariables();
+    LG_RETURN_IF_ERROR(ShrinkWrittenLists());
+    LG_ASSIGN_OR_RETURN(explained[entry].values, SortVariables());
 
     LG_ASSIGN_OR_RETURN(const Tensor trips, CountTrips(outer_, id_));
     trip_dtype_ = trips.dtype();
-    Tensors initial;
+    Tensors sums;
+    Tensors stack;
     {
       const NamePrefix prefix(BackwardScope(loop_.name));
-      initial = {trips, Operand(checkpoints_ - 1).tensor()};
-      for (int i : active) initial.push_back(InitialCotangent(sweep_, id_, i, cotangents[i]));
-      if (!stored_.empty()) initial = Joined(std::move(initial), FirstStack());
+      for (int i : active) sums.push_back(InitialCotangent(sweep_, id_, i, cotangents[i]));
+      if (!stored_.empty()) stack = FirstStack();
     }
-    const Tensors last = Loop(
-        BackwardScope(loop_.name), [](const Tensors& v) { return v[0] > 0; },
-        [&](const Tensors& v) { return ReverseOneTrip(v, active.size()); }, initial, inherited_);
-    for (size_t k = 0; k < active.size(); ++k) sweep_.Add(loop_.inputs[active[k]], last[2 + k]);
-    return FirstError(last);
+    const auto has_trips = [](const Tensor& left, const auto&...) { return left > 0; };
+    std::tie(std::ignore, std::ignore, sums, std::ignore) =
+        Loop(BackwardScope(loop_.name), has_trips, std::bind_front(&CheckpointedGradient::ReverseOneTrip, this),
+             std::tuple(trips, checkpoints_ - 1, sums, stack), inherited_);
+    for (size_t k = 0; k < active.size(); ++k) sweep_.Add(loop_.inputs[active[k]], sums[k]);
+    return FirstError(sums);
   }
 
  private:
@@ -118,58 +122,52 @@ class CheckpointedGradient {
   using State = Tensors;
 
   int variable_count() const { return static_cast<int>(loop_.inputs.size()); }
-  bool IsStorable(int i) const { return !BodyOf(loop_)->IsInvariant(i) && !InductionOf(*BodyOf(loop_), i); }
+  bool IsStorable(int i) const {
+    return !WhileOp(loop_).body()->IsInvariant(i) && !InductionOf(*WhileOp(loop_).body(), i);
+  }
 
   // The variables that the pullback reads, and those that a replay needs to compute them.
   std::vector<bool> NeededVariables() const {
-    const std::vector<bool> read = pullback_->Needed(NodesOf(pullback_->results()));
+    const std::vector<bool> read = pullback_->NeededByResults();
     const Dataflow flow(*trip_, Dataflow::Edges::kAll);
     std::vector<bool> needed(variable_count());
     std::vector<Dataflow::Vertex> sinks;
-    for (bool grew = true; std::exchange(grew, false);) {
+    for (bool has_grown = true; has_grown;) {
+      has_grown = false;
       const Dataflow::Marks live = flow.Upstream(sinks);
       for (int i = 0; i < variable_count(); ++i) {
-        if (needed[i] || !(read[pullback_->arguments()[i]] || live[flow.root().Of(trip_->argument(i))])) continue;
-        needed[i] = grew = true;
+        const bool is_used = read[pullback_->arguments()[i]] || live[flow.root().Of(trip_->argument(i))];
+        if (needed[i] || !is_used) continue;
+        needed[i] = true;
+        has_grown = true;
         if (IsStorable(i)) sinks.push_back(flow.root().Of(trip_->results()[i]));
       }
     }
     return needed;
   }
 
-  static std::vector<NodeId> NodesOf(absl::Span<const Port> ports) {
-    std::vector<NodeId> nodes;
-    for (Port port : ports) nodes.push_back(port.node);
-    return nodes;
-  }
-
   // Of a list that is only written, the gradient may still need the length. Checkpoints then hold just that.
-  void ShrinkWrittenLists() {
-    const auto changes_only = [](const Function& before, const Function& after, int changed) {
-      for (int i = 0; after && i < std::ssize(before->results()); ++i) {
-        const bool is_same = before->type(before->results()[i]).dtype() == after->type(after->results()[i]).dtype();
-        if (is_same == (i == changed)) return false;
-      }
-      return after != nullptr;
-    };
+  absl::Status ShrinkWrittenLists() {
     const std::vector<bool> needed = NeededVariables();
     for (int i = 0; i < variable_count(); ++i) {
       if (!needed[i] || !IsStorable(i) || !loop_.outputs[i].is_list()) continue;
+      // The list must stay in its own variable, and must not reach a cotangent.
       Function trip = WithLengthForList(*trip_, i);
-      if (!changes_only(trip_, trip, i)) continue;
+      if (!trip || RetypedResults(*trip_, *trip) != std::vector{i}) continue;
       const Function pullback = WithLengthForList(*pullback_, i);
-      if (!changes_only(pullback_, pullback, /*changed=*/-1)) continue;
+      if (!pullback || !RetypedResults(*pullback_, *pullback).empty()) continue;
       trip_ = std::move(trip);
-      pullback_ = Prune(*pullback);
+      LG_ASSIGN_OR_RETURN(pullback_, Prune(*pullback));
       is_length_[i] = true;
     }
+    return absl::OkStatus();
   }
 
   // Decides how the backward loop gets each variable, and cuts the trip down to those that it stores.
-  std::vector<Explanation::Value> SortVariables() {
-    const FuncGraph& body = *BodyOf(loop_);
+  absl::StatusOr<std::vector<Explanation::Value>> SortVariables() {
+    const FuncGraph& body = *WhileOp(loop_).body();
     const std::vector<bool> needed = NeededVariables();
-    const std::shared_ptr<FuncGraph> replay = trip_->Clone();
+    const std::shared_ptr<GraphBuilder> replay = GraphBuilder::CopyOf(*trip_);
     replay->set_results({});
     invariants_.resize(variable_count());
     std::vector<Explanation::Value> explained;
@@ -194,7 +192,7 @@ class CheckpointedGradient {
       const Reason reason = ReasonFor({.way = Supply::Way::kDirect}, body.node(body.arguments()[i]), {kind});
       explained.push_back({name, std::string(reason.how), std::string(reason.why)});
     }
-    trip_ = Prune(*replay);
+    LG_ASSIGN_OR_RETURN(trip_, Prune(*replay));
     return explained;
   }
 
@@ -232,36 +230,31 @@ class CheckpointedGradient {
 
   // The state at the start of trip `end` - 1. Updates the stack, and the count of its free slots.
   State Restore(const Tensor& end, Tensor& room, Tensors& stack) const {
-    const size_t size = stack.size();
-    State top;
-    for (size_t k = 0; k < size; ++k) top.push_back(PopFrom(stack[k], StateType(k), "checkpoint"));
-    const auto advance = [&](const Tensors& v) {
-      const State state = Part(v, 1, size);
-      Tensors lists = Part(v, 1 + size, size);
-      for (size_t k = 0; k < size; ++k) lists[k] = PushBack(lists[k], state[k]);
-      const Tensor until = state[0] + TripsToNextCheckpoint(end - state[0], v[0]);
-      return Joined(Joined({v[0] - 1}, Replay(state, until)), lists);
+    State state;
+    for (size_t k = 0; k < stack.size(); ++k) state.push_back(PopFrom(stack[k], StateType(k), "checkpoint"));
+    const auto is_early = [&](const Tensor& /*free*/, const State& at, const Tensors& /*lists*/) {
+      return at[0] + 1 < end;
     };
-    const Tensors last = Loop(
-        "restore", [&](const Tensors& v) { return v[1] + 1 < end; }, advance, Joined(Joined({room + 1}, top), stack));
-    room = last[0];
-    stack = Part(last, 1 + size, size);
-    return Part(last, 1, size);
+    const auto advance = [&](const Tensor& free, const State& at, Tensors lists) {
+      for (size_t k = 0; k < lists.size(); ++k) lists[k] = PushBack(lists[k], at[k]);
+      const Tensor until = at[0] + TripsToNextCheckpoint(end - at[0], free);
+      return std::tuple{free - 1, Replay(at, until), lists};
+    };
+    std::tie(room, state, stack) = Loop("restore", is_early, advance, std::tuple(room + 1, state, stack));
+    return state;
   }
 
-  // The backward body. Its variables are the trips left, the free slots, `count` cotangents and the stack.
-  Tensors ReverseOneTrip(const Tensors& v, size_t count) const {
-    const Tensor trip = v[0] - 1;
-    Tensor room = v[1];
-    Tensors stack = Part(v, 2 + count, v.size());
-    const State state = stack.empty() ? State{trip} : Restore(v[0], room, stack);
-    const Tensors cotangents = Inline(*pullback_, Joined(Arguments(state), Part(v, 2, count)));
-    return Joined(Joined({trip, room}, cotangents), stack);
+  // The backward body.
+  std::tuple<Tensor, Tensor, Tensors, Tensors> ReverseOneTrip(const Tensor& trips_left, Tensor room,
+                                                              const Tensors& cotangents, Tensors stack) const {
+    const Tensor trip = trips_left - 1;
+    const State state = stack.empty() ? State{trip} : Restore(trips_left, room, stack);
+    return {trip, room, Inline(*pullback_, Joined(Arguments(state), cotangents)), stack};
   }
 
   Sweep& sweep_;
   Frame& outer_;
-  FuncGraph& graph_;
+  GraphBuilder& graph_;
   NodeId id_;
   const Node loop_;  // As it was.
   int checkpoints_;

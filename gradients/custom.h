@@ -1,4 +1,4 @@
-// Functions whose derivative is not that of their steps. States and arguments take the forms of ops/control_flow.h.
+// Functions whose derivative is not that of their steps. States and arguments take the forms of Scan and While.
 
 #ifndef LOOPGRAD_GRADIENTS_CUSTOM_H_
 #define LOOPGRAD_GRADIENTS_CUSTOM_H_
@@ -38,15 +38,15 @@ template <typename Function, typename Rule, typename State>
 auto CustomGradient(Function function, Rule gradient, const State& x,
                     std::source_location location = std::source_location::current()) {
   using internal::Tensors;
-  using In = internal::Flat<State>;
-  using Out = internal::Flat<decltype(In::Call(function, {}))>;
-  const auto flat = [&](const Tensors& xs) { return internal::Flatten(In::Call(function, xs)); };
+  internal::Layout in;
+  internal::Layout out;
+  const auto call = [&](const Tensors& xs) { return internal::CallSpread(function, in.Read<State>(xs)); };
+  using Y = decltype(call({}));
+  const auto flat = [&](const Tensors& xs) { return out.Flatten(call(xs)); };
   const auto rule = [&](const Tensors& xs, const Tensors& ys, const Tensors& dys) {
-    const auto with_dy = [&](const auto&... leading) { return Out::Call(gradient, dys, leading...); };
-    const auto with_y = [&](const auto&... leading) { return Out::Call(with_dy, ys, leading...); };
-    return internal::Flatten(In::Call(with_y, xs));
+    return in.Flatten(internal::CallSpread(gradient, in.Read<State>(xs), out.Read<Y>(ys), out.Read<Y>(dys)));
   };
-  return Out::To(internal::FlatCustomGradient(flat, rule, In::From(x), location));
+  return out.Read<Y>(internal::FlatCustomGradient(flat, rule, in.Flatten(x), location));
 }
 
 // The floats `x = function(x)`, found by iterating from `initial`. Derivatives by the tensors that `function` uses
@@ -54,9 +54,11 @@ auto CustomGradient(Function function, Rule gradient, const State& x,
 template <typename Function, typename State>
 auto FixedPoint(Function function, const State& initial, const FixedPointOptions& options = {},
                 std::source_location location = std::source_location::current()) {
-  using Flat = internal::Flat<State>;
-  const auto flat = [&](const internal::Tensors& state) { return internal::Flatten(Flat::Call(function, state)); };
-  return Flat::To(internal::FlatFixedPoint(flat, Flat::From(initial), options, location));
+  internal::Layout state;
+  const auto step = [&](const internal::Tensors& flat) {
+    return state.Flatten(internal::CallSpread(function, state.Read<State>(flat)));
+  };
+  return state.Read<State>(internal::FlatFixedPoint(step, state.Flatten(initial), options, location));
 }
 
 }  // namespace loopgrad

@@ -14,35 +14,28 @@
 namespace loopgrad::internal {
 namespace {
 
-std::vector<Type> TypesOf(const Tensors& tensors) {
-  std::vector<Type> types;
-  for (const Tensor& tensor : tensors) types.push_back(TypeOf(tensor));
-  return types;
-}
-
-Tensors CapturesOf(const FuncGraph& body) {
+Tensors CapturesOf(const GraphBuilder& body) {
   Tensors captured;
-  for (const FuncGraph::Capture& capture : body.captures()) captured.push_back(TensorAt(*body.parent(), capture.outer));
+  for (const GraphBuilder::Capture& capture : body.captures())
+    captured.push_back(TensorAt(*body.parent(), capture.outer));
   return captured;
 }
 
 // Appends the cotangent of `argument` to the results of `gradient`, the current graph.
-absl::Status Return(FuncGraph& gradient, const Tensor& argument, Tensor cotangent) {
+absl::Status Return(GraphBuilder& gradient, const Tensor& argument, Tensor cotangent) {
   if (cotangent.defined()) LG_RETURN_IF_ERROR(cotangent.status());
   if (!TypeOf(argument).is_differentiable()) {
     cotangent = argument;  // Never read.
   } else {
     LG_ASSIGN_OR_RETURN(cotangent, FitDerivative(cotangent.defined() ? cotangent : ZerosOf(argument), argument));
   }
-  LG_ASSIGN_OR_RETURN(const Port port, gradient.Import(cotangent));
-  gradient.AddResult(port);
-  return absl::OkStatus();
+  return gradient.AddResults({cotangent});
 }
 
 // The gradient function of a call on `inputs`: `xs` arguments, `ys` results, and others. Appends what it captures.
-absl::StatusOr<Function> TraceGradient(const GradientRule& rule, FuncGraph& outer, size_t xs, size_t ys,
+absl::StatusOr<Function> TraceGradient(const GradientRule& rule, GraphBuilder& outer, size_t xs, size_t ys,
                                        Tensors& inputs) {
-  const std::shared_ptr<FuncGraph> gradient = FuncGraph::Create("custom_gradient_grad", &outer);
+  const std::shared_ptr<GraphBuilder> gradient = GraphBuilder::Create("custom_gradient_grad", &outer);
   const Context context(gradient.get());
   Tensors arguments;
   for (const Tensor& input : inputs) arguments.push_back(TensorAt(*gradient, gradient->AddArgument(TypeOf(input))));
@@ -58,7 +51,7 @@ absl::StatusOr<Function> TraceGradient(const GradientRule& rule, FuncGraph& oute
   for (size_t i = 0; i < xs; ++i) LG_RETURN_IF_ERROR(Return(*gradient, arguments[i], dx[i]));
 
   inputs = Joined(std::move(inputs), CapturesOf(*gradient));
-  for (const FuncGraph::Capture& capture : gradient->captures()) {
+  for (const GraphBuilder::Capture& capture : gradient->captures()) {
     arguments.push_back(TensorAt(*gradient, {capture.argument, 0}));
   }
   for (size_t i = xs; i < arguments.size(); ++i) LG_RETURN_IF_ERROR(Return(*gradient, arguments[i], {}));
@@ -69,7 +62,7 @@ absl::StatusOr<Function> TraceGradient(const GradientRule& rule, FuncGraph& oute
 }
 
 absl::StatusOr<Tensors> Build(const StateFunction& function, const GradientRule& rule, const Tensors& xs,
-                              FuncGraph& outer, const std::string& where) {
+                              GraphBuilder& outer, const std::string& where) {
   LG_ASSIGN_OR_RETURN(const auto value, Trace("custom_value", &outer, TypesOf(xs), function));
   const Tensors captured = CapturesOf(*value);
   const Results ys = ApplyBranches(Role::kCall, outer, {value}, xs, "custom_value");
@@ -100,7 +93,7 @@ absl::StatusOr<Tensors> Build(const StateFunction& function, const GradientRule&
 
 Tensors FlatCustomGradient(const StateFunction& function, const GradientRule& gradient, const Tensors& arguments,
                            Location location) {
-  FuncGraph* outer = TargetGraph(arguments);
+  GraphBuilder* outer = TargetGraph(arguments);
   if (outer == nullptr) {
     Recorder* recorder = Context::Current().listening_recorder();
     const auto build = [&](const Tensors& xs) { return FlatCustomGradient(function, gradient, xs, location); };

@@ -43,13 +43,13 @@ absl::Status RefuseLostGradients(const Layer& layer) {
 
 // A body that is being built may yet write the variable, and may be a loop's, so what it reads is not known to be what
 // was written outside. For the handles among `xs` that does not matter: they stand for the values that it starts with.
-absl::Status RefuseWritesOutside(FuncGraph& graph, const Derivation& derivation) {
+absl::Status RefuseWritesOutside(GraphBuilder& graph, const Derivation& derivation) {
   Tensors values = derivation.xs;
   std::erase_if(values, IsHandle);
   LG_ASSIGN_OR_RETURN(const std::vector<Layer> layers, AnalyseLayers(graph, derivation.ys, values));
   for (size_t k = 1; k < layers.size(); ++k) {
     const Layer& inner = layers[k - 1];
-    for (const FuncGraph::Capture& capture : inner.graph->captures()) {
+    for (const GraphBuilder::Capture& capture : inner.graph->captures()) {
       const Type& type = layers[k].graph->type(capture.outer);
       if (!type.is_resource() || !inner.activity.IsUseful({capture.argument, 0})) continue;
       const auto writes_it = [&](const FuncGraph& in, NodeId id, const Activity& activity) {
@@ -81,7 +81,7 @@ std::vector<std::vector<NodeId>> RootsOf(const std::vector<Layer>& layers, const
 
 }  // namespace
 
-absl::StatusOr<std::vector<Layer>> Prepare(FuncGraph& graph, Derivation& derivation) {
+absl::StatusOr<std::vector<Layer>> Prepare(GraphBuilder& graph, Derivation& derivation) {
   LG_ASSIGN_OR_RETURN(std::vector<Layer> layers, AnalyseLayers(graph, derivation.ys, derivation.xs));
   if (derivation.is_prepared) return layers;
   const bool varies_a_write = std::ranges::any_of(
@@ -100,7 +100,7 @@ Tensors DeriveInGraph(Derivation derivation, size_t count, Derive derive) {
   const auto failed = [&](const absl::Status& error) { return Tensors(count, Tensor(error)); };
   const Tensors all = Joined(derivation.ys, derivation.xs);
   if (const absl::Status error = FirstError(all); !error.ok()) return failed(error);
-  FuncGraph* graph = TargetGraph(all);
+  GraphBuilder* graph = TargetGraph(all);
   if (graph == nullptr) return failed(InvalidArgument("only tensors of a graph can be differentiated without a tape"));
   if (graph->finished()) {
     return failed(InvalidArgument("the tensors have escaped from the body ", Quoted(graph->name())));
@@ -109,8 +109,8 @@ Tensors DeriveInGraph(Derivation derivation, size_t count, Derive derive) {
   derivation.xs = AsCaptured(std::move(derivation.xs));
 
   const SpecializationCache cache;
-  std::deque<FuncGraph::Transaction> transactions;
-  FuncGraph* top = graph;
+  std::deque<GraphBuilder::Transaction> transactions;
+  GraphBuilder* top = graph;
   int64_t outside = std::ssize(derivation.xs);
   for (auto layer = graph->shared_from_this(); layer; layer = layer->parent()) {
     if (transactions.empty() || outside > 0) transactions.emplace_back(*layer);
@@ -139,7 +139,7 @@ Tensors DeriveInGraph(Derivation derivation, size_t count, Derive derive) {
   absl::StatusOr<Tensors> results = run();
   Context::Current().name_prefix = std::move(prefix);
   if (!results.ok()) return failed(results.status());
-  for (FuncGraph::Transaction& transaction : transactions) transaction.Commit();
+  for (GraphBuilder::Transaction& transaction : transactions) transaction.Commit();
   return *std::move(results);
 }
 

@@ -25,7 +25,7 @@ struct Derivation {
 
 // Follows the variables between `xs` and `ys`, and returns the layers of `graph` as they are then. It replaces each of
 // those tensors by the one that stands for it there.
-absl::StatusOr<std::vector<Layer>> Prepare(FuncGraph& graph, Derivation& derivation);
+absl::StatusOr<std::vector<Layer>> Prepare(GraphBuilder& graph, Derivation& derivation);
 
 // Finds the graph, prepares it, calls `derive` with that graph as the context, and undoes all if that fails. Then there
 // are `count` results, which carry the error.

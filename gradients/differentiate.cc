@@ -27,7 +27,7 @@ absl::StatusOr<Tensors> SweepLayers(std::vector<Layer>& layers, Tensors ys, cons
   }
   Tensors gradients(xs.size());
   for (Layer& layer : layers) {
-    FuncGraph& graph = *layer.graph;
+    GraphBuilder& graph = *layer.graph;
     Frame frame{.job = job, .forward = graph, .backward = *layers[0].graph, .activity = layer.activity};
     Sweep sweep(frame, layer.sources);
     for (size_t i = 0; i < ys.size(); ++i) {
@@ -118,8 +118,8 @@ std::vector<Tensor> Vjp(const std::vector<Tensor>& ys, const std::vector<Tensor>
 
 absl::StatusOr<Explanation> Explain(const Tensor& y, const std::vector<Tensor>& xs, const GradientOptions& options) {
   // These are never committed, so they undo the gradient.
-  std::deque<internal::FuncGraph::Transaction> undo;
-  internal::FuncGraph* graph = internal::TargetGraph({y});
+  std::deque<internal::GraphBuilder::Transaction> undo;
+  internal::GraphBuilder* graph = internal::TargetGraph({y});
   for (auto layer = graph ? graph->shared_from_this() : nullptr; layer; layer = layer->parent())
     undo.emplace_back(*layer);
   Explanation explanation;

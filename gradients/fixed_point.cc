@@ -7,7 +7,7 @@
 #include "loopgrad/gradients/iteration.h"
 #include "loopgrad/graph/context.h"
 #include "loopgrad/graph/errors.h"
-#include "loopgrad/graph/func_graph.h"
+#include "loopgrad/graph/graph_builder.h"
 #include "loopgrad/ops/array/shapes_of.h"
 
 namespace loopgrad::internal {
@@ -66,7 +66,7 @@ Tensors FlatFixedPoint(const StateFunction& function, const Tensors& initial, co
     if (solution.ok()) return *std::move(solution);
     error = WithContext(solution.status(), Text("FixedPoint at ", location.file_name(), ":", location.line()));
   }
-  if (FuncGraph* graph = TargetGraph(initial)) graph->RecordError(error);
+  if (GraphBuilder* graph = TargetGraph(initial)) graph->RecordError(error);
   return {std::max<size_t>(initial.size(), 1), Tensor(error)};
 }
 

@@ -24,7 +24,7 @@ namespace {
 // body that is being built inside it.
 class TangentPass {
  public:
-  TangentPass(FuncGraph& graph, Activity activity) : graph_(graph), activity_(std::move(activity)) {}
+  TangentPass(GraphBuilder& graph, Activity activity) : graph_(graph), activity_(std::move(activity)) {}
 
   // Gives a source its tangent. `given` tangents may be computed from the graph's own loops.
   void Seed(Port port, const Tensor& tangent) {
@@ -114,18 +114,18 @@ class TangentPass {
     std::vector<Function> functions = node.functions();
     const std::vector<int> arguments = ActiveArguments(id);
     Tensors inputs = TensorsAt(graph_, node.inputs);
-    for (int i : arguments) inputs.push_back(OrZeros(node.inputs[FirstOperand(node) + i]));
+    for (int i : arguments) inputs.push_back(OrZeros(ControlOp(node).operands()[i]));
     const int count = static_cast<int>(node.outputs.size());
     std::vector<int> results = is_loop ? arguments : std::vector<int>();
     for (int i = 0; i < count && !is_loop; ++i) {
       if (activity_.IsActive({id, i})) results.push_back(i);
     }
     for (int f = 0; f < std::ssize(functions); ++f) {
-      const bool is_cond = is_loop && f == 0;
+      const bool is_cond = ControlOp(node).IsCondition(f);
       LG_ASSIGN_OR_RETURN(functions[f], WithTangents(*functions[f], activity_.Inside(id, f), arguments,
                                                      is_cond ? std::vector<int>() : results));
     }
-    SetFunctions(node, std::move(functions));
+    node.set_functions(std::move(functions));
     LG_ASSIGN_OR_RETURN(const Tensors outputs, Install(id, std::move(node), inputs));
     Tensors tangents(count);
     for (int k = 0; k < std::ssize(results); ++k) tangents[results[k]] = outputs[count + k];
@@ -182,7 +182,7 @@ class TangentPass {
   // `function` with more arguments and results: the tangents of those listed.
   static absl::StatusOr<Function> WithTangents(const FuncGraph& function, const Activity& activity,
                                                absl::Span<const int> arguments, absl::Span<const int> results) {
-    const std::shared_ptr<FuncGraph> body = function.Clone();
+    const std::shared_ptr<GraphBuilder> body = GraphBuilder::CopyOf(function);
     const Context context(body.get());
     TangentPass pass(*body, activity);
     for (int i : arguments) {
@@ -192,14 +192,11 @@ class TangentPass {
       pass.Seed(argument, TensorAt(*body, tangent));
     }
     LG_RETURN_IF_ERROR(pass.Run());
-    for (int i : results) {
-      LG_ASSIGN_OR_RETURN(const Port tangent, body->Import(pass.OrZeros(function.results()[i])));
-      body->AddResult(tangent);
-    }
+    for (int i : results) LG_RETURN_IF_ERROR(body->AddResults({pass.OrZeros(function.results()[i])}));
     return body->Finish();
   }
 
-  FuncGraph& graph_;
+  GraphBuilder& graph_;
   Activity activity_;
   absl::flat_hash_map<Port, Tensor> tangents_;
   std::vector<NodeId> seed_nodes_;
@@ -219,7 +216,7 @@ absl::StatusOr<Tensors> Propagate(std::vector<Layer>& layers, const Tensors& ys,
   const auto innermost = static_cast<size_t>(std::ranges::find_if(layers, holds_a_tangent) - layers.begin());
   for (size_t k = layers.size(); k-- > 0;) {
     const Layer& layer = layers[k];
-    FuncGraph& graph = *layer.graph;
+    GraphBuilder& graph = *layer.graph;
     // The caller's control dependencies may wait for a loop that is to take these tangents, which would close a cycle.
     const Context context(layers[std::min(k, innermost)].graph.get());
     TangentPass pass(graph, layer.activity);

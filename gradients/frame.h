@@ -33,9 +33,9 @@ struct Frame {
   static constexpr int kNoLoop = -1;
 
   GradientJob& job;
-  FuncGraph& forward;
+  GraphBuilder& forward;
   // It is `forward`, or captures from it.
-  FuncGraph& backward;
+  GraphBuilder& backward;
   Activity activity;
   // Whether the frame is the one in which the gradient was asked for, or only calls lie between that and this.
   bool is_root = true;

@@ -6,7 +6,7 @@
 #include <string>
 
 #include "absl/container/flat_hash_map.h"
-#include "loopgrad/graph/func_graph.h"
+#include "loopgrad/graph/graph_builder.h"
 
 namespace loopgrad::internal {
 
@@ -24,16 +24,16 @@ Port FirstHandle(const FuncGraph& graph, Port port);
 class Handles {
  public:
   // For the top level, or for a body that is being built.
-  explicit Handles(const FuncGraph& graph) : graph_(graph) {}
+  explicit Handles(const GraphBuilder& graph) : graph_(graph) {}
   // For `body`, which belongs to `owner`, a node of the graph of `outer`.
-  Handles(const Handles& outer, const Node& owner, const FuncGraph& body);
+  Handles(const Handles& outer, const Node& owner, const GraphBuilder& body);
 
   Handle Of(Port port) const;
 
  private:
   Handle OfArgument(NodeId id) const;
 
-  const FuncGraph& graph_;
+  const GraphBuilder& graph_;
   absl::flat_hash_map<NodeId, Handle> arguments_;
 };
 

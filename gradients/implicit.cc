@@ -9,6 +9,7 @@
 #include "loopgrad/gradients/rules.h"
 #include "loopgrad/gradients/trip.h"
 #include "loopgrad/graph/errors.h"
+#include "loopgrad/graph/rewriter.h"
 #include "loopgrad/ops/array/shapes_of.h"
 #include "loopgrad/ops/control/bodies.h"
 
@@ -25,9 +26,9 @@ struct Solution {
   std::vector<int> both;
 };
 
-absl::StatusOr<Solution> SolutionOf(FuncGraph& graph, NodeId id, absl::Span<const int> active) {
+absl::StatusOr<Solution> SolutionOf(GraphBuilder& graph, NodeId id, absl::Span<const int> active) {
   const Node& loop = graph.node(id);
-  const FuncGraph& body = *BodyOf(loop);
+  const FuncGraph& body = *WhileOp(loop).body();
   const absl::StatusOr<Function> trip = PureTrip(graph, loop);
   if (!trip.ok()) return WithContext(trip.status(), "it has no implicit derivative");
   Solution solution{.trip = *trip};
@@ -53,11 +54,10 @@ Tensors Picked(const Tensors& all, absl::Span<const int> indices) {
 }
 
 // The function from the trip's arguments, v and dp to A v + P dp.
-absl::StatusOr<std::shared_ptr<FuncGraph>> Pushforward(const Solution& at) {
+absl::StatusOr<std::shared_ptr<GraphBuilder>> Pushforward(const Solution& at) {
   constexpr GradientOptions kAlreadyChecked = {.ignore_custom_gradients = true};
   const int count = at.trip->argument_count();
-  std::vector<Type> types;
-  for (int i = 0; i < count; ++i) types.push_back(at.trip->type(at.trip->argument(i)));
+  std::vector<Type> types = at.trip->argument_types();
   for (int i : at.both) types.push_back(DerivativeType(types[i]));
   return Trace("pushforward", nullptr, types, [&](const Tensors& arguments) {
     return Jvp(Picked(Inline(*at.trip, arguments), at.state), Picked(arguments, at.both),
@@ -75,7 +75,7 @@ absl::Status DifferentiateFixedPoint(Sweep& sweep, NodeId id, absl::Span<const i
   LG_ASSIGN_OR_RETURN(const Solution at, SolutionOf(frame.forward, id, active));
   Explanation::Loop explained = {.name = frame.path + loop.name, .bytes_per_iteration = 0};
   for (int i : at.state) {
-    explained.values.push_back({BodyOf(loop)->TensorName(BodyOf(loop)->argument(i)), "reused",
+    explained.values.push_back({WhileOp(loop).body()->TensorName(WhileOp(loop).body()->argument(i)), "reused",
                                 "it is a fixed point, so the derivative needs only its last value"});
   }
   frame.job.explanation.loops.push_back(std::move(explained));
@@ -104,10 +104,11 @@ absl::Status DifferentiateFixedPoint(Sweep& sweep, NodeId id, absl::Span<const i
   return FirstError(sums);
 }
 
-absl::StatusOr<Tensors> FixedPointTangents(FuncGraph& graph, NodeId id, absl::Span<const int> active,
+absl::StatusOr<Tensors> FixedPointTangents(GraphBuilder& graph, NodeId id, absl::Span<const int> active,
                                            const Tensors& tangents) {
   std::vector<int> moving(active.begin(), active.end());
-  std::erase_if(moving, [&](int i) { return BodyOf(graph.node(id))->IsInvariant(i) && !tangents[i].defined(); });
+  std::erase_if(moving,
+                [&](int i) { return WhileOp(graph.node(id)).body()->IsInvariant(i) && !tangents[i].defined(); });
   LG_ASSIGN_OR_RETURN(const Solution at, SolutionOf(graph, id, moving));
   Tensors results(tangents.size());
   if (at.parameters.empty()) return results;

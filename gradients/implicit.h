@@ -11,7 +11,7 @@ bool IsFixedPoint(const Node& node);
 
 // The two modes for such a loop. Each solves a linear fixed point, which has derivatives of the same kind in its turn.
 absl::Status DifferentiateFixedPoint(Sweep& sweep, NodeId id, absl::Span<const int> active, const Tensors& cotangents);
-absl::StatusOr<Tensors> FixedPointTangents(FuncGraph& graph, NodeId id, absl::Span<const int> active,
+absl::StatusOr<Tensors> FixedPointTangents(GraphBuilder& graph, NodeId id, absl::Span<const int> active,
                                            const Tensors& tangents);
 
 }  // namespace loopgrad::internal

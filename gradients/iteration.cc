@@ -51,34 +51,31 @@ absl::StatusOr<Tensors> IterateAtOnce(Step step, Tensors state, const Iteration&
 
 absl::StatusOr<Tensors> Iterate(Step step, const Tensors& initial, const Iteration& iteration) {
   LG_RETURN_IF_ERROR(FirstError(initial));
-  FuncGraph* graph = TargetGraph(initial);
+  GraphBuilder* graph = TargetGraph(initial);
   if (graph == nullptr) return IterateAtOnce(step, initial, iteration);
 
   LoopBuilder loop(*graph, iteration.name);
-  const LoopBuilder::Variable counter = loop.AddCounter();
+  const LoopBuilder::Variable counter = loop.AddCounter().trips;
   const LoopBuilder::Variable converged = loop.Add(Operand(false).tensor(), Type::Scalar(kBool), "converged");
-  const int first = converged.index + 1;
-  Tensors state;
-  for (const Tensor& value : initial) state.push_back(loop.Add(value, TypeOf(value).WithoutSymbols()).in_body);
+  std::vector<Type> types = TypesOf(initial);
+  for (Type& type : types) type = type.WithoutSymbols();
+  const LoopBuilder::Group state = loop.AddAll(initial, types);
   {
     const Context in_body(loop.body());
-    LG_ASSIGN_OR_RETURN(const Tensors next, step(state));
-    for (int i = 0; i < std::ssize(next); ++i) loop.SetNext(first + i, next[i]);
-    LG_ASSIGN_OR_RETURN(Tensor is_done, HasConverged(state, next, counter.in_body, iteration));
+    LG_ASSIGN_OR_RETURN(const Tensors next, step(state.in_body));
+    loop.SetNext(state, next);
+    LG_ASSIGN_OR_RETURN(Tensor is_done, HasConverged(state.in_body, next, counter.in_body, iteration));
     loop.SetNext(converged.index, std::move(is_done));
   }
-  Tensor keep_going;
   {
     // The count ends a replay too, which has no assertion.
     const Context in_cond(loop.cond());
-    keep_going = counter.in_cond < iteration.maximum_iterations && !converged.in_cond;
+    loop.SetCondition(counter.in_cond < iteration.maximum_iterations && !converged.in_cond);
   }
-  const Results results =
-      loop.Finish(keep_going, {{std::string(kToleranceAttr), static_cast<float>(iteration.tolerance)},
-                               {std::string(kIterationsAttr), int64_t{iteration.maximum_iterations}}});
+  const Results results = loop.Finish({{std::string(kToleranceAttr), static_cast<float>(iteration.tolerance)},
+                                       {std::string(kIterationsAttr), int64_t{iteration.maximum_iterations}}});
   LG_RETURN_IF_ERROR(results.status());
-  for (int i = 0; i < std::ssize(state); ++i) state[i] = results[first + i];
-  return state;
+  return state.Among(results);
 }
 
 std::optional<Iteration> DerivativeIteration(const Node& node) {

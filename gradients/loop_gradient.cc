@@ -19,14 +19,6 @@ namespace {
 
 using Way = Supply::Way;
 
-// Makes a loop variable of `variable`, a new argument of `body`.
-absl::Status CloseVariable(FuncGraph& cond, FuncGraph& body, const Tensor& variable, const Tensor& next) {
-  LG_ASSIGN_OR_RETURN(const Port result, body.Import(next));
-  body.AddResult(result);
-  cond.AddArgument(TypeOf(variable), body.node(PortOf(variable).node).name);
-  return absl::OkStatus();
-}
-
 Tensor NextTrips(const Tensor& trips) { return ApplyOp("AddV2", {trips, 1}, {}, "next_trips")[0]; }
 
 LoopBuilder::Variable AddLongCounter(LoopBuilder& loop) {
@@ -44,13 +36,13 @@ class LoopGradient {
         graph_(outer_.forward),
         id_(id),
         loop_(graph_.node(id)),
-        body_(outer_, id, *BodyOf(loop_), inside),
+        body_(outer_, id, *WhileOp(loop_).body(), inside),
         active_(std::move(active)) {}
 
   absl::Status Run(const Tensors& cotangents) {
     std::vector<Port> seeded;
     seeded.reserve(active_.size());
-    for (int i : active_) seeded.push_back(BodyOf(loop_)->results()[i]);
+    for (int i : active_) seeded.push_back(WhileOp(loop_).body()->results()[i]);
     LG_RETURN_IF_ERROR(body_.Plan(seeded, active_));
     Explanation::Loop& explained = outer_.job.explanation.loops[body_.frame().loop];
     explained.accumulators = static_cast<int>(body_.frame().tapes.size());
@@ -63,53 +55,64 @@ class LoopGradient {
  private:
   Tensor Output(int i) const { return TensorAt(graph_, {id_, i}); }
 
+  // The body has an argument for each of its tapes by now.
   absl::Status ReplaceForwardLoop() {
     Node loop = loop_;
-    FuncGraph& body = body_.forward();
-    const std::shared_ptr<FuncGraph> cond = CondOf(loop)->Clone();
+    const std::shared_ptr<GraphBuilder> cond = GraphBuilder::CopyOf(*WhileOp(loop).cond());
     for (const Tape& tape : body_.frame().tapes) {
       // A tape that an inner loop fills gets any number of elements per trip.
       tapes_.push_back(outer_.OpenTape(tape.element, tape.backward_in.defined() ? Tensor() : TripBound(graph_, loop_)));
       LG_ASSIGN_OR_RETURN(loop.inputs.emplace_back(), graph_.Import(outer_.tapes[tapes_.back()].forward_in));
-      LG_RETURN_IF_ERROR(CloseVariable(*cond, body, tape.forward_in, tape.forward_out));
+      LG_RETURN_IF_ERROR(body_.forward().AddResults({tape.forward_out}));
+      cond->AddArgument(TypeOf(tape.forward_in), "accumulator");
     }
     loop.control_inputs.insert(loop.control_inputs.end(), body_.reads().begin(), body_.reads().end());
-    SetFunctions(loop, {cond->Finish(), body_.FinishForward()});
+    LG_ASSIGN_OR_RETURN(const Function body, body_.FinishForward());
+    loop.set_functions({cond->Finish(), body});
     return graph_.Replace(id_, std::move(loop));
   }
 
-  absl::Status ApplyBackwardLoop(const Tensor& trips, const Tensors& cotangents) {
-    LoopBuilder backward(outer_.backward, BackwardScope(loop_.name));
-    LoopBuilder::Variable counter = backward.AddCounter();
-    int first_cotangent = counter.index + 2;
-    if (trips.dtype() == kInt64) {
-      counter = AddLongCounter(backward);
-      ++first_cotangent;
-    }
-    Tensors seeds;
+  LoopBuilder::Group AddCotangents(LoopBuilder& backward, const Tensors& cotangents) {
+    const NamePrefix prefix(BackwardScope(loop_.name));
+    Tensors initial;
+    std::vector<Type> types;
     for (int i : active_) {
-      const NamePrefix prefix(BackwardScope(loop_.name));
-      const Type type = DerivativeType(loop_.outputs[i]).WithoutSymbols();
-      seeds.push_back(backward.Add(InitialCotangent(sweep_, id_, i, cotangents[i]), type, "cotangent").in_body);
+      initial.push_back(InitialCotangent(sweep_, id_, i, cotangents[i]));
+      types.push_back(DerivativeType(loop_.outputs[i]).WithoutSymbols());
     }
-    const int first_tape = first_cotangent + static_cast<int>(seeds.size());
-    Tensors lists;
-    for (int t = 0; t < std::ssize(tapes_); ++t) {
-      const Tensor list = outer_.TurnTape(tapes_[t], Output(static_cast<int>(loop_.inputs.size()) + t));
-      lists.push_back(backward.Add(list, TypeOf(list), "accumulator").in_body);
-    }
-    EmitBody(backward, trips, counter.in_body, seeds, lists);
-    for (int k = 0; k < std::ssize(seeds); ++k) backward.SetNext(first_cotangent + k, seeds[k]);
-    for (int t = 0; t < std::ssize(lists); ++t) backward.SetNext(first_tape + t, lists[t]);
+    return backward.AddAll(initial, types, "cotangent");
+  }
 
-    Tensor keep_going;
+  LoopBuilder::Group AddTapes(LoopBuilder& backward) {
+    Tensors filled;
+    for (int t = 0; t < std::ssize(tapes_); ++t) {
+      filled.push_back(outer_.TurnTape(tapes_[t], Output(static_cast<int>(loop_.inputs.size()) + t)));
+    }
+    return backward.AddAll(filled, TypesOf(filled), "accumulator");
+  }
+
+  absl::Status ApplyBackwardLoop(const Tensor& trips, const Tensors& given) {
+    LoopBuilder backward(outer_.backward, BackwardScope(loop_.name));
+    LoopBuilder::Variable counter = backward.AddCounter().trips;
+    if (trips.dtype() == kInt64) counter = AddLongCounter(backward);
+    const LoopBuilder::Group cotangents = AddCotangents(backward, given);
+    const LoopBuilder::Group tapes = AddTapes(backward);
+
+    Tensors next_cotangents = cotangents.in_body;
+    Tensors next_tapes = tapes.in_body;
+    EmitBody(backward, trips, counter.in_body, next_cotangents, next_tapes);
+    backward.SetNext(cotangents, next_cotangents);
+    backward.SetNext(tapes, next_tapes);
     {
       const Context in_cond(backward.cond());
-      keep_going = counter.in_cond < trips;
+      backward.SetCondition(counter.in_cond < trips);
     }
-    const Results results = backward.Finish(keep_going);
-    for (int k = 0; k < std::ssize(active_); ++k) sweep_.Add(loop_.inputs[active_[k]], results[first_cotangent + k]);
-    for (int t = 0; t < std::ssize(tapes_); ++t) outer_.tapes[tapes_[t]].backward_out = results[first_tape + t];
+
+    const Results results = backward.Finish();
+    const Tensors sums = cotangents.Among(results);
+    const Tensors emptied = tapes.Among(results);
+    for (size_t k = 0; k < active_.size(); ++k) sweep_.Add(loop_.inputs[active_[k]], sums[k]);
+    for (size_t t = 0; t < tapes_.size(); ++t) outer_.tapes[tapes_[t]].backward_out = emptied[t];
     return results.status();
   }
 
@@ -141,7 +144,7 @@ class LoopGradient {
 
   Sweep& sweep_;
   Frame& outer_;
-  FuncGraph& graph_;
+  GraphBuilder& graph_;
   NodeId id_;
   const Node loop_;  // As it was.
   BodyGradient body_;
@@ -152,30 +155,25 @@ class LoopGradient {
 }  // namespace
 
 absl::StatusOr<Tensor> CountTrips(Frame& frame, NodeId id) {
-  FuncGraph& graph = frame.forward;
-  Node loop = graph.node(id);
+  GraphBuilder& graph = frame.forward;
+  const Node& loop = graph.node(id);
   // A loop around this one would have to store the count, but can compute a formula again.
   if (frame.loop != Frame::kNoLoop) {
     if (Tensor formula = TripCountFormula(graph, loop); formula.defined()) return formula;
   }
   if (Tensor counted = CountedTrips(graph, id); counted.defined()) return counted;
 
-  const std::shared_ptr<FuncGraph> cond = CondOf(loop)->Clone();
-  const std::shared_ptr<FuncGraph> body = BodyOf(loop)->Clone();
-  const Context in_body(body.get());
-  const Tensor count = TensorAt(*body, body->AddArgument(Type::Scalar(kInt64), "trips"));
-  LG_RETURN_IF_ERROR(CloseVariable(*cond, *body, count, NextTrips(count)));
-  LG_ASSIGN_OR_RETURN(loop.inputs.emplace_back(), graph.Import(Operand(int64_t{0}).tensor()));
-  SetFunctions(loop, {cond->Finish(), body->Finish()});
-  LG_RETURN_IF_ERROR(graph.Replace(id, std::move(loop)));
-  return TensorAt(graph, {id, body->argument_count() - 1});
+  LoopBuilder counting(graph, loop, TensorsAt(graph, loop.inputs));
+  const int counter = AddLongCounter(counting).index;
+  LG_RETURN_IF_ERROR(counting.Replace(id));
+  return TensorAt(graph, {id, counter});
 }
 
 // An invariant's cotangent goes on from the sum that its input has so far, which saves zeros and an addition.
 Tensor InitialCotangent(Sweep& sweep, NodeId id, int i, const Tensor& given) {
-  FuncGraph& graph = sweep.frame().forward;
+  GraphBuilder& graph = sweep.frame().forward;
   const Node& loop = graph.node(id);
-  if (!BodyOf(loop)->IsInvariant(i)) return given.defined() ? given : ZerosOf(TensorAt(graph, {id, i}));
+  if (!WhileOp(loop).body()->IsInvariant(i)) return given.defined() ? given : ZerosOf(TensorAt(graph, {id, i}));
   const Tensor sum = Accumulate(sweep.Take(loop.inputs[i]), given);
   return sum.defined() ? sum : ZerosOf(TensorAt(graph, loop.inputs[i]));
 }
@@ -184,8 +182,8 @@ absl::Status DifferentiateLoop(Sweep& sweep, NodeId id, const Activity& inside, 
   Frame& frame = sweep.frame();
   const Node& loop = frame.forward.node(id);
   std::vector<int> active;
-  for (int i = 0; i < std::ssize(loop.inputs); ++i) {
-    if (inside.IsActive(BodyOf(loop)->argument(i))) active.push_back(i);
+  for (const LoopVariable& variable : WhileOp(loop).variables()) {
+    if (inside.IsActive(variable.in_body)) active.push_back(variable.index);
   }
   if (IsFixedPoint(loop)) return DifferentiateFixedPoint(sweep, id, active, cotangents);
   if (CheckpointsFor(loop, frame.job.options) > 0) {

@@ -7,6 +7,7 @@
 #include "loopgrad/graph/effects.h"
 #include "loopgrad/ops/array/shapes_of.h"
 #include "loopgrad/ops/control/bodies.h"
+#include "loopgrad/ops/names.h"
 #include "loopgrad/ops/state/variable_handles.h"
 #include "loopgrad/ops/table.h"
 #include "loopgrad/transforms/decisions.h"
@@ -24,7 +25,7 @@ const Type& EntryType(const BodySite& site, int i) {
 // An argument of which the one-input `node` would say the same as of its own input, on any trip.
 std::optional<int> ArgumentOfSameShape(const BodySite& site, const FuncGraph& body, const Node& node) {
   const auto same = [&](const Type& a, const Type& b) {
-    return node.op->name == "TensorListLength" ? a.length().SameAs(b.length()) : a.SameShape(b);
+    return Is(node, "TensorListLength") ? a.length().SameAs(b.length()) : a.SameShape(b);
   };
   for (int i = 0; i < site.operand_count; ++i) {
     if (same(body.type(node.inputs[0]), body.type(body.argument(i))) &&
@@ -49,11 +50,11 @@ std::optional<std::pair<int, int>> AxisOfSameSize(const BodySite& site, const Fu
 }
 
 bool HasOuterShape(const BodySite& site, const FuncGraph& body, const Node& node) {
-  const std::string& op = node.op->name;
-  if (op != "Shape" && op != "Size" && op != "Rank" && op != "TensorListLength") return false;
+  const OpDef& op = *node.op;
+  if (!Is(op, {"Shape", "Size"}) && !Is(op, {"Rank", "TensorListLength"})) return false;
   if (ArgumentOfSameShape(site, body, node)) return true;
   const Type& type = body.type(node.inputs[0]);
-  return op == "Shape" && type.has_rank() &&
+  return Is(op, "Shape") && type.has_rank() &&
          std::ranges::all_of(type.dims(), [&](Dim dim) { return dim.known() || AxisOfSameSize(site, body, dim); });
 }
 
@@ -136,9 +137,9 @@ class Tracer {
 
 bool BodySite::is_loop() const { return node().op->role == Role::kWhile; }
 
-int BodySite::CountOperands() const { return static_cast<int>(node().inputs.size()) - FirstOperand(node()); }
+int BodySite::CountOperands() const { return static_cast<int>(ControlOp(node()).operands().size()); }
 
-Port BodySite::input(int i) const { return node().inputs[FirstOperand(node()) + i]; }
+Port BodySite::input(int i) const { return ControlOp(node()).operands()[i]; }
 
 std::vector<Provenance> TraceProvenance(const BodySite& site, const FuncGraph& body) {
   return Tracer(site, body).Run();
@@ -148,7 +149,7 @@ Port SourceOf(const FuncGraph& graph, Port port) {
   for (;;) {
     port = graph.SkipIdentities(port);
     const Node& node = graph.node(port.node);
-    if (node.op->role != Role::kWhile || !BodyOf(node)->IsInvariant(port.index)) return port;
+    if (node.op->role != Role::kWhile || !WhileOp(node).body()->IsInvariant(port.index)) return port;
     port = node.inputs[port.index];
   }
 }

@@ -4,7 +4,7 @@
 
 #include <vector>
 
-#include "loopgrad/graph/func_graph.h"
+#include "loopgrad/graph/graph_builder.h"
 #include "loopgrad/graph/op_def.h"
 
 namespace loopgrad::internal {
@@ -36,7 +36,7 @@ struct Provenance {
 
 // A body, the node that holds it, and that node's graph.
 struct BodySite {
-  FuncGraph& outer;
+  GraphBuilder& outer;
   NodeId owner;
   // Of the nodes of `outer`; it may be short or empty.
   absl::Span<const Provenance> outer_provenance;

@@ -10,6 +10,7 @@
 #include "loopgrad/ops/math/careful.h"
 #include "loopgrad/ops/math/operators.h"
 #include "loopgrad/ops/math/reductions.h"
+#include "loopgrad/ops/names.h"
 #include "loopgrad/ops/table.h"
 
 namespace loopgrad::internal {
@@ -49,9 +50,10 @@ void ApplyCustomGradient(const FuncGraph& function, VjpContext& context) {
     arguments.push_back(context.cotangent(i));
     // CustomGradient hands its result in as an argument. Only the result has a derivative, which higher orders need.
     const Node& result = function.node(function.results()[i].node);
-    if (result.op->name != "StopGradient") continue;
-    const auto found = std::ranges::find(function.arguments(), result.inputs[0].node);
-    if (found != function.arguments().end()) arguments[found - function.arguments().begin()] = context.output(i);
+    if (!Is(result, "StopGradient")) continue;
+    if (const std::optional<int> argument = function.ArgumentIndex(result.inputs[0].node)) {
+      arguments[*argument] = context.output(i);
+    }
   }
   const Tensors gradients =
       ApplyOp("PartitionedCall", AsOperands(arguments), {{"f", function.custom_gradient()}}).all(context.input_count());
@@ -71,9 +73,9 @@ Tensor Accumulate(const Tensor& sum, const Tensor& term) {
 
 Type DerivativeType(const Type& type) { return type.is_resource() ? type.element() : WithoutElementValues(type); }
 
-bool PassesDerivativeOn(const Node& node) { return node.op->has(kIdentity) || node.op->name == "ReadVariableOp"; }
+bool PassesDerivativeOn(const Node& node) { return node.op->has(kIdentity) || Is(node, "ReadVariableOp"); }
 
-absl::StatusOr<Tensors> ExpandBeside(FuncGraph& graph, NodeId id) {
+absl::StatusOr<Tensors> ExpandBeside(GraphBuilder& graph, NodeId id) {
   const Node& node = graph.node(id);
   Context beside(&graph);
   beside.orders_state = false;
@@ -89,23 +91,6 @@ absl::Status NoDerivative(const Node& node) {
   return node.op->role == Role::kForeign
              ? Unimplemented(node.attrs.String(kForeignReasonAttr))
              : Unimplemented("this op has no derivative; put a StopGradient after it if zero is what you want");
-}
-
-Tensors Joined(Tensors first, const Tensors& second) {
-  first.insert(first.end(), second.begin(), second.end());
-  return first;
-}
-
-Tensors TensorsAt(FuncGraph& graph, absl::Span<const Port> ports) {
-  Tensors tensors;
-  for (Port port : ports) tensors.push_back(TensorAt(graph, port));
-  return tensors;
-}
-
-Tensors OutputsOf(FuncGraph& graph, NodeId id) {
-  Tensors tensors;
-  for (int i = 0; i < std::ssize(graph.node(id).outputs); ++i) tensors.push_back(TensorAt(graph, {id, i}));
-  return tensors;
 }
 
 }  // namespace loopgrad::internal

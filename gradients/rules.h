@@ -2,7 +2,7 @@
 #ifndef LOOPGRAD_GRADIENTS_RULES_H_
 #define LOOPGRAD_GRADIENTS_RULES_H_
 
-#include "loopgrad/graph/func_graph.h"
+#include "loopgrad/graph/graph_builder.h"
 #include "loopgrad/graph/op_def.h"
 #include "loopgrad/graph/rule_contexts.h"
 
@@ -31,17 +31,10 @@ bool PassesDerivativeOn(const Node& node);
 
 // Adds the expansion of the composite `id` beside it, so that its steps can be differentiated and stored like any
 // others. Returns its results; its nodes are the last of `graph`.
-absl::StatusOr<Tensors> ExpandBeside(FuncGraph& graph, NodeId id);
+absl::StatusOr<Tensors> ExpandBeside(GraphBuilder& graph, NodeId id);
 
 // The error for a node that lies on the way of a derivative and has none.
 absl::Status NoDerivative(const Node& node);
-
-// `first`, then `second`.
-Tensors Joined(Tensors first, const Tensors& second);
-
-// The handles of `ports`, and of all the outputs of a node.
-Tensors TensorsAt(FuncGraph& graph, absl::Span<const Port> ports);
-Tensors OutputsOf(FuncGraph& graph, NodeId id);
 
 }  // namespace loopgrad::internal
 

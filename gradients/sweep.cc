@@ -9,6 +9,7 @@
 #include "loopgrad/graph/errors.h"
 #include "loopgrad/graph/inference.h"
 #include "loopgrad/ops/array/shapes_of.h"
+#include "loopgrad/ops/names.h"
 #include "loopgrad/ops/state/variable_handles.h"
 #include "loopgrad/ops/table.h"
 
@@ -110,12 +111,12 @@ absl::Status Sweep::Differentiate(NodeId id, const Tensors& cotangents) {
     for (int b = 0; b < std::ssize(node.functions()); ++b) inside.push_back(frame_.activity.Inside(id, b));
     return DifferentiateBranches(*this, id, inside, cotangents);
   }
-  if (node.op->name == "SymbolicGradient") return ThroughSymbolicGradient(id, cotangents);
+  if (Is(node, "SymbolicGradient")) return ThroughSymbolicGradient(id, cotangents);
   return node.op->expand ? ThroughExpansion(id, cotangents) : NoDerivative(node);
 }
 
 absl::Status Sweep::ThroughExpansion(NodeId id, const Tensors& cotangents) {
-  FuncGraph& graph = frame_.forward;
+  GraphBuilder& graph = frame_.forward;
   const NodeId first = graph.size();
   LG_ASSIGN_OR_RETURN(const Tensors results, ExpandBeside(graph, id));
   const NodeId end = graph.size();
@@ -135,10 +136,10 @@ absl::Status Sweep::ThroughExpansion(NodeId id, const Tensors& cotangents) {
 }
 
 absl::Status Sweep::ThroughSymbolicGradient(NodeId id, const Tensors& cotangents) {
-  FuncGraph& graph = frame_.forward;
+  GraphBuilder& graph = frame_.forward;
   Node call = graph.node(id);
   LG_ASSIGN_OR_RETURN(const Function gradient, GradientFunction(call.functions()[0], graph.types(call.inputs)));
-  call.op = StandardOps().Find("PartitionedCall");
+  call.op = &OpNamed("StatefulPartitionedCall");
   call.attrs = {{"f", gradient}};
   LG_RETURN_IF_ERROR(graph.Replace(id, std::move(call)));
 

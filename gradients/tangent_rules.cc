@@ -6,6 +6,7 @@
 #include "loopgrad/gradients/rules.h"
 #include "loopgrad/graph/context.h"
 #include "loopgrad/graph/errors.h"
+#include "loopgrad/graph/rewriter.h"
 #include "loopgrad/ops/array/shapes_of.h"
 #include "loopgrad/ops/math/careful.h"
 #include "loopgrad/ops/math/elementwise.h"
@@ -138,9 +139,7 @@ Tensors TransposedRule(absl::FunctionRef<void(VjpContext&)> rule, const OpValues
     arguments.push_back(tangents[i].defined() ? tangents[i] : values.input(i));
   const auto failed = [&](const absl::Status& error) { return Tensors(values.output_count(), Tensor(error)); };
   if (const absl::Status error = FirstError(arguments); !error.ok()) return failed(error);
-  std::vector<Type> types;
-  for (const Tensor& argument : arguments) types.push_back(TypeOf(argument));
-  const auto transposed = Trace("transposed", nullptr, types,
+  const auto transposed = Trace("transposed", nullptr, TypesOf(arguments),
                                 [&](const Tensors& given) { return Transpose(rule, values, tangents, given); });
   if (!transposed.ok()) return failed(transposed.status());
   if (!is_trusted && ReadsStandIns(**transposed, values)) {

@@ -10,6 +10,7 @@
 #include "absl/container/flat_hash_set.h"
 #include "loopgrad/gradients/min_cut.h"
 #include "loopgrad/graph/errors.h"
+#include "loopgrad/ops/names.h"
 
 namespace loopgrad::internal {
 namespace {
@@ -78,7 +79,7 @@ class Planner {
     if (request_.provenance[argument.node].kind != Kind::kOpaque || maker.op->role == Role::kArgument) return;
     if (body_.type(next).is_tensor() && body_.type(next).shape() == body_.type(argument).shape())
       next_states_[next] = i;
-    if (request_.results_are_free && maker.op->name == "TensorListPushBack" &&
+    if (request_.results_are_free && Is(maker, "TensorListPushBack") &&
         body_.SkipIdentities(maker.inputs[0]) == argument) {
       pushed_[SourceOf(body_, maker.inputs[1])] = i;
     }

@@ -6,13 +6,14 @@
 #include "loopgrad/graph/errors.h"
 #include "loopgrad/ops/array/shapes_of.h"
 #include "loopgrad/ops/control/bodies.h"
+#include "loopgrad/ops/names.h"
 #include "loopgrad/ops/table.h"
 #include "loopgrad/transforms/prune.h"
 
 namespace loopgrad::internal {
 
 absl::StatusOr<Function> PureTrip(const FuncGraph& graph, const Node& loop) {
-  const FuncGraph& body = *BodyOf(loop);
+  const FuncGraph& body = *WhileOp(loop).body();
   if (!EffectsOf(graph, loop).written.empty()) return Unimplemented("it writes a variable");
   if (body.effects().unrepeatable) return Unimplemented("it draws stateful random numbers, or has an unknown op");
   for (int i = 0; i < body.argument_count(); ++i) {
@@ -23,12 +24,12 @@ absl::StatusOr<Function> PureTrip(const FuncGraph& graph, const Node& loop) {
   return AsPure(body);
 }
 
-Tensor InvariantOf(FuncGraph& graph, NodeId id, int i) {
+Tensor InvariantOf(GraphBuilder& graph, NodeId id, int i) {
   const Port input = graph.node(id).inputs[i];
   const Type& type = graph.node(id).outputs[i];
   if (!type.is_resource() || !type.element().is_tensor()) return TensorAt(graph, input);
   const Node read = {.name = "read",
-                     .op = StandardOps().Find("ReadVariableOp"),
+                     .op = &OpNamed("ReadVariableOp"),
                      .attrs = {{"dtype", type.element().dtype()}},
                      .outputs = {type.element()}};
   Tensor value = ReadBeforehand({graph, id}, read, input);
@@ -46,7 +47,7 @@ absl::StatusOr<Function> Pullback(const FuncGraph& trip, absl::Span<const int> s
   activity.Vary(sources);
   activity.Use(sinks);
 
-  const std::shared_ptr<FuncGraph> graph = trip.Clone();
+  const std::shared_ptr<GraphBuilder> graph = GraphBuilder::CopyOf(trip);
   const Context context(graph.get());
   Frame frame{.job = job, .forward = *graph, .backward = *graph, .activity = activity, .path = std::move(path)};
   Sweep sweep(frame, {});
@@ -57,8 +58,7 @@ absl::StatusOr<Function> Pullback(const FuncGraph& trip, absl::Span<const int> s
   graph->set_results({});
   for (Port source : sources) {
     const Tensor sum = sweep.Sum(source);
-    LG_ASSIGN_OR_RETURN(const Port port, graph->Import(sum.defined() ? sum : ZerosOf(TensorAt(*graph, source))));
-    graph->AddResult(port);
+    LG_RETURN_IF_ERROR(graph->AddResults({sum.defined() ? sum : ZerosOf(TensorAt(*graph, source))}));
   }
   LG_RETURN_IF_ERROR(graph->status());
   return Prune(*graph);

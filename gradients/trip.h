@@ -12,7 +12,7 @@ namespace loopgrad::internal {
 absl::StatusOr<Function> PureTrip(const FuncGraph& graph, const Node& loop);
 
 // What PureTrip takes for the invariant i of the loop `id`. A variable is read before that loop, which then waits.
-Tensor InvariantOf(FuncGraph& graph, NodeId id, int i);
+Tensor InvariantOf(GraphBuilder& graph, NodeId id, int i);
 
 // The function from the arguments of `trip` and the cotangents of its `seeded` results to those of its `wanted`
 // arguments. The tapes of loops inside last for one call, and are explained under `path`.

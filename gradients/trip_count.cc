@@ -6,24 +6,23 @@
 #include "loopgrad/graph/context.h"
 #include "loopgrad/ops/control/bodies.h"
 #include "loopgrad/ops/math/operators.h"
+#include "loopgrad/ops/names.h"
 #include "loopgrad/ops/table.h"
 
 namespace loopgrad::internal {
 namespace {
 
 std::optional<int> ArgumentIndex(const FuncGraph& function, Port port) {
-  const auto found = std::ranges::find(function.arguments(), function.SkipIdentities(port).node);
-  if (found == function.arguments().end()) return std::nullopt;
-  return static_cast<int>(found - function.arguments().begin());
+  return function.ArgumentIndex(function.SkipIdentities(port).node);
 }
 
 bool IsIntegerScalar(const Type& type) { return IsInteger(type.dtype()) && type.rank() == 0; }
 
 // The value outside `loop` of a constant or an invariant in its `function`; undefined for any other port.
-Tensor Outside(FuncGraph& graph, const Node& loop, const FuncGraph& function, Port port) {
+Tensor Outside(GraphBuilder& graph, const Node& loop, const FuncGraph& function, Port port) {
   if (const Array* constant = function.ConstantAt(port)) return EagerTensor(*constant);
   const std::optional<int> i = ArgumentIndex(function, port);
-  return i && BodyOf(loop)->IsInvariant(*i) ? TensorAt(graph, loop.inputs[*i]) : Tensor();
+  return i && WhileOp(loop).body()->IsInvariant(*i) ? TensorAt(graph, loop.inputs[*i]) : Tensor();
 }
 
 bool MovesBy(const FuncGraph& body, int variable, int64_t step) {
@@ -35,7 +34,7 @@ bool MovesBy(const FuncGraph& body, int variable, int64_t step) {
 // At the top level a run may feed another start, so this says only which variable is the natural counter.
 bool CountsFromZero(const FuncGraph& graph, const Node& loop, int variable) {
   const Array* initial = graph.ConstantAt(loop.inputs[variable]);
-  return MovesBy(*BodyOf(loop), variable, 1) && initial && initial->IntAt(0) == 0;
+  return MovesBy(*WhileOp(loop).body(), variable, 1) && initial && initial->IntAt(0) == 0;
 }
 
 // One of the terms that the condition joins with LogicalAnd, if it has the form `low < high` on integer scalars.
@@ -52,11 +51,11 @@ std::vector<std::optional<Comparison>> Terms(const FuncGraph& cond) {
     pending.pop_back();
     if (!seen.insert(id).second) continue;
     const Node& node = cond.node(id);
-    const std::string& op = node.op->name;
-    if (op == "LogicalAnd" && node.outputs[0].rank() == 0) {
+    const OpDef& op = *node.op;
+    if (Is(op, "LogicalAnd") && node.outputs[0].rank() == 0) {
       pending.insert(pending.end(), node.inputs.begin(), node.inputs.end());
-    } else if ((op == "Less" || op == "Greater") && std::ranges::all_of(cond.types(node.inputs), IsIntegerScalar)) {
-      const int low = op == "Less" ? 0 : 1;
+    } else if ((Is(op, {"Less", "Greater"})) && std::ranges::all_of(cond.types(node.inputs), IsIntegerScalar)) {
+      const int low = Is(op, "Less") ? 0 : 1;
       terms.emplace_back(Comparison{node.inputs[low], node.inputs[1 - low]});
     } else {
       terms.emplace_back();
@@ -66,13 +65,13 @@ std::vector<std::optional<Comparison>> Terms(const FuncGraph& cond) {
 }
 
 // The two ends of the range that a term counts through, up or down.
-std::optional<std::pair<Tensor, Tensor>> CountedRange(FuncGraph& graph, const Node& loop, const Comparison& term) {
-  const FuncGraph& cond = *CondOf(loop);
+std::optional<std::pair<Tensor, Tensor>> CountedRange(GraphBuilder& graph, const Node& loop, const Comparison& term) {
+  const FuncGraph& cond = *WhileOp(loop).cond();
   Tensor low = Outside(graph, loop, cond, term.low);
   Tensor high = Outside(graph, loop, cond, term.high);
   const bool rises = high.defined();
   const std::optional<int> i = ArgumentIndex(cond, rises ? term.low : term.high);
-  if (low.defined() == high.defined() || !i || !MovesBy(*BodyOf(loop), *i, rises ? 1 : -1)) return std::nullopt;
+  if (low.defined() == high.defined() || !i || !MovesBy(*WhileOp(loop).body(), *i, rises ? 1 : -1)) return std::nullopt;
   (rises ? low : high) = TensorAt(graph, loop.inputs[*i]);
   return std::pair(low, high);
 }
@@ -86,8 +85,8 @@ struct Counter {
   Tensor bound;
 };
 
-std::optional<Counter> BoundedCounter(FuncGraph& graph, const Node& loop) {
-  const FuncGraph& cond = *CondOf(loop);
+std::optional<Counter> BoundedCounter(GraphBuilder& graph, const Node& loop) {
+  const FuncGraph& cond = *WhileOp(loop).cond();
   std::optional<Counter> counter;
   for (const std::optional<Comparison>& term : Terms(cond)) {
     const std::optional<int> i = term ? ArgumentIndex(cond, term->low) : std::nullopt;
@@ -105,8 +104,8 @@ std::optional<Induction> InductionOf(const FuncGraph& body, int variable) {
   const Port argument = body.argument(variable);
   if (!IsIntegerScalar(body.type(argument))) return std::nullopt;
   const Node& next = body.node(body.SkipIdentities(body.results()[variable]).node);
-  const bool subtracts = next.op->name == "Sub";
-  if (!subtracts && next.op->name != "AddV2") return std::nullopt;
+  const bool subtracts = Is(next, "Sub");
+  if (!subtracts && !Is(next, "AddV2")) return std::nullopt;
   for (int side = 0; side < (subtracts ? 1 : 2); ++side) {
     const Port step = next.inputs[1 - side];
     if (body.SkipIdentities(next.inputs[side]) != argument) continue;
@@ -116,15 +115,15 @@ std::optional<Induction> InductionOf(const FuncGraph& body, int variable) {
   return std::nullopt;
 }
 
-Tensor InductionValue(FuncGraph& graph, const Node& loop, int variable, const Tensor& trip) {
+Tensor InductionValue(GraphBuilder& graph, const Node& loop, int variable, const Tensor& trip) {
   const Tensor initial = TensorAt(graph, loop.inputs[variable]);
   if (CountsFromZero(graph, loop, variable) && IsAlwaysZero(initial)) return CastTo(trip, initial.dtype());
-  const Induction induction = *InductionOf(*BodyOf(loop), variable);
-  const Tensor moved = CastTo(trip, initial.dtype()) * Outside(graph, loop, *BodyOf(loop), induction.step);
+  const Induction induction = *InductionOf(*WhileOp(loop).body(), variable);
+  const Tensor moved = CastTo(trip, initial.dtype()) * Outside(graph, loop, *WhileOp(loop).body(), induction.step);
   return induction.subtracts ? initial - moved : initial + moved;
 }
 
-Tensor CountedTrips(FuncGraph& graph, NodeId id) {
+Tensor CountedTrips(GraphBuilder& graph, NodeId id) {
   const Node& loop = graph.node(id);
   const std::optional<Counter> bounded = BoundedCounter(graph, loop);
   std::optional<int> counter = bounded ? std::optional(bounded->variable) : std::nullopt;
@@ -140,7 +139,7 @@ Tensor CountedTrips(FuncGraph& graph, NodeId id) {
   return CastTo(end, kInt64) - CastTo(start, kInt64);
 }
 
-Tensor TripBound(FuncGraph& graph, const Node& loop) {
+Tensor TripBound(GraphBuilder& graph, const Node& loop) {
   const std::optional<Counter> counter = BoundedCounter(graph, loop);
   if (!counter) return {};
   const Tensor start = TensorAt(graph, loop.inputs[counter->variable]);
@@ -150,9 +149,9 @@ Tensor TripBound(FuncGraph& graph, const Node& loop) {
   return Op("Maximum", {counter->bound, start}) - start;
 }
 
-Tensor TripCountFormula(FuncGraph& graph, const Node& loop) {
+Tensor TripCountFormula(GraphBuilder& graph, const Node& loop) {
   std::vector<std::pair<Tensor, Tensor>> ranges;
-  for (const std::optional<Comparison>& term : Terms(*CondOf(loop))) {
+  for (const std::optional<Comparison>& term : Terms(*WhileOp(loop).cond())) {
     const auto range = term ? CountedRange(graph, loop, *term) : std::nullopt;
     if (!range) return {};
     ranges.push_back(*range);

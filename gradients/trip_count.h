@@ -4,7 +4,7 @@
 
 #include <optional>
 
-#include "loopgrad/graph/func_graph.h"
+#include "loopgrad/graph/graph_builder.h"
 
 namespace loopgrad::internal {
 
@@ -17,17 +17,17 @@ struct Induction {
 std::optional<Induction> InductionOf(const FuncGraph& body, int variable);
 
 // The value of that variable of `loop`, a node of `graph`, at the start of trip number `trip`.
-Tensor InductionValue(FuncGraph& graph, const Node& loop, int variable, const Tensor& trip);
+Tensor InductionValue(GraphBuilder& graph, const Node& loop, int variable, const Tensor& trip);
 
 // The number of trips of the loop `id`, from a variable that counts them and cannot overflow; undefined if it has none.
 // TensorFlow's int32 counter can overflow, unless it is bounded.
-Tensor CountedTrips(FuncGraph& graph, NodeId id);
+Tensor CountedTrips(GraphBuilder& graph, NodeId id);
 
 // An int32 that the number of trips cannot pass, such as maximum_iterations; undefined if none is known.
-Tensor TripBound(FuncGraph& graph, const Node& loop);
+Tensor TripBound(GraphBuilder& graph, const Node& loop);
 
 // The number of trips as a function of the loop's inputs, in new nodes of `graph`; undefined unless it only counts.
-Tensor TripCountFormula(FuncGraph& graph, const Node& loop);
+Tensor TripCountFormula(GraphBuilder& graph, const Node& loop);
 
 }  // namespace loopgrad::internal
 

@@ -10,6 +10,7 @@
 #include "loopgrad/graph/errors.h"
 #include "loopgrad/graph/inference.h"
 #include "loopgrad/ops/control/bodies.h"
+#include "loopgrad/ops/names.h"
 #include "loopgrad/ops/sources.h"
 #include "loopgrad/ops/state/variable_handles.h"
 #include "loopgrad/ops/table.h"
@@ -19,11 +20,11 @@ namespace {
 
 bool HoldsFloats(const Type& type) { return type.is_resource() && type.is_differentiable(); }
 
-bool MakesHandle(const Node& node, const std::string& name) {
-  if (node.op->name == "VarHandleOp") return node.outputs[0].variable() == name;
-  return std::ranges::any_of(node.functions(), [&](const Function& body) {
-    return std::ranges::any_of(body->Order(), [&](NodeId id) { return MakesHandle(body->node(id), name); });
-  });
+bool MakesHandleInside(const Node& node, const std::string& name) {
+  const auto makes_it = [&](const Node& inner) {
+    return Is(inner, "VarHandleOp") && inner.outputs[0].variable() == name;
+  };
+  return std::ranges::any_of(node.functions(), [&](const Function& body) { return body->HasNode(makes_it); });
 }
 
 absl::Status CannotFollow(std::string_view why) {
@@ -33,7 +34,7 @@ absl::Status CannotFollow(std::string_view why) {
 // Goes through the nodes of one graph in their order.
 class VariableFlow {
  public:
-  VariableFlow(FuncGraph& graph, Handles handles) : graph_(graph), handles_(std::move(handles)) {}
+  VariableFlow(GraphBuilder& graph, Handles handles) : graph_(graph), handles_(std::move(handles)) {}
 
   // From now on, the derivative of what is read from the variable of `handle` goes to `source`. That is the value that
   // it holds, or a handle.
@@ -84,7 +85,7 @@ class VariableFlow {
   absl::Status LinkReads(NodeId id) {
     Node node = graph_.node(id);
     for (const auto& [variable, source] : sources_) {
-      if (node.op->name != "VarHandleOp" && MakesHandle(node, source.name)) {
+      if (MakesHandleInside(node, source.name)) {
         return CannotFollow(Text("its body makes a handle of its own for ", Quoted(source.name)));
       }
     }
@@ -134,21 +135,21 @@ class VariableFlow {
     Node node = graph_.node(id);
     const int count = static_cast<int>(node.outputs.size());
     std::vector<Function> bodies = node.functions();
-    for (size_t b = 0; b < bodies.size(); ++b) {
-      const std::shared_ptr<FuncGraph> body = bodies[b]->Clone();
+    for (int b = 0; b < std::ssize(bodies); ++b) {
+      const std::shared_ptr<GraphBuilder> body = GraphBuilder::CopyOf(*bodies[b]);
       VariableFlow inside(*body, Handles(handles_, node, *body));
       std::vector<Port> handles;
       for (size_t k = 0; k < written.size(); ++k) {
-        handles.push_back(body->argument(written[k] - FirstOperand(node)));
+        handles.push_back(body->argument(*ControlOp(node).OperandIndex(written[k])));
         inside.SetSource(handles[k], TensorAt(*body, body->AddArgument(TypeOf(values[k]).WithoutSymbols(), "held")));
       }
-      const bool is_condition = node.op->role == Role::kWhile && b == 0;
+      const bool is_condition = ControlOp(node).IsCondition(b);
       if (is_condition && !body->effects().written.empty()) return CannotFollow("its condition writes one");
       if (!is_condition) LG_RETURN_IF_ERROR(inside.VisitBody(handles));
       bodies[b] = body->Finish();
     }
     for (const Tensor& value : values) node.inputs.push_back(PortOf(value));
-    SetFunctions(node, std::move(bodies));
+    node.set_functions(std::move(bodies));
     LG_RETURN_IF_ERROR(graph_.Replace(id, std::move(node)));
     for (int k = 0; k < std::ssize(written); ++k) {
       SetSource(graph_.node(id).inputs[written[k]], TensorAt(graph_, {id, count + k}));
@@ -176,7 +177,7 @@ class VariableFlow {
     return absl::OkStatus();
   }
 
-  FuncGraph& graph_;
+  GraphBuilder& graph_;
   Handles handles_;
   std::map<std::string, Source> sources_;
 };
@@ -184,7 +185,7 @@ class VariableFlow {
 // The graph in which a derivative is asked for, where a tape may have missed writes or begun to watch late.
 class OutermostFlow {
  public:
-  OutermostFlow(FuncGraph& graph, const Watching* watching)
+  OutermostFlow(GraphBuilder& graph, const Watching* watching)
       : graph_(graph), watching_(watching), flow_(graph, Handles(graph)) {}
 
   // Returns what stands for `x` once all nodes have been visited.
@@ -224,7 +225,7 @@ class OutermostFlow {
     NodeId from;
   };
 
-  FuncGraph& graph_;
+  GraphBuilder& graph_;
   const Watching* watching_;
   VariableFlow flow_;
   std::map<std::string, Watched> watched_;
@@ -232,7 +233,7 @@ class OutermostFlow {
 
 }  // namespace
 
-absl::StatusOr<Tensors> FollowVariables(FuncGraph& graph, const std::vector<NodeId>& roots, Tensors xs,
+absl::StatusOr<Tensors> FollowVariables(GraphBuilder& graph, const std::vector<NodeId>& roots, Tensors xs,
                                         const Watching* watching) {
   OutermostFlow flow(graph, watching);
   std::vector<const Tensor*> sources;

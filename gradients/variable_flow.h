@@ -15,7 +15,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "loopgrad/graph/func_graph.h"
+#include "loopgrad/graph/graph_builder.h"
 #include "loopgrad/graph/tensor_state.h"
 
 namespace loopgrad::internal {
@@ -30,7 +30,7 @@ struct Watching {
 
 // Links the reads that `roots` need. Returns `xs`, with each handle of `graph` replaced by what stands for the value of
 // its variable: at the start of the graph, or when `watching` began for it.
-absl::StatusOr<Tensors> FollowVariables(FuncGraph& graph, const std::vector<NodeId>& roots, Tensors xs,
+absl::StatusOr<Tensors> FollowVariables(GraphBuilder& graph, const std::vector<NodeId>& roots, Tensors xs,
                                         const Watching* watching = nullptr);
 
 }  // namespace loopgrad::internal

@@ -1,4 +1,4 @@
-// Running an op outside any graph, and telling the thread's Recorder.
+// The hook by which an op runs at once. The room `eager` defines these.
 
 #ifndef LOOPGRAD_GRAPH_AT_ONCE_H_
 #define LOOPGRAD_GRAPH_AT_ONCE_H_

@@ -17,6 +17,7 @@
 namespace loopgrad::internal {
 
 class FuncGraph;
+class GraphBuilder;
 
 // A finished body. It never changes, so nodes share it.
 using Function = std::shared_ptr<const FuncGraph>;

@@ -4,7 +4,7 @@
 
 #include "loopgrad/graph/at_once.h"
 #include "loopgrad/graph/errors.h"
-#include "loopgrad/graph/func_graph.h"
+#include "loopgrad/graph/graph_builder.h"
 #include "loopgrad/graph/inference.h"
 #include "loopgrad/graph/out_of_memory.h"
 
@@ -37,7 +37,8 @@ DType AdoptedDType(const Signature& signature, absl::Span<const Operand> operand
   return alone ? kNoDType : widest;
 }
 
-absl::StatusOr<NodeId> AddNode(FuncGraph& graph, Node node, absl::Span<const Tensor> inputs) {
+// Gives `node` its name, its inputs and its control inputs in `graph`.
+absl::Status Connect(GraphBuilder& graph, Node& node, absl::Span<const Tensor> inputs) {
   if (graph.finished()) {
     return NodeError(
         node, {},
@@ -45,22 +46,35 @@ absl::StatusOr<NodeId> AddNode(FuncGraph& graph, Node node, absl::Span<const Ten
   }
   const Context& context = Context::Current();
   node.name = context.name_prefix + (node.name.empty() ? node.op->name : node.name);
+  node.inputs.clear();
   for (const Tensor& input : inputs) {
     absl::StatusOr<Port> port = graph.Import(input);
     if (!port.ok()) return NodeError(node, {}, port.status());
     node.inputs.push_back(*port);
   }
+  node.control_inputs.clear();
   for (const Tensor& before : context.control_dependencies) {
     if (before.defined()) LG_RETURN_IF_ERROR(before.status());
     // Eager ops have run, and a body starts only after all that its loop waits for.
     if (GraphOf(before) == &graph) node.control_inputs.push_back(PortOf(before).node);
   }
-  return context.orders_state ? graph.AddInProgramOrder(std::move(node)) : graph.Add(std::move(node));
+  return absl::OkStatus();
+}
+
+absl::StatusOr<NodeId> AddNode(GraphBuilder& graph, Node node, absl::Span<const Tensor> inputs) {
+  LG_RETURN_IF_ERROR(Connect(graph, node, inputs));
+  return Context::Current().orders_state ? graph.AddInProgramOrder(std::move(node)) : graph.Add(std::move(node));
+}
+
+Results ResultsOf(GraphBuilder& graph, NodeId id) {
+  Tensors outputs = OutputsOf(graph, id);
+  Tensor node = outputs.empty() ? TensorAt(graph, {id, -1}) : outputs[0];
+  return Results(std::move(outputs), std::move(node));
 }
 
 }  // namespace
 
-Context::Context(FuncGraph* graph)
+Context::Context(GraphBuilder* graph)
     : graph_(graph ? graph->shared_from_this() : nullptr), outer_(std::exchange(innermost, this)) {}
 
 Context::~Context() { innermost = outer_; }
@@ -80,10 +94,10 @@ NamePrefix::NamePrefix(std::string_view name)
 
 NamePrefix::~NamePrefix() { context_.name_prefix.resize(outer_length_); }
 
-FuncGraph* TargetGraph(absl::Span<const Tensor> operands) {
-  if (FuncGraph* graph = Context::Current().graph()) return graph;
+GraphBuilder* TargetGraph(absl::Span<const Tensor> operands) {
+  if (GraphBuilder* graph = Context::Current().graph()) return graph;
   for (const Tensor& operand : operands) {
-    if (FuncGraph* graph = GraphOf(operand)) return graph;
+    if (GraphBuilder* graph = GraphOf(operand)) return graph;
   }
   return nullptr;
 }
@@ -97,7 +111,7 @@ std::source_location UserLocation(absl::Span<const Operand> operands) {
 }
 
 Tensors AsCaptured(Tensors tensors) {
-  if (FuncGraph* graph = Context::Current().graph()) {
+  if (GraphBuilder* graph = Context::Current().graph()) {
     for (Tensor& tensor : tensors) tensor = graph->AsCaptured(tensor);
   }
   return tensors;
@@ -119,7 +133,7 @@ Results Apply(const OpDef& op, absl::Span<const Operand> operands, Attrs attrs, 
 
 Results ApplyToTensors(const OpDef& op, absl::Span<const Tensor> inputs, Attrs attrs, std::string_view name,
                        SourceLine location) {
-  FuncGraph* graph = TargetGraph(inputs);
+  GraphBuilder* graph = TargetGraph(inputs);
   absl::Status status = FirstError(inputs);
   if (!std::ranges::all_of(inputs, &Tensor::defined)) status = NodeError({.op = &op, .location = location}, {}, status);
   if (graph == nullptr) {
@@ -134,68 +148,35 @@ Results ApplyToTensors(const OpDef& op, absl::Span<const Tensor> inputs, Attrs a
     if (!graph->finished()) graph->RecordError(id.status());
     return Results(id.status());
   }
-  Tensors outputs;
-  for (int i = 0; i < std::ssize(graph->node(*id).outputs); ++i) outputs.push_back(TensorAt(*graph, {*id, i}));
-  Tensor node = outputs.empty() ? TensorAt(*graph, {*id, -1}) : outputs[0];
-  return Results(std::move(outputs), std::move(node));
+  return ResultsOf(*graph, *id);
 }
 
 Tensor Fail(const absl::Status& error) {
-  if (FuncGraph* graph = Context::Current().graph()) graph->RecordError(error);
+  if (GraphBuilder* graph = Context::Current().graph()) graph->RecordError(error);
   return Tensor(error);
 }
 
-absl::StatusOr<std::shared_ptr<FuncGraph>> Trace(std::string name, FuncGraph* parent, absl::Span<const Type> arguments,
-                                                 absl::FunctionRef<Tensors(const Tensors&)> build) {
-  std::shared_ptr<FuncGraph> graph = FuncGraph::Create(std::move(name), parent);
+absl::StatusOr<std::shared_ptr<GraphBuilder>> Trace(std::string name, GraphBuilder* parent,
+                                                    absl::Span<const Type> arguments,
+                                                    absl::FunctionRef<Tensors(const Tensors&)> build) {
+  std::shared_ptr<GraphBuilder> graph = GraphBuilder::Create(std::move(name), parent);
   const Context context(graph.get());
   Tensors tensors;
   for (const Type& type : arguments) tensors.push_back(TensorAt(*graph, graph->AddArgument(type)));
   const Tensors results = build(tensors);
   LG_RETURN_IF_ERROR(graph->status());
-  for (const Tensor& result : results) {
-    LG_ASSIGN_OR_RETURN(const Port port, graph->Import(result));
-    graph->AddResult(port);
-  }
+  LG_RETURN_IF_ERROR(graph->AddResults(results));
   return graph;
 }
 
 Results Reapply(const Node& node, absl::Span<const Tensor> inputs) {
-  FuncGraph* graph = TargetGraph(inputs);
+  GraphBuilder* graph = TargetGraph(inputs);
   if (graph == nullptr || graph->finished() || !FirstError(inputs).ok()) {
     return ApplyToTensors(*node.op, inputs, node.attrs, node.name, node.location);
   }
   Node copy = node;
-  copy.name = Context::Current().name_prefix + node.name;
-  copy.control_inputs.clear();
-  for (size_t i = 0; i < inputs.size(); ++i) {
-    const absl::StatusOr<Port> port = graph->Import(inputs[i]);
-    if (!port.ok()) return Results(Fail(port.status()).status());
-    copy.inputs[i] = *port;
-  }
-  const NodeId id = graph->AddOrDefer(std::move(copy));
-  Tensors outputs;
-  for (int i = 0; i < std::ssize(node.outputs); ++i) outputs.push_back(TensorAt(*graph, {id, i}));
-  return Results(std::move(outputs), TensorAt(*graph, {id, -1}));
-}
-
-Tensors Inline(const FuncGraph& function, absl::Span<const Tensor> arguments) {
-  std::vector<NodeId> roots;
-  for (Port result : function.results()) roots.push_back(result.node);
-  const std::vector<bool> needed = function.Needed(roots);
-  std::vector<Tensors> values(function.size());
-  for (int i = 0; i < function.argument_count(); ++i) values[function.arguments()[i]] = {arguments[i]};
-  const auto gather = [&](absl::Span<const Port> ports) {
-    Tensors tensors;
-    for (Port port : ports) tensors.push_back(values[port.node][port.index]);
-    return tensors;
-  };
-  for (NodeId id : function.Order()) {
-    const Node& node = function.node(id);
-    if (!needed[id] || node.op->role == Role::kArgument) continue;
-    values[id] = Reapply(node, gather(node.inputs)).all(std::ssize(node.outputs));
-  }
-  return gather(function.results());
+  if (const absl::Status status = Connect(*graph, copy, inputs); !status.ok()) return Results(Fail(status).status());
+  return ResultsOf(*graph, graph->AddOrDefer(std::move(copy)));
 }
 
 }  // namespace loopgrad::internal

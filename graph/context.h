@@ -23,7 +23,7 @@ namespace loopgrad::internal {
 class Context {
  public:
   // Ops go to `graph`. If it is null they run at once, whatever scopes lie outside.
-  explicit Context(FuncGraph* graph);
+  explicit Context(GraphBuilder* graph);
   ~Context();
   Context(const Context&) = delete;
   Context& operator=(const Context&) = delete;
@@ -31,7 +31,7 @@ class Context {
   // The innermost one. A thread starts with one that has no graph.
   static Context& Current();
 
-  FuncGraph* graph() const { return graph_.get(); }
+  GraphBuilder* graph() const { return graph_.get(); }
   // Null unless a tape or an accumulator may want to hear of the ops that run at once.
   Recorder* listening_recorder() const { return recorder && recorder->is_listening() ? recorder.get() : nullptr; }
 
@@ -45,7 +45,7 @@ class Context {
   std::shared_ptr<Recorder> recorder;
 
  private:
-  std::shared_ptr<FuncGraph> graph_;
+  std::shared_ptr<GraphBuilder> graph_;
   Context* outer_;
 };
 
@@ -63,7 +63,7 @@ class NamePrefix {
 };
 
 // The graph that an op on `operands` would go to, or null if it would run at once.
-FuncGraph* TargetGraph(absl::Span<const Tensor> operands);
+GraphBuilder* TargetGraph(absl::Span<const Tensor> operands);
 
 // The line of the first of `operands` that was written outside the library.
 std::source_location UserLocation(absl::Span<const Operand> operands);
@@ -103,15 +103,13 @@ Tensor Fail(const absl::Status& error);
 
 // Builds a body by calling `build` on arguments of the given types. It may capture from `parent`, and is not
 // finished, so that the caller can line its arguments up with those of other bodies.
-absl::StatusOr<std::shared_ptr<FuncGraph>> Trace(std::string name, FuncGraph* parent, absl::Span<const Type> arguments,
-                                                 absl::FunctionRef<Tensors(const Tensors&)> build);
+absl::StatusOr<std::shared_ptr<GraphBuilder>> Trace(std::string name, GraphBuilder* parent,
+                                                    absl::Span<const Type> arguments,
+                                                    absl::FunctionRef<Tensors(const Tensors&)> build);
 
-// Applies the op of `node` to other inputs, without its control edges. In a graph, shapes that do not fit fail only
-// when a run reaches the copy.
+// Applies the op of `node` to other inputs, with the context's control dependencies rather than its own. In a graph,
+// shapes that do not fit fail only when a run reaches the copy.
 Results Reapply(const Node& node, absl::Span<const Tensor> inputs);
-
-// Applies the ops of the pure `function` to `arguments`, where they would go, and returns its results.
-Tensors Inline(const FuncGraph& function, absl::Span<const Tensor> arguments);
 
 }  // namespace loopgrad::internal
 

@@ -5,24 +5,9 @@
 #include "absl/container/flat_hash_set.h"
 #include "absl/strings/numbers.h"
 #include "loopgrad/graph/errors.h"
-#include "loopgrad/graph/inference.h"
 #include "loopgrad/graph/op_def.h"
-#include "loopgrad/graph/out_of_memory.h"
 
 namespace loopgrad::internal {
-
-std::shared_ptr<FuncGraph> FuncGraph::Create(std::string name, FuncGraph* parent) {
-  std::shared_ptr<FuncGraph> graph(new FuncGraph);
-  graph->name_ = std::move(name);
-  if (parent) graph->parent_ = parent->weak_from_this();
-  return graph;
-}
-
-std::shared_ptr<FuncGraph> FuncGraph::Clone() const {
-  std::shared_ptr<FuncGraph> graph(new FuncGraph(*this));
-  graph->finished_ = false;
-  return graph;
-}
 
 std::vector<Type> FuncGraph::types(absl::Span<const Port> ports) const {
   std::vector<Type> types;
@@ -54,16 +39,6 @@ absl::StatusOr<Port> FuncGraph::FindTensor(std::string_view name) const {
 
 std::string FuncGraph::TensorName(Port port, bool terse) const {
   return terse && port.index == 0 ? node(port.node).name : Text(node(port.node).name, ":", port.index);
-}
-
-std::string FuncGraph::UniqueName(std::string_view base) {
-  std::string name(base);
-  if (!ids_.contains(name)) return name;
-  int& uses = name_uses_[name];
-  do {
-    name = Text(base, "_", ++uses);
-  } while (ids_.contains(name));
-  return name;
 }
 
 std::vector<NodeId> FuncGraph::Order() const {
@@ -121,164 +96,29 @@ const Array* FuncGraph::ConstantAt(Port port) const {
   return source.op->role == Role::kConstant ? source.attrs.FindAs<Array>("value") : nullptr;
 }
 
-absl::Status FuncGraph::Infer(Node& node) const {
-  if (node.op->role == Role::kForeign) {
-    node.typing = Typing::kDeferred;
-    return absl::OkStatus();
-  }
-  const std::vector<Type> inputs = types(node.inputs);
-  absl::InlinedVector<DType, 4> dtypes;
-  for (const Type& input : inputs) dtypes.push_back(input.dtype());
-  if (absl::Status bound = node.op->signature.Bind(dtypes, node.attrs); !bound.ok()) return NodeError(node, {}, bound);
-  absl::StatusOr<Inferred> inferred = InferOutputs(*node.op, inputs, node.attrs);
-  if (!inferred.ok()) return NodeError(node, inputs, inferred.status());
-  node.outputs = std::move(inferred->outputs);
-  node.typing = inferred->typing;
-  for (Type& output : node.outputs) output = output.WithSymbols();
-  return absl::OkStatus();
+std::vector<bool> FuncGraph::NeededByResults() const {
+  std::vector<NodeId> roots;
+  for (Port result : results_) roots.push_back(result.node);
+  return Needed(roots);
 }
 
-NodeId FuncGraph::Append(Node node) {
-  KeepHeadroom(size());
-  node.name = UniqueName(node.name.empty() ? node.op_name() : node.name);
-  ids_.emplace(node.name, size());
-  nodes_.push_back(std::move(node));
-  return size() - 1;
+bool FuncGraph::HasNode(absl::FunctionRef<bool(const Node&)> test) const {
+  return std::ranges::any_of(nodes_, [&](const Node& node) {
+    return test(node) ||
+           std::ranges::any_of(node.functions(), [&](const Function& body) { return body->HasNode(test); });
+  });
 }
 
-absl::StatusOr<NodeId> FuncGraph::Add(Node node) {
-  LG_RETURN_IF_ERROR(Infer(node));
-  return Append(std::move(node));
+std::vector<Type> FuncGraph::argument_types() const {
+  std::vector<Type> types;
+  for (NodeId id : arguments_) types.push_back(type({id, 0}));
+  return types;
 }
 
-NodeId FuncGraph::AddOrDefer(Node node) {
-  if (!Infer(node).ok()) {
-    for (Type& output : node.outputs) output = Type::Any(output.dtype()).WithSymbols();
-    node.typing = Typing::kDeferred;
-  }
-  return Append(std::move(node));
-}
-
-absl::StatusOr<NodeId> FuncGraph::AddInProgramOrder(Node node) {
-  LG_RETURN_IF_ERROR(Infer(node));
-  if (IsPure(node)) return Append(std::move(node));
-  const Effects effects = EffectsOf(*this, node);
-  std::set<std::string> variables;
-  for (Port input : node.inputs) {
-    if (type(input).is_resource()) variables.insert(type(input).variable());
-  }
-  std::set<NodeId> before(node.control_inputs.begin(), node.control_inputs.end());
-  for (const std::string& variable : variables) {
-    for (const auto& [other, earlier] : accesses_) {
-      if (other != variable && !other.empty() && !variable.empty()) continue;
-      if (earlier.last_write != kNoNode) before.insert(earlier.last_write);
-      if (effects.MayWrite(variable)) before.insert(earlier.reads_since.begin(), earlier.reads_since.end());
-    }
-  }
-  node.control_inputs.assign(before.begin(), before.end());
-  const NodeId id = Append(std::move(node));
-  for (const std::string& variable : variables) {
-    if (effects.MayWrite(variable)) {
-      accesses_[variable] = {.last_write = id};
-    } else {
-      accesses_[variable].reads_since.push_back(id);
-    }
-  }
-  return id;
-}
-
-absl::Status FuncGraph::Replace(NodeId id, Node node) {
-  node.name = nodes_[id].name;
-  LG_RETURN_IF_ERROR(Infer(node));
-  // The types of other nodes were derived from the old ones, and use their symbols.
-  std::ranges::copy(nodes_[id].outputs, node.outputs.begin());
-  nodes_[id] = std::move(node);
-  return absl::OkStatus();
-}
-
-void FuncGraph::AddControlInput(NodeId id, NodeId before) { nodes_[id].control_inputs.push_back(before); }
-
-absl::StatusOr<Port> FuncGraph::Import(const Tensor& tensor) {
-  if (!tensor.ok()) return tensor.status();
-  if (const FuncGraph* owner = GraphOf(tensor)) {
-    const Port port = PortOf(tensor);
-    if (port.index < 0) return InvalidArgument(owner->node(port.node).Describe(), " has no value to use");
-    return ImportPort(*owner, port);
-  }
-  if (const Tensor captured = AsCaptured(tensor); GraphOf(captured)) return Import(captured);
-  const Value& value = *ValueOf(tensor);
-  if (!value.is_array() && value.dtype() != kString) {
-    return InvalidArgument("a graph cannot use the eager ", value.type(), "; make it inside the graph");
-  }
-  Node constant{.op = &ConstOp()};
-  constant.attrs.Set("dtype", value.dtype());
-  constant.attrs.Set("value", value.is_array() ? Attr(value.array()) : Attr(value.foreign()->text));
-  LG_ASSIGN_OR_RETURN(const NodeId id, Add(std::move(constant)));
-  return Port{id, 0};
-}
-
-Tensor FuncGraph::AsCaptured(const Tensor& tensor) {
-  const Value* value = ValueOf(tensor);
-  if (value == nullptr || value->foreign() || (value->is_array() && !IsFloat(value->dtype()))) return tensor;
-  if (const std::shared_ptr<FuncGraph> outer = parent()) return outer->AsCaptured(tensor);
-  if (!first_own_id_ || (value->is_array() && IdOf(tensor) > *first_own_id_)) return tensor;
-  const auto [entry, is_new] = eager_captured_.try_emplace(IdOf(tensor));
-  if (is_new) {
-    entry->second = AddArgument(value->type(), "captured");
-    eager_captures_.push_back(tensor);
-  }
-  return TensorAt(*this, entry->second);
-}
-
-absl::StatusOr<Port> FuncGraph::ImportPort(const FuncGraph& owner, Port port) {
-  if (&owner == this) return port;
-  const std::shared_ptr<FuncGraph> outer = parent();
-  if (!outer) {
-    return InvalidArgument("the tensor ", Quoted(owner.TensorName(port, /*terse=*/true)),
-                           owner.name().empty()
-                               ? " belongs to another graph"
-                               : Text(" has escaped from the body ", Quoted(owner.name()), "; return it instead"));
-  }
-  LG_ASSIGN_OR_RETURN(const Port outside, outer->ImportPort(owner, port));
-  const auto [entry, is_new] = captured_.try_emplace(outside, size());
-  if (is_new) {
-    AddArgument(outer->type(outside), outer->node(outside.node).name);
-    captures_.push_back({outside, entry->second});
-  }
-  return Port{entry->second, 0};
-}
-
-Port FuncGraph::AddArgument(const Type& type, std::string_view name) {
-  arguments_.push_back(Append({.name = std::string(name), .op = &ArgumentOp(), .outputs = {type.WithSymbols()}}));
-  return {arguments_.back(), 0};
-}
-
-void FuncGraph::ConvertToArgument(NodeId id) {
-  nodes_[id] = {.name = nodes_[id].name, .op = &ArgumentOp(), .outputs = {Type::Any(type({id, 0}).dtype())}};
-  arguments_.push_back(id);
-}
-
-Function FuncGraph::Finish() {
-  effects_ = {};
-  nesting_ = 0;
-  for (const Node& n : nodes_) {
-    if (!IsPure(n)) effects_.Add(EffectsOf(*this, n));
-    for (const Function& function : n.functions()) nesting_ = std::max(nesting_, function->nesting() + 1);
-  }
-  parent_.reset();
-  captures_.clear();
-  captured_.clear();
-  first_own_id_.reset();
-  eager_captures_.clear();
-  eager_captured_.clear();
-  finished_ = true;
-  return shared_from_this();
-}
-
-FuncGraph::Transaction::Transaction(FuncGraph& graph) : graph_(graph), before_(new FuncGraph(graph)) {}
-
-FuncGraph::Transaction::~Transaction() {
-  if (before_) graph_ = *before_;
+std::optional<int> FuncGraph::ArgumentIndex(NodeId id) const {
+  const auto found = std::ranges::find(arguments_, id);
+  if (found == arguments_.end()) return std::nullopt;
+  return static_cast<int>(found - arguments_.begin());
 }
 
 }  // namespace loopgrad::internal

@@ -6,13 +6,13 @@
 #include <memory>
 #include <string>
 
-#include "loopgrad/graph/func_graph.h"
 #include "loopgrad/graph/graph.h"
+#include "loopgrad/graph/graph_builder.h"
 
 namespace loopgrad::internal {
 
 struct GraphState {
-  std::shared_ptr<FuncGraph> root = FuncGraph::Create("");
+  std::shared_ptr<GraphBuilder> root = GraphBuilder::Create("");
   // A serialized GraphDef with the parts of a loaded file that the IR has no place for, to be written back.
   std::string file_extras;
 };
@@ -22,7 +22,7 @@ struct GraphAccess {
 };
 
 // The top level of `graph`.
-inline FuncGraph& RootOf(const Graph& graph) { return *GraphAccess::State(graph).root; }
+inline GraphBuilder& RootOf(const Graph& graph) { return *GraphAccess::State(graph).root; }
 
 }  // namespace loopgrad::internal
 

@@ -5,7 +5,7 @@
 #include "loopgrad/graph/context.h"
 #include "loopgrad/graph/errors.h"
 #include "loopgrad/graph/evaluate.h"
-#include "loopgrad/graph/func_graph.h"
+#include "loopgrad/graph/graph_builder.h"
 
 namespace loopgrad::internal {
 namespace {
@@ -24,7 +24,7 @@ absl::StatusOr<Inferred> Deferred(const OpDef& op, absl::Span<const Type> inputs
 
 absl::StatusOr<Inferred> FromExpansion(const OpDef& op, absl::Span<const Type> inputs, const Attrs& attrs) {
   LG_ASSIGN_OR_RETURN(
-      const std::shared_ptr<FuncGraph> scratch,
+      const std::shared_ptr<GraphBuilder> scratch,
       Trace("", nullptr, inputs, [&](const Tensors& arguments) { return op.expand(ExpandContext(arguments, attrs)); }));
   Inferred inferred{.typing = Typing::kDynamic};
   for (Port result : scratch->results()) inferred.outputs.push_back(scratch->type(result));

@@ -31,4 +31,12 @@ std::vector<Function> Node::functions() const {
   return functions;
 }
 
+void Node::set_functions(std::vector<Function> functions) {
+  size_t next = 0;
+  for (const Signature::Attribute& attribute : op->signature.attributes()) {
+    if (attribute.kind == "func") attrs.Set(attribute.name, functions[next++]);
+    if (attribute.kind == "list(func)") attrs.Set(attribute.name, functions);
+  }
+}
+
 }  // namespace loopgrad::internal

@@ -64,6 +64,7 @@ struct Node {
   std::string Describe() const;
   // The bodies among its attributes: a While's condition and body, an If's then and else, a Case's branches.
   std::vector<Function> functions() const;
+  void set_functions(std::vector<Function> functions);
 };
 
 }  // namespace loopgrad::internal

@@ -2,6 +2,7 @@
 
 #include "loopgrad/graph/errors.h"
 #include "loopgrad/graph/op_def.h"
+#include "loopgrad/graph/rewriter.h"
 
 namespace loopgrad::internal {
 namespace {
@@ -45,25 +46,6 @@ std::optional<Renaming> Match(const FuncGraph& function, absl::Span<const Type> 
   return renaming;
 }
 
-Function Retype(const FuncGraph& function, absl::Span<const Type> arguments) {
-  const std::shared_ptr<FuncGraph> typed = FuncGraph::Create(function.name());
-  std::vector<NodeId> ids(function.size());
-  for (int i = 0; i < function.argument_count(); ++i) {
-    const NodeId id = function.arguments()[i];
-    ids[id] = typed->AddArgument(arguments[i], function.node(id).name).node;
-  }
-  for (NodeId id : function.Order()) {
-    if (function.node(id).op->role == Role::kArgument) continue;
-    Node node = function.node(id);
-    for (Port& input : node.inputs) input.node = ids[input.node];
-    for (NodeId& before : node.control_inputs) before = ids[before];
-    ids[id] = typed->AddOrDefer(std::move(node));
-  }
-  for (Port result : function.results()) typed->AddResult({ids[result.node], result.index});
-  typed->set_custom_gradient(function.custom_gradient());
-  return typed->Finish();
-}
-
 // `given` are the arguments before their unknown sizes were given symbols.
 Specialized InCallersTerms(const Function& function, const Renaming& renaming, absl::Span<const Type> given) {
   absl::flat_hash_map<int64_t, bool> callers;
@@ -103,7 +85,7 @@ absl::StatusOr<Specialized> Specialize(const Function& function, absl::Span<cons
   for (const Function& version : (*cache)[function.get()].versions) {
     if (const auto renaming = Match(*version, named)) return InCallersTerms(version, *renaming, arguments);
   }
-  const Function version = Retype(*function, named);
+  LG_ASSIGN_OR_RETURN(const Function version, Rebuild(*function, CopyNode, {.argument_types = named}));
   Remembered& remembered = (*cache)[function.get()];
   remembered.original = function;
   remembered.versions.push_back(version);

@@ -4,7 +4,7 @@
 #include <limits>
 
 #include "loopgrad/graph/errors.h"
-#include "loopgrad/graph/func_graph.h"
+#include "loopgrad/graph/graph_builder.h"
 #include "loopgrad/graph/op_def.h"
 #include "loopgrad/graph/tensor_state.h"
 
@@ -110,7 +110,7 @@ Tensor EagerTensor(absl::StatusOr<Array> array) {
   return array.ok() ? EagerTensor(*std::move(array)) : Tensor(array.status());
 }
 
-Tensor TensorAt(FuncGraph& graph, Port port) {
+Tensor TensorAt(GraphBuilder& graph, Port port) {
   return TensorAccess::Make({.graph = graph.shared_from_this(), .port = port});
 }
 
@@ -125,8 +125,32 @@ const Value* ValueOf(const Tensor& tensor) {
   return tensor.ok() && !GraphOf(tensor) ? &TensorAccess::State(tensor)->value : nullptr;
 }
 
-FuncGraph* GraphOf(const Tensor& tensor) {
+GraphBuilder* GraphOf(const Tensor& tensor) {
   return tensor.defined() ? TensorAccess::State(tensor)->graph.get() : nullptr;
+}
+
+Tensors Joined(Tensors first, const Tensors& second) {
+  first.insert(first.end(), second.begin(), second.end());
+  return first;
+}
+
+Tensors TensorsAt(GraphBuilder& graph, absl::Span<const Port> ports) {
+  Tensors tensors;
+  for (Port port : ports) tensors.push_back(TensorAt(graph, port));
+  return tensors;
+}
+
+Tensors OutputsOf(GraphBuilder& graph, NodeId id) {
+  Tensors tensors;
+  for (int i = 0; i < std::ssize(graph.node(id).outputs); ++i) tensors.push_back(TensorAt(graph, {id, i}));
+  return tensors;
+}
+
+std::vector<Type> TypesOf(absl::Span<const Tensor> tensors) {
+  std::vector<Type> types;
+  types.reserve(tensors.size());
+  for (const Tensor& tensor : tensors) types.push_back(TypeOf(tensor));
+  return types;
 }
 
 Port PortOf(const Tensor& tensor) { return TensorAccess::State(tensor)->port; }

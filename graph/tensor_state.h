@@ -18,7 +18,7 @@ namespace loopgrad::internal {
 struct TensorState {
   absl::Status error;
   Value value;
-  std::shared_ptr<FuncGraph> graph;
+  std::shared_ptr<GraphBuilder> graph;
   Port port;
   // Of an eager value. The handles of a variable have the variable's.
   TensorId id = 0;
@@ -52,19 +52,25 @@ Tensor EagerTensor(Value value);
 Tensor EagerTensor(absl::StatusOr<Array> array);
 Tensor EagerTensor(Array array);
 // The handle of one result of a node.
-Tensor TensorAt(FuncGraph& graph, Port port);
+Tensor TensorAt(GraphBuilder& graph, Port port);
+// The same for each of `ports`, and for all the outputs of a node.
+Tensors TensorsAt(GraphBuilder& graph, absl::Span<const Port> ports);
+Tensors OutputsOf(GraphBuilder& graph, NodeId id);
+// `first`, then `second`.
+Tensors Joined(Tensors first, const Tensors& second);
 
 // Of no known dtype for an error.
 Type TypeOf(const Tensor& tensor);
+std::vector<Type> TypesOf(absl::Span<const Tensor> tensors);
 // Null unless the tensor is eager.
 const Value* ValueOf(const Tensor& tensor);
 // Null unless the tensor is in a graph.
-FuncGraph* GraphOf(const Tensor& tensor);
+GraphBuilder* GraphOf(const Tensor& tensor);
 // Only for a defined tensor; zero unless it is eager.
 inline TensorId IdOf(const Tensor& tensor) { return TensorAccess::State(tensor)->id; }
 // Only for a tensor in a graph.
 Port PortOf(const Tensor& tensor);
-// The value of an eager array or of a Const, behind Identities too; else null.
+// The value of an eager array or of a Const in a body, behind Identities too; else null. A run may feed any other.
 const Array* ConstantOf(const Tensor& tensor);
 // The error of the first that has one.
 absl::Status FirstError(absl::Span<const Tensor> tensors);

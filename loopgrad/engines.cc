@@ -3,9 +3,9 @@
 #include "loopgrad/graph/abandonment.h"
 #include "loopgrad/graph/context.h"
 #include "loopgrad/graph/errors.h"
+#include "loopgrad/passes.h"
 #include "loopgrad/runtime/interpreter.h"
 #include "loopgrad/runtime/interruptible.h"
-#include "loopgrad/runtime/prepare.h"
 #include "loopgrad/runtime/speculation.h"
 #include "loopgrad/transforms/dataflow.h"
 

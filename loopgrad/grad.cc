@@ -10,7 +10,7 @@ namespace loopgrad::internal {
 std::pair<Tensor, Nest> FlatValueAndGrad(const std::function<Tensor(const Nest&)>& function, Nest xs,
                                          const GradientOptions& options) {
   std::optional<Context> in_graph;
-  if (FuncGraph* graph = TargetGraph(xs.tensors); graph != Context::Current().graph()) in_graph.emplace(graph);
+  if (GraphBuilder* graph = TargetGraph(xs.tensors); graph != Context::Current().graph()) in_graph.emplace(graph);
   for (Tensor& x : xs.tensors) {
     // A copy, so that the function's other uses of the same tensor do not count.
     const bool fits = !x.ok() || TypeOf(x).is_float();

@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "loopgrad/gradients/gradients.h"
-#include "loopgrad/nest.h"
+#include "loopgrad/ops/control/nest.h"
 
 namespace loopgrad {
 namespace internal {

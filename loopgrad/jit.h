@@ -12,7 +12,7 @@
 #include "absl/status/statusor.h"
 #include "loopgrad/compiled_function.h"
 #include "loopgrad/graph/graph.h"
-#include "loopgrad/nest.h"
+#include "loopgrad/ops/control/nest.h"
 #include "loopgrad/session.h"
 
 namespace loopgrad {

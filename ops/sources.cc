@@ -1,7 +1,7 @@
 #include "loopgrad/ops/sources.h"
 
 #include "loopgrad/graph/errors.h"
-#include "loopgrad/graph/func_graph.h"
+#include "loopgrad/graph/graph_builder.h"
 #include "loopgrad/ops/array/shapes_of.h"
 #include "loopgrad/ops/table.h"
 
@@ -56,7 +56,7 @@ absl::Status AssertKernel(KernelContext& c) {
 
 // Applies an op whose node must have exactly the name given.
 Tensor ApplyNamed(std::string_view op, absl::Span<const Operand> operands, Attrs attrs, std::string_view name,
-                  FuncGraph& graph) {
+                  GraphBuilder& graph) {
   const std::string full_name = Text(Context::Current().name_prefix, name);
   absl::Status status;
   if (!IsValidNodeName(full_name)) {
@@ -145,7 +145,7 @@ Tensor ConstantFromMemory(DType dtype, const Shape& shape, const void* data, siz
 using internal::Context;
 
 Tensor Placeholder(std::string_view name, DType dtype, const Shape& shape) {
-  internal::FuncGraph* graph = Context::Current().graph();
+  internal::GraphBuilder* graph = Context::Current().graph();
   if (graph == nullptr || !graph->name().empty()) {
     return internal::Fail(internal::InvalidArgument("the placeholder ", internal::Quoted(name),
                                                     " must be made in a GraphScope, outside any body"));
@@ -162,7 +162,7 @@ Tensor Constant(const Operand& value, DType dtype) {
 }
 
 Tensor Output(std::string_view name, const Operand& x) {
-  internal::FuncGraph* graph = internal::TargetGraph({x.tensor()});
+  internal::GraphBuilder* graph = internal::TargetGraph({x.tensor()});
   return graph ? internal::ApplyNamed("Identity", {x}, {}, name, *graph) : x.tensor();
 }
 

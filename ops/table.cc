@@ -4,6 +4,7 @@
 
 #include "loopgrad/graph/at_once.h"
 #include "loopgrad/graph/errors.h"
+#include "loopgrad/ops/names.h"
 
 namespace loopgrad::internal {
 
@@ -99,6 +100,8 @@ const OpTable& StandardOps() {
   static const OpTable* const kTable = MakeTable();
   return *kTable;
 }
+
+const OpDef& OpNamed(OpName name) { return *FindOp(name.text()); }
 
 Results ApplyOp(std::string_view op, absl::Span<const Operand> operands, Attrs attrs, std::string_view name) {
   const OpDef* found = FindOp(op);

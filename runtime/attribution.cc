@@ -6,6 +6,7 @@
 
 #include "loopgrad/graph/errors.h"
 #include "loopgrad/graph/evaluate.h"
+#include "loopgrad/ops/names.h"
 #include "loopgrad/runtime/float_arrays.h"
 
 namespace loopgrad::internal {
@@ -18,12 +19,11 @@ constexpr int32_t kLargestExactFloat = 1 << 24;
 
 // Other ops only hand a list's items on, and looking at them all would make each push cost the list's length.
 bool MakesItems(const OpDef& op) {
-  return op.name == "AddN" || op.name == "TensorListFromTensor" || op.name == "TensorListSplit" ||
-         op.name.starts_with("TensorListScatter");
+  return Is(op, {"AddN", "TensorListFromTensor", "TensorListSplit"}) || op.name.starts_with("TensorListScatter");
 }
 
 bool OnlyMovesElements(const OpDef& op) {
-  return op.has(kMovesData) || op.name.starts_with("TensorList") || op.name == "AssignVariableOp";
+  return op.has(kMovesData) || op.name.starts_with("TensorList") || Is(op, "AssignVariableOp");
 }
 
 bool IsFiniteAt(const Array& array, int64_t i) { return std::isfinite(array.DoubleAt(i)); }

@@ -11,6 +11,7 @@
 #include "loopgrad/graph/errors.h"
 #include "loopgrad/graph/evaluate.h"
 #include "loopgrad/graph/inference.h"
+#include "loopgrad/ops/names.h"
 #include "loopgrad/runtime/attribution.h"
 #include "loopgrad/runtime/float_arrays.h"
 
@@ -65,7 +66,7 @@ absl::Status NumericsTracker::RunNode(const Node& node, absl::Span<const Enclosu
     NoteGiven(input, "variable", input.variable()->name);
   }
   if (absl::Status status = Evaluate(node, inputs, context_.environment(), outputs); !status.ok()) {
-    const absl::Status cause = node.op->name == "CheckNumerics" ? Blame(before) : absl::OkStatus();
+    const absl::Status cause = Is(node, "CheckNumerics") ? Blame(before) : absl::OkStatus();
     return cause.ok() ? status : absl::Status(status.code(), Text(status.message(), "; the cause: ", cause.message()));
   }
   const std::vector<Array> results = FloatResults(node, shared, outputs);

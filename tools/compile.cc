@@ -6,6 +6,7 @@
 #include "loopgrad/formats/file.h"
 #include "loopgrad/graph/graph_state.h"
 #include "loopgrad/graph_io.h"
+#include "loopgrad/passes.h"
 #include "loopgrad/transforms/dataflow.h"
 #include "loopgrad/transforms/extract.h"
 #include "tools/commands.h"
@@ -47,7 +48,13 @@ absl::StatusOr<native::LinkableCode> CompileGraph(const FuncGraph& graph, const 
   }
   LG_ASSIGN_OR_RETURN(const Function function, Extract(graph, inputs, fetches, {}));
   LG_RETURN_IF_ERROR(CheckInlinedSize(*function));
-  return native::CompileAheadOfTime(function, names,
+  // The code has no effects, so after any failure of the plain products the careful ones can start again.
+  LG_ASSIGN_OR_RETURN(const Speculation first, OptimizeSpeculatively(function));
+  std::vector<Function> versions = {first.function};
+  if (first.needs_fallback) {
+    LG_ASSIGN_OR_RETURN(versions.emplace_back(), Optimize(function));
+  }
+  return native::CompileAheadOfTime(versions, names,
                                     {.cpu = options.cpu, .threads = std::max(options.session.threads, 1)});
 }
 

@@ -10,7 +10,7 @@
 #include "loopgrad/gradients/gradients.h"
 #include "loopgrad/graph/graph_state.h"
 #include "loopgrad/graph/tensor_state.h"
-#include "loopgrad/graph/text/verify.h"
+#include "loopgrad/graph/verify.h"
 #include "loopgrad/graph_io.h"
 #include "loopgrad/ops/sources.h"
 #include "tools/commands.h"

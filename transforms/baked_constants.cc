@@ -10,6 +10,7 @@
 #include "loopgrad/ops/math/elementwise.h"
 #include "loopgrad/ops/math/operators.h"
 #include "loopgrad/ops/math/reductions.h"
+#include "loopgrad/ops/names.h"
 #include "loopgrad/ops/sources.h"
 #include "loopgrad/ops/table.h"
 #include "loopgrad/transforms/dataflow.h"
@@ -85,7 +86,7 @@ struct Search {
     const Type& type = graph.type(input);
     if (!DecidesStructure(graph, node, i, WithoutElementValues(type))) return;
     const Node& source = graph.node(input.node);
-    const bool is_packed = source.op->name == "Pack" && type.rank() == 1;
+    const bool is_packed = Is(source, "Pack") && type.rank() == 1;
     (is_packed ? packed : deciding).push_back(scope.Of(input));
     for (size_t k = 0; is_packed && k < source.inputs.size(); ++k) {
       std::vector<Dim> values = *type.values();
@@ -96,7 +97,8 @@ struct Search {
 };
 
 // The ports of `graph` that are `baked`, or decide the structure of what `roots` need, and those they follow from.
-std::vector<Port> BakedPorts(const FuncGraph& graph, const std::vector<NodeId>& roots, const std::vector<Port>& baked) {
+std::vector<Port> BakedPorts(const GraphBuilder& graph, const std::vector<NodeId>& roots,
+                             const std::vector<Port>& baked) {
   std::vector<Port> known;
   for (NodeId id = 0; id < graph.size(); ++id) {
     // What a body makes itself cannot be fed.
@@ -122,7 +124,7 @@ std::vector<Port> BakedPorts(const FuncGraph& graph, const std::vector<NodeId>& 
 
 }  // namespace
 
-std::vector<NodeId> FindBakedConstants(const FuncGraph& graph, const Tensors& ys) {
+std::vector<NodeId> FindBakedConstants(const GraphBuilder& graph, const Tensors& ys) {
   std::vector<NodeId> roots;
   std::vector<Port> baked;
   for (auto layer = graph.shared_from_this();; layer = layer->parent()) {
@@ -146,7 +148,7 @@ std::vector<NodeId> FindBakedConstants(const FuncGraph& graph, const Tensors& ys
   }
 }
 
-absl::Status MarkBakedConstants(FuncGraph& top, const std::vector<NodeId>& ids) {
+absl::Status MarkBakedConstants(GraphBuilder& top, const std::vector<NodeId>& ids) {
   for (NodeId id : ids) {
     Node node = top.node(id);
     if (node.op->role == Role::kArgument || node.typing == Typing::kDeferred || node.attrs.Find(kBakedAttr)) continue;

@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "absl/status/status.h"
-#include "loopgrad/graph/func_graph.h"
+#include "loopgrad/graph/graph_builder.h"
 #include "loopgrad/graph/tensor_state.h"
 
 namespace loopgrad::internal {
@@ -17,8 +17,8 @@ namespace loopgrad::internal {
 inline constexpr std::string_view kBakedAttr = "_baked";
 
 // Those nodes, for a derivative of `ys` that is built in `graph`. Their ids are those of the top level around it.
-std::vector<NodeId> FindBakedConstants(const FuncGraph& graph, const Tensors& ys);
-absl::Status MarkBakedConstants(FuncGraph& top, const std::vector<NodeId>& ids);
+std::vector<NodeId> FindBakedConstants(const GraphBuilder& graph, const Tensors& ys);
+absl::Status MarkBakedConstants(GraphBuilder& top, const std::vector<NodeId>& ids);
 
 // Makes the current graph fail unless `fed` has the values that `node`, which is marked, has as its output i.
 absl::Status RequireBakedValue(const Node& node, int i, const Tensor& fed);

@@ -14,6 +14,7 @@
 #include "loopgrad/ops/control/control_flow.h"
 #include "loopgrad/ops/math/elementwise.h"
 #include "loopgrad/ops/math/operators.h"
+#include "loopgrad/ops/names.h"
 #include "loopgrad/ops/sources.h"
 #include "loopgrad/ops/table.h"
 #include "loopgrad/transforms/prune.h"
@@ -39,9 +40,8 @@ bool IsBackwardLoop(const Node& node) {
 
 // Whether an index that `node` makes from a counter, its input i, still differs on every trip.
 bool KeepsCounting(const Node& node, int i) {
-  static constexpr std::string_view kSteps[] = {"AddV2", "Sub", "Mul", "Cast", "SelectV2"};
   if (node.outputs.size() != 1 || !IsInteger(node.outputs[0].dtype())) return false;
-  if (!node.op->has(kMovesData)) return std::ranges::find(kSteps, node.op->name) != std::end(kSteps);
+  if (!node.op->has(kMovesData)) return Is(node, {"AddV2", "Sub", "Mul", "Cast", "SelectV2"});
   return node.op->data_inputs ? node.op->data_inputs(i, static_cast<int>(node.inputs.size())) : i == 0;
 }
 
@@ -56,15 +56,15 @@ struct Chain {
 class ChainFinder {
  public:
   explicit ChainFinder(const Node& loop) {
-    const FuncGraph& body = *BodyOf(loop);
-    Learn(*CondOf(loop), [](int) { return false; });
+    const FuncGraph& body = *WhileOp(loop).body();
+    Learn(*WhileOp(loop).cond(), [](int) { return false; });
     Learn(body, [&](int i) { return !body.IsInvariant(i) && IsInteger(loop.outputs[i].dtype()); });
   }
 
   std::optional<Chain> OfVariable(const Node& loop, int variable) const {
-    const FuncGraph& cond = *CondOf(loop);
+    const FuncGraph& cond = *WhileOp(loop).cond();
     if (facts_.at(&cond).uses.contains(cond.argument(variable))) return std::nullopt;
-    const std::optional<Chain> chain = From(*BodyOf(loop), variable);
+    const std::optional<Chain> chain = From(*WhileOp(loop).body(), variable);
     return chain && chain->result == variable ? chain : std::nullopt;
   }
 
@@ -93,7 +93,7 @@ class ChainFinder {
       }
       if (!node.op->is_control_flow()) continue;
       for (const Function& body : node.functions())
-        Learn(*body, [&](int i) { return counts(node.inputs[FirstOperand(node) + i]); });
+        Learn(*body, [&](int i) { return counts(ControlOp(node).operands()[i]); });
     }
     facts_[&graph] = std::move(facts);
   }
@@ -116,18 +116,18 @@ class ChainFinder {
   // From an input of `node` to one of its outputs.
   std::optional<Chain> Through(const FuncGraph& graph, const Node& node, int input) const {
     const auto adds = [](const Type& term) { return Chain{0, term.is_static() ? term.element_count().value() : 1}; };
-    const std::string& op = node.op->name;
     if (node.typing == Typing::kDeferred) return std::nullopt;
-    if (op == "AddV2" || (op == "Sub" && input == 0)) return adds(node.outputs[0]);
-    if (op == "TensorScatterAdd" && input == 0) {
+    if (Is(node, "AddV2") || (Is(node, "Sub") && input == 0)) return adds(node.outputs[0]);
+    if (Is(node, "TensorScatterAdd") && input == 0) {
       const bool has_own_rows = facts_.at(&graph).counts[node.inputs[1].node];
       return has_own_rows ? Chain{0, 0} : adds(graph.type(node.inputs[2]));
     }
     if (node.op->role == Role::kWhile) return OfVariable(node, input);
-    if (!node.op->is_control_flow() || input < FirstOperand(node)) return std::nullopt;
+    const std::optional<int> operand = node.op->is_control_flow() ? ControlOp(node).OperandIndex(input) : std::nullopt;
+    if (!operand) return std::nullopt;
     std::optional<Chain> joint;
     for (const Function& branch : node.functions()) {
-      const std::optional<Chain> own = From(*branch, input - FirstOperand(node));
+      const std::optional<Chain> own = From(*branch, *operand);
       if (!own || (joint && own->result != joint->result)) return std::nullopt;
       if (!joint || own->largest_term > joint->largest_term) joint = own;
     }
@@ -163,52 +163,51 @@ Tensor EmptySum(const Tensor& like) { return Op("BroadcastTo", {Constant(-0.0F),
 
 Tensor Plus(const Tensor& total, const Tensor& sum) { return total + Cast(sum, kFloat64); }
 
-// Gives `loop` a variable for the total of each of `sums`, and then one that counts the trips of a block.
-void AddTotals(Node& loop, const std::vector<int>& sums, int block) {
-  const std::shared_ptr<FuncGraph> cond = CondOf(loop)->Clone();
-  const std::shared_ptr<FuncGraph> body = BodyOf(loop)->Clone();
-  const Context in_body(body.get());
-  const auto add_variable = [&](const Type& type, std::string_view name) {
-    cond->AddArgument(type, name);
-    return TensorAt(*body, body->AddArgument(type, name));
-  };
-  std::vector<Port> results = body->results();
-  const size_t count = sums.size();
-  Tensors state;  // The new variables, and then the sums.
-  for (int i : sums) state.push_back(add_variable(loop.outputs[i].WithDType(kFloat64), "total"));
-  state.push_back(add_variable(Type::Scalar(kInt32), "block_trips") + 1);
-  for (int i : sums) state.push_back(TensorAt(*body, results[i]));
+// Gives `loop` a variable that counts a block's trips, and returns new ones for the totals of its variables `sums`.
+LoopBuilder::Group AddTotals(LoopBuilder& loop, const std::vector<int>& sums, const Tensors& first_totals, int block) {
+  LoopBuilder::Group totals = loop.AddAll(first_totals, TypesOf(first_totals), "total");
+  const LoopBuilder::Variable counter = loop.Add(Constant(0), Type::Scalar(kInt32), "block_trips");
+  const Context in_body(loop.body());
+  const Tensor trips = counter.in_body + 1;
+  Tensors partial;
+  for (int i : sums) partial.push_back(loop.next(i));
   const auto end_block = [&] {
-    Tensors next(state.size());
-    for (size_t k = 0; k < count; ++k) {
-      next[k] = Plus(state[k], state[count + 1 + k]);
-      next[count + 1 + k] = EmptySum(state[k]);
+    Tensors added;
+    Tensors emptied;
+    for (size_t k = 0; k < sums.size(); ++k) {
+      added.push_back(Plus(totals.in_body[k], partial[k]));
+      emptied.push_back(EmptySum(partial[k]));
     }
-    next[count] = Constant(0);
-    return next;
+    return std::tuple(added, Constant(0), emptied);
   };
-  const Tensors next = If(state[count] == block, end_block, [&] { return state; });
-  for (size_t k = 0; k <= count; ++k) results.push_back(PortOf(next[k]));
-  for (size_t k = 0; k < count; ++k) results[sums[k]] = PortOf(next[count + 1 + k]);
-  body->set_results(std::move(results));
-  SetFunctions(loop, {cond->Finish(), body->Finish()});
+  const auto [next_totals, next_trips, next_sums] =
+      If(trips == block, end_block, [&] { return std::tuple(totals.in_body, trips, partial); });
+  loop.SetNext(totals, next_totals);
+  loop.SetNext(counter.index, next_trips);
+  for (size_t k = 0; k < sums.size(); ++k) loop.SetNext(sums[k], next_sums[k]);
+  return totals;
 }
 
-Tensors ApplyInBlocks(Node loop, Tensors inputs, const Sums& sums) {
-  const size_t count = inputs.size();
-  std::vector<std::pair<int, size_t>> totals;  // Each sum's variable, and that of its total.
+Tensors ApplyInBlocks(const Node& original, const Tensors& inputs, const Sums& sums) {
+  Tensors initial = inputs;
   for (const auto& [block, variables] : sums) {
-    AddTotals(loop, variables, block);
-    for (int i : variables) {
-      totals.emplace_back(i, inputs.size());
-      inputs.push_back(Cast(inputs[i], kFloat64));
-      inputs[i] = EmptySum(inputs[i]);
-    }
-    inputs.push_back(Constant(0));
+    for (int i : variables) initial[i] = EmptySum(inputs[i]);
   }
-  Tensors outputs = ApplyToTensors(*loop.op, inputs, loop.attrs, loop.name).all(std::ssize(inputs));
-  for (const auto& [sum, total] : totals) outputs[sum] = Cast(Plus(outputs[total], outputs[sum]), kFloat32);
-  outputs.resize(count);
+  LoopBuilder loop(*Context::Current().graph(), original, initial);
+  std::map<int, LoopBuilder::Group> totals;
+  for (const auto& [block, variables] : sums) {
+    Tensors first_totals;
+    for (int i : variables) first_totals.push_back(Cast(inputs[i], kFloat64));
+    totals.emplace(block, AddTotals(loop, variables, first_totals, block));
+  }
+  const Results results = loop.Finish();
+  Tensors outputs = results.all(std::ssize(inputs));
+  outputs.resize(inputs.size());
+  for (const auto& [block, variables] : sums) {
+    const Tensors last = totals.at(block).Among(results);
+    for (size_t k = 0; k < last.size(); ++k)
+      outputs[variables[k]] = Cast(Plus(last[k], results[variables[k]]), kFloat32);
+  }
   return outputs;
 }
 
@@ -220,7 +219,7 @@ bool Survey(const FuncGraph& graph, bool in_loop, Bodies& outermost) {
   for (NodeId id = 0; id < graph.size(); ++id) {
     const Node& node = graph.node(id);
     const bool is_loop = node.op->role == Role::kWhile;
-    if (is_loop && !in_loop) outermost.insert(BodyOf(node).get());
+    if (is_loop && !in_loop) outermost.insert(WhileOp(node).body().get());
     has_sums = has_sums || !FindSums(node, !in_loop).empty();
     for (const Function& body : node.functions()) has_sums |= Survey(*body, in_loop || is_loop, outermost);
   }
@@ -232,15 +231,15 @@ bool Survey(const FuncGraph& graph, bool in_loop, Bodies& outermost) {
 absl::StatusOr<Function> BlockSums(const Function& function) {
   Bodies outermost;
   if (!Survey(*function, /*in_loop=*/false, outermost)) return function;
-  const auto rewrite = [&](const Node& loop, absl::Span<const Type> inputs) -> Function {
+  const auto replace = [&](const Node& loop, absl::Span<const Type> inputs) -> Function {
     if (loop.op->role != Role::kWhile) return nullptr;
-    const Sums sums = FindSums(loop, outermost.contains(BodyOf(loop).get()));
+    const Sums sums = FindSums(loop, outermost.contains(WhileOp(loop).body().get()));
     if (sums.empty()) return nullptr;
     const auto blocked =
         Trace(loop.name, nullptr, inputs, [&](const Tensors& given) { return ApplyInBlocks(loop, given, sums); });
     return blocked.ok() ? (*blocked)->Finish() : nullptr;
   };
-  LG_ASSIGN_OR_RETURN(const Function blocked, Simplify(*function, rewrite));
+  LG_ASSIGN_OR_RETURN(const Function blocked, Simplify(*function, replace));
   return Prune(*blocked);
 }
 

@@ -10,12 +10,11 @@ namespace loopgrad::internal {
 // Later passes drop control edges and keep only what has effects. So each CheckNumerics or EnsureShape behind a
 // control edge, and each CheckNumerics that no result reads, gets an Assert, in bodies too:
 //
-//   c = CheckNumerics(x)              a = Assert(All(IsFinite(x)))
-//   y = Identity(x, ^c)       =>      c = Identity(x, ^a)
-//                                     y = Identity(x, ^c)
+//   c = CheckNumerics(x)      =>      a = Assert(All(IsFinite(x)))
+//   y = Identity(x, ^c)               y = Identity(x, ^a)
 //
 // Other checks stay pure, so that those of tangents and cotangents that a run does not need can go.
-Function ChecksToAssertions(const Function& function);
+absl::StatusOr<Function> ChecksToAssertions(const Function& function);
 
 }  // namespace loopgrad::internal
 

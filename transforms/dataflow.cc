@@ -6,6 +6,7 @@
 #include "loopgrad/ops/control/bodies.h"
 #include "loopgrad/ops/control/lost_gradient.h"
 #include "loopgrad/ops/math/careful.h"
+#include "loopgrad/ops/names.h"
 #include "loopgrad/ops/state/variable_handles.h"
 
 namespace loopgrad::internal {
@@ -69,13 +70,13 @@ void Dataflow::Connect(Vertex from, Vertex to, const Type& type) {
 }
 
 bool Dataflow::IsLinearIn(const Node& node, int i) {
-  const std::string& op = node.op->name;
-  if (op == "CheckNumerics" || node.outputs.empty() || !std::ranges::all_of(node.outputs, &Type::is_differentiable)) {
+  const OpDef& op = *node.op;
+  if (Is(op, "CheckNumerics") || node.outputs.empty() || !std::ranges::all_of(node.outputs, &Type::is_differentiable)) {
     return false;
   }
-  if (op == "RealDiv" || op == "Xdivy") return i == 0;
-  if (op == "MatrixSolve" || op == "MatrixTriangularSolve") return i == 1;
-  return node.op->has(kLinear | kMultilinear) || op == "MulNoNan";
+  if (Is(op, {"RealDiv", "Xdivy"})) return i == 0;
+  if (Is(op, {"MatrixSolve", "MatrixTriangularSolve"})) return i == 1;
+  return node.op->has(kLinear | kMultilinear) || Is(op, "MulNoNan");
 }
 
 bool Dataflow::Follows(const Node& node, int input) const {
@@ -84,7 +85,7 @@ bool Dataflow::Follows(const Node& node, int input) const {
       return true;
     case Edges::kValues:
       // The mask of a careful select changes no finite value.
-      return !node.op->has(kReadsShapeOnly) && !(input == 0 && IsCareful(node) && node.op->name == "SelectV2");
+      return !node.op->has(kReadsShapeOnly) && !(input == 0 && IsCareful(node) && Is(node, "SelectV2"));
     case Edges::kDifferentiable:
       return !node.op->has(kZeroDerivative) || HasLostGradient(node);
     case Edges::kLinear:
@@ -112,31 +113,30 @@ void Dataflow::ConnectOrdinary(const FuncGraph& graph, const Scope& scope, NodeI
 
 void Dataflow::ConnectLoop(const FuncGraph& graph, const Scope& scope, NodeId id) {
   const Node& loop = graph.node(id);
-  const FuncGraph& cond = *CondOf(loop);
-  const FuncGraph& body = *BodyOf(loop);
   const Scope& in_cond = scope.Inner(id, 0);
   const Scope& in_body = scope.Inner(id, 1);
-  if (FollowsControl()) edges_.emplace_back(in_cond.Of(cond.results()[0]), scope.Of(id));
-  for (int i = 0; i < body.argument_count(); ++i) {
-    const Vertex variable = in_body.Of(body.argument(i));
-    const Type& type = loop.outputs[i];
-    Connect(scope.Of(loop.inputs[i]), variable, type);
-    Connect(in_body.Of(body.results()[i]), variable, type);
-    Connect(variable, scope.Of(Port{id, i}), type);
-    if (kind_ != Edges::kDifferentiable) Connect(variable, in_cond.Of(cond.argument(i)), type);
+  if (FollowsControl()) edges_.emplace_back(in_cond.Of(WhileOp(loop).cond()->results()[0]), scope.Of(id));
+  for (const LoopVariable& variable : WhileOp(loop).variables()) {
+    const Vertex state = in_body.Of(variable.in_body);
+    const Type& type = loop.outputs[variable.index];
+    Connect(scope.Of(variable.initial), state, type);
+    Connect(in_body.Of(variable.next), state, type);
+    Connect(state, scope.Of(Port{id, variable.index}), type);
+    if (kind_ != Edges::kDifferentiable) Connect(state, in_cond.Of(variable.in_cond), type);
   }
 }
 
 void Dataflow::ConnectBranches(const FuncGraph& graph, const Scope& scope, NodeId id) {
   const Node& node = graph.node(id);
-  const int first = FirstOperand(node);
-  if (FollowsControl() && first > 0) edges_.emplace_back(scope.Of(node.inputs[0]), scope.Of(id));
+  const ControlOp control(node);
+  if (FollowsControl() && !control.selector().empty())
+    edges_.emplace_back(scope.Of(control.selector()[0]), scope.Of(id));
   const std::vector<Function> branches = node.functions();
   for (int b = 0; b < std::ssize(branches); ++b) {
     const FuncGraph& branch = *branches[b];
     const Scope& inside = scope.Inner(id, b);
     for (int i = 0; i < branch.argument_count(); ++i) {
-      Connect(scope.Of(node.inputs[first + i]), inside.Of(branch.argument(i)), graph.type(node.inputs[first + i]));
+      Connect(scope.Of(control.operands()[i]), inside.Of(branch.argument(i)), graph.type(control.operands()[i]));
     }
     for (int i = 0; i < std::ssize(node.outputs); ++i) {
       Connect(inside.Of(branch.results()[i]), scope.Of(Port{id, i}), node.outputs[i]);

@@ -7,6 +7,7 @@
 #include "loopgrad/ops/control/bodies.h"
 #include "loopgrad/ops/control/control_flow.h"
 #include "loopgrad/ops/math/operators.h"
+#include "loopgrad/ops/names.h"
 #include "loopgrad/ops/table.h"
 
 namespace loopgrad::internal {
@@ -29,18 +30,18 @@ int64_t DepthOf(const FuncGraph& body, const Node& product) {
 }
 
 std::vector<Accumulation> FindAccumulations(const Node& loop) {
-  const FuncGraph& body = *BodyOf(loop);
+  const FuncGraph& body = *WhileOp(loop).body();
   absl::flat_hash_map<Port, int> uses;
   for (Port result : body.results()) ++uses[result];
   for (NodeId id = 0; id < body.size(); ++id) {
     for (Port input : body.node(id).inputs) ++uses[input];
   }
-  const std::vector<bool> is_tested = CondOf(loop)->Needed({CondOf(loop)->results()[0].node});
+  const std::vector<bool> is_tested = WhileOp(loop).cond()->NeededByResults();
   std::vector<Accumulation> found;
   for (int i = 0; i < body.argument_count(); ++i) {
     const Type& type = body.type(body.argument(i));
     if (!type.is_float() || !type.is_static() || type.rank() != 2 || type.element_count().value() < kMinElements ||
-        uses[body.argument(i)] != 1 || is_tested[CondOf(loop)->arguments()[i]]) {
+        uses[body.argument(i)] != 1 || is_tested[WhileOp(loop).cond()->arguments()[i]]) {
       continue;
     }
     Accumulation sum{i};
@@ -49,10 +50,9 @@ std::vector<Accumulation> FindAccumulations(const Node& loop) {
       pending.pop_back();
       const Node& node = body.node(port.node);
       const bool is_own = uses[port] == 1 && node.typing == Typing::kStatic && body.type(port).SameShape(type);
-      if (is_own && node.op->name == "AddV2") {
+      if (is_own && Is(node, "AddV2")) {
         pending.insert(pending.end(), node.inputs.rbegin(), node.inputs.rend());
-      } else if (is_own && node.op->name == "MatMul" && DepthOf(body, node) > 0 &&
-                 DepthOf(body, node) < kFullDepth / 4) {
+      } else if (is_own && Is(node, "MatMul") && DepthOf(body, node) > 0 && DepthOf(body, node) < kFullDepth / 4) {
         sum.products.push_back(port.node);
       } else {
         sum.other_terms.push_back(port);
@@ -86,72 +86,70 @@ struct Stage {
 
 class Deferral {
  public:
-  Deferral(const Node& loop, Tensors inputs)
-      : loop_(loop),
-        inputs_(std::move(inputs)),
-        cond_(CondOf(loop)->Clone()),
-        body_(BodyOf(loop)->Clone()),
-        results_(body_->results()) {}
+  Deferral(const Node& loop, const Tensors& inputs)
+      : outer_(*Context::Current().graph()), loop_(outer_, loop, inputs), count_(inputs.size()) {}
 
   Tensors Apply(const std::vector<Accumulation>& sums) && {
-    const size_t count = inputs_.size();
     for (const Accumulation& sum : sums) RewriteBody(sum);
-    body_->set_results(results_);
-    Node loop = loop_;
-    SetFunctions(loop, {cond_->Finish(), body_->Finish()});
-    Tensors outputs = ApplyToTensors(*loop.op, inputs_, loop.attrs, loop.name).all(std::ssize(inputs_));
-    if (!outputs[0].ok()) return outputs;
-    size_t next = count;
-    for (const Accumulation& sum : sums) {
-      for (size_t k = 0; k < sum.products.size(); ++k, next += 3) {
-        const Stage rest{.left = outputs[next + 1], .right = outputs[next + 2], .count = outputs[next]};
-        outputs[sum.variable] = rest.Trimmed().AddedTo(outputs[sum.variable]);
-      }
+    const Results results = loop_.Finish();
+    if (!results.status().ok()) return results.all();
+    Tensors outputs = results.all();
+    for (const Staged& staged : staged_) {
+      const Stage rest{.left = outputs[staged.left], .right = outputs[staged.right], .count = outputs[staged.count]};
+      outputs[staged.sum] = rest.Trimmed().AddedTo(outputs[staged.sum]);
     }
-    outputs.resize(count);
+    outputs.resize(count_);
     return outputs;
   }
 
  private:
-  // A new loop variable that starts as zeros.
-  Tensor AddVariable(DType dtype, const std::vector<int64_t>& sizes) {
-    const Context outside(GraphOf(inputs_[0]));
-    inputs_.push_back(Op("BroadcastTo", {EagerTensor(Array::Scalar(dtype, 0)), sizes}));
-    const Type type = Type::Tensor(dtype, ToDims(sizes));
-    cond_->AddArgument(type, "staged");
-    return TensorAt(*body_, body_->AddArgument(type, "staged"));
+  // The loop variables of one product's Stage, and the one that it is added to.
+  struct Staged {
+    int sum;
+    int left;
+    int right;
+    int count;
+  };
+
+  LoopBuilder::Variable AddZeros(DType dtype, const std::vector<int64_t>& sizes) {
+    const Context outside(&outer_);
+    const Tensor zeros = Op("BroadcastTo", {EagerTensor(Array::Scalar(dtype, 0)), sizes});
+    return loop_.Add(zeros, Type::Tensor(dtype, ToDims(sizes)), "staged");
   }
 
-  // The staged factors with this trip's added, which is input i of `product`.
-  Tensor WithFactor(const Node& product, int i, const Tensor& count) {
-    Tensor factor = TensorAt(*body_, product.inputs[i]);
-    if (i == 0 ? !product.attrs.Bool("transpose_a") : product.attrs.Bool("transpose_b"))
-      factor = Op("Transpose", {factor, {1, 0}});
+  // Adds a variable that collects input i of `product`, this trip's in row `count`. Returns its index.
+  int AddFactors(const Node& product, int i, const Tensor& count) {
+    Tensor factor = TensorAt(*loop_.body(), product.inputs[i]);
+    const bool has_depth_last = i == 0 ? !product.attrs.Bool("transpose_a") : product.attrs.Bool("transpose_b");
+    if (has_depth_last) factor = Op("Transpose", {factor, {1, 0}});
     const Sizes sizes = TypeOf(factor).sizes();
-    const Tensor staged = AddVariable(factor.dtype(), {kFullDepth / sizes[0], sizes[0], sizes[1]});
-    return Op("TensorScatterUpdate", {staged, Op("Reshape", {count, {1}}), factor});
+    const LoopBuilder::Variable factors = AddZeros(factor.dtype(), {kFullDepth / sizes[0], sizes[0], sizes[1]});
+    loop_.SetNext(factors.index, Op("TensorScatterUpdate", {factors.in_body, Op("Reshape", {count, {1}}), factor}));
+    return factors.index;
   }
 
   void RewriteBody(const Accumulation& sum) {
-    const Context in_body(body_.get());
+    GraphBuilder& body = *loop_.body();
+    const Context in_body(&body);
     Tensor total;
-    for (Port term : sum.other_terms) total = total.defined() ? total + TensorAt(*body_, term) : TensorAt(*body_, term);
+    for (const Tensor& term : TensorsAt(body, sum.other_terms)) total = total.defined() ? total + term : term;
     for (NodeId id : sum.products) {
-      const Tensor count = AddVariable(kInt32, {});
-      const Stage stage{WithFactor(body_->node(id), 0, count), WithFactor(body_->node(id), 1, count), count + 1};
+      const LoopBuilder::Variable count = AddZeros(kInt32, {});
+      const int left = AddFactors(body.node(id), 0, count.in_body);
+      const int right = AddFactors(body.node(id), 1, count.in_body);
+      const Stage stage{loop_.next(left), loop_.next(right), count.in_body + 1};
       const Tensor is_full = stage.count == static_cast<int>(stage.capacity());
       total = If(is_full, [&] { return stage.AddedTo(total); }, [&] { return total; });
-      for (const Tensor& next : {Op("SelectV2", {is_full, 0, stage.count}), stage.left, stage.right})
-        results_.push_back(PortOf(next));
+      loop_.SetNext(count.index, Op("SelectV2", {is_full, 0, stage.count}));
+      staged_.push_back({sum.variable, left, right, count.index});
     }
-    results_[sum.variable] = PortOf(total);
+    loop_.SetNext(sum.variable, total);
   }
 
-  const Node& loop_;
-  Tensors inputs_;
-  std::shared_ptr<FuncGraph> cond_;
-  std::shared_ptr<FuncGraph> body_;
-  std::vector<Port> results_;
+  GraphBuilder& outer_;
+  LoopBuilder loop_;
+  size_t count_;
+  std::vector<Staged> staged_;
 };
 
 }  // namespace

@@ -1,61 +1,69 @@
 #include "loopgrad/transforms/extract.h"
 
+#include "absl/container/flat_hash_set.h"
 #include "loopgrad/graph/context.h"
 #include "loopgrad/graph/errors.h"
 #include "loopgrad/graph/op_def.h"
+#include "loopgrad/graph/rewriter.h"
 #include "loopgrad/graph/specialize.h"
 #include "loopgrad/transforms/baked_constants.h"
 #include "loopgrad/transforms/checks.h"
+#include "loopgrad/transforms/dataflow.h"
 #include "loopgrad/transforms/prune.h"
 #include "loopgrad/transforms/random_streams.h"
 
 namespace loopgrad::internal {
 
+namespace {
+
+// The nodes that a run needs, which are none of those that it is fed.
+std::vector<bool> NeededNodes(const FuncGraph& graph, const std::vector<Port>& fed, absl::Span<const Port> fetches,
+                              absl::Span<const NodeId> targets) {
+  const absl::flat_hash_set<Port> is_fed(fed.begin(), fed.end());
+  std::vector<NodeId> roots;
+  for (NodeId id : targets) {
+    if (graph.node(id).outputs.size() != 1 || !is_fed.contains(Port{id, 0})) roots.push_back(id);
+  }
+  for (Port fetch : fetches) {
+    if (!is_fed.contains(fetch)) roots.push_back(fetch.node);
+  }
+  return graph.Needed(roots, fed);
+}
+
+}  // namespace
+
 absl::StatusOr<Function> Extract(const FuncGraph& graph, absl::Span<const FedTensor> feeds,
                                  absl::Span<const Port> fetches, absl::Span<const NodeId> targets) {
   const SpecializationCache cache;
-  const std::shared_ptr<FuncGraph> run = FuncGraph::Create("run");
-  absl::flat_hash_map<Port, Port> arguments;
-  std::vector<Port> barriers;
-  for (const FedTensor& feed : feeds) {
-    arguments[feed.port] = run->AddArgument(feed.type, graph.node(feed.port.node).name);
-    barriers.push_back(feed.port);
-    if (const Node& node = graph.node(feed.port.node); node.attrs.Find(kBakedAttr)) {
-      const Context context(run.get());
-      LG_RETURN_IF_ERROR(RequireBakedValue(node, feed.port.index, TensorAt(*run, arguments[feed.port])));
-    }
+  const std::shared_ptr<GraphBuilder> run = GraphBuilder::Create("run");
+  Context context(run.get());
+  context.orders_state = false;
+  Rewriter rewriter(graph);
+  std::vector<Port> fed;
+  for (const auto& [port, type] : feeds) {
+    const Node& node = graph.node(port.node);
+    const Tensor argument = TensorAt(*run, run->AddArgument(type, node.name));
+    if (node.attrs.Find(kBakedAttr)) LG_RETURN_IF_ERROR(RequireBakedValue(node, port.index, argument));
+    rewriter.Bind(port, argument);
+    fed.push_back(port);
   }
-  std::vector<NodeId> roots(targets.begin(), targets.end());
-  std::erase_if(roots,
-                [&](NodeId id) { return graph.node(id).outputs.size() == 1 && arguments.contains(Port{id, 0}); });
-  for (Port fetch : fetches) {
-    if (!arguments.contains(fetch)) roots.push_back(fetch.node);
-  }
-  const std::vector<bool> needed = graph.Needed(roots, barriers);
-  std::vector<NodeId> ids(graph.size());
-  const auto translate = [&](Port port) {
-    const auto fed = arguments.find(port);
-    return fed != arguments.end() ? fed->second : Port{ids[port.node], port.index};
-  };
   bool lacks_feeds = false;
-  for (NodeId id : graph.Order()) {
-    if (!needed[id]) continue;
-    Node node = graph.node(id);
+  // Unlike CopyNode, this refuses at once what does not fit the fed shapes.
+  const auto copy = [&](NodeId /*id*/, const Node& node, const Tensors& inputs) -> Tensors {
     lacks_feeds |= node.op->role == Role::kPlaceholder;
-    if (node.op->role == Role::kForeign) {
-      return Unimplemented(node.Describe(), ": ", node.attrs.String(kForeignReasonAttr));
-    }
-    for (Port& input : node.inputs) input = translate(input);
-    std::erase_if(node.control_inputs, [&](NodeId before) { return !needed[before]; });
-    for (NodeId& before : node.control_inputs) before = ids[before];
-    LG_ASSIGN_OR_RETURN(ids[id], run->Add(std::move(node)));
-  }
-  for (Port fetch : fetches) run->AddResult(translate(fetch));
-  LG_ASSIGN_OR_RETURN(Function function, SeparateRandomStreams(ChecksToAssertions(run->Finish())));
+    if (node.op->role != Role::kForeign)
+      return ApplyToTensors(*node.op, inputs, node.attrs, node.name, node.location).all();
+    return {Tensor(Unimplemented(node.Describe(), ": ", node.attrs.String(kForeignReasonAttr)))};
+  };
+  LG_RETURN_IF_ERROR(rewriter.Visit(OrderOf(graph, NeededNodes(graph, fed, fetches, targets)), copy));
+  LG_RETURN_IF_ERROR(run->AddResults(rewriter.At(fetches)));
+  LG_RETURN_IF_ERROR(CheckInlinedSize(*run));
+  LG_ASSIGN_OR_RETURN(Function function, ChecksToAssertions(run->Finish()));
+  LG_ASSIGN_OR_RETURN(function, SeparateRandomStreams(function));
   if (!lacks_feeds) return function;
 
   // A placeholder may feed only loop variables that this run does not need, such as tangents.
-  Function pruned = Prune(*function);
+  LG_ASSIGN_OR_RETURN(Function pruned, Prune(*function));
   for (NodeId id = 0; id < pruned->size(); ++id) {
     if (const Node& node = pruned->node(id); node.op->role == Role::kPlaceholder) {
       return InvalidArgument("the placeholder ", Quoted(node.name), " (", node.outputs[0], ") needs a feed");

@@ -1,7 +1,6 @@
 #include "loopgrad/transforms/prune.h"
 
-#include <numeric>
-
+#include "loopgrad/graph/rewriter.h"
 #include "loopgrad/graph/specialize.h"
 #include "loopgrad/ops/control/bodies.h"
 #include "loopgrad/transforms/dataflow.h"
@@ -10,62 +9,62 @@ namespace loopgrad::internal {
 namespace {
 
 using Scope = Dataflow::Scope;
-using Indices = std::vector<int>;
-
-Indices FirstIndices(size_t count) {
-  Indices indices(count);
-  std::iota(indices.begin(), indices.end(), 0);
-  return indices;
-}
 
 class Pruner {
  public:
   explicit Pruner(Dataflow::Marks live) : live_(std::move(live)) {}
 
-  Function Rebuild(const FuncGraph& graph, const Scope& scope, const Indices& arguments, const Indices& results) const {
-    const std::shared_ptr<FuncGraph> pruned = FuncGraph::Create(graph.name());
-    absl::flat_hash_map<Port, Port> ports;
-    for (int i : arguments) {
-      const Port argument = graph.argument(i);
-      ports[argument] = pruned->AddArgument(graph.type(argument), graph.node(argument.node).name);
-    }
-    for (NodeId id : graph.Order()) {
-      if (!live_[scope.Of(id)] || graph.node(id).op->role == Role::kArgument) continue;
-      Node node = graph.node(id);
-      const Indices outputs = Dataflow::Enters(node) ? Narrow(node, id, scope) : FirstIndices(node.outputs.size());
-      for (Port& input : node.inputs) input = ports.at(input);
-      node.control_inputs.clear();
-      const NodeId added = pruned->AddOrDefer(std::move(node));
-      for (int i = 0; i < std::ssize(outputs); ++i) ports[Port{id, outputs[i]}] = {added, i};
-    }
-    for (int i : results) pruned->AddResult(ports.at(graph.results()[i]));
-    return pruned->Finish();
+  absl::StatusOr<Function> Prune(const FuncGraph& graph, const Scope& scope, const std::vector<bool>& has_argument,
+                                 std::vector<Port> results) const {
+    std::vector<bool> kept(graph.size());
+    for (NodeId id = 0; id < graph.size(); ++id) kept[id] = live_[scope.Of(id)];
+    for (int i = 0; i < graph.argument_count(); ++i) kept[graph.arguments()[i]] = has_argument[i];
+    const auto rule = [&](NodeId id, const Node& node, const Tensors& inputs) {
+      return Dataflow::Enters(node) ? Narrow(id, node, inputs, scope) : CopyNode(id, node, inputs);
+    };
+    return Rebuild(graph, rule, {.kept = std::move(kept), .results = std::move(results)});
   }
 
  private:
-  // Drops the dead inputs and outputs of a node with bodies. Returns the outputs that are left.
-  Indices Narrow(Node& node, NodeId id, const Scope& scope) const {
-    std::vector<Function> functions = node.functions();
-    Indices arguments;
-    for (int i = 0; i < functions[0]->argument_count(); ++i) {
-      bool live = false;
-      for (int f = 0; f < std::ssize(functions); ++f) live |= live_[scope.Inner(id, f).Of(functions[f]->argument(i))];
-      if (live) arguments.push_back(i);
+  // Whether any body of the node uses each of its operands.
+  std::vector<bool> LiveOperands(NodeId id, const Node& node, const Scope& scope) const {
+    const std::vector<Function> bodies = node.functions();
+    std::vector<bool> is_live(ControlOp(node).operands().size());
+    for (int b = 0; b < std::ssize(bodies); ++b) {
+      for (int i = 0; i < std::ssize(is_live); ++i) {
+        if (live_[scope.Inner(id, b).Of(bodies[b]->argument(i))]) is_live[i] = true;
+      }
     }
-    const bool is_loop = node.op->role == Role::kWhile;
-    Indices outputs = is_loop ? arguments : FirstIndices(node.outputs.size());
-    if (!is_loop) std::erase_if(outputs, [&](int i) { return !live_[scope.Of(Port{id, i})]; });
-    for (int f = 0; f < std::ssize(functions); ++f) {
-      functions[f] = Rebuild(*functions[f], scope.Inner(id, f), arguments, is_loop && f == 0 ? Indices{0} : outputs);
+    return is_live;
+  }
+
+  // Copies a node with bodies, without its dead operands and outputs.
+  Tensors Narrow(NodeId id, const Node& node, const Tensors& inputs, const Scope& scope) const {
+    const ControlOp control(node);
+    const std::vector<bool> has_operand = LiveOperands(id, node, scope);
+    Tensors live_inputs;
+    for (int i = 0; i < std::ssize(inputs); ++i) {
+      const std::optional<int> operand = control.OperandIndex(i);
+      if (!operand || has_operand[*operand]) live_inputs.push_back(inputs[i]);
     }
-    SetFunctions(node, std::move(functions));
-    const int first = FirstOperand(node);
-    Ports inputs(node.inputs.begin(), node.inputs.begin() + first);
-    for (int i : arguments) inputs.push_back(node.inputs[first + i]);
-    node.inputs = std::move(inputs);
-    Types types;
-    for (int i : outputs) types.push_back(node.outputs[i]);
-    node.outputs = std::move(types);
+    Node narrow = node;
+    narrow.outputs.clear();
+    std::vector<int> live_outputs;
+    for (int i = 0; i < std::ssize(node.outputs); ++i) {
+      const bool is_live = node.op->role == Role::kWhile ? has_operand[i] : live_[scope.Of(Port{id, i})];
+      if (!is_live) continue;
+      live_outputs.push_back(i);
+      narrow.outputs.push_back(node.outputs[i]);
+    }
+    const Tensors copied = CopyWithBodies(std::move(narrow), live_inputs, [&](const FuncGraph& body, int b) {
+      if (control.IsCondition(b)) return Prune(body, scope.Inner(id, b), has_operand, body.results());
+      std::vector<Port> results;
+      for (int i : live_outputs) results.push_back(body.results()[i]);
+      return Prune(body, scope.Inner(id, b), has_operand, std::move(results));
+    });
+    if (!FirstError(copied).ok()) return copied;
+    Tensors outputs(node.outputs.size());
+    for (size_t k = 0; k < live_outputs.size(); ++k) outputs[live_outputs[k]] = copied[k];
     return outputs;
   }
 
@@ -74,14 +73,14 @@ class Pruner {
 
 }  // namespace
 
-Function Prune(const FuncGraph& function) {
+absl::StatusOr<Function> Prune(const FuncGraph& function) {
   const SpecializationCache cache;
   const Dataflow dataflow(function, Dataflow::Edges::kAll);
   std::vector<Dataflow::Vertex> roots = dataflow.effects();
   for (Port result : function.results()) roots.push_back(dataflow.root().Of(result));
+  const std::vector<bool> every_argument(function.argument_count(), true);
   return Pruner(dataflow.Upstream(std::move(roots)))
-      .Rebuild(function, dataflow.root(), FirstIndices(function.argument_count()),
-               FirstIndices(function.results().size()));
+      .Prune(function, dataflow.root(), every_argument, function.results());
 }
 
 }  // namespace loopgrad::internal

@@ -9,7 +9,7 @@ namespace loopgrad::internal {
 
 // `function` without the nodes, loop variables, branch arguments and branch results that neither its results nor
 // its effects need. Its own arguments stay. Its nodes must be in the order in which they run; so are the result's.
-Function Prune(const FuncGraph& function);
+absl::StatusOr<Function> Prune(const FuncGraph& function);
 
 }  // namespace loopgrad::internal
 

@@ -8,8 +8,10 @@
 #include "loopgrad/graph/errors.h"
 #include "loopgrad/graph/evaluate.h"
 #include "loopgrad/graph/inference.h"
+#include "loopgrad/graph/rewriter.h"
 #include "loopgrad/graph/specialize.h"
 #include "loopgrad/ops/control/bodies.h"
+#include "loopgrad/ops/names.h"
 #include "loopgrad/ops/state/variable_handles.h"
 #include "loopgrad/ops/table.h"
 
@@ -21,7 +23,7 @@ constexpr int64_t kMaxGrownConstant = 64;
 
 // A graph that is being built, inside those before it on the stack.
 struct Level {
-  FuncGraph* graph;
+  GraphBuilder* graph;
   const Node* loop;  // Whose condition or body it is, if any.
   absl::flat_hash_map<size_t, std::vector<NodeId>> by_hash;
 };
@@ -42,7 +44,7 @@ std::vector<NodeId> OrderWithLengthsFirst(const FuncGraph& function) {
   std::vector<int> position(function.size());
   for (int k = 0; k < std::ssize(order); ++k) {
     const Node& node = function.node(order[k]);
-    position[order[k]] = node.op->name == "TensorListLength" ? position[node.inputs[0].node] : k;
+    position[order[k]] = Is(node, "TensorListLength") ? position[node.inputs[0].node] : k;
   }
   std::ranges::stable_sort(order, {}, [&](NodeId id) { return position[id]; });
   return order;
@@ -51,24 +53,22 @@ std::vector<NodeId> OrderWithLengthsFirst(const FuncGraph& function) {
 // Constants travel as eager tensors, and become nodes in whichever graph uses them.
 class Simplifier {
  public:
-  explicit Simplifier(const Rewrite& rewrite) : rewrite_(rewrite) {}
+  explicit Simplifier(const Replacement& replace) : replace_(replace) {}
 
   absl::StatusOr<Function> Run(const FuncGraph& function) {
-    const std::shared_ptr<FuncGraph> graph = FuncGraph::Create(function.name());
+    const std::shared_ptr<GraphBuilder> graph = GraphBuilder::Create(function.name());
     Tensors arguments;
     for (NodeId id : function.arguments()) {
       arguments.push_back(TensorAt(*graph, graph->AddArgument(function.type({id, 0}), function.node(id).name)));
     }
-    for (const Tensor& result : WalkInto(*graph, /*loop=*/nullptr, function, arguments)) {
-      LG_ASSIGN_OR_RETURN(const Port port, graph->Import(result));
-      graph->AddResult(port);
-    }
+    LG_RETURN_IF_ERROR(graph->AddResults(WalkInto(*graph, /*loop=*/nullptr, function, arguments)));
     LG_RETURN_IF_ERROR(graph->status());
     return graph->Finish();
   }
 
  private:
-  Tensors WalkInto(FuncGraph& graph, const Node* loop, const FuncGraph& function, const Tensors& arguments) {
+  Tensors WalkInto(GraphBuilder& graph, const Node* loop, const FuncGraph& function,
+                   absl::Span<const Tensor> arguments) {
     Context context(&graph);
     context.orders_state = false;
     levels_.push_back({&graph, loop});
@@ -78,29 +78,22 @@ class Simplifier {
   }
 
   // Emits the nodes of `function`, with `prefix` before their names. If `owner` is given they all take its name.
-  Tensors Walk(const FuncGraph& function, const Tensors& arguments, const std::string& prefix,
+  Tensors Walk(const FuncGraph& function, absl::Span<const Tensor> arguments, const std::string& prefix,
                const Node* owner = nullptr) {
-    std::vector<Tensors> values(function.size());
-    for (int i = 0; i < function.argument_count(); ++i) values[function.arguments()[i]] = {arguments[i]};
-    const auto gather = [&](absl::Span<const Port> ports) {
-      Tensors tensors;
-      for (Port port : ports) tensors.push_back(values[port.node][port.index]);
-      return tensors;
-    };
-    for (NodeId id : OrderWithLengthsFirst(function)) {
-      if (const absl::Status wanted = CheckNotAbandoned(); !wanted.ok())
-        return Tensors(function.results().size(), Fail(wanted));
-      if (function.node(id).op->role == Role::kArgument) continue;
-      Node node = function.node(id);
+    const auto rule = [&](NodeId /*id*/, const Node& original, const Tensors& inputs) {
+      if (const absl::Status wanted = CheckNotAbandoned(); !wanted.ok()) return Tensors{Tensor(wanted)};
+      Node node = original;
       node.name = owner ? owner->name : prefix + node.name;
       if (owner) node.location = owner->location;
       node.control_inputs.clear();
-      const Tensors inputs = gather(node.inputs);
-      const absl::Status error = FirstError(inputs);
-      values[id] = error.ok() ? Visit(node, inputs) : Tensors(node.outputs.size(), Fail(error));
-      for (Tensor& value : values[id]) value = AsConstantIfKnown(value);
-    }
-    return gather(function.results());
+      Tensors outputs = Visit(node, inputs);
+      for (Tensor& output : outputs) output = AsConstantIfKnown(output);
+      return outputs;
+    };
+    Rewriter rewriter(function, Rewriter::ControlEdges::kDrop);
+    rewriter.BindArguments(arguments);
+    const absl::Status status = rewriter.Visit(OrderWithLengthsFirst(function), rule);
+    return status.ok() ? rewriter.At(function.results()) : Tensors(function.results().size(), Fail(status));
   }
 
   static Tensor AsConstantIfKnown(const Tensor& value) {
@@ -110,18 +103,12 @@ class Simplifier {
     return known ? EagerTensor(Array::FromInts(type.dtype(), type.sizes(), *known)) : value;
   }
 
-  static std::vector<Type> TypesOf(const Tensors& tensors) {
-    std::vector<Type> types;
-    for (const Tensor& tensor : tensors) types.push_back(TypeOf(tensor));
-    return types;
-  }
-
   Tensors Visit(const Node& node, const Tensors& inputs) {
     if (node.op->has(kIdentity)) return inputs;
     if (const auto* value = node.attrs.FindAs<Array>("value"); value && node.op->role == Role::kConstant) {
       return {EagerTensor(*value)};
     }
-    if (const Function replacement = rewrite_ ? rewrite_(node, TypesOf(inputs)) : nullptr) {
+    if (const Function replacement = replace_ ? replace_(node, TypesOf(inputs)) : nullptr) {
       return Walk(*replacement, inputs, "", &node);
     }
     if (node.op->role == Role::kCall) return Walk(*node.functions()[0], inputs, node.name + "/");
@@ -144,40 +131,41 @@ class Simplifier {
     return Walk(**expansion, inputs, "", &node);
   }
 
+  // An invariant is no variable of the new loop, which captures it instead.
   Tensors VisitLoop(const Node& node, const Tensors& inputs) {
-    const FuncGraph& body = *BodyOf(node);
+    const WhileOp old(node);
+    std::vector<LoopVariable> varying = old.variables();
+    std::erase_if(varying, [](const LoopVariable& variable) { return variable.is_invariant; });
     LoopBuilder loop(*levels_.back().graph, node.name);
     Tensors in_cond = inputs;
     Tensors in_body = inputs;
-    std::vector<int> varying;
-    for (int i = 0; i < body.argument_count(); ++i) {
-      if (body.IsInvariant(i)) continue;
-      const LoopBuilder::Variable variable =
-          loop.Add(inputs[i], node.outputs[i].WithoutSymbols(), body.node(body.arguments()[i]).name);
-      in_cond[i] = variable.in_cond;
-      in_body[i] = variable.in_body;
-      varying.push_back(i);
+    for (const LoopVariable& variable : varying) {
+      const int i = variable.index;
+      const LoopBuilder::Variable added =
+          loop.Add(inputs[i], node.outputs[i].WithoutSymbols(), old.body()->node(variable.in_body.node).name);
+      in_cond[i] = added.in_cond;
+      in_body[i] = added.in_body;
     }
-    const Tensor keep_going = WalkInto(*loop.cond(), &node, *CondOf(node), in_cond)[0];
-    const Tensors next = WalkInto(*loop.body(), &node, body, in_body);
-    for (int k = 0; k < std::ssize(varying); ++k) loop.SetNext(k, next[varying[k]]);
-    const Results results = loop.Finish(keep_going);
+    loop.SetCondition(WalkInto(*loop.cond(), &node, *old.cond(), in_cond)[0]);
+    const Tensors next = WalkInto(*loop.body(), &node, *old.body(), in_body);
+    for (int k = 0; k < std::ssize(varying); ++k) loop.SetNext(k, next[varying[k].index]);
+    const Results results = loop.Finish();
     Tensors outputs = inputs;
-    for (int k = 0; k < std::ssize(varying); ++k) outputs[varying[k]] = results[k];
+    for (int k = 0; k < std::ssize(varying); ++k) outputs[varying[k].index] = results[k];
     return outputs;
   }
 
   Tensors VisitBranches(const Node& node, const Tensors& inputs) {
     const std::vector<Function> branches = node.functions();
-    const Tensors arguments(inputs.begin() + 1, inputs.end());
+    const absl::Span<const Tensor> arguments = ControlOp(node).OperandsAmong<Tensor>(inputs);
     if (const Value* selector = ValueOf(inputs[0])) {
       return Walk(*branches[TakenBranch(node, selector->array())], arguments, node.name + "/");
     }
-    FuncGraph& outer = *levels_.back().graph;
-    std::vector<std::shared_ptr<FuncGraph>> bodies;
+    GraphBuilder& outer = *levels_.back().graph;
+    std::vector<std::shared_ptr<GraphBuilder>> bodies;
     std::vector<Tensors> results;
     for (const Function& branch : branches) {
-      bodies.push_back(FuncGraph::Create(branch->name(), &outer));
+      bodies.push_back(GraphBuilder::Create(branch->name(), &outer));
       results.push_back(WalkInto(*bodies.back(), /*loop=*/nullptr, *branch, arguments));
     }
     // A result that is one outer tensor in every branch need not pass through them.
@@ -190,9 +178,8 @@ class Simplifier {
       if (branches.size() > 1 && std::ranges::all_of(results, is_same)) continue;
       varying.push_back(i);
       for (size_t b = 0; b < bodies.size(); ++b) {
-        const absl::StatusOr<Port> port = bodies[b]->Import(results[b][i]);
-        if (!port.ok()) return Tensors(outputs.size(), Fail(port.status()));
-        bodies[b]->AddResult(*port);
+        const absl::Status status = bodies[b]->AddResults({results[b][i]});
+        if (!status.ok()) return {Tensor(status)};
       }
     }
     const Results applied = ApplyBranches(node.op->role, outer, bodies, {inputs[0]}, node.name, node.location);
@@ -213,11 +200,11 @@ class Simplifier {
       const Type& output = inferred->outputs[0];
       if (same.defined() && same.dtype() == output.dtype() && output.SameShape(TypeOf(same))) return {same};
     }
-    if (node.op->name == "ReadVariableOp" && OutermostLevelForRead(inputs[0]) < levels_.size() - 1) {
+    if (Is(node, "ReadVariableOp") && OutermostLevelForRead(inputs[0]) < levels_.size() - 1) {
       return ReadEarly(std::move(node), inputs[0]);
     }
     // A broadcast costs nothing where it is used, but would have to be stored to cross into a loop.
-    const bool may_move = settled && !MayFail(node, inputs) && node.op->name != "BroadcastTo";
+    const bool may_move = settled && !MayFail(node, inputs) && !Is(node, "BroadcastTo");
     return EmitAt(may_move ? OutermostLevelFor(inputs) : levels_.size() - 1, std::move(node), inputs);
   }
 
@@ -229,10 +216,9 @@ class Simplifier {
     const bool has_value =
         GraphOf(handle) == levels_[0].graph && levels_[0].graph->node(PortOf(handle).node).op->role == Role::kArgument;
     if (!has_value && !read.attrs.Find(kEarlyReadAttr)) {
-      const Node test{.name = read.name, .op = StandardOps().Find("VarIsInitializedOp"), .inputs = read.inputs};
+      const Node test{.name = read.name, .op = &OpNamed("VarIsInitializedOp"), .inputs = read.inputs};
       const Tensor message = EagerTensor(ForeignValue{kString, HasNoValue(TypeOf(handle).variable())});
-      ApplyToTensors(*StandardOps().Find("Assert"), {EmitAt(depth, test, {handle})[0], message}, {}, read.name,
-                     read.location);
+      ApplyToTensors(OpNamed("Assert"), {EmitAt(depth, test, {handle})[0], message}, {}, read.name, read.location);
       read.attrs.Set(kEarlyReadAttr, true);
     }
     return EmitAt(depth, std::move(read), {handle});
@@ -241,11 +227,7 @@ class Simplifier {
   Tensors EmitAt(size_t depth, Node node, const Tensors& inputs) {
     Level& level = levels_[depth];
     for (size_t i = 0; i < inputs.size(); ++i) node.inputs[i] = PortIn(level, inputs[i]);
-    const NodeId id = AddShared(level, std::move(node));
-    Tensors outputs;
-    for (int i = 0; i < std::ssize(level.graph->node(id).outputs); ++i)
-      outputs.push_back(TensorAt(*level.graph, {id, i}));
-    return outputs;
+    return OutputsOf(*level.graph, AddShared(level, std::move(node)));
   }
 
   static std::optional<Tensors> Fold(const Node& node, const Tensors& inputs, const Types& outputs) {
@@ -268,16 +250,16 @@ class Simplifier {
 
   // The input that the node returns unless it broadcasts or casts it; undefined if there is none.
   static Tensor SameAsResult(const Node& node, const Tensors& inputs, bool settled) {
-    const std::string& op = node.op->name;
+    const OpDef& op = *node.op;
     const auto is_scalar = [&](int i, double number) {
       const Array* constant = ConstantOf(inputs[i]);
       return constant && constant->rank() == 0 && constant->DoubleAt(0) == number;
     };
-    if (op == "Reshape" || op == "BroadcastTo" || op == "Cast") return settled ? inputs[0] : Tensor();
-    if (op == "SelectV2" && (is_scalar(0, 0) || is_scalar(0, 1))) return inputs[is_scalar(0, 1) ? 1 : 2];
-    if ((op == "Pow" || op == "Mul") && is_scalar(1, 1)) return inputs[0];
-    if (op == "Sub" && is_scalar(1, 0) && IsInteger(inputs[0].dtype())) return inputs[0];
-    if (op == "AddV2" && is_scalar(0, 0) && IsInteger(inputs[0].dtype())) return inputs[1];
+    if (Is(op, {"Reshape", "BroadcastTo", "Cast"})) return settled ? inputs[0] : Tensor();
+    if (Is(op, "SelectV2") && (is_scalar(0, 0) || is_scalar(0, 1))) return inputs[is_scalar(0, 1) ? 1 : 2];
+    if ((Is(op, {"Pow", "Mul"})) && is_scalar(1, 1)) return inputs[0];
+    if (Is(op, "Sub") && is_scalar(1, 0) && IsInteger(inputs[0].dtype())) return inputs[0];
+    if (Is(op, "AddV2") && is_scalar(0, 0) && IsInteger(inputs[0].dtype())) return inputs[1];
     return {};
   }
 
@@ -327,15 +309,15 @@ class Simplifier {
     return candidates.emplace_back(level.graph->AddOrDefer(std::move(node)));
   }
 
-  const Rewrite& rewrite_;
+  const Replacement& replace_;
   std::deque<Level> levels_;
 };
 
 }  // namespace
 
-absl::StatusOr<Function> Simplify(const FuncGraph& function, const Rewrite& rewrite) {
+absl::StatusOr<Function> Simplify(const FuncGraph& function, const Replacement& replace) {
   const SpecializationCache cache;
-  return Simplifier(rewrite).Run(function);
+  return Simplifier(replace).Run(function);
 }
 
 }  // namespace loopgrad::internal

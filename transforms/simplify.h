@@ -11,12 +11,12 @@
 namespace loopgrad::internal {
 
 // Gives a function to inline in the place of a node whose inputs have the types given, or null to keep the node.
-using Rewrite = std::function<Function(const Node& node, absl::Span<const Type> inputs)>;
+using Replacement = std::function<Function(const Node& node, absl::Span<const Type> inputs)>;
 
 // One walk that inlines calls, expands composites, drops Identities, folds constants and known shapes, shares equal
 // nodes, takes branches that are decided, and hoists what cannot fail out of the loops that it does not vary in.
 // The result has no control edges: its nodes run in the order of their ids. It leaves dead nodes to Prune.
-absl::StatusOr<Function> Simplify(const FuncGraph& function, const Rewrite& rewrite = {});
+absl::StatusOr<Function> Simplify(const FuncGraph& function, const Replacement& replace = {});
 
 }  // namespace loopgrad::internal
 

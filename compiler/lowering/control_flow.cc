@@ -18,7 +18,7 @@ void Settle(Builder& b, const Lowered& value) {
 
 class LoopLowering {
  public:
-  explicit LoopLowering(const ControlFlowOp& op) : op_(op), b_(op.b), body_(*BodyOf(op.node)) {}
+  explicit LoopLowering(const ControlFlowOp& op) : op_(op), b_(op.b), body_(*WhileOp(op.node).body()) {}
 
   Outputs Run() && {
     for (int i = 0; i < body_.argument_count(); ++i) body_.IsInvariant(i) ? Settle(b_, op_.inputs[i]) : AddVariable(i);
@@ -74,7 +74,7 @@ class LoopLowering {
     Builder::Inside inside(b_, loop_.condition, /*is_loop=*/true);
     for (Variable& variable : variables_) MoveToNewStorage(variable, loop_.initial, b_.level() - 1);
     for (ValueId initial : loop_.initial) loop_.variables.push_back(b_.Parameter(initial));
-    loop_.keep_going = SelectorOf(b_, op_.node, op_.lower_body(*CondOf(op_.node), Unwrap(loop_.variables))[0]);
+    loop_.keep_going = SelectorOf(b_, op_.node, op_.lower_body(*WhileOp(op_.node).cond(), Unwrap(loop_.variables))[0]);
 
     inside.ContinueIn(loop_.body);
     const Outputs results = op_.lower_body(body_, Unwrap(loop_.variables));

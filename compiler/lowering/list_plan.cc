@@ -31,14 +31,15 @@ std::optional<History> HistoryOf(const FuncGraph& graph, Port port) {
       changes += op == "TensorListPushBack" ? '+' : '-';
     } else if (node.op->is_control_flow()) {
       std::optional<int> source;
-      for (const Function& body : node.op->role == Role::kWhile ? std::vector{BodyOf(node)} : node.functions()) {
+      for (const Function& body :
+           node.op->role == Role::kWhile ? std::vector{WhileOp(node).body()} : node.functions()) {
         const std::optional<History> inside = HistoryOf(*body, body->results()[port.index]);
         if (!inside || source.value_or(inside->argument) != inside->argument) return std::nullopt;
         source = inside->argument;
         changes += Text(port.node, "(", inside->changes, ")");
       }
       if (node.op->role == Role::kWhile && source != port.index) return std::nullopt;
-      input = FirstOperand(node) + *source;
+      input = static_cast<int>(ControlOp(node).selector().size()) + *source;
     } else if (op != "TensorListSetItem" || node.attrs.Bool("resize_if_index_out_of_bounds")) {
       return std::nullopt;
     }
@@ -109,11 +110,11 @@ void ListPlan::VisitBodies(const FuncGraph& graph, NodeId id) {
   for (const Function& body : node.functions()) {
     Visit(*body);
     for (int i = 0; i < body->argument_count(); ++i) {
-      const int input = Member(graph, node.inputs[FirstOperand(node) + i]);
+      const int input = Member(graph, ControlOp(node).operands()[i]);
       Unite(input, Member(*body, body->argument(i)));
       if (is_loop) Unite(input, Member(graph, {id, i}));
     }
-    if (is_loop && body == CondOf(node)) continue;
+    if (is_loop && body == WhileOp(node).cond()) continue;
     for (int i = 0; i < std::ssize(node.outputs); ++i) Unite(Member(graph, {id, i}), Member(*body, body->results()[i]));
   }
 }

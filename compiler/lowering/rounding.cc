@@ -80,13 +80,13 @@ class ProductHolders {
       if (Contains(from, source)) holders_.insert({&to, target});
     };
     for (int i = 0; i < body.argument_count(); ++i) {
-      const Port input = node.inputs[FirstOperand(node) + i];
+      const Port input = ControlOp(node).operands()[i];
       // A loop's output stands for its variable on every trip.
       if (is_loop) pass(graph, input, graph, {id, i});
       pass(graph, is_loop ? Port{id, i} : input, body, body.argument(i));
     }
     Spread(body);
-    if (is_loop && &body != BodyOf(node).get()) return;
+    if (is_loop && &body != WhileOp(node).body().get()) return;
     for (int i = 0; i < std::ssize(body.results()); ++i) pass(body, body.results()[i], graph, {id, i});
   }
 
@@ -103,9 +103,8 @@ void MarkStrictNodes(const FuncGraph& graph, NodeMarks& marks) {
       for (const Function& body : node.functions()) {
         MarkStrictNodes(*body, marks);
         for (int i = 0; i < body->argument_count(); ++i) {
-          const bool passes = node.op->role != Role::kWhile || BodyOf(node)->IsInvariant(i);
-          if (passes && marks[body.get()][body->arguments()[i]])
-            strict[node.inputs[FirstOperand(node) + i].node] = true;
+          const bool passes = node.op->role != Role::kWhile || WhileOp(node).body()->IsInvariant(i);
+          if (passes && marks[body.get()][body->arguments()[i]]) strict[ControlOp(node).operands()[i].node] = true;
         }
       }
       continue;

@@ -1,7 +1,7 @@
 #include "loopgrad/ops/array/shapes_of.h"
 
 #include "loopgrad/graph/errors.h"
-#include "loopgrad/graph/func_graph.h"
+#include "loopgrad/graph/graph_builder.h"
 #include "loopgrad/ops/lists/list_support.h"
 #include "loopgrad/ops/table.h"
 
@@ -33,7 +33,7 @@ std::optional<std::vector<int64_t>> StretchedAxes(const Type& input, const Type&
 }  // namespace
 
 Tensor OpBeside(std::string_view op, const Tensor& x, Attrs attrs) {
-  FuncGraph* owner = GraphOf(x);
+  GraphBuilder* owner = GraphOf(x);
   if (owner == nullptr || owner->finished() || owner == Context::Current().graph()) {
     return Op(op, {x}, std::move(attrs));
   }

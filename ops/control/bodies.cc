@@ -6,6 +6,7 @@
 #include "loopgrad/graph/errors.h"
 #include "loopgrad/graph/specialize.h"
 #include "loopgrad/ops/math/operators.h"
+#include "loopgrad/ops/names.h"
 #include "loopgrad/ops/table.h"
 
 namespace loopgrad::internal {
@@ -158,16 +159,6 @@ void AddControlFlowOps(OpTable& table) {
              .shape = SymbolicGradientShape});
 }
 
-int FirstOperand(const Node& node) { return node.op->role == Role::kIf || node.op->role == Role::kCase ? 1 : 0; }
-
-void SetFunctions(Node& node, std::vector<Function> functions) {
-  size_t next = 0;
-  for (const Signature::Attribute& attribute : node.op->signature.attributes()) {
-    if (attribute.kind == "func") node.attrs.Set(attribute.name, functions[next++]);
-    if (attribute.kind == "list(func)") node.attrs.Set(attribute.name, functions);
-  }
-}
-
 bool IsTrue(const Array& condition) {
   return condition.rank() == 0 ? condition.DoubleAt(0) != 0 : condition.size() > 0;
 }
@@ -179,11 +170,39 @@ int TakenBranch(const Node& node, const Array& selector) {
   return static_cast<int>(index < 0 || index > last ? last : index);
 }
 
-LoopBuilder::LoopBuilder(FuncGraph& outer, std::string name)
+LoopVariable WhileOp::variable(int i) const {
+  return {i, node_.inputs[i], cond()->argument(i), body()->argument(i), body()->results()[i], body()->IsInvariant(i)};
+}
+
+std::vector<LoopVariable> WhileOp::variables() const {
+  std::vector<LoopVariable> all;
+  for (int i = 0; i < std::ssize(node_.inputs); ++i) all.push_back(variable(i));
+  return all;
+}
+
+Tensors LoopBuilder::Group::Among(const Results& results) const {
+  Tensors last;
+  for (int i = 0; i < std::ssize(in_body); ++i) last.push_back(results[first + i]);
+  return last;
+}
+
+LoopBuilder::LoopBuilder(GraphBuilder& outer, std::string name)
     : outer_(outer.shared_from_this()),
-      name_(std::move(name)),
-      cond_(FuncGraph::Create(name_ + "_cond", &outer)),
-      body_(FuncGraph::Create(name_ + "_body", &outer)) {}
+      loop_{.name = std::move(name), .op = &OpNamed("While")},
+      cond_(GraphBuilder::Create(loop_.name + "_cond", &outer)),
+      body_(GraphBuilder::Create(loop_.name + "_body", &outer)) {}
+
+LoopBuilder::LoopBuilder(GraphBuilder& outer, const Node& loop, Tensors initial)
+    : outer_(outer.shared_from_this()),
+      loop_(loop),
+      cond_(GraphBuilder::CopyOf(*WhileOp(loop).cond(), &outer)),
+      body_(GraphBuilder::CopyOf(*WhileOp(loop).body(), &outer)),
+      inputs_(std::move(initial)),
+      next_(TensorsAt(*body_, body_->results())),
+      keep_going_(TensorAt(*cond_, cond_->results()[0])) {
+  cond_->set_results({});
+  body_->set_results({});
+}
 
 LoopBuilder::Variable LoopBuilder::Add(Tensor initial, const Type& type, std::string_view name) {
   const Port in_cond = cond_->AddArgument(type, name);
@@ -193,58 +212,77 @@ LoopBuilder::Variable LoopBuilder::Add(Tensor initial, const Type& type, std::st
   return {static_cast<int>(inputs_.size()) - 1, TensorAt(*cond_, in_cond), next_.back()};
 }
 
-LoopBuilder::Variable LoopBuilder::AddCounter(const Tensor& maximum_iterations) {
+LoopBuilder::Group LoopBuilder::AddAll(const Tensors& initial, absl::Span<const Type> types, std::string_view name) {
+  Group group{static_cast<int>(inputs_.size())};
+  for (size_t i = 0; i < initial.size(); ++i) {
+    const Variable variable = Add(initial[i], types[i], name);
+    group.in_cond.push_back(variable.in_cond);
+    group.in_body.push_back(variable.in_body);
+  }
+  return group;
+}
+
+LoopBuilder::Counter LoopBuilder::AddCounter(const Tensor& maximum_iterations) {
   const Type scalar = Type::Scalar(kInt32);
-  Variable counter = Add(Operand(0).tensor(), scalar, "counter");
-  Add(maximum_iterations.defined() ? maximum_iterations : Operand(-1).tensor(), scalar, "limit");
+  Counter counter{Add(Operand(0).tensor(), scalar, "counter"),
+                  Add(maximum_iterations.defined() ? maximum_iterations : Operand(-1).tensor(), scalar, "limit")};
   const Context in_body(body());
-  SetNext(counter.index, ApplyOp("AddV2", {counter.in_body, 1}, {}, "next_counter")[0]);
+  SetNext(counter.trips.index, ApplyOp("AddV2", {counter.trips.in_body, 1}, {}, "next_counter")[0]);
   return counter;
 }
 
-absl::Status LoopBuilder::Close(const Tensor& keep_going) {
+void LoopBuilder::SetNext(const Group& group, const Tensors& next) {
+  std::ranges::copy(next, next_.begin() + group.first);
+}
+
+absl::Status LoopBuilder::Close() {
   LG_RETURN_IF_ERROR(cond_->status());
   LG_RETURN_IF_ERROR(body_->status());
-  LG_ASSIGN_OR_RETURN(const Port predicate, cond_->Import(keep_going));
-  cond_->AddResult(predicate);
-  for (const Tensor& next : next_) {
-    LG_ASSIGN_OR_RETURN(const Port port, body_->Import(next));
-    body_->AddResult(port);
-  }
+  LG_RETURN_IF_ERROR(cond_->AddResults({keep_going_}));
+  LG_RETURN_IF_ERROR(body_->AddResults(next_));
   // A capture is a variable that the body returns untouched.
-  for (const FuncGraph::Capture& capture : cond_->captures()) {
+  for (const GraphBuilder::Capture& capture : cond_->captures()) {
     LG_RETURN_IF_ERROR(body_->Import(TensorAt(*outer_, capture.outer)).status());
   }
-  for (const FuncGraph::Capture& capture : body_->captures()) body_->AddResult({capture.argument, 0});
+  for (const GraphBuilder::Capture& capture : body_->captures()) body_->AddResult({capture.argument, 0});
+  const std::vector<Function> functions = ShareCaptures(*outer_, {body_, cond_}, inputs_);
+  loop_.attrs.Set("body", functions[0]);
+  loop_.attrs.Set("cond", functions[1]);
   return absl::OkStatus();
 }
 
-Results LoopBuilder::Finish(const Tensor& keep_going, Attrs attrs) {
-  if (const absl::Status closed = Close(keep_going); !closed.ok()) {
+Results LoopBuilder::Finish(const Attrs& attrs) {
+  if (const absl::Status closed = Close(); !closed.ok()) {
     outer_->RecordError(closed);
     return Results(closed);
   }
-  const std::vector<Function> functions = ShareCaptures(*outer_, {body_, cond_}, inputs_);
-  attrs.Set("body", functions[0]);
-  attrs.Set("cond", functions[1]);
+  for (const auto& [name, value] : attrs) loop_.attrs.Set(name, value);
   const bool elsewhere = Context::Current().graph() != outer_.get();
   const auto context = elsewhere ? std::make_unique<Context>(outer_.get()) : nullptr;
-  return ApplyToTensors(*StandardOps().Find("While"), inputs_, std::move(attrs), name_);
+  return ApplyToTensors(*loop_.op, inputs_, loop_.attrs, loop_.name, loop_.location);
 }
 
-std::vector<Function> ShareCaptures(FuncGraph& outer, absl::Span<const std::shared_ptr<FuncGraph>> bodies,
+absl::Status LoopBuilder::Replace(NodeId id) {
+  LG_RETURN_IF_ERROR(Close());
+  for (size_t i = loop_.inputs.size(); i < inputs_.size(); ++i) {
+    LG_ASSIGN_OR_RETURN(loop_.inputs.emplace_back(), outer_->Import(inputs_[i]));
+  }
+  return outer_->Replace(id, loop_);
+}
+
+std::vector<Function> ShareCaptures(GraphBuilder& outer, absl::Span<const std::shared_ptr<GraphBuilder>> bodies,
                                     Tensors& inputs) {
   Tensors captured;
   absl::flat_hash_set<Port> seen;
   for (const auto& body : bodies) {
-    for (const FuncGraph::Capture& capture : body->captures()) {
+    for (const GraphBuilder::Capture& capture : body->captures()) {
       if (seen.insert(capture.outer).second) captured.push_back(TensorAt(outer, capture.outer));
     }
   }
   std::vector<Function> functions;
   for (const auto& body : bodies) {
     absl::flat_hash_set<NodeId> captures;
-    for (const FuncGraph::Capture& capture : body->captures()) captures.insert(capture.argument);
+    for (const GraphBuilder::Capture& capture : body->captures()) captures.insert(capture.argument);
     std::vector<NodeId> arguments = body->arguments();
     std::erase_if(arguments, [&](NodeId id) { return captures.contains(id); });
     for (const Tensor& tensor : captured) arguments.push_back(body->Import(tensor)->node);
@@ -255,11 +293,11 @@ std::vector<Function> ShareCaptures(FuncGraph& outer, absl::Span<const std::shar
   return functions;
 }
 
-Results ApplyBranches(Role role, FuncGraph& outer, absl::Span<const std::shared_ptr<FuncGraph>> branches,
+Results ApplyBranches(Role role, GraphBuilder& outer, absl::Span<const std::shared_ptr<GraphBuilder>> branches,
                       Tensors inputs, std::string_view name, SourceLine location) {
   const char* op = role == Role::kIf ? "If" : (role == Role::kCase ? "Case" : "PartitionedCall");
   Node node{.op = StandardOps().Find(op)};
-  SetFunctions(node, ShareCaptures(outer, branches, inputs));
+  node.set_functions(ShareCaptures(outer, branches, inputs));
   const bool elsewhere = Context::Current().graph() != &outer;
   const auto context = elsewhere ? std::make_unique<Context>(&outer) : nullptr;
   return ApplyToTensors(*node.op, inputs, std::move(node.attrs), name, location);

@@ -9,9 +9,9 @@ namespace loopgrad::internal {
 namespace {
 
 // Traces `branches` and applies the node that picks among them.
-Tensors BuildBranches(Role role, std::string_view name, FuncGraph& outer, const Operand& selector,
+Tensors BuildBranches(Role role, std::string_view name, GraphBuilder& outer, const Operand& selector,
                       const std::vector<BranchFunction>& branches) {
-  std::vector<std::shared_ptr<FuncGraph>> bodies;
+  std::vector<std::shared_ptr<GraphBuilder>> bodies;
   size_t count = 1;
   absl::Status status;
   for (const BranchFunction& branch : branches) {
@@ -38,7 +38,7 @@ Tensors Select(Role role, const Operand& selector, const std::vector<BranchFunct
     return {Fail(InvalidArgument(is_if ? "If" : "Case", " at ", location.file_name(), ":", location.line(), ": needs ",
                                  is_if ? "a bool" : "an int32", " scalar, but is given ", TypeOf(value)))};
   }
-  if (FuncGraph* outer = TargetGraph({value}))
+  if (GraphBuilder* outer = TargetGraph({value}))
     return BuildBranches(role, is_if ? "if" : "case", *outer, selector, branches);
   const int64_t number = ValueOf(value)->array().IntAt(0);
   const int64_t index = is_if ? 1 - number : number;
@@ -56,12 +56,11 @@ Tensors FlatCase(const Operand& index, const std::vector<BranchFunction>& branch
 }
 
 Tensors FlatCall(std::string_view name, const StateFunction& function, const Tensors& arguments) {
-  FuncGraph* outer = TargetGraph(arguments);
+  GraphBuilder* outer = TargetGraph(arguments);
   if (outer == nullptr) return function(arguments);
   if (const absl::Status error = FirstError(arguments); !error.ok()) return {Fail(error)};
   if (!IsValidNodeName(name)) return {Fail(InvalidArgument(Quoted(name), " cannot be a function's name"))};
-  std::vector<Type> types;
-  for (const Tensor& argument : arguments) types.push_back(TypeOf(argument));
+  const std::vector<Type> types = TypesOf(arguments);
   const auto body = Trace(std::string(name), outer, types, [&](Tensors given) {
     // A derivative in the body must see which variable a handle belongs to, and where known integers come from.
     for (size_t i = 0; i < given.size(); ++i) {

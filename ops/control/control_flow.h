@@ -1,8 +1,9 @@
 // Loops, branches and calls. In a graph each function given is traced once, and may use any tensor from outside it;
 // outside a graph these are the host's own control flow.
 //
-// A state is a Tensor, a std::tuple (whose elements arrive as separate arguments) or a std::vector<Tensor>. Numbers
-// may stand for its first values.
+// A state, like any argument or result, is a Tensor, a std::vector<Tensor>, or any nest of std::tuple and std::pair of
+// those. The elements of the outermost tuple arrive as separate arguments. Numbers may stand for a state's first
+// values.
 
 #ifndef LOOPGRAD_OPS_CONTROL_CONTROL_FLOW_H_
 #define LOOPGRAD_OPS_CONTROL_CONTROL_FLOW_H_
@@ -16,7 +17,7 @@
 #include <vector>
 
 #include "loopgrad/graph/tensor.h"
-#include "loopgrad/ops/control/state.h"
+#include "loopgrad/ops/control/nest.h"
 
 namespace loopgrad {
 
@@ -24,7 +25,7 @@ namespace loopgrad {
 struct WhileOptions {
   // An integer scalar; the loop ends after this many trips whatever its condition says.
   std::optional<Operand> maximum_iterations;
-  // A shape for each variable, if some change theirs. By default each keeps the shape that it enters with.
+  // A shape for each tensor of the state, if some change theirs. By default each keeps the shape that it enters with.
   std::vector<Shape> shapes;
   // If positive, the gradient keeps at most this many states and runs the body again for the rest.
   int checkpoints = 0;
@@ -42,9 +43,10 @@ Tensors FlatWhile(const std::function<Tensor(const Tensors&)>& cond, const State
 Tensors FlatFor(const Operand& begin, const Operand& end,
                 const std::function<Tensors(const Tensor&, const Tensors&)>& body, const Tensors& initial,
                 WhileOptions options, Location location);
-std::pair<Tensors, Tensor> FlatScan(
-    const std::function<std::pair<Tensors, Tensor>(const Tensor&, const Tensors&)>& body, const Tensors& initial,
-    const Tensor& xs, WhileOptions options, Location location);
+// From the rows and the state to the next state and the rows of the results.
+using ScanFunction = std::function<std::pair<Tensors, Tensors>(const Tensors&, const Tensors&)>;
+std::pair<Tensors, Tensors> FlatScan(const ScanFunction& body, const Tensors& initial, const Tensors& xs,
+                                     WhileOptions options, Location location);
 Tensors FlatIf(const Operand& condition, const BranchFunction& then, const BranchFunction& otherwise);
 Tensors FlatCase(const Operand& index, const std::vector<BranchFunction>& branches);
 Tensors FlatCall(std::string_view name, const StateFunction& function, const Tensors& arguments);
@@ -54,63 +56,86 @@ Tensors FlatCall(std::string_view name, const StateFunction& function, const Ten
 template <typename Cond, typename Body, typename State>
 auto While(Cond cond, Body body, const State& initial, const WhileOptions& options = {},
            std::source_location location = std::source_location::current()) {
-  using Flat = internal::Flat<State>;
   using internal::Tensors;
-  return Flat::To(internal::FlatWhile([&](const Tensors& state) { return Operand(Flat::Call(cond, state)).tensor(); },
-                                      [&](const Tensors& state) { return internal::Flatten(Flat::Call(body, state)); },
-                                      Flat::From(initial), options, location));
+  internal::Layout state;
+  const auto test = [&](const Tensors& flat) {
+    return Operand(internal::CallSpread(cond, state.Read<State>(flat))).tensor();
+  };
+  const auto step = [&](const Tensors& flat) {
+    return state.Flatten(internal::CallSpread(body, state.Read<State>(flat)));
+  };
+  return state.Read<State>(internal::FlatWhile(test, step, state.Flatten(initial), options, location));
 }
 
 // `for (i = begin; i < end; ++i) state = body(i, state);` from `initial`. Returns the last state.
 template <typename Body, typename State>
 auto For(const Operand& begin, const Operand& end, Body body, const State& initial, const WhileOptions& options = {},
          std::source_location location = std::source_location::current()) {
-  using Flat = internal::Flat<State>;
-  const auto step = [&](const Tensor& i, const internal::Tensors& state) {
-    return internal::Flatten(Flat::Call(body, state, i));
+  internal::Layout state;
+  const auto step = [&](const Tensor& i, const internal::Tensors& flat) {
+    return state.Flatten(internal::CallSpread(body, i, state.Read<State>(flat)));
   };
-  return Flat::To(internal::FlatFor(begin, end, step, Flat::From(initial), options, location));
+  return state.Read<State>(internal::FlatFor(begin, end, step, state.Flatten(initial), options, location));
 }
 
 // `std::tie(state, y[i]) = body(xs[i], state)` for each row of `xs`; `body` returns a std::pair. Returns the last
-// state and the stacked `y`.
-template <typename Body, typename State>
-auto Scan(Body body, const Tensor& xs, const State& initial, const WhileOptions& options = {},
+// state and the stacked `y`. The tensors of `xs` must have equally many rows.
+template <typename Body, typename Xs, typename State>
+auto Scan(Body body, const Xs& xs, const State& initial, const WhileOptions& options = {},
           std::source_location location = std::source_location::current()) {
-  using Flat = internal::Flat<State>;
-  const auto step = [&](const Tensor& x, const internal::Tensors& state) {
-    const auto [next, y] = Flat::Call(body, state, x);
-    return std::pair(internal::Flatten(next), Operand(y).tensor());
+  using internal::Tensors;
+  internal::Layout rows;
+  internal::Layout state;
+  internal::Layout results;
+  const auto call = [&](const Tensors& x, const Tensors& flat) {
+    return internal::CallSpread<std::pair<Tensor, Tensor>>(body, rows.Read<Xs>(x), state.Read<State>(flat));
   };
-  const auto [last, ys] = internal::FlatScan(step, Flat::From(initial), xs, options, location);
-  return std::pair(Flat::To(last), ys);
+  const auto step = [&](const Tensors& x, const Tensors& flat) {
+    const auto [next, y] = call(x, flat);
+    return std::pair(state.Flatten(next), results.Flatten(y));
+  };
+  using Y = std::tuple_element_t<1, decltype(call({}, {}))>;
+  const auto [last, ys] = internal::FlatScan(step, state.Flatten(initial), rows.Flatten(xs), options, location);
+  return std::pair(state.Read<State>(last), results.Read<Y>(ys));
 }
 
 // `function(xs[i])` for each row of `xs`, stacked.
-Tensor Map(const std::function<Tensor(const Tensor&)>& function, const Tensor& xs,
-           std::source_location location = std::source_location::current());
+template <typename Function, typename Xs>
+auto Map(Function function, const Xs& xs, std::source_location location = std::source_location::current()) {
+  using internal::Tensors;
+  internal::Layout rows;
+  internal::Layout results;
+  const auto call = [&](const Tensors& x) { return internal::CallSpread(function, rows.Read<Xs>(x)); };
+  const auto step = [&](const Tensors& x, const Tensors& none) { return std::pair(none, results.Flatten(call(x))); };
+  return results.Read<decltype(call({}))>(
+      internal::FlatScan(step, {}, rows.Flatten(xs), {.name = "map"}, location).second);
+}
 
 // `then()` if the scalar `condition` holds, else `otherwise()`. Only that one runs.
 template <typename Then, typename Otherwise>
 auto If(const Operand& condition, Then then, Otherwise otherwise) {
-  return internal::Flat<decltype(then())>::To(internal::FlatIf(
-      condition, [&] { return internal::Flatten(then()); }, [&] { return internal::Flatten(otherwise()); }));
+  internal::Layout results;
+  return results.Read<decltype(then())>(internal::FlatIf(
+      condition, [&] { return results.Flatten(then()); }, [&] { return results.Flatten(otherwise()); }));
 }
 
 // The result of the branch at the int32 scalar `index`, or of the last if there is none such.
 template <typename First, typename... Others>
 auto Case(const Operand& index, First first, Others... others) {
-  return internal::Flat<decltype(first())>::To(internal::FlatCase(
-      index, {[&] { return internal::Flatten(first()); }, [&] { return internal::Flatten(others()); }...}));
+  internal::Layout results;
+  return results.Read<decltype(first())>(internal::FlatCase(
+      index, {[&] { return results.Flatten(first()); }, [&] { return results.Flatten(others()); }...}));
 }
 
 // `function(arguments)` as one node that calls a function of the graph's library, called `name`.
 template <typename Function, typename State>
 auto Call(std::string_view name, Function function, const State& arguments) {
-  using Flat = internal::Flat<State>;
-  using Result = decltype(Flat::Call(function, {}));
-  const auto flat = [&](const internal::Tensors& inputs) { return internal::Flatten(Flat::Call(function, inputs)); };
-  return internal::Flat<Result>::To(internal::FlatCall(name, flat, Flat::From(arguments)));
+  using internal::Tensors;
+  internal::Layout given;
+  internal::Layout results;
+  const auto call = [&](const Tensors& flat) { return internal::CallSpread(function, given.Read<State>(flat)); };
+  const auto step = [&](const Tensors& flat) { return results.Flatten(call(flat)); };
+  return results.Read<decltype(call({}))>(internal::FlatCall(name, step, given.Flatten(arguments)));
 }
 
 }  // namespace loopgrad

@@ -2,15 +2,16 @@
 #include <algorithm>
 
 #include "loopgrad/graph/errors.h"
+#include "loopgrad/graph/graph.h"
 #include "loopgrad/ops/array/shapes_of.h"
 #include "loopgrad/ops/control/bodies.h"
 #include "loopgrad/ops/control/control_flow.h"
 #include "loopgrad/ops/lists/lists.h"
 #include "loopgrad/ops/math/operators.h"
+#include "loopgrad/ops/sources.h"
 #include "loopgrad/ops/table.h"
 
-namespace loopgrad {
-namespace internal {
+namespace loopgrad::internal {
 namespace {
 
 using CondFunction = std::function<Tensor(const Tensors&)>;
@@ -34,7 +35,7 @@ class UserLoop {
   }
 
   // Null if the loop runs at once.
-  FuncGraph* outer() const { return outer_; }
+  GraphBuilder* outer() const { return outer_; }
   // While its body is traced.
   LoopBuilder& builder() { return *builder_; }
   // Every output of the While, once it is built.
@@ -121,38 +122,32 @@ class UserLoop {
 
   absl::StatusOr<Tensors> Build(const CondFunction& cond, const StateFunction& body) {
     LoopBuilder& loop = builder_.emplace(*outer_, options_.name);
-    const LoopBuilder::Variable counter = loop.AddCounter(limit_);
-    const int first = counter.index + 2;
-    Tensors in_cond;
-    Tensors in_body;
-    for (size_t i = 0; i < initial_.size(); ++i) {
-      const LoopBuilder::Variable variable = loop.Add(initial_[i], declared_[i]);
-      in_cond.push_back(variable.in_cond);
-      in_body.push_back(variable.in_body);
-    }
+    const LoopBuilder::Counter counter = loop.AddCounter(limit_);
+    const LoopBuilder::Group state = loop.AddAll(initial_, declared_);
     Tensor keep_going;
     {
       const Context context(loop.cond());
-      keep_going = cond(in_cond);
+      keep_going = cond(state.in_cond);
     }
     LG_RETURN_IF_ERROR(CheckCondition(keep_going));
     if (limit_.defined()) {
       const Context context(loop.cond());
-      keep_going = counter.in_cond < TensorAt(*loop.cond(), loop.cond()->argument(1)) && keep_going;
+      keep_going = counter.trips.in_cond < counter.limit.in_cond && keep_going;
     }
     Tensors next;
     {
       const Context context(loop.body());
-      next = body(in_body);
+      next = body(state.in_body);
     }
     LG_RETURN_IF_ERROR(CheckNext(next));
-    for (size_t i = 0; i < next.size(); ++i) loop.SetNext(first + static_cast<int>(i), next[i]);
+    loop.SetCondition(keep_going);
+    loop.SetNext(state, next);
     Attrs attrs;
     if (options_.checkpoints > 0) attrs.Set(kCheckpointsAttr, int64_t{options_.checkpoints});
-    const Results results = loop.Finish(keep_going, std::move(attrs));
+    const Results results = loop.Finish(attrs);
     LG_RETURN_IF_ERROR(results.status());
     outputs_ = results.all();
-    return Tensors(outputs_.begin() + first, outputs_.begin() + first + std::ssize(initial_));
+    return state.Among(results);
   }
 
   const Tensors& initial_;
@@ -160,7 +155,7 @@ class UserLoop {
   Location location_;
   size_t hidden_;
   Tensor limit_;
-  FuncGraph* outer_;
+  GraphBuilder* outer_;
   std::vector<Type> declared_;
   std::optional<LoopBuilder> builder_;
   Tensors outputs_;
@@ -180,14 +175,34 @@ WhileOptions WithIndex(WhileOptions options) {
   return options;
 }
 
-Tensor RowCount(const Tensor& xs, Location location) {
-  if (!xs.ok()) return xs;
-  if (TypeOf(xs).is_tensor() && TypeOf(xs).rank() != 0) return DimOf(xs, 0);
-  return Fail(InvalidArgument("the loop at ", location.file_name(), ":", location.line(),
-                              " needs a tensor that has rows, but is given ", TypeOf(xs)));
+// The number of rows that each of `xs` has.
+Tensor RowCount(const Tensors& xs, Location location) {
+  if (const absl::Status error = FirstError(xs); !error.ok()) return Tensor(error);
+  const std::string loop = Text("the loop at ", location.file_name(), ":", location.line());
+  if (xs.empty()) return Fail(InvalidArgument(loop, " needs a tensor that has rows"));
+  for (const Tensor& x : xs) {
+    if (TypeOf(x).is_tensor() && TypeOf(x).rank() != 0) continue;
+    return Fail(InvalidArgument(loop, " needs a tensor that has rows, but is given ", TypeOf(x)));
+  }
+  Tensor count = DimOf(xs[0], 0);
+  for (const Tensor& x : absl::MakeConstSpan(xs).subspan(1)) {
+    const Dim rows = TypeOf(x).dim(0);
+    if (rows.SameAs(TypeOf(xs[0]).dim(0))) continue;
+    const std::string message =
+        Text(loop, " needs equally many rows, but is given ", TypeOf(xs[0]), " and ", TypeOf(x));
+    if (rows.Contradicts(TypeOf(xs[0]).dim(0))) return Fail(InvalidArgument(message));
+    const ControlDependencies after({Assert(DimOf(x, 0) == count, message)});
+    count = Identity(count);
+  }
+  return count;
 }
 
-Tensor Row(const Tensor& xs, const Tensor& i) { return Op("GatherV2", {xs, i, 0}); }
+template <typename Function>
+Tensors Each(const Tensors& tensors, Function function) {
+  Tensors results;
+  for (const Tensor& tensor : tensors) results.push_back(function(tensor));
+  return results;
+}
 
 }  // namespace
 
@@ -208,49 +223,51 @@ Tensors FlatFor(const Operand& begin, const Operand& end,
                           .Run([&](const Tensors& all) { return all[0] < end; }, step));
 }
 
-std::pair<Tensors, Tensor> FlatScan(
-    const std::function<std::pair<Tensors, Tensor>(const Tensor&, const Tensors&)>& body, const Tensors& initial,
-    const Tensor& xs, WhileOptions options, Location location) {
+std::pair<Tensors, Tensors> FlatScan(const ScanFunction& body, const Tensors& initial, const Tensors& xs,
+                                     WhileOptions options, Location location) {
   std::optional<Context> in_graph;
-  if (GraphOf(xs) && !Context::Current().graph()) in_graph.emplace(GraphOf(xs));
+  if (GraphBuilder* graph = TargetGraph(xs); graph != Context::Current().graph()) in_graph.emplace(graph);
   const Tensor count = RowCount(xs, location);
   const Tensors start = WithIndex(count.ok() ? Operand(0).tensor() : count, initial);
   options = WithIndex(std::move(options));
   UserLoop loop(start, options, location, /*hidden=*/1);
-  Tensors rows;  // When it runs at once.
-  int list_index = 0;
+
+  std::vector<Tensors> columns;  // When it runs at once: for each result, its rows so far.
+  std::vector<int> lists;        // Else the loop variable that collects each.
   const auto step = [&](const Tensors& all) {
-    const auto [next, y] = body(Row(xs, all[0]), WithoutIndex(all));
-    if (!y.ok()) return Tensors{y};
+    const Tensor& i = all[0];
+    const auto [next, ys] =
+        body(Each(xs, [&](const Tensor& x) { return Op("GatherV2", {x, i, 0}); }), WithoutIndex(all));
+    if (const absl::Status error = FirstError(ys); !error.ok()) return Tensors{Tensor(error)};
     if (loop.outer() == nullptr) {
-      rows.push_back(y);
-      return WithIndex(all[0] + 1, next);
+      columns.resize(std::max(columns.size(), ys.size()));
+      for (size_t k = 0; k < ys.size(); ++k) columns[k].push_back(ys[k]);
+      return WithIndex(i + 1, next);
     }
-    // Only now is the dtype of the list known.
-    Tensor reserved;
-    {
-      const Context outside(loop.outer());
-      reserved = ReserveList(count, y.dtype(), y.shape());
+    // Only now are the dtypes of the lists known.
+    for (const Tensor& y : ys) {
+      Tensor reserved;
+      {
+        const Context outside(loop.outer());
+        reserved = ReserveList(count, y.dtype(), y.shape());
+      }
+      const LoopBuilder::Variable list = loop.builder().Add(reserved, TypeOf(reserved), "ys");
+      loop.builder().SetNext(list.index, SetItem(list.in_body, i, y));
+      lists.push_back(list.index);
     }
-    const LoopBuilder::Variable list = loop.builder().Add(reserved, TypeOf(reserved), "ys");
-    loop.builder().SetNext(list.index, SetItem(list.in_body, all[0], y));
-    list_index = list.index;
-    return WithIndex(all[0] + 1, next);
+    return WithIndex(i + 1, next);
   };
   const Tensors last = loop.Run([&](const Tensors& all) { return all[0] < count; }, step);
-  if (!last[0].ok()) return {WithoutIndex(last), last[0]};
-  if (loop.outer()) return {WithoutIndex(last), StackList(loop.outputs()[list_index])};
-  if (!rows.empty()) return {WithoutIndex(last), Op("Pack", AsOperands(rows))};
-  // With no rows, one step on zeros tells the type of the result.
-  const Tensor y = body(Op("Sum", {Op("ZerosLike", {xs}), 0}), initial).second;
-  return {initial, y.ok() ? StackList(EmptyList(y.dtype(), y.shape())) : y};
+  if (!last[0].ok()) return {last, {last[0]}};
+
+  Tensors stacked;
+  for (int list : lists) stacked.push_back(StackList(loop.outputs()[list]));
+  for (const Tensors& rows : columns) stacked.push_back(Op("Pack", AsOperands(rows)));
+  if (loop.outer() || !columns.empty()) return {WithoutIndex(last), stacked};
+  // With no rows, one step on zeros tells the types of the results.
+  const Tensors ys =
+      body(Each(xs, [](const Tensor& x) { return Op("Sum", {Op("ZerosLike", {x}), 0}); }), initial).second;
+  return {initial, Each(ys, [](const Tensor& y) { return y.ok() ? StackList(EmptyList(y.dtype(), y.shape())) : y; })};
 }
 
-}  // namespace internal
-
-Tensor Map(const std::function<Tensor(const Tensor&)>& function, const Tensor& xs, std::source_location location) {
-  const auto step = [&](const Tensor& x, const internal::Tensors& none) { return std::pair(none, function(x)); };
-  return internal::FlatScan(step, {}, xs, {.name = "map"}, location).second;
-}
-
-}  // namespace loopgrad
+}  // namespace loopgrad::internal

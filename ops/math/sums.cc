@@ -4,6 +4,7 @@
 #include "loopgrad/ops/array/shapes_of.h"
 #include "loopgrad/ops/lists/list_support.h"
 #include "loopgrad/ops/math/operators.h"
+#include "loopgrad/ops/names.h"
 #include "loopgrad/ops/table.h"
 
 namespace loopgrad::internal {
@@ -36,7 +37,7 @@ absl::Status AddArray(Value& sum, const Value& term) {
   if (sum.dtype() != term.dtype() || sum.array().sizes() != term.array().sizes()) {
     return InvalidArgument("cannot add ", sum.type(), " and ", term.type());
   }
-  static const OpDef& add = *StandardOps().Find("AddV2");
+  static const OpDef& add = OpNamed("AddV2");
   Values inputs = {std::move(sum), term};
   Values outputs;
   LG_RETURN_IF_ERROR(Evaluate(add, {}, absl::MakeSpan(inputs), nullptr, outputs));

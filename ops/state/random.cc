@@ -7,8 +7,9 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
-#include "loopgrad/graph/func_graph.h"
+#include "loopgrad/graph/graph_builder.h"
 #include "loopgrad/ops/array/array_rules.h"
+#include "loopgrad/ops/names.h"
 #include "loopgrad/ops/state/philox.h"
 #include "loopgrad/ops/state/random_stream.h"
 #include "loopgrad/ops/table.h"
@@ -125,11 +126,11 @@ absl::Status KeyCounterKernel(KernelContext& c) {
 
 // The seed that one node turned into `key` and `counter`, or Tensor().
 Tensor SeedBehind(const Tensor& key, const Tensor& counter) {
-  FuncGraph* graph = GraphOf(key);
+  GraphBuilder* graph = GraphOf(key);
   if (graph == nullptr || graph != GraphOf(counter)) return {};
   const NodeId id = PortOf(key).node;
   const Node& node = graph->node(id);
-  const bool direct = node.op->name == "StatelessRandomGetKeyCounter" && node.control_inputs.empty() &&
+  const bool direct = Is(node, "StatelessRandomGetKeyCounter") && node.control_inputs.empty() &&
                       PortOf(key) == Port{id, 0} && PortOf(counter) == Port{id, 1};
   return direct ? TensorAt(*graph, node.inputs[0]) : Tensor();
 }

@@ -2,7 +2,8 @@
 
 #include "loopgrad/graph/errors.h"
 #include "loopgrad/graph/evaluate.h"
-#include "loopgrad/graph/func_graph.h"
+#include "loopgrad/graph/graph_builder.h"
+#include "loopgrad/ops/names.h"
 #include "loopgrad/ops/state/variable_handles.h"
 #include "loopgrad/ops/table.h"
 
@@ -140,9 +141,9 @@ std::string HasNoValue(std::string_view variable) {
 
 Tensor ValueAfterWrite(const OpDef& write, absl::Span<const Tensor> inputs, const Attrs& attrs,
                        absl::FunctionRef<Tensor()> value) {
-  if (write.name == "AssignVariableOp") return Op("Identity", {inputs[1]});
-  if (write.name == "AssignAddVariableOp") return Op("AddV2", {value(), inputs[1]});
-  if (write.name == "AssignSubVariableOp") return Op("Sub", {value(), inputs[1]});
+  if (Is(write, "AssignVariableOp")) return Op("Identity", {inputs[1]});
+  if (Is(write, "AssignAddVariableOp")) return Op("AddV2", {value(), inputs[1]});
+  if (Is(write, "AssignSubVariableOp")) return Op("Sub", {value(), inputs[1]});
   return ValueAfterScatter(write, value(), inputs[1], inputs[2], attrs);
 }
 
@@ -192,7 +193,7 @@ Variable::Variable(std::string_view name, const Operand& initial, const Variable
     : dtype_(initial.tensor().dtype()) {
   using internal::Context;
   const Tensor value = initial.tensor();
-  internal::FuncGraph* graph = internal::TargetGraph({value});
+  internal::GraphBuilder* graph = internal::TargetGraph({value});
   const std::string full_name = internal::Text(Context::Current().name_prefix, name);
   if (!value.ok() || !internal::IsDense(dtype_)) {
     handle_ = internal::Fail(value.ok() ? internal::InvalidArgument("a variable cannot hold ", value) : value.status());

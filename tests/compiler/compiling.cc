@@ -4,7 +4,7 @@
 
 #include "loopgrad/graph/context.h"
 #include "loopgrad/graph/errors.h"
-#include "loopgrad/runtime/prepare.h"
+#include "loopgrad/passes.h"
 #include "tests/support/comparisons.h"
 
 namespace loopgrad::testing {

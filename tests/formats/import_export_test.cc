@@ -9,7 +9,7 @@
 #include "loopgrad/graph/errors.h"
 #include "loopgrad/graph/graph_state.h"
 #include "loopgrad/graph/text/listing.h"
-#include "loopgrad/graph/text/verify.h"
+#include "loopgrad/graph/verify.h"
 #include "loopgrad/graph_io.h"
 #include "loopgrad/ops/array/reordering.h"
 #include "loopgrad/ops/control/bodies.h"
@@ -172,11 +172,11 @@ TEST(Export, DescribesALoopThatGrewAsItIsNow) {
       attr { key: "_read_only_resource_inputs" value { list { i: 1 } } }
       experimental_type { type_id: TFT_PRODUCT })"));
   Node loop = NodeOf(graph, "loop");
-  const std::shared_ptr<FuncGraph> cond = CondOf(loop)->Clone();
-  const std::shared_ptr<FuncGraph> body = BodyOf(loop)->Clone();
+  const std::shared_ptr<GraphBuilder> cond = GraphBuilder::CopyOf(*internal::WhileOp(loop).cond());
+  const std::shared_ptr<GraphBuilder> body = GraphBuilder::CopyOf(*internal::WhileOp(loop).body());
   cond->AddArgument(Type::Any(kFloat64));
   body->AddResult(body->AddArgument(Type::Any(kFloat64)));
-  SetFunctions(loop, {cond->Finish(), body->Finish()});
+  loop.set_functions({cond->Finish(), body->Finish()});
   loop.inputs.push_back(loop.inputs[1]);
   ASSERT_EQ(RootOf(graph).Replace(RootOf(graph).Find("loop"), loop), absl::OkStatus());
 

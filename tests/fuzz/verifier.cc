@@ -3,7 +3,7 @@
 #include "loopgrad/graph/graph_state.h"
 #include "loopgrad/graph/memory.h"
 #include "loopgrad/graph/op_def.h"
-#include "loopgrad/graph/text/verify.h"
+#include "loopgrad/graph/verify.h"
 #include "loopgrad/loopgrad.h"
 #include "tests/fuzz/target.h"
 

@@ -117,7 +117,7 @@ TEST(Rule5, AConstantIsCopied) {
 class Rule6 : public ::testing::Test {
  protected:
   const internal::FuncGraph& BodyOf(const std::string& loop) const {
-    return *internal::BodyOf(RootOf(graph_).node(RootOf(graph_).FindTensor(loop)->node));
+    return *internal::WhileOp(RootOf(graph_).node(RootOf(graph_).FindTensor(loop)->node)).body();
   }
   Tensor Run(const Tensor& tensor) const { return Fetch(graph_, tensor, {{"x", 5.0}}, {"v/init"}); }
 
@@ -197,7 +197,7 @@ TEST(Rule8, AnyOtherValueIsAccumulated) {
   const Node& loop = d.forward_loop();
   ASSERT_EQ(loop.inputs.size(), 4);
   EXPECT_EQ(&d.root().node(loop.inputs[3].node), &list);
-  EXPECT_EQ(CondOf(loop)->argument_count(), 4);
+  EXPECT_EQ(internal::WhileOp(loop).cond()->argument_count(), 4);
   const Node& push = d.forward_body().node(d.forward_body().results()[3].node);
   EXPECT_EQ(push.op_name(), "TensorListPushBack");
   EXPECT_THAT(push.inputs, ElementsAre(d.forward_body().argument(3), d.forward_body().argument(2)));

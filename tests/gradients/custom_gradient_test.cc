@@ -145,5 +145,27 @@ TEST(CustomGradient, ComputesItsValueOutsideAGraph) {
   EXPECT_TRUE(Succeeds(Compare(OpaqueExp(Constant(1.0)), Constant(std::exp(1.0)))));
 }
 
+TEST_F(CustomGradientTest, ForwardModeInABodyRefusesItTooInALoopWithEffects) {
+  const auto slope_through = [&](const auto& rule) {
+    const auto step = [&](const Tensor& i, const Tensor& h) {
+      Assert(i < 9, "too many trips");
+      return CustomGradient([](Tensor v) { return v; }, rule, h) * 3;
+    };
+    const Tensor y = For(0, 2, step, x_);
+    Tensor slope;
+    const Tensor in_body = Call(
+        "slope",
+        [&](const Tensor& direction) {
+          slope = Jvp({y}, {x_}, {direction})[0];
+          return slope.ok() ? slope : direction;
+        },
+        Constant(1.0));
+    return slope.ok() ? in_body : slope;
+  };
+  EXPECT_TRUE(IsAt(1, slope_through([](Tensor, Tensor, Tensor dy) { return 2 * dy; }), 36));
+  EXPECT_TRUE(
+      Fails(slope_through([](Tensor, Tensor, Tensor dy) { return Clip(dy, -0.5, 0.5); }).status(), "not linear"));
+}
+
 }  // namespace
 }  // namespace loopgrad::testing

@@ -51,8 +51,8 @@ Differentiated::Differentiated(const std::function<Tensor(const Tensors&)>& func
 const FuncGraph& Differentiated::root() const { return internal::RootOf(graph_); }
 const Node& Differentiated::forward_loop() const { return root().node(root().FindTensor("while")->node); }
 const Node& Differentiated::backward_loop() const { return root().node(root().FindTensor("while_grad")->node); }
-const FuncGraph& Differentiated::forward_body() const { return *BodyOf(forward_loop()); }
-const FuncGraph& Differentiated::backward_body() const { return *BodyOf(backward_loop()); }
+const FuncGraph& Differentiated::forward_body() const { return *internal::WhileOp(forward_loop()).body(); }
+const FuncGraph& Differentiated::backward_body() const { return *internal::WhileOp(backward_loop()).body(); }
 
 Names Differentiated::stored() const {
   Names stored;

@@ -5,6 +5,7 @@
 #include <limits>
 
 #include "loopgrad/graph/func_graph.h"
+#include "loopgrad/graph/graph_builder.h"
 #include "loopgrad/loopgrad.h"
 #include "loopgrad/ops/table.h"
 #include "tests/support/comparisons.h"

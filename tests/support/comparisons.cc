@@ -4,7 +4,7 @@
 
 #include "absl/strings/str_format.h"
 #include "loopgrad/graph/errors.h"
-#include "loopgrad/graph/func_graph.h"
+#include "loopgrad/graph/graph_builder.h"
 #include "loopgrad/graph/tensor_state.h"
 
 namespace loopgrad::testing {

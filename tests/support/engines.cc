@@ -3,7 +3,7 @@
 #include "absl/strings/str_format.h"
 #include "loopgrad/graph/errors.h"
 #include "loopgrad/graph/graph_state.h"
-#include "loopgrad/graph/text/verify.h"
+#include "loopgrad/graph/verify.h"
 #include "loopgrad/graph_io.h"
 #include "tests/support/comparisons.h"
 

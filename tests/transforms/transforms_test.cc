@@ -4,7 +4,7 @@
 #include <gtest/gtest.h>
 
 #include "loopgrad/graph/graph_state.h"
-#include "loopgrad/graph/text/verify.h"
+#include "loopgrad/graph/verify.h"
 #include "loopgrad/loopgrad.h"
 #include "loopgrad/ops/control/bodies.h"
 #include "loopgrad/runtime/interpreter.h"
@@ -41,14 +41,16 @@ class Passes : public ::testing::Test {
   // Each also checks that the passes keep the graph well formed, and its value or its failure.
   Function Simplified(const Tensor& y) const {
     const Function before = Extracted(y, {x_, n_}).value();
-    return Checked(before, Prune(*Simplify(*before).value()));
+    return Checked(before, Prune(*Simplify(*before).value()).value());
   }
   Function Pruned(const Tensor& y) const {
     const Function before = Extracted(y, {x_, n_}).value();
-    return Checked(before, Prune(*before));
+    return Checked(before, Prune(*before).value());
   }
 
-  static Names OpsOfBody(const Function& function) { return OpsOf(*BodyOf(FirstNode(*function, "While"))); }
+  static Names OpsOfBody(const Function& function) {
+    return OpsOf(*internal::WhileOp(FirstNode(*function, "While")).body());
+  }
 
   const Tensors values_ = {Vector({0.5, -2}), Constant(2)};
   Graph graph_;

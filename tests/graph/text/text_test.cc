@@ -12,7 +12,7 @@
 #include "loopgrad/graph/text/escape.h"
 #include "loopgrad/graph/text/listing.h"
 #include "loopgrad/graph/text/to_string.h"
-#include "loopgrad/graph/text/verify.h"
+#include "loopgrad/graph/verify.h"
 #include "loopgrad/graph_io.h"
 #include "loopgrad/ops/sources.h"
 #include "loopgrad/ops/table.h"
@@ -32,14 +32,16 @@ Graph Cube() { return FromGraphDef(kCube).value(); }
 // Sidesteps the checks that keep a graph well-formed.
 Node& Tamper(const FuncGraph& graph, std::string_view name) { return const_cast<Node&>(graph.node(graph.Find(name))); }
 
-FuncGraph& BodyOf(const FuncGraph& root) {
-  return const_cast<FuncGraph&>(*root.node(root.Find("loop")).attrs.Get<Function>("body"));
+// The builder that finished the loop's body.
+GraphBuilder& BodyOf(const FuncGraph& root) {
+  const FuncGraph& body = *root.node(root.Find("loop")).attrs.Get<Function>("body");
+  return static_cast<GraphBuilder&>(const_cast<FuncGraph&>(body));
 }
 
 // The cube with a second node that has the first's functions.
 Graph TwoLoops() {
   Graph graph = Cube();
-  FuncGraph& root = RootOf(graph);
+  GraphBuilder& root = RootOf(graph);
   const Node loop = root.node(root.Find("loop"));
   const_cast<Node&>(root.node(root.AddOrDefer(loop))).attrs = loop.attrs;
   return graph;
@@ -109,7 +111,7 @@ TEST(Graphviz, KeepsNamesInsideTheirLabels) {
   EXPECT_THAT(GraphvizSource(RootOf(graph)), HasSubstr(R"([label="a\"];&amp;b\\x0a\\\nPlaceholder: f64[2]")"));
 }
 
-std::string VerdictAfter(const std::function<void(FuncGraph&)>& damage) {
+std::string VerdictAfter(const std::function<void(GraphBuilder&)>& damage) {
   const Graph graph = Cube();
   damage(RootOf(graph));
   return std::string(Verify(RootOf(graph)).message());
@@ -118,28 +120,31 @@ std::string VerdictAfter(const std::function<void(FuncGraph&)>& damage) {
 TEST(Verify, AcceptsALoadedGraph) { EXPECT_EQ(Verify(RootOf(Cube())), absl::OkStatus()); }
 
 TEST(Verify, FindsBrokenEdgesAndNames) {
-  EXPECT_EQ(VerdictAfter([](FuncGraph& g) { Tamper(g, "y").inputs[0].index = 3; }),
+  EXPECT_EQ(VerdictAfter([](GraphBuilder& g) { Tamper(g, "y").inputs[0].index = 3; }),
             "Identity 'y': an input does not exist");
-  EXPECT_THAT(VerdictAfter([](FuncGraph& g) { g.AddControlInput(0, 99); }), HasSubstr("control input does not exist"));
-  EXPECT_THAT(VerdictAfter([](FuncGraph& g) { g.AddControlInput(g.Find("x"), g.Find("y")); }), HasSubstr("cycle"));
-  EXPECT_THAT(VerdictAfter([](FuncGraph& g) { Tamper(g, "y").name = "x"; }), HasSubstr("its name is not its own"));
+  EXPECT_THAT(VerdictAfter([](GraphBuilder& g) { g.AddControlInput(0, 99); }),
+              HasSubstr("control input does not exist"));
+  EXPECT_THAT(VerdictAfter([](GraphBuilder& g) { g.AddControlInput(g.Find("x"), g.Find("y")); }), HasSubstr("cycle"));
+  EXPECT_THAT(VerdictAfter([](GraphBuilder& g) { Tamper(g, "y").name = "x"; }), HasSubstr("its name is not its own"));
 }
 
 TEST(Verify, FindsWrongTypesAndAttributes) {
-  EXPECT_EQ(VerdictAfter([](FuncGraph& g) { Tamper(g, "y").outputs[0] = Type::Scalar(kFloat64); }),
+  EXPECT_EQ(VerdictAfter([](GraphBuilder& g) { Tamper(g, "y").outputs[0] = Type::Scalar(kFloat64); }),
             "Identity 'y': output 0 is f64[], not f64[2]");
-  EXPECT_THAT(VerdictAfter([](FuncGraph& g) { Tamper(g, "x").attrs.Erase("shape"); }),
+  EXPECT_THAT(VerdictAfter([](GraphBuilder& g) { Tamper(g, "x").attrs.Erase("shape"); }),
               HasSubstr("no attribute 'shape'"));
 }
 
 TEST(Verify, LooksIntoBodies) {
-  EXPECT_THAT(VerdictAfter([](FuncGraph& g) { Tamper(BodyOf(g), "product").outputs[0] = Type::Scalar(kInt32); }),
+  EXPECT_THAT(VerdictAfter([](GraphBuilder& g) { Tamper(BodyOf(g), "product").outputs[0] = Type::Scalar(kInt32); }),
               HasSubstr("'loop': function 'step': Mul 'product': output 0 is i32[]"));
-  EXPECT_THAT(VerdictAfter([](FuncGraph& g) { BodyOf(g).set_results({}); }), HasSubstr("0 results, not 3"));
-  EXPECT_THAT(VerdictAfter([](FuncGraph& g) { BodyOf(g).set_arguments({}); }), HasSubstr("among the arguments"));
-  EXPECT_THAT(VerdictAfter([](FuncGraph& g) { BodyOf(g).AddArgument(Type::Scalar(kBool)); }),
+  EXPECT_THAT(VerdictAfter([](GraphBuilder& g) { BodyOf(g).set_results({}); }), HasSubstr("0 results, not 3"));
+  EXPECT_THAT(VerdictAfter([](GraphBuilder& g) { BodyOf(g).set_arguments({}); }), HasSubstr("among the arguments"));
+  EXPECT_THAT(VerdictAfter([](GraphBuilder& g) { BodyOf(g).AddArgument(Type::Scalar(kBool)); }),
               HasSubstr("4 arguments, not 3"));
-  EXPECT_THAT(VerdictAfter([](FuncGraph& g) { Tamper(g, "loop").attrs.Set("body", Function(BodyOf(g).Clone())); }),
+  EXPECT_THAT(VerdictAfter([](GraphBuilder& g) {
+                Tamper(g, "loop").attrs.Set("body", Function(GraphBuilder::CopyOf(BodyOf(g))));
+              }),
               HasSubstr("not finished"));
 }
 

@@ -10,7 +10,7 @@
 #include "loopgrad/graph/errors.h"
 #include "loopgrad/graph/graph_state.h"
 #include "loopgrad/graph/text/listing.h"
-#include "loopgrad/graph/text/verify.h"
+#include "loopgrad/graph/verify.h"
 #include "loopgrad/graph_io.h"
 #include "loopgrad/session.h"
 #include "tests/formats/folder_test.h"

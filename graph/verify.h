@@ -1,7 +1,7 @@
 // The invariants of the IR, checked.
 
-#ifndef LOOPGRAD_GRAPH_TEXT_VERIFY_H_
-#define LOOPGRAD_GRAPH_TEXT_VERIFY_H_
+#ifndef LOOPGRAD_GRAPH_VERIFY_H_
+#define LOOPGRAD_GRAPH_VERIFY_H_
 
 #include "absl/status/status.h"
 #include "loopgrad/graph/func_graph.h"
@@ -15,4 +15,4 @@ absl::Status Verify(const FuncGraph& graph);
 
 }  // namespace loopgrad::internal
 
-#endif  // LOOPGRAD_GRAPH_TEXT_VERIFY_H_
+#endif  // LOOPGRAD_GRAPH_VERIFY_H_

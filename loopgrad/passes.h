@@ -1,7 +1,7 @@
 // The passes between a graph and an engine, in their order.
 
-#ifndef LOOPGRAD_RUNTIME_PREPARE_H_
-#define LOOPGRAD_RUNTIME_PREPARE_H_
+#ifndef LOOPGRAD_PASSES_H_
+#define LOOPGRAD_PASSES_H_
 
 #include "absl/status/statusor.h"
 #include "loopgrad/graph/func_graph.h"
@@ -26,4 +26,4 @@ bool HasLoop(const FuncGraph& function);
 
 }  // namespace loopgrad::internal
 
-#endif  // LOOPGRAD_RUNTIME_PREPARE_H_
+#endif  // LOOPGRAD_PASSES_H_

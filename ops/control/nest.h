@@ -1,8 +1,9 @@
-// The forms that the arguments and results of Jit and Grad may take, and their flat lists.
+// The forms that arguments, results and the state of a loop may take, and their flat lists.
 
-#ifndef LOOPGRAD_NEST_H_
-#define LOOPGRAD_NEST_H_
+#ifndef LOOPGRAD_OPS_CONTROL_NEST_H_
+#define LOOPGRAD_OPS_CONTROL_NEST_H_
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <tuple>
@@ -13,6 +14,8 @@
 #include "loopgrad/graph/tensor.h"
 
 namespace loopgrad::internal {
+
+using Tensors = std::vector<Tensor>;
 
 // Tensors and numbers in any nest of tuples, pairs and vectors of tensors, laid flat.
 struct Nest {
@@ -27,7 +30,11 @@ class NestReader {
   explicit NestReader(const Nest& nest) : nest_(nest) {}
 
   Tensor NextTensor() { return nest_.tensors[next_tensor_ < nest_.tensors.size() ? next_tensor_++ : 0]; }
-  int64_t NextLength() { return next_length_ < nest_.lengths.size() ? nest_.lengths[next_length_++] : 1; }
+  int64_t NextLength() {
+    if (next_length_ < nest_.lengths.size()) return nest_.lengths[next_length_++];
+    return nest_.tensors.empty() ? 0
+                                 : std::max<int64_t>(std::ssize(nest_.tensors) - static_cast<int64_t>(next_tensor_), 1);
+  }
 
  private:
   const Nest& nest_;
@@ -87,6 +94,55 @@ Unnested<T> FromNest(const Nest& nest) {
   return Nested<std::decay_t<T>>::Read(reader);
 }
 
+// The arguments that a function gets for `value`: the elements of a tuple or a pair, and else itself.
+template <typename T>
+auto Spread(T value) {
+  if constexpr (requires { std::tuple_size<T>::value; }) {
+    return std::tuple_cat(std::move(value));
+  } else {
+    return std::tuple<T>(std::move(value));
+  }
+}
+
+template <typename F, typename Arguments>
+inline constexpr bool kTakes = false;
+template <typename F, typename... Arguments>
+inline constexpr bool kTakes<F, std::tuple<Arguments...>> = std::is_invocable_v<F&, const Arguments&...>;
+
+// Calls the user's `function` on all of `values`, each spread. If it cannot be, an `Instead` spares further errors.
+template <typename Instead = Tensor, typename F, typename... Ts>
+auto CallSpread(F& function, Ts... values) {
+  const auto arguments = std::tuple_cat(Spread(std::move(values))...);
+  constexpr bool kFits = kTakes<F, std::remove_const_t<decltype(arguments)>>;
+  static_assert(kFits,
+                "the function needs an argument for the index or the row, if any, and for each part of the state");
+  if constexpr (kFits) {
+    return std::apply(function, arguments);
+  } else {
+    return Instead();
+  }
+}
+
+// The lengths of the vectors in the values of one form, such as a loop's states, between those and flat lists.
+class Layout {
+ public:
+  template <typename T>
+  Tensors Flatten(const T& value) {
+    return Check(ToNest(value));
+  }
+  template <typename T>
+  Unnested<T> Read(Tensors flat) const {
+    return FromNest<T>({std::move(flat), lengths_});
+  }
+
+ private:
+  // The first nest sets the lengths. One that shares out as many tensors otherwise gives errors.
+  Tensors Check(Nest nest);
+
+  std::vector<int64_t> lengths_;
+  size_t count_ = 0;
+};
+
 }  // namespace loopgrad::internal
 
-#endif  // LOOPGRAD_NEST_H_
+#endif  // LOOPGRAD_OPS_CONTROL_NEST_H_

@@ -1,4 +1,4 @@
-#include "loopgrad/graph/text/verify.h"
+#include "loopgrad/graph/verify.h"
 
 #include <algorithm>
 #include <vector>

@@ -1,0 +1,86 @@
+#include "loopgrad/passes.h"
+
+#include <cstdlib>
+
+#include "loopgrad/gradients/differentiate.h"
+#include "loopgrad/graph/errors.h"
+#include "loopgrad/graph/op_def.h"
+#include "loopgrad/graph/verify.h"
+#include "loopgrad/ops/names.h"
+#include "loopgrad/transforms/block_sums.h"
+#include "loopgrad/transforms/defer_products.h"
+#include "loopgrad/transforms/prune.h"
+#include "loopgrad/transforms/simplify.h"
+#include "loopgrad/transforms/speculate.h"
+
+namespace loopgrad::internal {
+namespace {
+
+bool IsSymbolicGradient(const Node& node) { return Is(node, "SymbolicGradient"); }
+
+Function ReplaceSymbolicGradient(const Node& node, absl::Span<const Type> inputs) {
+  return IsSymbolicGradient(node) ? GradientFunction(node.functions()[0], inputs).value_or(nullptr) : nullptr;
+}
+
+struct Pass {
+  const char* name;
+  absl::StatusOr<Function> (*run)(const Function& function);
+};
+
+constexpr Pass kSimplify = {"Simplify", [](const Function& f) { return Simplify(*f, ReplaceSymbolicGradient); }};
+constexpr Pass kPrune = {"Prune", [](const Function& f) { return Prune(*f); }};
+
+// Every function goes through these. Each later pass may count on a function that is simplified and pruned.
+constexpr Pass kFirstPasses[] = {kSimplify, kPrune};
+
+// Inlining has shown which variables pass through calls and branches untouched, and so what else can be hoisted.
+constexpr Pass kLoopPasses[] = {
+    {"DeferProducts", [](const Function& f) { return Simplify(*f, DeferProducts); }},
+    kPrune,
+    {"BlockSums", BlockSums},
+};
+
+absl::Status VerifyIfAsked(const FuncGraph& function, std::string_view pass) {
+  static const bool kIsAsked = std::getenv("LOOPGRAD_VERIFY_PASSES") != nullptr;
+  return kIsAsked ? WithContext(Verify(function), Text("a fault in the pass ", pass)) : absl::OkStatus();
+}
+
+absl::StatusOr<Function> Run(absl::Span<const Pass> passes, Function function) {
+  for (const Pass& pass : passes) {
+    LG_ASSIGN_OR_RETURN(function, pass.run(function));
+    LG_RETURN_IF_ERROR(VerifyIfAsked(*function, pass.name));
+  }
+  return function;
+}
+
+absl::StatusOr<Function> OptimizeLoops(const Function& simple) {
+  return HasLoop(*simple) ? Run(kLoopPasses, simple) : simple;
+}
+
+}  // namespace
+
+absl::StatusOr<Function> Optimize(const Function& function) {
+  LG_ASSIGN_OR_RETURN(const Function simple, Run(kFirstPasses, function));
+  return OptimizeLoops(simple);
+}
+
+absl::StatusOr<Speculation> OptimizeSpeculatively(const Function& function) {
+  LG_ASSIGN_OR_RETURN(Function simple, Run(kFirstPasses, function));
+  const Function plain = Speculate(*simple);
+  if (plain) {
+    LG_RETURN_IF_ERROR(VerifyIfAsked(*plain, "Speculate"));
+    LG_ASSIGN_OR_RETURN(simple, Run(kFirstPasses, plain));
+  }
+  LG_ASSIGN_OR_RETURN(simple, OptimizeLoops(simple));
+  return Speculation{simple, plain != nullptr};
+}
+
+absl::StatusOr<Function> MakeRunnable(const Function& function) {
+  return function->HasNode(IsSymbolicGradient) ? Run({kSimplify}, function) : function;
+}
+
+bool HasLoop(const FuncGraph& function) {
+  return function.HasNode([](const Node& node) { return node.op->role == Role::kWhile; });
+}
+
+}  // namespace loopgrad::internal
