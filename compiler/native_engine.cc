@@ -41,6 +41,19 @@ class NativeExecutable : public Executable {
 
   std::vector<KernelCall> fallbacks() const override { return lowered_.fallbacks; }
 
+  int64_t bytes() const override {
+    // Most values have one statement that computes them.
+    size_t bytes = lowered_.program.values.size() * (sizeof(Instruction) + sizeof(Statement));
+    for (const Storage& storage : lowered_.program.storages) {
+      // A constant that is not unique is the graph's.
+      const Value& constant = storage.constant;
+      if (constant.is_array() && constant.array().valid() && constant.array().is_unique()) {
+        bytes += constant.array().bytes();
+      }
+    }
+    return code_.bytes + static_cast<int64_t>(bytes);
+  }
+
  private:
   absl::StatusOr<std::unique_ptr<Workspace>> Borrow(RunContext& context) const {
     if (std::unique_ptr<Scratch> kept = pool_->Take(this)) {

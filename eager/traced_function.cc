@@ -69,14 +69,13 @@ Backend InterpreterBackend() {
 }
 
 absl::StatusOr<std::shared_ptr<const Executable>> TracedFunction::executable(RunContext* run) const {
-  const std::lock_guard lock(mutex_);
-  if (executable_ == nullptr) {
+  const auto compile = [&]() -> CompiledOnce<Executable>::Result {
     const Context unrecorded(nullptr);
     LG_RETURN_IF_ERROR(CheckInlinedSize(*graph_));
-    LG_ASSIGN_OR_RETURN(const Function checked, CatchOutOfMemory([&] { return ChecksToAssertions(graph_); }));
-    LG_ASSIGN_OR_RETURN(executable_, CatchOutOfMemory([&] { return backend_.compile(checked, run); }));
-  }
-  return executable_;
+    LG_ASSIGN_OR_RETURN(const Function checked, ChecksToAssertions(graph_));
+    return backend_.compile(checked, run);
+  };
+  return CatchOutOfMemory([&] { return executable_.Get(compile, run); });
 }
 
 absl::StatusOr<Tensors> TracedFunction::Run(const Tensors& inputs) const {
@@ -127,9 +126,7 @@ void TracedFunction::Record(Listeners& listeners, const Tensors& inputs, const T
   for (size_t k = 0; k < written.size(); ++k) SetVersion(inputs[written[k]], outputs[count + k]);
 }
 
-absl::StatusOr<TracedFunction::Derivative> TracedFunction::Derive(const Request& request) const {
-  const std::lock_guard lock(mutex_);
-  if (const auto known = derivatives_.find(request); known != derivatives_.end()) return known->second;
+CompiledOnce<TracedFunction::Derivative>::Result TracedFunction::Derive(const Request& request) const {
   if (graph_->effects().unrepeatable) return Unimplemented("it draws random numbers without a seed");
   const std::shared_ptr<GraphBuilder> graph = GraphBuilder::CopyOf(*graph_);
   const Context context(graph.get());
@@ -141,7 +138,11 @@ absl::StatusOr<TracedFunction::Derivative> TracedFunction::Derive(const Request&
   for (int i = 0; i < std::ssize(request.marks); ++i) {
     if (!request.marks[i]) continue;
     const bool is_argument = i < count;
-    is_argument ? sources.push_back(graph->argument(i)) : sinks.push_back(graph->results()[i - count]);
+    if (is_argument) {
+      sources.push_back(graph->argument(i));
+    } else {
+      sinks.push_back(graph->results()[i - count]);
+    }
     if (is_argument != request.is_forward) indices.push_back(is_argument ? i : i - count);
   }
   Derivation all{.ys = TensorsAt(*graph, sinks), .xs = TensorsAt(*graph, sources)};
@@ -161,18 +162,22 @@ absl::StatusOr<TracedFunction::Derivative> TracedFunction::Derive(const Request&
                                              : Differentiate({.ys = starts, .xs = ends, .is_prepared = true}, seeds);
   graph->set_results({});
   LG_RETURN_IF_ERROR(graph->AddResults(derived));
-  return derivatives_[request] = {std::make_shared<const TracedFunction>(graph->Finish(), backend_),
-                                  std::move(indices)};
+  return std::make_shared<const Derivative>(
+      Derivative{std::make_shared<const TracedFunction>(graph->Finish(), backend_), std::move(indices)});
 }
 
 Tensors TracedFunction::CallDerivative(const Request& request, absl::Span<const Tensor> inputs, const Tensors& seeds,
                                        int count) const {
-  const absl::StatusOr<Derivative> derivative = Derive(request);
-  if (!derivative.ok()) return Tensors(count, Tensor(derivative.status()));
+  std::unique_lock lock(mutex_);
+  CompiledOnce<Derivative>& once = derivatives_[request];
+  lock.unlock();
+  const auto derived = once.Get([&] { return Derive(request); }, /*run=*/nullptr);
+  if (!derived.ok()) return Tensors(count, Tensor(derived.status()));
+  const auto& [function, indices] = **derived;
   Tensors all(count);
-  if (derivative->indices.empty()) return all;
-  const Tensors results = derivative->function->Call(Joined(Snapshot(inputs), seeds));
-  for (size_t k = 0; k < results.size(); ++k) all[derivative->indices[k]] = results[k];
+  if (indices.empty()) return all;
+  const Tensors results = function->Call(Joined(Snapshot(inputs), seeds));
+  for (size_t k = 0; k < results.size(); ++k) all[indices[k]] = results[k];
   return all;
 }
 

@@ -64,7 +64,7 @@ class TracedFunction : public std::enable_shared_from_this<TracedFunction> {
   absl::StatusOr<Tensors> Run(const Tensors& inputs) const;
   // `before` is the snapshot of `inputs` from before the run.
   void Record(Listeners& listeners, const Tensors& inputs, const Tensors& before, Tensors outputs) const;
-  absl::StatusOr<Derivative> Derive(const Request& request) const;
+  CompiledOnce<Derivative>::Result Derive(const Request& request) const;
   // Gives `count` derivatives, undefined where nothing flows.
   Tensors CallDerivative(const Request& request, absl::Span<const Tensor> inputs, const Tensors& seeds,
                          int count) const;
@@ -73,9 +73,9 @@ class TracedFunction : public std::enable_shared_from_this<TracedFunction> {
 
   Function graph_;
   Backend backend_;
-  mutable std::mutex mutex_;
-  mutable std::shared_ptr<const Executable> executable_;
-  mutable std::map<Request, Derivative> derivatives_;
+  mutable CompiledOnce<Executable> executable_;
+  mutable std::mutex mutex_;  // Held only to find or add a key of `derivatives_`.
+  mutable std::map<Request, CompiledOnce<Derivative>> derivatives_;
 };
 
 // A traced function with the eager tensors and variables that it captured, which are its last arguments.

@@ -12,58 +12,71 @@
 namespace loopgrad::internal {
 namespace {
 
-using Code = absl::StatusOr<std::unique_ptr<Executable>>;
+// What one compilation gives. Its size is charged only once a caller takes it, as abandoned work is thrown away.
+struct Code {
+  Engine engine;
+  std::unique_ptr<Executable> executable;
+  int64_t bytes;
+};
 
 // If a `run` waits for `compile`, its timeout or cancellation ends that too.
-template <typename Compile>
-auto WhileWaiting(RunContext* run, Compile compile) -> decltype(compile()) {
+absl::StatusOr<Code> WhileWaiting(RunContext* run, const std::function<absl::StatusOr<Code>()>& compile) {
   if (run == nullptr) return compile();
-  const auto result = std::make_shared<decltype(compile())>();
+  const auto result = std::make_shared<absl::StatusOr<Code>>();
   const absl::Status status = DoInterruptibly([=] { *result = compile(); }, *run);
   if (!status.ok()) return WithContext(status, "while compiling");
   return std::move(*result);
 }
 
-struct CodeGenerator {
-  Engine engine;
-  int threads;
+// It owns what it uses, as it may outlive the call that made it.
+struct Compiler {
+  SessionOptions options;
+  Function function;
   std::shared_ptr<ScratchPool> pool;
+  ChargeBytes charge;
 
-  Code From(const Function& optimized) const {
+  absl::StatusOr<Code> Generate(const Function& optimized) const {
     LG_RETURN_IF_ERROR(CheckNotAbandoned());
-    return engine == Engine::kNative ? CompileWithNativeEngine(optimized, threads, pool) : MakeInterpreter(optimized);
+    LG_ASSIGN_OR_RETURN(std::unique_ptr<Executable> executable,
+                        options.engine == Engine::kNative ? CompileWithNativeEngine(optimized, options.threads, pool)
+                                                          : MakeInterpreter(optimized, options.check_numerics));
+    const int64_t bytes = GraphBytes(*optimized, function.get()) + executable->bytes();
+    return Code{options.engine, std::move(executable), bytes};
+  }
+
+  absl::StatusOr<std::unique_ptr<Executable>> CompileCareful(RunContext& run) const {
+    const auto compile = [*this]() -> absl::StatusOr<Code> {
+      const Context unrecorded(nullptr);
+      LG_ASSIGN_OR_RETURN(const Function careful, Optimize(function));
+      return Generate(careful);
+    };
+    LG_ASSIGN_OR_RETURN(Code code, WhileWaiting(&run, compile));
+    charge(code.bytes);
+    return std::move(code.executable);
   }
 };
 
-CompileLater CarefulCompiler(const CodeGenerator& generator, const Function& function) {
-  const auto compile = [=]() -> Code {
-    const Context unrecorded(nullptr);
-    LG_ASSIGN_OR_RETURN(const Function careful, Optimize(function));
-    return generator.From(careful);
-  };
-  return [=](RunContext& run) { return WhileWaiting(&run, compile); };
-}
-
-absl::StatusOr<Compiled> CompileHere(const SessionOptions& options, const Function& function,
-                                     const std::shared_ptr<ScratchPool>& pool) {
-  LG_RETURN_IF_ERROR(CheckInlinedSize(*function));
+absl::StatusOr<Code> CompileHere(Compiler compiler) {
+  Engine& engine = compiler.options.engine;
+  LG_RETURN_IF_ERROR(CheckInlinedSize(*compiler.function));
   // The passes would move and merge the nodes that a message should name.
-  if (options.check_numerics) {
-    LG_ASSIGN_OR_RETURN(const Function runnable, MakeRunnable(function));
-    return Compiled{Engine::kInterpreter, MakeInterpreter(runnable, /*check_numerics=*/true)};
+  if (compiler.options.check_numerics) {
+    engine = Engine::kInterpreter;
+    LG_ASSIGN_OR_RETURN(const Function runnable, MakeRunnable(compiler.function));
+    return compiler.Generate(runnable);
   }
   const bool has_native = CompileWithNativeEngine != nullptr;
-  if (options.engine == Engine::kNative && !has_native) {
+  if (engine == Engine::kNative && !has_native) {
     return absl::FailedPreconditionError("this program does not link the native engine");
   }
-  LG_ASSIGN_OR_RETURN(const Speculation first, OptimizeSpeculatively(function));
-  CodeGenerator generator{options.engine, options.threads, pool};
-  if (options.engine == Engine::kAuto) {
-    generator.engine = has_native && HasLoop(*first.function) ? Engine::kNative : Engine::kInterpreter;
+  LG_ASSIGN_OR_RETURN(const Speculation first, OptimizeSpeculatively(compiler.function));
+  if (engine == Engine::kAuto) engine = has_native && HasLoop(*first.function) ? Engine::kNative : Engine::kInterpreter;
+  LG_ASSIGN_OR_RETURN(Code code, compiler.Generate(first.function));
+  if (first.needs_fallback) {
+    code.executable =
+        WithCarefulFallback(std::move(code.executable), std::bind_front(&Compiler::CompileCareful, compiler));
   }
-  LG_ASSIGN_OR_RETURN(std::unique_ptr<Executable> code, generator.From(first.function));
-  if (first.needs_fallback) code = WithCarefulFallback(std::move(code), CarefulCompiler(generator, function));
-  return Compiled{generator.engine, std::move(code)};
+  return code;
 }
 
 }  // namespace
@@ -74,8 +87,13 @@ SessionOptions PreferringNative(SessionOptions options) {
 }
 
 absl::StatusOr<Compiled> CompileFor(const SessionOptions& options, const Function& function,
-                                    const std::shared_ptr<ScratchPool>& pool, RunContext* run) {
-  return WhileWaiting(run, [=] { return CompileHere(options, function, pool); });
+                                    const std::shared_ptr<ScratchPool>& pool, const ChargeBytes& charge,
+                                    RunContext* run) {
+  const Compiler compiler{options, function, pool, charge};
+  LG_ASSIGN_OR_RETURN(Code code, WhileWaiting(run, [compiler] { return CompileHere(compiler); }));
+  // A fallback or a Jit function keeps `function` too. Its constants are the caller's to count.
+  charge(code.bytes + GraphBytes(*function, /*source=*/function.get()));
+  return Compiled{code.engine, std::move(code.executable), function->types(function->results())};
 }
 
 }  // namespace loopgrad::internal

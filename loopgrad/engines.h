@@ -6,6 +6,7 @@
 #include <memory>
 
 #include "absl/status/statusor.h"
+#include "loopgrad/code_cache.h"
 #include "loopgrad/graph/func_graph.h"
 #include "loopgrad/runtime/executable.h"
 #include "loopgrad/runtime/scratch_pool.h"
@@ -20,15 +21,18 @@ namespace loopgrad::internal {
 struct Compiled {
   Engine engine;
   std::unique_ptr<Executable> executable;
+  std::vector<Type> results;
 };
 
 // `options`, in which kAuto asks for the native engine whenever the program links it.
 SessionOptions PreferringNative(SessionOptions options);
 
 // Optimises `function`, which is typed for its arguments, and gives it to the engine that `options` ask for.
-// The code keeps its memory in `pool`. If a `run` is waiting for it, that run's timeout or cancellation ends this too.
+// The code keeps its scratch in `pool`, and calls `charge` with its size, now and whenever it grows. If a `run` is
+// waiting for it, that run's timeout or cancellation ends this too.
 absl::StatusOr<Compiled> CompileFor(const SessionOptions& options, const Function& function,
-                                    const std::shared_ptr<ScratchPool>& pool, RunContext* run);
+                                    const std::shared_ptr<ScratchPool>& pool, const ChargeBytes& charge,
+                                    RunContext* run);
 
 }  // namespace loopgrad::internal
 

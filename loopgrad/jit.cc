@@ -1,8 +1,8 @@
 #include "loopgrad/jit.h"
 
-#include <map>
 #include <mutex>
 
+#include "loopgrad/code_cache.h"
 #include "loopgrad/compiled_state.h"
 #include "loopgrad/eager/traced_function.h"
 #include "loopgrad/engines.h"
@@ -10,6 +10,7 @@
 #include "loopgrad/graph/context.h"
 #include "loopgrad/graph/errors.h"
 #include "loopgrad/graph/graph_state.h"
+#include "loopgrad/graph/out_of_memory.h"
 #include "loopgrad/ops/control/control_flow.h"
 #include "loopgrad/ops/sources.h"
 #include "loopgrad/ops/state/variable_handles.h"
@@ -17,9 +18,6 @@
 
 namespace loopgrad::internal {
 namespace {
-
-// A caller whose shapes never repeat would otherwise fill the memory with code.
-constexpr size_t kMaxTraces = 256;
 
 using Key = std::pair<std::type_index, absl::InlinedVector<int64_t, 16>>;
 
@@ -37,12 +35,12 @@ Key KeyOf(const JitCall& call) {
   return key;
 }
 
-Backend BackendFor(const SessionOptions& options) {
-  const auto compile = [options = PreferringNative(options), pool = std::make_shared<ScratchPool>()](
-                           const Function& function, RunContext* run) -> absl::StatusOr<std::unique_ptr<Executable>> {
+Backend BackendFor(const SessionOptions& options, const std::shared_ptr<ScratchPool>& pool, const ChargeBytes& charge) {
+  const auto compile = [=](const Function& function, RunContext* run) -> absl::StatusOr<std::unique_ptr<Executable>> {
     // Nothing cancels a call, so only a timeout can interrupt it.
     const bool may_be_interrupted = options.timeout != absl::InfiniteDuration();
-    LG_ASSIGN_OR_RETURN(Compiled compiled, CompileFor(options, function, pool, may_be_interrupted ? run : nullptr));
+    LG_ASSIGN_OR_RETURN(Compiled compiled,
+                        CompileFor(options, function, pool, charge, may_be_interrupted ? run : nullptr));
     return std::move(compiled.executable);
   };
   return {compile, {options.threads, options.timeout, options.memory_limit}};
@@ -84,45 +82,57 @@ class JitTraces {
     std::vector<int64_t> lengths;
   };
 
-  explicit JitTraces(const SessionOptions& options) : backend_(BackendFor(options)) {}
+  explicit JitTraces(const SessionOptions& options) : options_(PreferringNative(options)) {}
 
-  // `lengths` are set if the function was called at all.
-  absl::StatusOr<std::shared_ptr<const Traced>> Find(const JitCall& call, std::vector<int64_t>& lengths) {
+  // `lengths` are set if the function was called at all. `timeout` ends a wait for another thread's trace.
+  absl::StatusOr<std::shared_ptr<const Traced>> Find(const JitCall& call, std::vector<int64_t>& lengths,
+                                                     absl::Duration timeout = absl::InfiniteDuration()) {
     for (const Tensor& argument : call.arguments.tensors) {
       LG_RETURN_IF_ERROR(argument.status());
       if (GraphOf(argument)) return InvalidArgument("an example must be a computed tensor, unlike ", argument);
     }
-    LG_ASSIGN_OR_RETURN(std::shared_ptr<const Traced> traced, Find(call, /*captures_variables=*/false, lengths));
+    LG_ASSIGN_OR_RETURN(std::shared_ptr<const Traced> traced,
+                        Find(call, /*captures_variables=*/false, lengths, timeout));
     if (!GetsVariableTwice(traced->closure, call.arguments.tensors)) return traced;
-    return Find(call, /*captures_variables=*/true, lengths);
+    return Find(call, /*captures_variables=*/true, lengths, timeout);
   }
 
+  absl::Duration timeout() const { return options_.timeout; }
+
  private:
+  using Cache = CodeCache<Key, Traced>;
+
   // If it `captures_variables`, the trace is for the very variables among the arguments.
-  absl::StatusOr<std::shared_ptr<const Traced>> Find(const JitCall& call, bool captures_variables,
-                                                     std::vector<int64_t>& lengths) {
+  Cache::Result Find(const JitCall& call, bool captures_variables, std::vector<int64_t>& lengths,
+                     absl::Duration timeout) {
     const Tensors& arguments = call.arguments.tensors;
     const auto is_captured = [&](const Tensor& x) { return captures_variables && ValueOf(x)->variable(); };
     Key key = KeyOf(call);
     for (const Tensor& argument : arguments) {
       if (is_captured(argument)) key.second.push_back(static_cast<int64_t>(IdOf(argument)));
     }
-    const std::lock_guard lock(mutex_);
-    if (const auto known = traces_.find(key); known != traces_.end()) return known->second;
+    if (std::shared_ptr<const Traced> known = cache_->Find(key)) return known;
     const auto build = [&](Tensors given) {
       for (size_t i = 0; i < given.size(); ++i) {
         if (is_captured(arguments[i])) given[i] = arguments[i];
       }
       return CallFlat(call, given, lengths);
     };
-    LG_ASSIGN_OR_RETURN(Closure closure, TraceClosure(build, call.arguments.tensors, backend_));
-    if (traces_.size() >= kMaxTraces) traces_.clear();
-    return traces_[key] = std::make_shared<const Traced>(Traced{std::move(closure), lengths});
+    const auto trace = [&](const ChargeBytes& charge) -> Cache::Result {
+      LG_ASSIGN_OR_RETURN(Closure closure, TraceClosure(build, arguments, BackendFor(options_, pool_, charge)));
+      charge(GraphBytes(*closure.function->graph()));
+      return std::make_shared<const Traced>(Traced{std::move(closure), lengths});
+    };
+    return CatchOutOfMemory([&] {
+      SharedState shared;
+      RunContext wait(shared, {.timeout = timeout});
+      return cache_->FindOrCompile(key, trace, &wait);
+    });
   }
 
-  Backend backend_;
-  std::mutex mutex_;
-  std::map<Key, std::shared_ptr<const Traced>> traces_;
+  SessionOptions options_;
+  std::shared_ptr<ScratchPool> pool_ = std::make_shared<ScratchPool>();
+  std::shared_ptr<Cache> cache_ = std::make_shared<Cache>();
 };
 
 std::shared_ptr<JitTraces> NewJitTraces(const SessionOptions& options) { return std::make_shared<JitTraces>(options); }
@@ -135,7 +145,7 @@ Nest CallJit(JitTraces& traces, const JitCall& call) {
     results.tensors = FlatCall("jit", build, call.arguments.tensors);
     return results;
   }
-  const auto traced = traces.Find(call, results.lengths);
+  const auto traced = traces.Find(call, results.lengths, traces.timeout());
   if (traced.ok()) return {(*traced)->closure.Call(call.arguments.tensors), (*traced)->lengths};
   results.tensors = {Tensor(traced.status())};
   return results;

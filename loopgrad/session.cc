@@ -1,18 +1,12 @@
 #include "loopgrad/session.h"
 
-#include <condition_variable>
-#include <map>
-#include <mutex>
-#include <set>
-
-#include "absl/cleanup/cleanup.h"
+#include "loopgrad/code_cache.h"
 #include "loopgrad/compiled_state.h"
 #include "loopgrad/engines.h"
 #include "loopgrad/graph/errors.h"
 #include "loopgrad/graph/graph_state.h"
 #include "loopgrad/graph/out_of_memory.h"
 #include "loopgrad/graph/tensor_state.h"
-#include "loopgrad/runtime/interruptible.h"
 #include "loopgrad/session_access.h"
 #include "loopgrad/transforms/extract.h"
 
@@ -22,13 +16,9 @@ using namespace internal;  // NOLINT(google-build-using-namespace)
 
 class Session::Implementation {
  public:
-  struct Code : Compiled {
-    std::vector<Type> results;
-  };
-
   // One call, with its names looked up.
   struct Call {
-    std::shared_ptr<const Code> compiled;
+    std::shared_ptr<const Compiled> compiled;
     std::vector<Value> arguments;
   };
 
@@ -39,7 +29,7 @@ class Session::Implementation {
                                const std::vector<std::string>& targets, RunContext* run, bool prefers_native = false) {
     const SessionOptions options = prefers_native ? PreferringNative(options_) : options_;
     const FuncGraph& graph = RootOf(graph_);
-    LG_RETURN_IF_ERROR(graph.status());
+    LG_RETURN_IF_ERROR(graph_.status());
     Call call;
     std::vector<FedTensor> fed;
     Key key = {static_cast<int64_t>(options.engine), std::ssize(feeds), std::ssize(fetches)};
@@ -64,12 +54,12 @@ class Session::Implementation {
       key.push_back(nodes.emplace_back(id));
     }
 
-    const auto compile = [&]() -> absl::StatusOr<Code> {
+    const auto compile = [&](const ChargeBytes& charge) -> Cache::Result {
       LG_ASSIGN_OR_RETURN(const Function function, Extract(graph, fed, fetched, nodes));
-      LG_ASSIGN_OR_RETURN(Compiled compiled, CompileFor(options, function, pool_, run));
-      return Code{std::move(compiled), function->types(function->results())};
+      LG_ASSIGN_OR_RETURN(Compiled compiled, CompileFor(options, function, pool_, charge, run));
+      return std::make_shared<const Compiled>(std::move(compiled));
     };
-    LG_ASSIGN_OR_RETURN(call.compiled, FindOrCompile(key, compile, run));
+    LG_ASSIGN_OR_RETURN(call.compiled, cache_->FindOrCompile(key, compile, run));
     return call;
   }
 
@@ -78,30 +68,7 @@ class Session::Implementation {
 
  private:
   using Key = std::vector<int64_t>;
-
-  // A caller whose shapes never repeat would otherwise fill the memory with code.
-  static constexpr size_t kMaxCompiled = 256;
-
-  // Only the calls that need the same code wait for it.
-  absl::StatusOr<std::shared_ptr<const Code>> FindOrCompile(const Key& key,
-                                                            absl::FunctionRef<absl::StatusOr<Code>()> compile,
-                                                            RunContext* run) {
-    std::unique_lock lock(mutex_);
-    const absl::Status waited = WaitUntil([&] { return !compiling_.contains(key); }, compiling_ended_, lock, run);
-    if (!waited.ok()) return WithContext(waited, "while compiling");
-    if (const auto known = cache_.find(key); known != cache_.end()) return known->second;
-    compiling_.insert(key);
-    const absl::Cleanup end_compiling = [&] {
-      if (!lock.owns_lock()) lock.lock();
-      compiling_.erase(key);
-      compiling_ended_.notify_all();
-    };
-    lock.unlock();
-    LG_ASSIGN_OR_RETURN(Code code, compile());
-    lock.lock();
-    if (cache_.size() >= kMaxCompiled) cache_.clear();
-    return cache_[key] = std::make_shared<const Code>(std::move(code));
-  }
+  using Cache = CodeCache<Key, Compiled>;
 
   static absl::StatusOr<Array> FedValue(const std::string& name, const Type& type, const Operand& operand) {
     const Tensor tensor = TensorAccess::Materialize(operand, type.dtype());
@@ -121,10 +88,7 @@ class Session::Implementation {
   SessionOptions options_;
   std::shared_ptr<SharedState> shared_ = std::make_shared<SharedState>();
   std::shared_ptr<ScratchPool> pool_ = std::make_shared<ScratchPool>();
-  std::mutex mutex_;
-  std::map<Key, std::shared_ptr<const Code>> cache_;
-  std::set<Key> compiling_;
-  std::condition_variable compiling_ended_;
+  std::shared_ptr<Cache> cache_ = std::make_shared<Cache>();
 };
 
 Session::Session(Graph graph, SessionOptions options)

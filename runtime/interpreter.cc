@@ -169,8 +169,9 @@ class Interpreter : public Executable {
  private:
   absl::Status RunChecked(Values& values, RunContext& context) const {
     NumericsTracker tracker(context);
-    for (size_t i = 0; i < values.size(); ++i)
+    for (size_t i = 0; i < values.size(); ++i) {
       tracker.NoteFeed(function_->node(function_->arguments()[i]).name, values[i]);
+    }
     LG_RETURN_IF_ERROR(Machine(context, &tracker).Call(schedule_, values));
     return tracker.Blame(values);
   }

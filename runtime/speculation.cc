@@ -1,7 +1,6 @@
 #include "loopgrad/runtime/speculation.h"
 
 #include <atomic>
-#include <mutex>
 #include <utility>
 
 #include "loopgrad/graph/errors.h"
@@ -51,22 +50,14 @@ class SpeculativeExecutable : public Executable {
     return true;
   }
 
-  // Two runs may both compile it, so that neither waits for the other past its own timeout.
-  absl::StatusOr<std::shared_ptr<const Executable>> Careful(RunContext& context) const {
-    std::unique_lock lock(mutex_);
-    if (careful_) return careful_;
-    lock.unlock();
-    LG_ASSIGN_OR_RETURN(std::unique_ptr<Executable> compiled, compile_careful_(context));
-    lock.lock();
-    if (!careful_) careful_ = std::move(compiled);
-    return careful_;
+  CompiledOnce<Executable>::Result Careful(RunContext& context) const {
+    return careful_.Get([&] { return compile_careful_(context); }, &context);
   }
 
   std::unique_ptr<Executable> plain_;
   CompileLater compile_careful_;
   mutable std::atomic<int> careful_runs_left_ = 0;
-  mutable std::mutex mutex_;
-  mutable std::shared_ptr<const Executable> careful_;
+  mutable CompiledOnce<Executable> careful_;
 };
 
 }  // namespace

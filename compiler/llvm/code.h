@@ -19,6 +19,8 @@ struct MachineCode {
   EntryPoint entry;
   // The code is freed with the last copy of this.
   std::shared_ptr<void> owner;
+  // About how much memory `owner` holds.
+  int64_t bytes = 0;
 };
 
 // `program` must be planned for that CPU's Target, and must outlive the code.

@@ -1,6 +1,7 @@
 // Machine code in this process.
 
 #include "llvm/ExecutionEngine/Orc/LLJIT.h"
+#include "llvm/ExecutionEngine/Orc/ObjectTransformLayer.h"
 #include "llvm/IR/OptBisect.h"
 #include "loopgrad/compiler/llvm/code.h"
 #include "loopgrad/compiler/llvm/machine.h"
@@ -13,6 +14,9 @@ namespace loopgrad::internal::native {
 namespace {
 
 namespace orc = llvm::orc;
+
+// What an LLJIT holds beside its code. On x86-64 with LLVM 19, each loop of two ops added 590 kB of resident memory.
+constexpr int64_t kJitBytes = int64_t{512} << 10;
 
 llvm::Error DefineSupportFunctions(orc::LLJIT& jit) {
   orc::SymbolMap symbols;
@@ -56,6 +60,7 @@ struct Compilation {
   std::unique_ptr<llvm::LLVMContext> context;
   std::unique_ptr<llvm::Module> module;
   std::unique_ptr<orc::LLJIT> jit;
+  int64_t object_bytes = 0;
 };
 
 absl::StatusOr<EntryPoint> Compile(const Program& program, const std::string& cpu, Compilation& c) {
@@ -76,9 +81,14 @@ absl::StatusOr<EntryPoint> Compile(const Program& program, const std::string& cp
   c.jit = std::move(*jit);
   // It would also print what makes the lookup fail.
   c.jit->getExecutionSession().setErrorReporter(llvm::consumeError);
+  c.jit->getObjTransformLayer().setTransform([&c](std::unique_ptr<llvm::MemoryBuffer> object) {
+    c.object_bytes += static_cast<int64_t>(object->getBufferSize());
+    return object;
+  });
   if (llvm::Error error = DefineSupportFunctions(*c.jit)) return Failure(std::move(error));
-  if (llvm::Error error = c.jit->addIRModule({std::move(c.module), std::move(c.context)}))
+  if (llvm::Error error = c.jit->addIRModule({std::move(c.module), std::move(c.context)})) {
     return Failure(std::move(error));
+  }
   auto entry = c.jit->lookup(name);
   if (!entry) return Failure(entry.takeError());
   return entry->toPtr<EntryPoint>();
@@ -92,7 +102,7 @@ absl::StatusOr<MachineCode> CompileInProcess(const Program& program, const std::
   const absl::StatusOr<EntryPoint> entry = Compile(program, cpu, *compilation);
   std::shared_ptr<Compilation> owner(compilation);
   if (!entry.ok()) return entry.status();
-  return MachineCode{*entry, std::move(owner)};
+  return MachineCode{*entry, std::move(owner), kJitBytes + compilation->object_bytes};
 }
 
 }  // namespace loopgrad::internal::native
