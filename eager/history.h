@@ -78,6 +78,8 @@ class History {
   absl::StatusOr<Tensors> Backward(const Tensors& ys, const Tensors& xs, const Tensors& cotangents, bool is_last);
 
  private:
+  // A hollow tensor has a dtype and a shape but no elements. It stands in for a value that no derivative reads, so that
+  // the value can be freed. Only floats are hollowed: anything else is returned whole.
   Tensor Hollow(const Tensor& tensor);
 
   Ledger ledger_;

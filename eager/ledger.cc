@@ -21,7 +21,7 @@ void Ledger::Add(absl::Span<const Tensor> outputs, std::unique_ptr<Note> note) {
     const TensorState& state = *TensorAccess::State(outputs[i]);
     if (!CarriesDerivative(state.value)) continue;
     if (state.origin == nullptr) {
-      if (made == nullptr) made = std::allocate_shared<Origin>(SlotAllocator<Origin>());
+      if (made == nullptr) made = std::make_shared<Origin>();
       state.origin = made;
       state.result_index = i;
     }

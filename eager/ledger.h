@@ -8,7 +8,6 @@
 
 #include "absl/container/inlined_vector.h"
 #include "absl/types/span.h"
-#include "loopgrad/eager/slabs.h"
 #include "loopgrad/graph/census.h"
 #include "loopgrad/graph/tensor_state.h"
 
@@ -22,10 +21,6 @@ class Note {
   Note(const Note&) = delete;
   Note& operator=(const Note&) = delete;
 
-  // NOLINTNEXTLINE(misc-new-delete-overloads): its partner is the sized one.
-  static void* operator new(size_t bytes) { return AllocateSlot(bytes); }
-  static void operator delete(void* note, size_t bytes) { FreeSlot(note, bytes); }
-
  private:
   friend class Ledger;
 
@@ -34,8 +29,9 @@ class Note {
   [[no_unique_address]] Counted<Note> counted_;
 };
 
-// The notes of one listener. Each goes when the Origin of its operation does, on whichever thread, or with all the
-// others. However long a chain of notes is, freeing it takes no more stack than freeing one.
+// A ledger is the store in which one tape or accumulator keeps its notes, and finds them by a result's tensor. A note
+// is freed with its ledger, or sooner with the Origin of its operation, on whichever thread drops that. However long a
+// chain of notes is, freeing it takes no more stack than freeing one.
 class Ledger {
  public:
   Ledger();
