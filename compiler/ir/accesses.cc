@@ -22,7 +22,11 @@ void ForEachAccess(Program& program, Statement& statement, absl::FunctionRef<voi
                           }
                           for (Kernel::Output& output : kernel.outputs) {
                             const View* view = output.scatter == kNone ? &output.view : nullptr;
-                            output.combine ? update(output.view.start) : write(output.view.start, output.defines, view);
+                            if (output.combine) {
+                              update(output.view.start);
+                            } else {
+                              write(output.view.start, output.defines, view);
+                            }
                           }
                         },
                         [&](Product& product) {
@@ -135,6 +139,10 @@ bool IsContiguousCopy(const Kernel& kernel) {
          IsContiguous(output.view, kernel.shape) && IsContiguous(kernel.terms[0].view, kernel.shape);
 }
 
+bool Scatters(const Kernel& kernel) {
+  return std::ranges::any_of(kernel.outputs, [](const Kernel::Output& output) { return output.scatter != kNone; });
+}
+
 void ForEachView(Kernel& kernel, absl::FunctionRef<void(View&)> visit) {
   for (Term& term : kernel.terms) {
     if (term.has_view()) visit(term.view);
@@ -168,6 +176,19 @@ void PruneTerms(Kernel& kernel) {
     if (output.scatter != kNone) roots.push_back(&output.scatter);
   }
   PruneTerms(kernel.terms, roots);
+}
+
+void FillThenCombine(const Program& program, const PartialResults& room, Block& before, Block& after) {
+  const DType dtype = program.storages[room.partial.start.storage].dtype;
+  const DType result_dtype = program.storages[room.result.start.storage].dtype;
+  const Kernel::Output filled{.term = 0, .view = room.partial, .defines = true};
+  before.push_back({Kernel{room.shape, {{IdentityOf(room.combine, dtype)}}, {filled}}});
+
+  Formula terms = {{.operation = {Opcode::kLoad, dtype}, .view = room.partial}};
+  if (dtype != result_dtype) terms.push_back({.operation = {Opcode::kCast, result_dtype}, .operands = {0}});
+  const Kernel::Output combined{
+      .term = static_cast<int>(terms.size()) - 1, .view = room.result, .combine = room.combine};
+  after.insert(after.begin(), {Kernel{room.shape, terms, {combined}}});
 }
 
 }  // namespace loopgrad::internal::native

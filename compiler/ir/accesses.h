@@ -37,6 +37,9 @@ std::vector<int> CountAccesses(Program& program);
 // Whether a kernel with one output only copies one run of memory to another.
 bool IsContiguousCopy(const Kernel& kernel);
 
+// Whether any of its outputs goes to places that it computes.
+bool Scatters(const Kernel& kernel);
+
 // Every view of a kernel, in its terms and its outputs.
 void ForEachView(Kernel& kernel, absl::FunctionRef<void(View&)> visit);
 
@@ -48,6 +51,18 @@ void MergeAxes(Kernel& kernel);
 
 // Removes the terms that no output needs.
 void PruneTerms(Kernel& kernel);
+
+// Room for the partial results of a reduction, and where they belong. Both views have `shape`.
+struct PartialResults {
+  Sizes shape;
+  View partial;
+  View result;
+  Opcode combine;
+};
+
+// Adds a kernel before the reduction that fills the room with the identity, and one right after it that combines the
+// room into the result, in the result's dtype.
+void FillThenCombine(const Program& program, const PartialResults& room, Block& before, Block& after);
 
 }  // namespace loopgrad::internal::native
 

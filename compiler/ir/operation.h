@@ -6,6 +6,7 @@
 #include <string_view>
 
 #include "loopgrad/graph/dtype_util.h"
+#include "loopgrad/ops/names.h"
 
 namespace loopgrad::internal::native {
 
@@ -56,7 +57,7 @@ enum class Opcode : uint8_t {
 
 // An op that the C library has, and its name there for doubles.
 struct LibmFunction {
-  std::string_view op;
+  OpName op;
   std::string_view name;
 };
 

@@ -19,6 +19,8 @@ namespace loopgrad::internal::native {
 struct Target {
   int vector_bytes = 16;
   int vector_registers = 16;
+  // Of one core's first-level data cache. The default stands for any CPU but the host: few 64-bit ones have less.
+  int64_t cache_bytes = int64_t{32} * 1024;
   int threads = 1;
   // Whether the code runs in another process, and so can use neither the host nor any address in this one.
   bool is_standalone = false;

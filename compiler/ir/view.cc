@@ -102,7 +102,8 @@ std::optional<View> Reshaped(const View& view, const Sizes& from, const Sizes& t
   return result;
 }
 
-// The inner axes cover a span, which the outer ones repeat with some period. Two such combs may interleave.
+// Split the axes anywhere: the inner ones cover a span of memory, which the outer ones repeat at multiples of a period.
+// The views are disjoint if the spans of one fall into the gaps of the other, as two columns of a matrix do.
 bool AreDisjoint(const View& a, const View& b, const Sizes& shape) {
   if (a.strides != b.strides || a.start.indices != b.start.indices) return false;
   const int64_t distance = std::abs(a.start.offset - b.start.offset);

@@ -1,10 +1,10 @@
 // Chaitin's coalescing, on storages rather than registers.
 
 #include <algorithm>
-#include <numeric>
 
 #include "absl/container/flat_hash_map.h"
 #include "loopgrad/compiler/ir/accesses.h"
+#include "loopgrad/compiler/ir/disjoint_sets.h"
 #include "loopgrad/compiler/planning/liveness.h"
 #include "loopgrad/compiler/planning/plan.h"
 
@@ -16,30 +16,17 @@ using Kind = Storage::Kind;
 // Each round sees fewer conflicts than the one before, as removed copies no longer count as writes.
 constexpr int kMaxRounds = 6;
 
-class Partition {
- public:
-  explicit Partition(size_t size) : parents_(size) { std::iota(parents_.begin(), parents_.end(), 0); }
-
-  StorageId Root(StorageId id) {
-    while (parents_[id] != id) id = parents_[id] = parents_[parents_[id]];
-    return id;
-  }
-  void Join(StorageId from, StorageId into) { parents_[Root(from)] = Root(into); }
-
- private:
-  std::vector<StorageId> parents_;
-};
-
 class Round {
  public:
   explicit Round(Program& program)
-      : program_(program), kin_(program.storages.size()), merged_(program.storages.size()) {}
+      : program_(program), connected_(program.storages.size()), merged_(program.storages.size()) {}
 
   // Returns whether anything was merged.
   bool Run() {
     CollectCopies(program_.body, 0);
-    for (const Candidate& copy : candidates_) kin_.Join(copy.from, copy.to);
+    for (const Candidate& copy : candidates_) connected_.Join(copy.from, copy.to);
     FindConflicts();
+    // Copies in inner loops run most often, so they get the first chance.
     std::ranges::stable_sort(candidates_, std::greater(), &Candidate::depth);
     bool changed = false;
     for (const Candidate& copy : candidates_) changed |= Merge(merged_.Root(copy.from), merged_.Root(copy.to));
@@ -68,7 +55,7 @@ class Round {
   }
 
   void Conflict(StorageId a, StorageId b) {
-    if (a == b || kin_.Root(a) != kin_.Root(b)) return;
+    if (a == b || connected_.Root(a) != connected_.Root(b)) return;
     conflicts_[a].insert(b);
     conflicts_[b].insert(a);
   }
@@ -104,16 +91,14 @@ class Round {
     return a.strides == b.strides && a.start.offset == b.start.offset && a.start.indices == b.start.indices;
   }
 
+  // Returns whether the two became one. A result takes in a buffer; else only storages of one kind merge.
   bool Merge(StorageId from, StorageId into) {
-    if (program_.storages[from].kind == Kind::kResult) std::swap(from, into);
-    const Kind kind = program_.storages[from].kind;
-    const bool fits = kind == Kind::kBuffer
-                          ? program_.storages[into].kind == kind || program_.storages[into].kind == Kind::kResult
-                          : program_.storages[into].kind == kind && kind != Kind::kResult;
+    const auto kind = [&](StorageId id) { return program_.storages[id].kind; };
+    if (kind(from) == Kind::kResult) std::swap(from, into);
+    const bool fits = kind(into) == Kind::kResult ? kind(from) == Kind::kBuffer : kind(from) == kind(into);
     if (from == into || !fits) return false;
-    if (kind != Kind::kResult && program_.storages[into].kind == kind &&
-        conflicts_[from].size() > conflicts_[into].size())
-      std::swap(from, into);
+    // Moving the smaller set of conflicts keeps the pass fast.
+    if (kind(from) == kind(into) && conflicts_[from].size() > conflicts_[into].size()) std::swap(from, into);
     const StorageSet conflicts = conflicts_[from];
     if (std::ranges::any_of(conflicts, [&](StorageId other) { return merged_.Root(other) == into; })) return false;
     conflicts_[into].insert(conflicts.begin(), conflicts.end());
@@ -137,15 +122,16 @@ class Round {
 
   Program& program_;
   std::vector<Candidate> candidates_;
-  Partition kin_;  // Those that copies connect at all.
-  Partition merged_;
+  DisjointSets connected_;  // By any copies. Only conflicts within such a set matter.
+  DisjointSets merged_;
   absl::flat_hash_map<StorageId, StorageSet> conflicts_;
 };
 
 }  // namespace
 
 void Coalesce(Program& program) {
-  for (int round = 0; round < kMaxRounds && Round(program).Run(); ++round) {
+  for (int round = 0; round < kMaxRounds; ++round) {
+    if (!Round(program).Run()) break;
   }
   ForEachWithin(program.body, [&](Statement& statement) {
     const Copy* copy = statement.As<Copy>();

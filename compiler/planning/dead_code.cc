@@ -32,8 +32,9 @@ void RemoveUnreadWrites(Program& program) {
       return program.storages[address.storage].kind == Storage::Kind::kBuffer && !live.contains(address.storage);
     };
     if (auto* kernel = statement.As<Kernel>()) {
-      if (std::erase_if(kernel->outputs, [&](const Kernel::Output& o) { return is_unread(o.view.start); }) > 0)
-        PruneTerms(*kernel);
+      const size_t removed =
+          std::erase_if(kernel->outputs, [&](const Kernel::Output& o) { return is_unread(o.view.start); });
+      if (removed > 0) PruneTerms(*kernel);
       return !kernel->outputs.empty();
     }
     if (const auto* store = statement.As<Store>()) return !is_unread(store->address);

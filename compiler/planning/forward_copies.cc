@@ -22,13 +22,15 @@ class Forwarder {
       const Address& source = copy->terms[0].view.start;
       const StorageId temporary = copy->outputs[0].view.start.storage;
       const Uses& own = uses.at(temporary);
-      if (own.writes.size() != 1 || own.count != accesses_[temporary] || own.first != i) continue;
-      if (const auto others = uses.find(source.storage); others != uses.end()) {
-        const auto write = std::ranges::upper_bound(others->second.writes, i);
-        if (write != others->second.writes.end() &&
-            (*write < own.last || (*write == own.last && !UpdatesInStep(block[own.last], temporary, source)))) {
-          continue;
-        }
+      const bool is_only_read_later = own.writes.size() == 1 && own.first == i && own.count == accesses_[temporary];
+      if (!is_only_read_later) continue;
+      // The source must stay as it is until the last reader, which may itself update it element by element.
+      if (const auto of_source = uses.find(source.storage); of_source != uses.end()) {
+        const std::vector<size_t>& writes = of_source->second.writes;
+        const auto later = std::ranges::upper_bound(writes, i);
+        const size_t next_write = later == writes.end() ? block.size() : *later;
+        if (next_write < own.last) continue;
+        if (next_write == own.last && !UpdatesInStep(block[own.last], temporary, source)) continue;
       }
       sources_[temporary] = source;
       removed[i] = true;

@@ -11,16 +11,16 @@ namespace {
 // A kernel looks this many statements and kernels back for a partner, which keeps the pass linear.
 constexpr size_t kMaxStatementsBack = 500;
 constexpr int kMaxKernelsBack = 24;
-// Beyond these, registers and prefetchers run out.
+// Estimates of where a joint loop would run out of registers, and of streams that the prefetcher can follow.
 constexpr size_t kMaxTerms = 120;
 constexpr size_t kMaxOutputs = 12;
 // Kernels with no memory in common gain only a loop, and are joined only if they are short.
 constexpr size_t kMaxUnrelatedTerms = 12;
 
 // What some statements do, to tell whether another must stay after them.
-class Footprint {
+class Effects {
  public:
-  explicit Footprint(Program& program) : program_(program) {}
+  explicit Effects(Program& program) : program_(program) {}
 
   void Add(Statement& statement) {
     if (const auto* compute = statement.As<Compute>()) values_.insert(compute->value);
@@ -71,9 +71,11 @@ bool IsInStep(const Kernel& writer, const Kernel& other) {
 }
 
 std::optional<Kernel> Joined(Kernel first, Kernel second) {
-  if (first.shape != second.shape && !Reshape(second, first.shape) && !Reshape(first, second.shape))
-    return std::nullopt;
+  if (first.shape != second.shape) Reshape(second, first.shape);
+  if (first.shape != second.shape) Reshape(first, second.shape);
+  if (first.shape != second.shape) return std::nullopt;
   if (!IsInStep(first, second) || !IsInStep(second, first)) return std::nullopt;
+  // Where each term of the second lands in the first. A load of what the first stores becomes the stored term.
   std::vector<int> indices;
   for (Term& term : second.terms) {
     const auto written = std::ranges::find(first.outputs, term.view, &Kernel::Output::view);
@@ -98,11 +100,11 @@ std::optional<Kernel> Joined(Kernel first, Kernel second) {
 // Joins the kernels at `early` and `late`. The statements between go before the joint one, or after it if they
 // depend on the early one. Returns its position.
 std::optional<size_t> TryToJoin(Program& program, Block& block, size_t early, size_t late) {
-  Footprint first(program);
+  Effects first(program);
   first.Add(block[early]);
   const size_t terms = block[early].As<Kernel>()->terms.size() + block[late].As<Kernel>()->terms.size();
   if (terms > kMaxUnrelatedTerms && !first.SharesMemoryWith(block[late])) return std::nullopt;
-  Footprint followers(program);
+  Effects followers(program);
   std::vector<bool> follows;
   for (size_t i = early + 1; i < late; ++i) {
     follows.push_back(first.Precedes(block[i]) || followers.Precedes(block[i]));
@@ -116,8 +118,13 @@ std::optional<size_t> TryToJoin(Program& program, Block& block, size_t early, si
 
   Block after;
   size_t next = early;
-  for (size_t i = early + 1; i < late; ++i)
-    (follows[i - early - 1] ? after.emplace_back() : block[next++]) = std::move(block[i]);
+  for (size_t i = early + 1; i < late; ++i) {
+    if (follows[i - early - 1]) {
+      after.push_back(std::move(block[i]));
+    } else {
+      block[next++] = std::move(block[i]);
+    }
+  }
   block[next].held = *std::move(joint);
   std::ranges::move(after, block.begin() + static_cast<ptrdiff_t>(next) + 1);
   block.erase(block.begin() + static_cast<ptrdiff_t>(late));
@@ -143,8 +150,8 @@ void FuseIn(Program& program, Block& block) {
     ForEachBlock(statement, [&](Block& inner) { FuseIn(program, inner); });
     fused.push_back(std::move(statement));
     if (!fused.back().As<Kernel>() || !CheckNotAbandoned().ok()) continue;
-    for (std::optional<size_t> position = fused.size() - 1; position;)
-      position = JoinWithEarlier(program, fused, *position);
+    std::optional<size_t> position = fused.size() - 1;
+    while (position) position = JoinWithEarlier(program, fused, *position);
   }
   block = std::move(fused);
 }

@@ -15,7 +15,7 @@ class Walker {
  public:
   explicit Walker(Program& program) : program_(program) {}
 
-  // Turns what is live after `block` into what is live before it. Without a visitor it does not enter loops.
+  // Turns what is live after `block` into what is live before it, and drops the statements that `visit` rejects.
   void Walk(Block& block, StorageSet& live, const Visitor* visit) {
     auto kept = block.rbegin();
     for (auto statement = block.rbegin(); statement != block.rend(); ++statement) {
@@ -27,16 +27,10 @@ class Walker {
   }
 
  private:
+  // The same for one statement. Returns whether to keep it.
   bool Step(Statement& statement, StorageSet& live, const Visitor* visit) {
     if (auto* loop = statement.As<Loop>()) {
-      const StorageSet& exposed = ReadBeforeDefined(*loop);
-      const StorageSet after = visit ? live : StorageSet();
-      live.insert(exposed.begin(), exposed.end());
-      if (visit == nullptr) return true;
-      StorageSet inside = live;
-      Walk(loop->body, inside, visit);
-      inside.insert(after.begin(), after.end());
-      Walk(loop->condition, inside, visit);
+      StepOverLoop(*loop, live, visit);
     } else if (auto* choice = statement.As<Switch>()) {
       const StorageSet after = std::exchange(live, {});
       for (Switch::Branch& branch : choice->branches) {
@@ -46,23 +40,40 @@ class Walker {
       }
     } else {
       if (visit && !(*visit)(statement, live)) return false;
-      ForEachAccess(program_, statement, [&](const Access& a) { a.defines&& live.erase(a.address.storage); });
-      ForEachAccess(program_, statement, [&](const Access& a) { a.reads&& live.insert(a.address.storage).second; });
+      ForEachAccess(program_, statement, [&](const Access& access) {
+        if (access.defines) live.erase(access.address.storage);
+      });
+      ForEachAccess(program_, statement, [&](const Access& access) {
+        if (access.reads) live.insert(access.address.storage);
+      });
     }
     return true;
   }
 
+  // Live at a loop's head is what is live after it, and what a trip reads before defining it. That needs no iteration
+  // to a fixed point, so the blocks are walked again only for a visitor.
+  void StepOverLoop(Loop& loop, StorageSet& live, const Visitor* visit) {
+    const StorageSet after = visit ? live : StorageSet();
+    const StorageSet& read_by_trip = ReadBeforeDefined(loop);
+    live.insert(read_by_trip.begin(), read_by_trip.end());
+    if (visit == nullptr) return;
+    StorageSet inside = live;
+    Walk(loop.body, inside, visit);
+    inside.insert(after.begin(), after.end());  // The condition leads to the body or out of the loop.
+    Walk(loop.condition, inside, visit);
+  }
+
   const StorageSet& ReadBeforeDefined(Loop& loop) {
-    if (const auto known = exposed_.find(&loop); known != exposed_.end()) return known->second;
+    if (const auto known = read_by_trip_.find(&loop); known != read_by_trip_.end()) return known->second;
     StorageSet live;
     Walk(loop.body, live, nullptr);
     Walk(loop.condition, live, nullptr);
-    return exposed_[&loop] = std::move(live);
+    return read_by_trip_[&loop] = std::move(live);
   }
 
   Program& program_;
-  // A loop moves only after it has been walked, and only to where no unwalked one lies.
-  absl::flat_hash_map<const Loop*, StorageSet> exposed_;
+  // Walk moves statements, but only those that it is done with, so the address of a loop yet to come stays its own.
+  absl::flat_hash_map<const Loop*, StorageSet> read_by_trip_;
 };
 
 }  // namespace
@@ -80,14 +91,15 @@ void MarkLastUses(Program& program) {
     }
     auto* call = statement.As<HostCall>();
     if (call == nullptr) return true;
-    StorageSet later;
+    StorageSet moved;  // A box that is given twice is moved from only the last time.
     for (auto input = call->inputs.rbegin(); input != call->inputs.rend(); ++input) {
       const StorageId box = input->address.storage;
       const bool is_dead = !live.contains(box) || std::ranges::count(call->outputs, box, &Address::storage) > 0;
       // A tensor that was read from a box may be another input, which the box must outlast.
       const auto is_viewed = [&](const HostCall::Input& other) { return other.shape && other.address.storage == box; };
-      input->is_last_use = is_dead && program.storages[box].constant.empty() &&
-                           std::ranges::none_of(call->inputs, is_viewed) && later.insert(box).second;
+      if (!is_dead || !program.storages[box].constant.empty() || std::ranges::any_of(call->inputs, is_viewed)) continue;
+      input->is_last_use = !moved.contains(box);
+      moved.insert(box);
     }
     return true;
   });

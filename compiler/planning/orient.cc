@@ -9,9 +9,10 @@
 namespace loopgrad::internal::native {
 namespace {
 
-// Memory that a kernel goes over this often is worth copying into the order in which it does.
+// Memory that a kernel goes over this often is worth copying into the order in which it does: the copy is one more
+// strided pass, or two for a sum, and all the others become vector loads.
 constexpr int64_t kMinReuse = 6;
-// In instructions.
+// Estimates in instructions: to start a row, to fold a vector of sums at its end, and to move one lane by itself.
 constexpr double kRowOverhead = 6;
 constexpr double kRowSumOverhead = 8;
 constexpr double kCostPerStridedElement = 2;
@@ -42,6 +43,7 @@ double CostAlong(const Target& target, const Kernel& kernel, size_t axis) {
   }
   const int64_t length = kernel.shape[axis];
   const int lanes = target.lanes(kernel.terms.back().operation.dtype);
+  // The end of a row that fills no vector counts as one step if it is a power of two long, else as two.
   const int64_t steps = length / lanes + std::min(std::popcount(static_cast<uint64_t>(length % lanes)), 2);
   per_row += static_cast<double>(steps * (CostOf(kernel.terms) + std::ssize(kernel.outputs)));
   return per_element + per_row / static_cast<double>(length);
@@ -61,7 +63,9 @@ void MoveToBack(Kernel& kernel, size_t axis) {
 // A new buffer for the elements of `view`, in the kernel's order.
 View Compacted(Program& program, const View& view, const Sizes& footprint, DType dtype) {
   View compact = DenseView({program.AddStorage({Storage::Kind::kBuffer, dtype, ElementCount(footprint)})}, footprint);
-  for (size_t axis = 0; axis < footprint.size(); ++axis) compact.strides[axis] *= view.strides[axis] == 0 ? 0 : 1;
+  for (size_t axis = 0; axis < footprint.size(); ++axis) {
+    if (view.strides[axis] == 0) compact.strides[axis] = 0;
+  }
   return compact;
 }
 
@@ -81,17 +85,14 @@ void CompactReusedViews(Program& program, Kernel& kernel, Block& before, Block& 
     const DType dtype = kernel.terms[output.term].operation.dtype;
     const Sizes footprint = Footprint(output.view, kernel.shape);
     const View compact = Compacted(program, output.view, footprint, dtype);
-    before.push_back({Kernel{footprint, {{IdentityOf(*output.combine, dtype)}}, {{0, compact, /*defines=*/true}}}});
-    after.push_back(
-        {Kernel{footprint, {{{Opcode::kLoad, dtype}, {}, compact}}, {{0, output.view, false, output.combine}}}});
+    FillThenCombine(program, {footprint, compact, output.view, *output.combine}, before, after);
     output.view = compact;
   }
 }
 
 void Orient(Program& program, Kernel& kernel, Block& before, Block& after) {
-  const auto scatters = [](const Kernel::Output& output) { return output.scatter != kNone; };
   const auto gathers = [](const Term& term) { return term.operation.code == Opcode::kLoad && !term.operands.empty(); };
-  if (std::ranges::any_of(kernel.outputs, scatters) || std::ranges::any_of(kernel.terms, gathers)) return;
+  if (Scatters(kernel) || std::ranges::any_of(kernel.terms, gathers)) return;
   MergeAxes(kernel);
   // Only the last two are tried, so that the order of going through memory changes little.
   const size_t last = kernel.shape.size() - 1;

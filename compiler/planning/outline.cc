@@ -14,7 +14,8 @@
 namespace loopgrad::internal::native {
 namespace {
 
-// A weight is about a number of values, each of which may take a vector's room on the stack.
+// A weight is about a number of values, each of which may take a vector's room on the stack. The limit is held to a
+// stack of 128 KiB by tests/compiler/long_programs_test.cc.
 constexpr int64_t kMaxRoutineWeight = 3000;
 constexpr int64_t kLoopNestWeight = 20;
 // The time to compile a function grows fastest with the number of its loops.

@@ -6,7 +6,7 @@
 namespace loopgrad::internal::native {
 namespace {
 
-// A copy looks this many statements back for its product.
+// A copy looks this many statements back for its product, which keeps the pass linear.
 constexpr size_t kMaxStatementsBack = 64;
 
 // Whether a statement between the two writes what the first reads.

@@ -2,23 +2,26 @@
 
 #include "loopgrad/compiler/ir/accesses.h"
 #include "loopgrad/compiler/planning/plan.h"
+#include "loopgrad/compiler/support/frame.h"
 
 namespace loopgrad::internal::native {
 namespace {
 
-// A part must be this much work, about two microseconds, to be worth handing to another core.
+// A part must be this much work, an estimated two microseconds, to outweigh handing it to a core that spins for it.
+// Work is counted as bytes times the instructions on them. A product does more in that time, as it stays in registers.
 constexpr int64_t kKernelBytesPerPart = 250'000;
 constexpr int64_t kProductBytesPerPart = 1'000'000;
 // One long axis is cut into rows of about this length, for the parts to share out.
 constexpr int64_t kRowLength = 4096;
-constexpr int64_t kCacheLine = 64;
+constexpr int64_t kMinRowLength = kRowLength / 32;
 
 void CutIntoRows(Kernel& kernel) {
-  if (kernel.shape.size() > 1 || kernel.shape[0] <= kRowLength) return;
-  for (int64_t rows = (kernel.shape[0] + kRowLength - 1) / kRowLength; rows * kRowLength <= kernel.shape[0] * 32;
-       ++rows) {
-    if (kernel.shape[0] % rows == 0 && (rows % 2 == 0 || rows > 8) && Reshape(kernel, {rows, kernel.shape[0] / rows}))
-      return;
+  const int64_t length = kernel.shape[0];
+  if (kernel.shape.size() > 1 || length <= kRowLength) return;
+  for (int64_t rows = (length + kRowLength - 1) / kRowLength; rows * kMinRowLength <= length; ++rows) {
+    const bool shares_evenly = rows % 2 == 0 || rows > 8;
+    if (length % rows != 0 || !shares_evenly) continue;
+    if (Reshape(kernel, {rows, length / rows})) return;
   }
 }
 
@@ -27,8 +30,11 @@ int PartsFor(const Target& target, double work, int64_t work_per_part, int64_t m
                                              static_cast<double>(std::min<int64_t>(target.threads, most))));
 }
 
-// So that no two parts write to one cache line.
-int64_t PartStride(int64_t size) { return (size + kCacheLine - 1) / kCacheLine * kCacheLine; }
+// A whole number of cache lines in any dtype, so that no two parts write to one line.
+int64_t PartStride(int64_t size) {
+  constexpr int64_t kLine = kFrameAlignment;
+  return (size + kLine - 1) / kLine * kLine;
+}
 
 // The number of a reduction's results, which lie side by side.
 int64_t ResultCount(const Kernel& kernel, const Kernel::Output& output) {
@@ -55,9 +61,7 @@ void WidenLongSums(Program& program, Kernel& kernel, Block& before, Block& after
     }
     const Sizes shape = {ResultCount(kernel, output)};
     const View wide{{program.AddStorage({Storage::Kind::kBuffer, kFloat64, shape[0]})}, {1}};
-    const Formula narrowed = {{{Opcode::kLoad, kFloat64}, {}, wide}, {{Opcode::kCast, kFloat32}, {0}}};
-    before.push_back({Kernel{shape, {{ConstantOf(kFloat64, 0)}}, {{0, wide, /*defines=*/true}}}});
-    after.push_back({Kernel{shape, narrowed, {{1, {output.view.start, {1}}, false, Opcode::kAdd}}}});
+    FillThenCombine(program, {shape, wide, {output.view.start, {1}}, Opcode::kAdd}, before, after);
     output.view.start = wide.start;
     output.widens = true;
   }
@@ -65,23 +69,21 @@ void WidenLongSums(Program& program, Kernel& kernel, Block& before, Block& after
 
 // Each part reduces into a buffer of its own, and a last kernel combines those.
 void SplitReduction(Program& program, const Kernel& kernel, Kernel::Output& output, Block& before, Block& after) {
-  const Storage result = program.storages[output.view.start.storage];
+  const DType dtype = program.storages[output.view.start.storage].dtype;
   const int64_t size = ResultCount(kernel, output);
   const int64_t stride = PartStride(size);
-  const Address partial{program.AddStorage({Storage::Kind::kBuffer, result.dtype, stride * kernel.parts})};
-  const Sizes shape = {kernel.parts, size};
-  const View view{partial, {stride, 1}};
-  before.push_back({Kernel{shape, {{IdentityOf(*output.combine, result.dtype)}}, {{0, view, /*defines=*/true}}}});
-  after.insert(after.begin(), {Kernel{shape,
-                                      {{{Opcode::kLoad, result.dtype}, {}, view}},
-                                      {{0, {output.view.start, {0, 1}}, false, output.combine}}}});
+  const Address partial{program.AddStorage({Storage::Kind::kBuffer, dtype, stride * kernel.parts})};
+  const PartialResults room{.shape = {kernel.parts, size},
+                            .partial = {partial, {stride, 1}},
+                            .result = {output.view.start, {0, 1}},
+                            .combine = *output.combine};
+  FillThenCombine(program, room, before, after);
   output.view.start = partial;
   output.part_stride = stride;
 }
 
 void SplitKernel(Program& program, Kernel& kernel, Block& before, Block& after) {
-  const auto scatters = [](const Kernel::Output& output) { return output.scatter != kNone; };
-  if (kernel.shape.size() < 2 || std::ranges::any_of(kernel.outputs, scatters)) return;
+  if (kernel.shape.size() < 2 || Scatters(kernel)) return;
   const auto bytes = static_cast<double>(ElementCount(kernel.shape) * SizeOf(kernel.terms.back().operation.dtype));
   kernel.parts = PartsFor(program.target, bytes * (CostOf(kernel.terms) + 2.0 * kernel.outputs.size()),
                           kKernelBytesPerPart, kernel.shape[0]);
