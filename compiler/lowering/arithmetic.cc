@@ -28,9 +28,10 @@ void MapRun(Builder& b, const Operation& operation, const std::vector<Dense>& op
   const bool by_lane = IsCall(operation.code) || std::ranges::all_of(operands, is_uniform) ||
                        std::ranges::all_of(operands, is_known) ||
                        (operation.code == Opcode::kSelect && is_known(operands[0]));
-  for (int64_t begin = run.begin; begin < run.end; begin = by_lane ? begin + 1 : run.end) {
+  const int64_t width = by_lane ? 1 : run.end - run.begin;
+  for (int64_t begin = run.begin; begin < run.end; begin += width) {
     ValueIds vectors;
-    for (const Dense& x : operands) vectors.push_back(PackRun(b, x->scalars, {begin, by_lane ? begin + 1 : run.end}));
+    for (const Dense& x : operands) vectors.push_back(PackRun(b, x->scalars, {begin, begin + width}));
     b.Unpack(b.Apply(operation, vectors), results);
   }
 }
@@ -67,12 +68,12 @@ Dense Map(Builder& b, const Operation& operation, std::vector<Dense> operands) {
   }
   if (b.IsSmall(shape)) {
     const DType dtype = operands.back()->dtype;
+    const int64_t size = ElementCount(shape);
+    // A polynomial is long enough to repay packing even a few elements, of any rows, into one vector.
+    const bool is_one_vector = IsPolynomial(operation.code) && size <= b.target().lanes(dtype);
+    const std::vector<Interval> runs = is_one_vector ? RowRuns(b, dtype, size) : VectorRuns(b, dtype, shape);
     ValueIds results;
-    for (const Interval run : IsPolynomial(operation.code) && ElementCount(shape) <= b.target().lanes(dtype)
-                                  ? RowRuns(b, dtype, ElementCount(shape))
-                                  : VectorRuns(b, dtype, shape)) {
-      MapRun(b, operation, operands, run, results);
-    }
+    for (const Interval run : runs) MapRun(b, operation, operands, run, results);
     return FromScalars(b, operation.dtype, shape, std::move(results));
   }
   Formula formula;

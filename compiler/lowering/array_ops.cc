@@ -1,7 +1,6 @@
 // The ops that move elements: reshapes, slices, joins, gathers and scatters.
 
 #include <algorithm>
-#include <map>
 
 #include "loopgrad/compiler/lowering/arithmetic.h"
 #include "loopgrad/compiler/lowering/movement.h"
@@ -222,6 +221,27 @@ Dense LowerScatter(const TensorOp& op) {
   return ScatterWith(op, kCombine);
 }
 
+Dense LowerScatterUpdate(const TensorOp& op) { return ScatterWith(op, std::nullopt); }
+
+constexpr TensorRule kRules[] = {
+    {"Reshape", LowerReshape},
+    {"BroadcastTo", LowerBroadcast},
+    {"Transpose", LowerTranspose},
+    {"ReverseV2", LowerReverse},
+    {"Range", LowerRange},
+    {"ConcatV2", LowerConcat},
+    {"PadV2", LowerPad},
+    {"StridedSlice", LowerStridedSlice},
+    {"StridedSliceGrad", LowerStridedSliceGrad},
+    {"Slice", LowerSlice},
+    {"GatherV2", LowerGather},
+    {"GatherNd", LowerGatherNd},
+    {"TensorScatterUpdate", LowerScatterUpdate},
+    {"TensorScatterAdd", LowerScatter<Opcode::kAdd>},
+    {"TensorScatterMin", LowerScatter<Opcode::kMin>},
+    {"TensorScatterMax", LowerScatter<Opcode::kMax>},
+};
+
 }  // namespace
 
 std::optional<std::vector<int>> TensorOp::Axes(int i, int rank) const {
@@ -232,26 +252,11 @@ std::optional<std::vector<int>> TensorOp::Axes(int i, int rank) const {
   return axes;
 }
 
+bool IsArrayOp(const OpDef& op) { return FindRule(kRules, op) != nullptr; }
+
 Dense LowerArrayOp(const TensorOp& op) {
-  static const auto& rules = *new std::map<std::string_view, Dense (*)(const TensorOp&)>{
-      {"Reshape", LowerReshape},
-      {"BroadcastTo", LowerBroadcast},
-      {"Transpose", LowerTranspose},
-      {"ReverseV2", LowerReverse},
-      {"Range", LowerRange},
-      {"ConcatV2", LowerConcat},
-      {"PadV2", LowerPad},
-      {"StridedSlice", LowerStridedSlice},
-      {"StridedSliceGrad", LowerStridedSliceGrad},
-      {"Slice", LowerSlice},
-      {"GatherV2", LowerGather},
-      {"GatherNd", LowerGatherNd},
-      {"TensorScatterUpdate", [](const TensorOp& scatter) { return ScatterWith(scatter, std::nullopt); }},
-      {"TensorScatterAdd", LowerScatter<Opcode::kAdd>},
-      {"TensorScatterMin", LowerScatter<Opcode::kMin>},
-      {"TensorScatterMax", LowerScatter<Opcode::kMax>}};
-  const auto rule = rules.find(op.node.op->name);
-  return rule == rules.end() ? nullptr : rule->second(op);
+  const TensorRule* rule = FindRule(kRules, *op.node.op);
+  return rule ? rule->lower(op) : nullptr;
 }
 
 }  // namespace loopgrad::internal::native

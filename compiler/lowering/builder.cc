@@ -79,10 +79,10 @@ std::optional<ValueId> Builder::Fold(const Operation& operation, absl::Span<cons
   };
   if (code == Opcode::kCast && (*this)[operands[0]].operation.dtype == operation.dtype) return operands[0];
   if (code == Opcode::kSelect && a) return operands[*a != 0 ? 1 : 2];
-  if (code == Opcode::kAdd || code == Opcode::kMul || code == Opcode::kAnd) {
+  // Adding zero to a float would change a negative zero.
+  if (code == Opcode::kMul || code == Opcode::kAnd || (code == Opcode::kAdd && !IsFloat(operation.dtype))) {
     const Operation identity = IdentityOf(code, operation.dtype);
-    // Adding zero would change a negative zero.
-    for (int side = 0; side < 2 && (code != Opcode::kAdd || !IsFloat(operation.dtype)); ++side) {
+    for (int side = 0; side < 2; ++side) {
       if ((*this)[operands[side]].operation == identity) return operands[1 - side];
     }
   }
@@ -172,7 +172,8 @@ int Builder::AddLoopName(std::string name) {
 }
 
 void Builder::Require(ValueId condition, std::string message, absl::Span<const ValueId> details) {
-  if (KnownInt(condition) == 1 || !levels_.back().checked.insert(condition).second) return;
+  if (KnownInt(condition) == 1 || levels_.back().checked.contains(condition)) return;
+  levels_.back().checked.insert(condition);
   Check check{condition, AddSite(std::move(message))};
   for (ValueId detail : details) check.details.push_back(Cast(detail, kInt64));
   Emit(std::move(check));

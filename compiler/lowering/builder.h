@@ -109,6 +109,7 @@ class Builder {
   struct Hash {
     size_t operator()(const Instruction& instruction) const;
   };
+  // The block that defines a value. The value is visible while the level at that depth still has that id.
   struct Home {
     int level;
     int id;

@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "absl/functional/function_ref.h"
-#include "loopgrad/compiler/lowering/conduit.h"
+#include "loopgrad/compiler/lowering/representation.h"
 #include "loopgrad/graph/func_graph.h"
 
 namespace loopgrad::internal::native {
@@ -15,7 +15,7 @@ struct ControlFlowOp {
   const Node& node;
   const std::vector<Lowered>& inputs;
   // One for each output.
-  const std::vector<Conduit>& conduits;
+  const std::vector<Representation>& representations;
   absl::FunctionRef<std::vector<Lowered>(const FuncGraph& body, const std::vector<Lowered>& arguments)> lower_body;
 };
 

@@ -8,7 +8,7 @@
 namespace loopgrad::internal::native {
 namespace {
 
-// Up to this many elements, packing and unpacking take longer than vectors save.
+// Up to this many elements stay scalars: a processor runs about as many at once, and each shuffle would add latency.
 constexpr int64_t kMaxUnpacked = 4;
 
 Term LoadOf(DType dtype, View view) { return {.operation = {Opcode::kLoad, dtype}, .view = std::move(view)}; }
@@ -38,8 +38,11 @@ void WriteScalars(Builder& b, const Dense& x, const View& to, bool defines, std:
   for (const Interval run : VectorRuns(b, x->dtype, x->shape)) {
     bool is_contiguous = true;
     for (int64_t i = run.begin + 1; i < run.end; ++i) is_contiguous = is_contiguous && offsets[i] == offsets[i - 1] + 1;
-    if (is_contiguous) write(run);
-    for (int64_t i = run.begin; i < run.end && !is_contiguous; ++i) write({i, i + 1});
+    if (is_contiguous) {
+      write(run);
+    } else {
+      for (int64_t i = run.begin; i < run.end; ++i) write({i, i + 1});
+    }
   }
 }
 
@@ -65,8 +68,8 @@ Dense FromConstant(Builder& b, const Array& array) {
   const Address start{b.Add({Storage::Kind::kConstant, array.dtype(), array.size(), array})};
   Dense x = FromScalars(b, array.dtype(), array.sizes(), {});
   x->formula = {LoadOf(array.dtype(), DenseView(start, array.sizes()))};
-  for (int64_t i = 0; i < array.size() && b.IsSmall(x->shape); ++i)
-    x->scalars.push_back(b.Constant(ElementOf(array, i)));
+  if (!b.IsSmall(x->shape)) return x;
+  for (int64_t i = 0; i < array.size(); ++i) x->scalars.push_back(b.Constant(ElementOf(array, i)));
   return x;
 }
 

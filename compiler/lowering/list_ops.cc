@@ -1,7 +1,5 @@
 #include "loopgrad/compiler/lowering/list_ops.h"
 
-#include <map>
-
 #include "loopgrad/compiler/lowering/arithmetic.h"
 #include "loopgrad/compiler/lowering/movement.h"
 #include "loopgrad/graph/errors.h"
@@ -27,6 +25,10 @@ Dense ReadSlot(Builder& b, const RawList& list, ValueId index) {
 }
 
 ValueId Plus(Builder& b, ValueId value, int64_t amount) { return b.Apply(Opcode::kAdd, {value, b.Int(amount)}); }
+
+StorageId NewListStorage(Builder& b, const RawList& list) {
+  return b.Add({Storage::Kind::kList, list.dtype, ElementCount(list.item)});
+}
 
 RawList NewList(const ListOp& op, ValueId length, bool zeroed, ValueId bound) {
   Builder& b = op.b;
@@ -156,7 +158,8 @@ Outputs Stack(const ListOp& op) {
 // The view and the offsets of the slots at `indices`.
 std::pair<View, Dense> LocateSlots(Builder& b, const RawList& list, const Dense& indices) {
   View view = DenseView({list.storage}, WithRows(1, list.item));
-  const Dense stride = FromScalar(b, b.Int(std::exchange(view.strides[0], 0)));
+  const Dense stride = FromScalar(b, b.Int(view.strides[0]));
+  view.strides[0] = 0;
   const Dense checked = CheckIndices(b, indices, list.length, kOutOfRange);
   return {view,
           Map(b, Opcode::kMul, {Reshape(b, checked, WithRows(indices->size(), Sizes(list.item.size(), 1))), stride})};
@@ -205,33 +208,28 @@ Outputs Sum(const ListOp& op) {
   return {sum};
 }
 
+using Items = ListRule::Items;
+
+constexpr ListRule kRules[] = {
+    {.op = "EmptyTensorList", .lower = Empty, .shape_input = 0},
+    {.op = "TensorListReserve", .lower = Reserved, .shape_input = 0},
+    {.op = "TensorListPushBack", .lower = Push, .items = Items::kOne, .items_input = 1},
+    {.op = "TensorListPopBack", .lower = Pop, .items = Items::kOne, .shape_input = 1},
+    {.op = "TensorListGetItem", .lower = Get, .items = Items::kOne, .shape_input = 2},
+    {.op = "TensorListSetItem", .lower = Set, .items = Items::kOne, .items_input = 2},
+    {.op = "TensorListResize", .lower = Resized},
+    {.op = "TensorListLength", .lower = Length},
+    {.op = "TensorListElementShape", .lower = ElementShape},
+    {.op = "TensorListFromTensor", .lower = FromTensor, .items = Items::kRows, .items_input = 0, .shape_input = 1},
+    {.op = "TensorListStack", .lower = Stack, .items = Items::kRows, .shape_input = 1},
+    {.op = "TensorListGather", .lower = GatherItems, .items = Items::kRows, .shape_input = 2},
+    {.op = "TensorListScatterIntoExistingList", .lower = ScatterItems, .items = Items::kRows, .items_input = 1},
+    {.op = "ZerosLike", .lower = Zeros},
+    {.op = "AddN", .lower = Sum},
+};
+
 }  // namespace
 
-StorageId NewListStorage(Builder& b, const RawList& list) {
-  return b.Add({Storage::Kind::kList, list.dtype, ElementCount(list.item)});
-}
-
-const ListRule* FindListRule(std::string_view op) {
-  using enum ListRule::Items;
-  constexpr int kOutput = native::kNone;
-  static const auto& rules =
-      *new std::map<std::string_view, ListRule>{{"EmptyTensorList", {.lower = Empty, .shape_input = 0}},
-                                                {"TensorListReserve", {.lower = Reserved, .shape_input = 0}},
-                                                {"TensorListPushBack", {Push, kOne, 1}},
-                                                {"TensorListPopBack", {Pop, kOne, kOutput, 1}},
-                                                {"TensorListGetItem", {Get, kOne, kOutput, 2}},
-                                                {"TensorListSetItem", {Set, kOne, 2}},
-                                                {"TensorListResize", {Resized}},
-                                                {"TensorListLength", {Length}},
-                                                {"TensorListElementShape", {ElementShape}},
-                                                {"TensorListFromTensor", {FromTensor, kRows, 0, 1}},
-                                                {"TensorListStack", {Stack, kRows, kOutput, 1}},
-                                                {"TensorListGather", {GatherItems, kRows, kOutput, 2}},
-                                                {"TensorListScatterIntoExistingList", {ScatterItems, kRows, 1}},
-                                                {"ZerosLike", {Zeros}},
-                                                {"AddN", {Sum}}};
-  const auto rule = rules.find(op);
-  return rule == rules.end() ? nullptr : &rule->second;
-}
+const ListRule* FindListRule(const OpDef& op) { return FindRule(kRules, op); }
 
 }  // namespace loopgrad::internal::native

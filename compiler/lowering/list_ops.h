@@ -2,7 +2,6 @@
 #ifndef LOOPGRAD_COMPILER_LOWERING_LIST_OPS_H_
 #define LOOPGRAD_COMPILER_LOWERING_LIST_OPS_H_
 
-#include <string_view>
 #include <vector>
 
 #include "loopgrad/compiler/lowering/lowered.h"
@@ -24,6 +23,7 @@ struct ListOp {
 struct ListRule {
   enum class Items : uint8_t { kNone, kOne, kRows };
 
+  OpName op;
   std::vector<Lowered> (*lower)(const ListOp& op);
   // The tensor that shows the type of the items: an input, or else the last output.
   Items items = Items::kNone;
@@ -33,10 +33,7 @@ struct ListRule {
 };
 
 // Null if the op has no lowering for lists.
-const ListRule* FindListRule(std::string_view op);
-
-// A new storage for a list like `list`.
-StorageId NewListStorage(Builder& b, const RawList& list);
+const ListRule* FindListRule(const OpDef& op);
 
 }  // namespace loopgrad::internal::native
 

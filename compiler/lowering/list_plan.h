@@ -3,10 +3,10 @@
 #define LOOPGRAD_COMPILER_LOWERING_LIST_PLAN_H_
 
 #include <optional>
-#include <string>
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
+#include "loopgrad/compiler/ir/disjoint_sets.h"
 #include "loopgrad/graph/func_graph.h"
 
 namespace loopgrad::internal::native {
@@ -30,7 +30,6 @@ class ListPlan {
   };
 
   int Member(const FuncGraph& graph, Port port);
-  int Root(int member) const;
   void Unite(int a, int b);
   void Learn(int member, const Family& facts);
   void Visit(const FuncGraph& graph);
@@ -38,13 +37,9 @@ class ListPlan {
   void VisitOp(const FuncGraph& graph, NodeId id);
 
   absl::flat_hash_map<std::pair<const FuncGraph*, Port>, int> members_;
-  mutable std::vector<int> parents_;
-  std::vector<Family> families_;
+  DisjointSets sets_;
+  std::vector<Family> families_;  // That of a set is at its root.
 };
-
-// What a loop's `body` does to the length of the list that is its variable `i`, as text. Lists that start equally
-// long and get the same text stay equally long. Nothing if it cannot be told.
-std::optional<std::string> LengthChange(const FuncGraph& body, int i);
 
 }  // namespace loopgrad::internal::native
 

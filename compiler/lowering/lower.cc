@@ -17,8 +17,9 @@ namespace {
 
 using Outputs = std::vector<Lowered>;
 
-// A tensor in registers takes a few instructions for each element of each op. A program that would grow too long that
-// way keeps only tiny ones there; its ops on the others are calls to a few shared loops.
+// A tensor in registers takes a few instructions for each element of each op. The largest there is an 8 by 8 matrix,
+// which in float64 fills all 16 registers of AVX2. A program that would take too long to compile that way keeps only
+// tiny ones there; its ops on the others are calls to a few shared loops.
 constexpr int64_t kMaxSmall = 64;
 constexpr int64_t kMaxTiny = 16;
 constexpr int64_t kMaxUnrolledElements = 12'000;
@@ -57,7 +58,7 @@ bool IsWorthSharing(const Dense& x) {
 // The nodes in their order, but with each push on a loop's own list right after the value that it stores. That value
 // then need not outlast the state that it is updated into.
 std::vector<NodeId> PushesFirst(const FuncGraph& graph) {
-  std::vector<NodeId> after(graph.size());
+  std::vector<NodeId> after(graph.size());  // The node whose place each takes in the order.
   std::iota(after.begin(), after.end(), 0);
   std::vector<NodeId> order = after;
   std::vector<int> uses(graph.size());
@@ -66,7 +67,7 @@ std::vector<NodeId> PushesFirst(const FuncGraph& graph) {
   }
   for (NodeId id : order) {
     const Node& node = graph.node(id);
-    if (node.op->name != "TensorListPushBack" || uses[node.inputs[0].node] != 1) continue;
+    if (!Is(node, "TensorListPushBack") || uses[node.inputs[0].node] != 1) continue;
     if (graph.node(node.inputs[0].node).op->role == Role::kArgument) after[id] = after[node.inputs[1].node];
   }
   std::ranges::stable_sort(order, {}, [&](NodeId id) { return after[id]; });
@@ -94,8 +95,8 @@ class Lowering {
       if (IsDenseType(type) && b_.IsSmall(type.sizes())) {
         Write(b_, AsDense(b_, results[i], type), DenseView({storage}, type.sizes()), /*defines=*/true);
       } else {
-        const Conduit conduit(b_, type, nullptr);
-        conduit.Move(conduit.Wrap(results[i]), storage);
+        const Representation representation(b_, type, nullptr);
+        representation.Move(representation.Flatten(results[i]), storage);
       }
     }
     return status_;
@@ -107,6 +108,8 @@ class Lowering {
     const FuncGraph& graph;
     std::vector<Outputs> values;
     absl::flat_hash_map<Port, std::vector<NodeId>> users;  // kNoNode for a result.
+    // For a sum, the matrix product that is lowered with it.
+    absl::flat_hash_map<NodeId, NodeId> fused_products;
 
     Outputs At(absl::Span<const Port> ports) const {
       Outputs found;
@@ -130,7 +133,11 @@ class Lowering {
     for (Port result : graph.results()) scope.users[result].push_back(kNoNode);
     for (int i = 0; i < graph.argument_count(); ++i) scope.values[graph.arguments()[i]] = {arguments[i]};
     for (NodeId id : PushesFirst(graph)) {
-      if (graph.node(id).op->role == Role::kArgument || JoinsSum(scope, id)) continue;
+      if (graph.node(id).op->role == Role::kArgument) continue;
+      if (const std::optional<NodeId> sum = SumToFuseWith(scope, id)) {
+        scope.fused_products[*sum] = id;
+        continue;
+      }
       b_.nodes().push_back(&graph.node(id));
       scope.values[id] = LowerNode(scope, id);
       b_.nodes().pop_back();
@@ -142,42 +149,48 @@ class Lowering {
     return scope.At(graph.results());
   }
 
-  static bool HasStaticOperands(const FuncGraph& graph, const Node& node) {
-    if (node.typing == Typing::kDeferred || node.outputs.size() != 1 || node.inputs.empty()) return false;
-    if (!IsDenseType(node.outputs[0]) || node.outputs[0].element_count() == 0) return false;
-    return std::ranges::all_of(node.inputs, [&](const Port& input) {
+  // Whether the node is what a TensorOp must be. Only a later input of integers may be empty, as a list of no axes is.
+  static bool IsTensorOp(const FuncGraph& graph, const Node& node) {
+    const auto has_elements = [](const Type& type) { return IsDenseType(type) && type.element_count() != 0; };
+    if (node.op->is_control_flow() || node.typing == Typing::kDeferred) return false;
+    if (node.outputs.size() != 1 || !has_elements(node.outputs[0])) return false;
+    if (node.inputs.empty() || !has_elements(graph.type(node.inputs[0]))) return false;
+    return std::ranges::all_of(node.inputs, [&](Port input) {
       const Type& type = graph.type(input);
-      return IsDenseType(type) && (type.element_count() != 0 || (!type.is_float() && &input != node.inputs.data()));
+      return type.is_float() ? has_elements(type) : IsDenseType(type);
     });
   }
 
-  // Whether the node is a matrix product that is only added to something, and so waits to be lowered with that sum.
-  static bool JoinsSum(const Scope& scope, NodeId id) {
+  // The input of a sum that does not come from the node `term`.
+  static Port OtherTerm(const Node& sum, NodeId term) { return sum.inputs[sum.inputs[0].node == term ? 1 : 0]; }
+
+  // For a matrix product that is only added to something, that sum. The two become one Product with an addend.
+  static std::optional<NodeId> SumToFuseWith(const Scope& scope, NodeId id) {
     const FuncGraph& graph = scope.graph;
-    const Node& node = graph.node(id);
+    const Node& product = graph.node(id);
+    if (!IsMatrixProduct(product) || !IsTensorOp(graph, product)) return std::nullopt;
     const auto users = scope.users.find(Port{id, 0});
-    if (!IsMatrixProduct(node) || !HasStaticOperands(graph, node) || users == scope.users.end() ||
-        users->second.size() != 1 || users->second[0] == kNoNode) {
-      return false;
-    }
+    if (users == scope.users.end() || users->second.size() != 1 || users->second[0] == kNoNode) return std::nullopt;
     const Node& sum = graph.node(users->second[0]);
-    if (sum.op->name != "AddV2" || sum.inputs[0] == sum.inputs[1] || !HasStaticOperands(graph, sum)) return false;
-    const NodeId other = sum.inputs[sum.inputs[0].node == id ? 1 : 0].node;
-    return sum.outputs[0].SameShape(node.outputs[0]) && (other < id || !IsMatrixProduct(graph.node(other)));
+    if (!Is(sum, "AddV2") || !IsTensorOp(graph, sum) || !sum.outputs[0].SameShape(product.outputs[0]))
+      return std::nullopt;
+    // Of two products, the later takes the earlier as its addend.
+    const NodeId other = OtherTerm(sum, id).node;
+    if (other >= id && IsMatrixProduct(graph.node(other))) return std::nullopt;
+    return users->second[0];
   }
 
+  // Null if no rule covers this use of the op.
   Dense LowerTensorOp(const Scope& scope, NodeId id, const Dense& addend = nullptr) {
     const Node& node = scope.graph.node(id);
     const auto dense = [&](Port port) { return std::get<Dense>(scope.values[port.node][port.index]); };
-    for (int side = 0; side < std::ssize(node.inputs); ++side) {
-      const NodeId waiting = node.inputs[side].node;
-      if (scope.values[waiting].empty()) return LowerTensorOp(scope, waiting, dense(node.inputs[1 - side]));
+    if (const auto product = scope.fused_products.find(id); product != scope.fused_products.end()) {
+      return LowerTensorOp(scope, product->second, dense(OtherTerm(node, product->second)));
     }
-    TensorOp op{b_,    scope.graph, node, {}, IsFloat(node.outputs[0].dtype()) && rounding_.MayFuse(scope.graph, id),
-                addend};
+    const bool may_fuse = IsFloat(node.outputs[0].dtype()) && rounding_.MayFuse(scope.graph, id);
+    TensorOp op{.b = b_, .graph = scope.graph, .node = node, .may_fuse = may_fuse, .addend = addend};
     for (Port input : node.inputs) op.inputs.push_back(dense(input));
-    const Dense moved = LowerArrayOp(op);
-    return moved ? moved : LowerMathOp(op);
+    return IsArrayOp(*node.op) ? LowerArrayOp(op) : LowerMathOp(op);
   }
 
   Outputs LowerNode(const Scope& scope, NodeId id) {
@@ -186,21 +199,29 @@ class Lowering {
     if (node.op->role == Role::kConstant) {
       Values values;
       if (Evaluate(node, {}, nullptr, values).ok()) {
-        return {IsDenseType(node.outputs[0]) ? Lowered(FromConstant(b_, values[0].array()))
-                                             : ConstantBox(b_, values[0])};
+        if (IsDenseType(node.outputs[0])) return {FromConstant(b_, values[0].array())};
+        return {ConstantBox(b_, values[0])};
       }
     }
-    if (const Dense result =
-            !node.op->is_control_flow() && HasStaticOperands(graph, node) ? LowerTensorOp(scope, id) : nullptr)
-      return {result};
+    if (IsTensorOp(graph, node)) {
+      if (const Dense result = LowerTensorOp(scope, id)) return {result};
+    }
     const Outputs inputs = scope.At(node.inputs);
     if (node.op->is_control_flow()) return LowerControlFlow(graph, id, inputs);
-    const Type* item = node.inputs.empty() ? nullptr : lists_.ItemOf(graph, node.inputs[0]);
-    if (item == nullptr && !node.outputs.empty()) item = lists_.ItemOf(graph, {id, 0});
-    if (item != nullptr) return Typed(FindListRule(node.op->name)->lower({b_, node, inputs, *item}), node);
-    if (node.op->name == "Assert" && graph.type(node.inputs[0]).rank() == 0) return LowerAssert(node, inputs);
+    if (const Type* item = RawListItem(graph, id)) {
+      // ListPlan leaves a list raw only if all of its ops have rules.
+      return Typed(FindListRule(*node.op)->lower({b_, node, inputs, *item}), node);
+    }
+    if (Is(node, "Assert") && graph.type(node.inputs[0]).rank() == 0) return LowerAssert(node, inputs);
     result_.fallbacks.push_back({node.name, node.op_name(), b_.in_loop()});
     return CallKernel(b_, node, inputs);
+  }
+
+  // The type of the items of the raw list that a node takes or makes; null if there is none.
+  const Type* RawListItem(const FuncGraph& graph, NodeId id) const {
+    const Node& node = graph.node(id);
+    const Type* taken = node.inputs.empty() ? nullptr : lists_.ItemOf(graph, node.inputs[0]);
+    return taken ? taken : lists_.ItemOf(graph, {id, 0});
   }
 
   // The outputs in the forms that their types call for.
@@ -215,7 +236,7 @@ class Lowering {
     return outputs;
   }
 
-  // Only the message is the kernel's.
+  // Machine code tests the condition, and calls the kernel only to word the failure.
   Outputs LowerAssert(const Node& node, Outputs inputs) {
     const ValueId holds = std::get<Dense>(inputs[0])->scalars[0];
     if (b_.target().is_standalone) {
@@ -225,8 +246,12 @@ class Lowering {
     Switch choice{.selector = holds, .branches = {{}, {}}, .last_is_cold = true};
     {
       const Builder::Inside inside(b_, choice.branches[1].block, /*is_loop=*/false);
+      // Copies that belong to this branch, so that they are put in memory only if it is taken.
       for (Lowered& input : inputs) {
-        if (auto* x = std::get_if<Dense>(&input)) (*x = std::make_shared<DenseValue>(**x))->level = b_.level();
+        auto* x = std::get_if<Dense>(&input);
+        if (x == nullptr) continue;
+        *x = std::make_shared<DenseValue>(**x);
+        (*x)->level = b_.level();
       }
       CallKernel(b_, node, inputs);
     }
@@ -240,13 +265,14 @@ class Lowering {
       status_.Update(InvalidArgument(node.Describe(), ": its bodies do not fit its inputs"));
       return CallKernel(b_, node, {});
     }
-    std::vector<Conduit> conduits;
+    std::vector<Representation> representations;
     for (int i = 0; i < std::ssize(node.outputs); ++i)
-      conduits.emplace_back(b_, node.outputs[i], lists_.ItemOf(graph, {id, i}));
+      representations.emplace_back(b_, node.outputs[i], lists_.ItemOf(graph, {id, i}));
     const auto lower_body = [&](const FuncGraph& body, const Outputs& arguments) {
       return LowerGraph(body, arguments);
     };
-    return (node.op->role == Role::kWhile ? LowerLoop : LowerBranches)({b_, node, inputs, conduits, lower_body});
+    const ControlFlowOp op{b_, node, inputs, representations, lower_body};
+    return node.op->role == Role::kWhile ? LowerLoop(op) : LowerBranches(op);
   }
 
   Builder b_;
@@ -262,6 +288,11 @@ absl::StatusOr<LoweredFunction> Lower(const FuncGraph& function, const Target& t
   LoweredFunction result{.program = {.target = target}};
   LG_RETURN_IF_ERROR(Lowering(function, result).Run(function));
   return result;
+}
+
+bool HasLowering(const OpDef& op) {
+  return op.role == Role::kConstant || op.is_control_flow() || IsArrayOp(op) || IsMathOp(op) || FindListRule(op) ||
+         Is(op, "Assert");
 }
 
 }  // namespace loopgrad::internal::native

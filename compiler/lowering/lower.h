@@ -18,6 +18,9 @@ struct LoweredFunction {
 // `function` must have been through Optimize, and must outlive the program.
 absl::StatusOr<LoweredFunction> Lower(const FuncGraph& function, const Target& target);
 
+// Whether Lower has a rule for `op`. Any other op, and any use that its rule does not cover, calls the op's kernel.
+bool HasLowering(const OpDef& op);
+
 }  // namespace loopgrad::internal::native
 
 #endif  // LOOPGRAD_COMPILER_LOWERING_LOWER_H_

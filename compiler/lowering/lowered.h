@@ -2,9 +2,11 @@
 #ifndef LOOPGRAD_COMPILER_LOWERING_LOWERED_H_
 #define LOOPGRAD_COMPILER_LOWERING_LOWERED_H_
 
+#include <algorithm>
 #include <variant>
 
 #include "loopgrad/compiler/lowering/dense.h"
+#include "loopgrad/ops/names.h"
 
 namespace loopgrad::internal::native {
 
@@ -22,6 +24,13 @@ struct Box {
 };
 
 using Lowered = std::variant<Dense, RawList, Box>;
+
+// The row for `op` in a table whose rows begin with an OpName; null if there is none.
+template <typename Rule, size_t kCount>
+const Rule* FindRule(const Rule (&table)[kCount], const OpDef& op) {
+  const Rule* rule = std::ranges::find_if(table, [&](const Rule& row) { return Is(op, row.op); });
+  return rule == std::end(table) ? nullptr : rule;
+}
 
 // Whether tensors of `type` are Dense. Huge ones are not, so that they take memory only when a run reaches them.
 bool IsDenseType(const Type& type);

@@ -1,8 +1,5 @@
 // Elementwise ops, reductions, products and solves.
 
-#include <algorithm>
-#include <map>
-
 #include "loopgrad/compiler/lowering/arithmetic.h"
 #include "loopgrad/compiler/lowering/movement.h"
 #include "loopgrad/compiler/lowering/products.h"
@@ -25,15 +22,15 @@ Dense Mirrored(const TensorOp& op) {
   return Map(op.b, kCode, {op.inputs[1], op.inputs[0]});
 }
 
-// Null if the C library has no function for the op called `name`.
-Dense ByLibm(const TensorOp& op, std::string_view name) {
-  const LibmFunction* found = std::ranges::find(kLibmFunctions, name, &LibmFunction::op);
-  if (found == std::end(kLibmFunctions) || !IsFloat(op.dtype())) return nullptr;
+// Null if the C library has no function for `meaning`.
+Dense ByLibm(const TensorOp& op, const OpDef& meaning) {
+  const LibmFunction* found = FindRule(kLibmFunctions, meaning);
+  if (found == nullptr || !IsFloat(op.dtype())) return nullptr;
   return Map(op.b, {kLibm, op.dtype(), found - kLibmFunctions}, op.inputs);
 }
 
 Dense ByLibrary(const TensorOp& op) {
-  if (Dense result = ByLibm(op, op.node.op->name)) return result;
+  if (Dense result = ByLibm(op, *op.node.op)) return result;
   if (!op.node.op->scalar_function || op.b.target().is_standalone) return nullptr;
   void* function = op.node.op->scalar_function(op.inputs[0]->dtype);
   return function ? Map(op.b, {kCall, op.dtype(), reinterpret_cast<intptr_t>(function)}, op.inputs) : nullptr;
@@ -57,7 +54,7 @@ Dense Division(const TensorOp& op) {
   const Dense& divisor = op.inputs[1];
   const Dense zero = ZeroLike(op);
   if (!is_float) b.Require(ReduceAll(b, kAnd, Map(b, kNotEqual, {divisor, zero})), "integer division by zero");
-  Dense truncated = is_float ? ByLibm(op, "TruncateMod") : Map(b, kCode, op.inputs);
+  Dense truncated = is_float ? ByLibm(op, OpNamed("TruncateMod")) : Map(b, kCode, op.inputs);
   if (!kFloors) return truncated;
   const Dense rest = kCode == kRem ? truncated : Map(b, kRem, op.inputs);
   const Dense signs_differ = Map(b, kNotEqual, {Map(b, kLess, {rest, zero}), Map(b, kLess, {divisor, zero})});
@@ -92,7 +89,7 @@ Dense Reduction(const TensorOp& op) {
 
 // Each pass adds to every element the one twice as far back as the pass before did.
 Dense RunningSum(const TensorOp& op) {
-  constexpr int64_t kMaxLength = 64;  // Beyond it, the passes cost more than a call to the kernel.
+  constexpr int64_t kMaxLength = 64;  // The passes do log n times the kernel's work, which only short axes repay.
   Builder& b = op.b;
   Dense x = op.inputs[0];
   const auto axes = op.Axes(1, x->rank());
@@ -140,7 +137,7 @@ Dense Matrices(const TensorOp& op, int i, std::string_view transposed) {
 }
 
 Dense MatrixProduct(const TensorOp& op) {
-  const bool is_single = op.node.op->name == "MatMul";
+  const bool is_single = Is(op.node, "MatMul");
   const Dense left = Matrices(op, 0, is_single ? "transpose_a" : "adj_x");
   return Multiply(op.b, left, Matrices(op, 1, is_single ? "transpose_b" : "adj_y"), op.addend, op.may_fuse);
 }
@@ -160,72 +157,74 @@ Dense Cholesky(const TensorOp& op) {
   return SolveSystems(op.b, SmallSystems::Method::kCholesky, op.inputs[0], nullptr);
 }
 
+constexpr TensorRule kRules[] = {
+    {"Neg", Direct<kNeg>},
+    {"Abs", Direct<kAbs>},
+    {"Sign", Direct<kSign>},
+    {"Floor", Direct<kFloor>},
+    {"Ceil", Direct<kCeil>},
+    {"Rint", Direct<kRint>},
+    {"Sqrt", Direct<kSqrt>},
+    {"Exp", Direct<kExp>},
+    {"Log", Direct<kLog>},
+    {"Sin", Direct<kSin>},
+    {"Cos", Direct<kCos>},
+    {"Tanh", Direct<kTanh>},
+    {"Sigmoid", Direct<kSigmoid>},
+    {"IsNan", Direct<kIsNan>},
+    {"LogicalNot", Direct<kNot>},
+    {"Cast", Direct<kCast>},
+    {"AddV2", Direct<kAdd>},
+    {"Sub", Direct<kSub>},
+    {"Mul", Direct<kMul>},
+    {"RealDiv", Direct<kDiv>},
+    {"MulNoNan", ZeroKeeping<kMul, 1>},
+    {"Xdivy", ZeroKeeping<kDiv, 0>},
+    {"Maximum", Direct<kMax>},
+    {"Minimum", Direct<kMin>},
+    {"Equal", Direct<kEqual>},
+    {"NotEqual", Direct<kNotEqual>},
+    {"Less", Direct<kLess>},
+    {"LessEqual", Direct<kLessEqual>},
+    {"Greater", Mirrored<kLess>},
+    {"GreaterEqual", Mirrored<kLessEqual>},
+    {"LogicalAnd", Direct<kAnd>},
+    {"LogicalOr", Direct<kOr>},
+    {"SelectV2", Direct<kSelect>},
+    {"FloorDiv", Division<kDiv, true>},
+    {"FloorMod", Division<kRem, true>},
+    {"TruncateDiv", Division<kDiv, false>},
+    {"TruncateMod", Division<kRem, false>},
+    {"Pow", Power},
+    {"Sum", Reduction<kAdd>},
+    {"Prod", Reduction<kMul>},
+    {"Max", Reduction<kMax>},
+    {"Min", Reduction<kMin>},
+    {"All", Reduction<kAnd>},
+    {"Any", Reduction<kOr>},
+    {"Cumsum", RunningSum},
+    {"ArgMax", IndexOfExtreme<kMax>},
+    {"ArgMin", IndexOfExtreme<kMin>},
+    {"MatMul", MatrixProduct},
+    {"BatchMatMulV2", MatrixProduct},
+    {"MatrixSolve", Solve},
+    {"MatrixTriangularSolve", Solve},
+    {"Cholesky", Cholesky},
+};
+
 }  // namespace
 
-bool IsMatrixProduct(const Node& node) { return node.op->name == "MatMul" || node.op->name == "BatchMatMulV2"; }
+bool IsMathOp(const OpDef& op) { return FindRule(kRules, op) || FindRule(kLibmFunctions, op) || op.scalar_function; }
 
 Dense LowerMathOp(const TensorOp& op) {
-  static const auto& rules =
-      *new std::map<std::string_view, Dense (*)(const TensorOp&)>{{"Neg", Direct<kNeg>},
-                                                                  {"Abs", Direct<kAbs>},
-                                                                  {"Sign", Direct<kSign>},
-                                                                  {"Floor", Direct<kFloor>},
-                                                                  {"Ceil", Direct<kCeil>},
-                                                                  {"Rint", Direct<kRint>},
-                                                                  {"Sqrt", Direct<kSqrt>},
-                                                                  {"Exp", Direct<kExp>},
-                                                                  {"Log", Direct<kLog>},
-                                                                  {"Sin", Direct<kSin>},
-                                                                  {"Cos", Direct<kCos>},
-                                                                  {"Tanh", Direct<kTanh>},
-                                                                  {"Sigmoid", Direct<kSigmoid>},
-                                                                  {"IsNan", Direct<kIsNan>},
-                                                                  {"LogicalNot", Direct<kNot>},
-                                                                  {"Cast", Direct<kCast>},
-                                                                  {"AddV2", Direct<kAdd>},
-                                                                  {"Sub", Direct<kSub>},
-                                                                  {"Mul", Direct<kMul>},
-                                                                  {"RealDiv", Direct<kDiv>},
-                                                                  {"MulNoNan", ZeroKeeping<kMul, 1>},
-                                                                  {"Xdivy", ZeroKeeping<kDiv, 0>},
-                                                                  {"Maximum", Direct<kMax>},
-                                                                  {"Minimum", Direct<kMin>},
-                                                                  {"Equal", Direct<kEqual>},
-                                                                  {"NotEqual", Direct<kNotEqual>},
-                                                                  {"Less", Direct<kLess>},
-                                                                  {"LessEqual", Direct<kLessEqual>},
-                                                                  {"Greater", Mirrored<kLess>},
-                                                                  {"GreaterEqual", Mirrored<kLessEqual>},
-                                                                  {"LogicalAnd", Direct<kAnd>},
-                                                                  {"LogicalOr", Direct<kOr>},
-                                                                  {"SelectV2", Direct<kSelect>},
-                                                                  {"FloorDiv", Division<kDiv, true>},
-                                                                  {"FloorMod", Division<kRem, true>},
-                                                                  {"TruncateDiv", Division<kDiv, false>},
-                                                                  {"TruncateMod", Division<kRem, false>},
-                                                                  {"Pow", Power},
-                                                                  {"Sum", Reduction<kAdd>},
-                                                                  {"Prod", Reduction<kMul>},
-                                                                  {"Max", Reduction<kMax>},
-                                                                  {"Min", Reduction<kMin>},
-                                                                  {"All", Reduction<kAnd>},
-                                                                  {"Any", Reduction<kOr>},
-                                                                  {"Cumsum", RunningSum},
-                                                                  {"ArgMax", IndexOfExtreme<kMax>},
-                                                                  {"ArgMin", IndexOfExtreme<kMin>},
-                                                                  {"MatMul", MatrixProduct},
-                                                                  {"BatchMatMulV2", MatrixProduct},
-                                                                  {"MatrixSolve", Solve},
-                                                                  {"MatrixTriangularSolve", Solve},
-                                                                  {"Cholesky", Cholesky}};
   if (op.node.op->has(kElementwise)) {
     // Equal may be told to give a scalar for shapes that do not broadcast.
     Type joint = op.node.outputs[0];
     for (Port input : op.node.inputs) joint = Broadcast(joint, op.graph.type(input)).value_or(Type());
     if (!joint.SameShape(op.node.outputs[0])) return nullptr;
   }
-  const auto rule = rules.find(op.node.op->name);
-  return rule == rules.end() ? ByLibrary(op) : rule->second(op);
+  const TensorRule* rule = FindRule(kRules, *op.node.op);
+  return rule ? rule->lower(op) : ByLibrary(op);
 }
 
 }  // namespace loopgrad::internal::native

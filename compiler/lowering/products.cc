@@ -8,14 +8,15 @@
 namespace loopgrad::internal::native {
 namespace {
 
-// A product of up to this many vector operations is unrolled.
+// A product of up to this many vector operations is unrolled. That takes in two 8 by 8 matrices at four lanes.
 constexpr int64_t kMaxUnrolled = 160;
-// So many rows of a panel fit the first-level cache, with room to spare.
-constexpr int64_t kDepthBlock = 256;
-constexpr int64_t kMaxUnblockedDepth = 384;
-constexpr int64_t kCachedBytes = 16384;
+
+// The rows of a panel that one pass takes. At two cache lines a row they fill the first-level cache. A larger cache
+// gets no more than 256, as each element of the result adds them up one after another.
+int64_t DepthBlock(const Target& target) { return std::min<int64_t>(target.cache_bytes / 128, 256); }
+
 // The blocks of so much depth may be added one after another in float32.
-constexpr int64_t kFloat32Depth = kDepthBlock * kMaxFloat32Chain / 2;
+int64_t Float32Depth(const Target& target) { return DepthBlock(target) * kMaxFloat32Chain / 2; }
 
 struct Extent {
   Sizes batch;
@@ -84,6 +85,7 @@ Dense Unrolled(Builder& b, Dense left, const Dense& right, const Dense& addend, 
 void ChooseTile(const Target& target, Product& product) {
   const int lanes = target.lanes(product.dtype);
   const int sums = target.vector_registers * 3 / 4;
+  // In vectors. One or two rows need eight sums in all to keep the multipliers busy; more rows get a squarer tile.
   const int64_t widest = product.rows <= 2 ? 8 / product.rows : sums / std::min<int64_t>(product.rows + 1, 6);
   const int64_t vectors = std::min(widest, (product.columns + lanes - 1) / lanes);
   product.tile_columns = static_cast<int>(std::min(vectors * lanes, product.columns));
@@ -121,8 +123,9 @@ void ArrangePanels(Builder& b, Product& product) {
   const int64_t across = product.b.strides.back();
   const int64_t down_bytes =
       std::abs(product.b.strides[product.batch.size()]) * static_cast<int64_t>(SizeOf(product.dtype));
-  const bool is_scattered =
-      down_bytes * std::min(product.depth, kDepthBlock) > kCachedBytes && product.columns > product.tile_columns;
+  // A panel whose rows are spread over more than half the cache would crowd out the left operand.
+  const int64_t spread_bytes = down_bytes * std::min(product.depth, DepthBlock(b.target()));
+  const bool is_scattered = spread_bytes > b.target().cache_bytes / 2 && product.columns > product.tile_columns;
   product.panel_stride = product.tile_columns * across;
   if ((across == 1 || product.columns == 1) && !is_scattered) return;
   if (IsInvariantMatrix(b, product.b)) return PackOnce(b, product);
@@ -140,7 +143,9 @@ Dense Tiled(Builder& b, const View& left, const View& right, const Dense& addend
   ChooseTile(b.target(), product);
   ArrangePanels(b, product);
   const Sizes shape = extent.result();
-  if (extent.depth <= kMaxUnblockedDepth) {
+  const int64_t block = DepthBlock(b.target());
+  // A second pass over the result is not worth less than half a block.
+  if (extent.depth <= block + block / 2) {
     if (addend) product.addend = ViewOf(b, addend);
     product.out = DenseView(b.NewBuffer(dtype, ElementCount(shape)), shape);
     product.defines = true;
@@ -150,8 +155,8 @@ Dense Tiled(Builder& b, const View& left, const View& right, const Dense& addend
   }
   const Dense start = addend ? addend : BroadcastTo(b, Number(b, ConstantOf(dtype, 0)), shape);
   product.addend = product.out = DenseView(MutableCopy(b, start), shape);
-  product.depth = extent.depth / kDepthBlock * kDepthBlock;
-  product.depth_block = kDepthBlock;
+  product.depth = extent.depth / block * block;
+  product.depth_block = block;
   b.Emit(product);
   product.a.start.offset += product.depth * product.a.strides.back();
   product.b.start.offset += product.depth * product.b.strides[extent.batch.size()];
@@ -162,12 +167,13 @@ Dense Tiled(Builder& b, const View& left, const View& right, const Dense& addend
 
 // A batch of products over equal stretches of the depth, which are added up as any long sum is.
 Dense ByStretches(Builder& b, const Dense& left, const Dense& right, Dense addend, const Extent& extent) {
-  const int64_t count = extent.depth / kFloat32Depth;
-  const int64_t whole = count * kFloat32Depth;
+  const int64_t stretch = Float32Depth(b.target());
+  const int64_t count = extent.depth / stretch;
+  const int64_t whole = count * stretch;
   const auto along_depth = [&](const Dense& x, Interval range) { return SliceAlong(b, x, x->rank() - 2, range); };
   const auto stretches = [&](const Dense& x) {
     Sizes shape(x->shape.begin(), x->shape.end() - 2);
-    shape.insert(shape.end(), {count, kFloat32Depth, x->shape.back()});
+    shape.insert(shape.end(), {count, stretch, x->shape.back()});
     return Reshape(b, along_depth(x, {0, whole}), shape);
   };
   if (IsComputed(left)) Materialize(b, left);
@@ -204,7 +210,9 @@ Dense Multiply(Builder& b, Dense left, Dense right, Dense addend, bool may_fuse)
   if (extent.rows <= 2 && panels.strides[extent.batch.size()] == 1 && !IsInvariantMatrix(b, panels)) {
     return Plus(b, ByDotProducts(b, left, right, extent), addend);
   }
-  if (dtype == kFloat32 && extent.depth >= 2 * kFloat32Depth) return ByStretches(b, left, right, addend, extent);
+  if (dtype == kFloat32 && extent.depth >= 2 * Float32Depth(b.target())) {
+    return ByStretches(b, left, right, addend, extent);
+  }
   return Tiled(b, ViewOf(b, left), panels, addend, dtype, extent);
 }
 

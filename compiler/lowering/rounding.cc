@@ -1,8 +1,6 @@
 #include "loopgrad/compiler/lowering/rounding.h"
 
 #include <algorithm>
-#include <initializer_list>
-#include <string_view>
 #include <utility>
 
 #include "absl/container/flat_hash_set.h"
@@ -16,32 +14,28 @@ namespace {
 
 using NodeMarks = absl::flat_hash_map<const FuncGraph*, std::vector<bool>>;
 
-bool IsOneOf(const Node& node, std::initializer_list<std::string_view> ops) {
-  return std::ranges::find(ops, node.op->name) != ops.end();
-}
-
-bool IsAddition(const Node& node) { return IsOneOf(node, {"AddV2", "Sub"}); }
-bool IsExtreme(const Node& node) { return IsOneOf(node, {"Max", "Min", "Maximum", "Minimum"}); }
+bool IsAddition(const Node& node) { return Is(node, {"AddV2", "Sub"}); }
+bool IsExtreme(const Node& node) { return Is(node, {"Max", "Min", "Maximum", "Minimum"}); }
 
 // Whether each element is one product, as those of a column times a row are.
 bool IsProduct(const FuncGraph& graph, const Node& node) {
-  if (!IsMatrixProduct(node)) return IsOneOf(node, {"Mul", "MulNoNan", "Pow"});
+  if (!IsMatrixProduct(node)) return Is(node, {"Mul", "MulNoNan", "Pow"});
   const Type& left = graph.type(node.inputs[0]);
-  const bool is_transposed = node.attrs.Bool(node.op->name == "MatMul" ? "transpose_a" : "adj_x");
+  const bool is_transposed = node.attrs.Bool(Is(node, "MatMul") ? "transpose_a" : "adj_x");
   return left.rank() >= 2 && left.dim(left.rank() - (is_transposed ? 2 : 1)) == 1;
 }
 
 // Whether its results may be elements of its inputs, apart from their signs.
 bool PassesElementsOn(const FuncGraph& graph, const Node& node) {
   const auto is_container = [](const Type& type) { return type.dtype() == kVariant; };
-  return node.op->has(kMovesData) || IsExtreme(node) || IsOneOf(node, {"Neg", "Abs", "SelectV2", "Cast"}) ||
+  return node.op->has(kMovesData) || IsExtreme(node) || Is(node, {"Neg", "Abs", "SelectV2", "Cast"}) ||
          std::ranges::any_of(node.outputs, is_container) ||
          std::ranges::any_of(node.inputs, [&](Port input) { return is_container(graph.type(input)); });
 }
 
 // Whether the last bit of an input can decide between far different results, or between a number and NaN.
 bool IsSensitive(const Node& node) {
-  return IsDecision(node) || IsExtreme(node) || (node.op->cost == Cost::kTranscendental && node.op->name != "RealDiv");
+  return IsDecision(node) || IsExtreme(node) || (node.op->cost == Cost::kTranscendental && !Is(node, "RealDiv"));
 }
 
 // The values that may hold rounded products, followed through lists, loops and branches.
@@ -109,7 +103,7 @@ void MarkStrictNodes(const FuncGraph& graph, NodeMarks& marks) {
       }
       continue;
     }
-    const bool is_sum = node.op->name == "Sum" || (node.op->cost == Cost::kHeavy && !IsProduct(graph, node));
+    const bool is_sum = Is(node, "Sum") || (node.op->cost == Cost::kHeavy && !IsProduct(graph, node));
     if (!IsSensitive(node) && (!strict[id] || is_sum)) continue;
     for (Port input : node.inputs) strict[input.node] = true;
   }
@@ -133,11 +127,11 @@ std::vector<NodeId> SoleUsers(const FuncGraph& graph) {
 bool GoesToSumAlone(const FuncGraph& graph, NodeId product, const std::vector<NodeId>& users,
                     const ProductHolders& holders) {
   NodeId term = product;
-  while (users[term] != kNoNode && IsOneOf(graph.node(users[term]), {"Neg", "Reshape"})) term = users[term];
+  while (users[term] != kNoNode && Is(graph.node(users[term]), {"Neg", "Reshape"})) term = users[term];
   if (users[term] == kNoNode) return false;
   const Node& sum = graph.node(users[term]);
   // A Sum over axes of size 1 hands the product on.
-  if (sum.op->name == "Sum") return sum.outputs[0].element_count().Contradicts(graph.type({term, 0}).element_count());
+  if (Is(sum, "Sum")) return sum.outputs[0].element_count().Contradicts(graph.type({term, 0}).element_count());
   return IsAddition(sum) && !holders.Contains(graph, sum.inputs[sum.inputs[0].node == term ? 1 : 0]);
 }
 

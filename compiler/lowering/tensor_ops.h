@@ -4,7 +4,7 @@
 
 #include <vector>
 
-#include "loopgrad/compiler/lowering/dense.h"
+#include "loopgrad/compiler/lowering/lowered.h"
 #include "loopgrad/graph/func_graph.h"
 
 namespace loopgrad::internal::native {
@@ -28,11 +28,19 @@ struct TensorOp {
   std::optional<std::vector<int>> Axes(int i, int rank) const;
 };
 
-// Each gives null if the op, or this use of it, is not one of its family's.
-Dense LowerMathOp(const TensorOp& op);
-Dense LowerArrayOp(const TensorOp& op);
+struct TensorRule {
+  OpName op;
+  // Gives null for a use of the op that it cannot lower, which is then left to the op's kernel.
+  Dense (*lower)(const TensorOp& op);
+};
 
-bool IsMatrixProduct(const Node& node);
+bool IsArrayOp(const OpDef& op);
+bool IsMathOp(const OpDef& op);
+// Each gives null if the op, or this use of it, is not one of its family's.
+Dense LowerArrayOp(const TensorOp& op);
+Dense LowerMathOp(const TensorOp& op);
+
+inline bool IsMatrixProduct(const Node& node) { return Is(node, {"MatMul", "BatchMatMulV2"}); }
 
 }  // namespace loopgrad::internal::native
 

@@ -1,0 +1,46 @@
+#include "loopgrad/compiler/lowering/representation.h"
+
+namespace loopgrad::internal::native {
+
+Representation::Representation(Builder& b, const Type& type, const Type* item) : b_(b), type_(type), item_(item) {}
+
+StorageId Representation::NewStorage() const {
+  if (item_) return b_.Add({Storage::Kind::kList, item_->dtype(), item_->element_count().value()});
+  if (!IsDenseType(type_)) return NewBox(b_, type_).storage;
+  return b_.IsSmall(type_.sizes()) ? kNone : b_.NewBuffer(type_.dtype(), type_.element_count().value()).storage;
+}
+
+void Representation::Move(const FlatValue& flat, StorageId to) const {
+  if (flat.storage == kNone) return;
+  b_.Emit(Copy{{flat.storage}, {to}, item_ ? flat.values[0] : kNone, item_ ? b_.AddSite() : kNone});
+}
+
+FlatValue Representation::Flatten(const Lowered& value) const {
+  FlatValue flat;
+  if (IsDenseType(type_)) {
+    const Dense x = AsDense(b_, value, type_);
+    if (!x->is_small()) return {.storage = MutableCopy(b_, x).storage};
+    for (const Interval run : VectorRuns(b_, x->dtype, x->shape)) flat.values.push_back(PackRun(b_, x->scalars, run));
+    return flat;
+  }
+  const auto* list = std::get_if<RawList>(&value);
+  flat = list ? FlatValue{{list->length}, list->storage} : FlatValue{.storage = AsBox(b_, value).storage};
+  const StorageId own = NewStorage();
+  Move(flat, own);
+  return {flat.values, own};
+}
+
+Lowered Representation::Unflatten(const FlatValue& flat) const {
+  if (item_) {
+    const Dim length = type_.length();
+    return RawList{flat.storage, length.known() ? b_.Int(length.value()) : flat.values[0], item_->dtype(),
+                   item_->sizes()};
+  }
+  if (!IsDenseType(type_)) return Box{flat.storage};
+  if (flat.storage != kNone) return FromMemory(b_, type_.dtype(), type_.sizes(), {flat.storage});
+  ValueIds scalars;
+  for (ValueId vector : flat.values) b_.Unpack(vector, scalars);
+  return FromScalars(b_, type_.dtype(), type_.sizes(), std::move(scalars));
+}
+
+}  // namespace loopgrad::internal::native

@@ -1,0 +1,38 @@
+// Passing a value round a loop, or out of a branch.
+#ifndef LOOPGRAD_COMPILER_LOWERING_REPRESENTATION_H_
+#define LOOPGRAD_COMPILER_LOWERING_REPRESENTATION_H_
+
+#include "loopgrad/compiler/lowering/lowered.h"
+
+namespace loopgrad::internal::native {
+
+// A value as it passes: in registers, in a storage, or both, as a list's length and items do.
+struct FlatValue {
+  ValueIds values;
+  StorageId storage = kNone;
+};
+
+// The one form that all values of a type take where paths of control join.
+class Representation {
+ public:
+  // `item` is that of a raw list, or null.
+  Representation(Builder& b, const Type& type, const Type* item);
+
+  // The storage is a copy, so that a loop's variables can be assigned in any order.
+  FlatValue Flatten(const Lowered& value) const;
+  Lowered Unflatten(const FlatValue& flat) const;
+
+  // A storage for such values, at the current level; kNone if they need none.
+  StorageId NewStorage() const;
+  // Copies the value's storage, if it has one.
+  void Move(const FlatValue& flat, StorageId to) const;
+
+ private:
+  Builder& b_;
+  const Type& type_;
+  const Type* item_;
+};
+
+}  // namespace loopgrad::internal::native
+
+#endif  // LOOPGRAD_COMPILER_LOWERING_REPRESENTATION_H_
