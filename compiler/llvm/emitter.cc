@@ -73,17 +73,6 @@ llvm::Value* Emitter::Pack(absl::Span<llvm::Value* const> scalars) {
   return packed;
 }
 
-llvm::Value* Emitter::ByLane(absl::Span<llvm::Value* const> operands,
-                             absl::FunctionRef<llvm::Value*(const Values&)> function) {
-  Values results;
-  for (int lane = 0; lane < LanesOf(operands[0]); ++lane) {
-    Values scalars;
-    for (llvm::Value* operand : operands) scalars.push_back(Lane(operand, lane));
-    results.push_back(function(scalars));
-  }
-  return Pack(results);
-}
-
 llvm::Value* Emitter::Plus(llvm::Value* index, llvm::Value* other, int64_t factor) {
   if (factor == 0 || other == Int(0)) return index;
   if (factor != 1) other = CreateNSWMul(other, Int(factor));
@@ -152,7 +141,11 @@ void Emitter::For(llvm::Value* begin, llvm::Value* end, int64_t step, Values& st
   llvm::BasicBlock* before = GetInsertBlock();
   llvm::BasicBlock* head = NewBlock();
   llvm::BasicBlock* after = NewBlock();
-  enters == getTrue() ? CreateBr(head) : CreateCondBr(enters, head, after);
+  if (enters == getTrue()) {
+    CreateBr(head);
+  } else {
+    CreateCondBr(enters, head, after);
+  }
   SetInsertPoint(head);
   state.push_back(begin);
   std::vector<llvm::PHINode*> phis;
@@ -167,7 +160,8 @@ void Emitter::For(llvm::Value* begin, llvm::Value* end, int64_t step, Values& st
   for (size_t i = 0; i < phis.size(); ++i) phis[i]->addIncoming(i < state.size() ? state[i] : next, latch);
   CreateCondBr(CreateICmpSLT(next, end), head, after);
   SetInsertPoint(after);
-  for (size_t i = 0; i < state.size() && enters != getTrue(); ++i) {
+  if (enters == getTrue()) return;
+  for (size_t i = 0; i < state.size(); ++i) {
     llvm::PHINode* last = CreatePHI(state[i]->getType(), 2);
     last->addIncoming(initial[i], before);
     last->addIncoming(std::exchange(state[i], last), latch);

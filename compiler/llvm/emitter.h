@@ -31,8 +31,6 @@ class Emitter : public llvm::IRBuilder<> {
   llvm::Value* Spread(llvm::Value* value, int lanes);
   llvm::Value* Lane(llvm::Value* value, int lane);
   llvm::Value* Pack(absl::Span<llvm::Value* const> scalars);
-  // `function` of each lane of the operands.
-  llvm::Value* ByLane(absl::Span<llvm::Value* const> operands, absl::FunctionRef<llvm::Value*(const Values&)> function);
 
   llvm::Value* Plus(llvm::Value* index, llvm::Value* other, int64_t factor = 1);
   llvm::Value* Offset(llvm::Value* pointer, DType dtype, llvm::Value* elements);

@@ -18,6 +18,20 @@ DType StoredDType(const Kernel& kernel, const Kernel::Output& output) {
   return output.widens ? kFloat64 : kernel.terms[output.term].operation.dtype;
 }
 
+// In instructions for one element. A loop's own counting and branching weigh on a short body, and a tiny one takes
+// less time than the addition that the next step waits for.
+constexpr int kShortBody = 16;
+constexpr int kTinyBody = 8;
+
+// One step along a row, which takes `lanes` elements from `column` on.
+struct Step {
+  Value* column;
+  int lanes;
+  // The column of the first step in its loop. Cuts sees to it that a lane is within a load's bounds either in all the
+  // steps of a loop or in none, so this constant decides for all.
+  int64_t first_column;
+};
+
 class KernelEmitter {
  public:
   // `inputs` has an entry for each term, and then one for each output.
@@ -59,10 +73,10 @@ class KernelEmitter {
            length_ > kMaxFloat32Chain * lanes_;
   }
 
-  // A short body takes several registers' worth at a time, to hide the latency of its sums.
+  // The elements in one step: a register's worth of the widest dtype, or more or fewer as the body suggests.
   int ChooseLanes() const {
     int lanes = e_.target().lanes(kFloat32);
-    bool by_lane = false;
+    bool by_lane = false;  // Whether some part of the body handles each lane by itself.
     bool is_bounded = false;
     for (size_t i = 0; i < kernel_.terms.size(); ++i) {
       const Term& term = kernel_.terms[i];
@@ -82,9 +96,11 @@ class KernelEmitter {
     }
     const int cost = CostOf(kernel_.terms);
     if (by_lane) {
-      lanes = std::min(lanes, cost > 16 ? 8 : 4);
-    } else if (!is_bounded) {
-      lanes *= reduces && cost <= 8 ? 4 : (cost <= 16 ? 2 : 1);
+      // More lanes would only lengthen that part, unless a long body makes up for it.
+      lanes = std::min(lanes, cost > kShortBody ? 8 : 4);
+    } else if (!is_bounded && cost <= kShortBody) {
+      // Several registers at a time. With bounds, that would widen the slow steps at the edges.
+      lanes *= reduces && cost <= kTinyBody ? 4 : 2;
     }
     return static_cast<int>(std::min<int64_t>(lanes, static_cast<int64_t>(std::bit_floor<uint64_t>(length_))));
   }
@@ -128,7 +144,7 @@ class KernelEmitter {
                        ? e_.Plus(inputs_[i], offset)
                        : GuardRow(term, e_.Offset(inputs_[i], term.operation.dtype, offset));
       }
-      if (!varies_[i]) uniform_[i] = Evaluate(i, uniform_, e_.Int(0), 0, 1);
+      if (!varies_[i]) uniform_[i] = Evaluate(i, uniform_, {.column = e_.Int(0), .lanes = 1, .first_column = 0});
     }
     for (size_t k = 0; k < kernel_.outputs.size(); ++k) {
       const Kernel::Output& output = kernel_.outputs[k];
@@ -139,7 +155,8 @@ class KernelEmitter {
     }
   }
 
-  // Steps that a bound cuts through stand alone. Between them, every load is wholly inside or wholly outside.
+  // The columns at which one loop along the row ends and the next begins. A step that a load's bound runs through gets
+  // a loop to itself, as does the short step at the end.
   std::set<int64_t> Cuts() const {
     std::set<int64_t> cuts = {length_ / lanes_ * lanes_, length_};
     for (const Term& term : kernel_.terms) {
@@ -162,20 +179,24 @@ class KernelEmitter {
     return sums;
   }
 
+  // The terms that are the same along the row, as vectors where a term that varies needs them so.
+  Values SpreadUniformTerms(int lanes) {
+    Values terms = uniform_;
+    for (size_t i = 0; i < terms.size(); ++i) {
+      for (int operand : kernel_.terms[i].operands) {
+        if (varies_[i] && !varies_[operand]) terms[operand] = e_.Spread(terms[operand], lanes);
+      }
+    }
+    return terms;
+  }
+
   void EmitRow() {
     StartRow();
     Values sums = NewSums(/*of_whole_row=*/true);
     int64_t begin = 0;
     for (int64_t end : Cuts()) {
       const int lanes = static_cast<int>(std::min<int64_t>(lanes_, end - begin));
-      Values spread = uniform_;
-      for (const Term& term : kernel_.terms) {
-        for (int operand : term.operands) {
-          if (!varies_[operand] && varies_[&term - kernel_.terms.data()])
-            spread[operand] = e_.Spread(spread[operand], lanes);
-        }
-      }
-      EmitSteps(spread, {begin, end}, lanes, sums);
+      EmitSteps(SpreadUniformTerms(lanes), {begin, end}, lanes, sums);
       begin = end;
     }
     auto sum = sums.begin();
@@ -188,7 +209,7 @@ class KernelEmitter {
   // A row with a long float32 sum goes block by block, each with sums of its own.
   void EmitSteps(const Values& terms, Interval columns, int lanes, Values& sums) {
     const auto steps = [&](Value* begin, Value* end, Values& into) {
-      e_.For(begin, end, lanes, into, [&](Value* column) { EmitStep(terms, column, columns.begin, lanes, into); });
+      e_.For(begin, end, lanes, into, [&](Value* column) { EmitStep(terms, {column, lanes, columns.begin}, into); });
     };
     Value* end = e_.Int(columns.end);
     if (std::ranges::none_of(kernel_.outputs, [&](const Kernel::Output& output) { return SumsLongRow(output); }))
@@ -207,31 +228,34 @@ class KernelEmitter {
     });
   }
 
-  // `lanes` elements from `column` on, which lie towards the bounds as those from `first` on do.
-  void EmitStep(Values terms, Value* column, int64_t first, int lanes, Values& sums) {
+  void EmitStep(Values terms, const Step& step, Values& sums) {
     for (size_t i = 0; i < terms.size(); ++i) {
-      if (varies_[i]) terms[i] = Evaluate(i, terms, column, first, lanes);
+      if (varies_[i]) terms[i] = Evaluate(i, terms, step);
     }
     auto sum = sums.begin();
     for (size_t k = 0; k < kernel_.outputs.size(); ++k) {
       const Kernel::Output& output = kernel_.outputs[k];
-      Value* value = e_.Spread(terms[output.term], lanes);
+      Value* value = e_.Spread(terms[output.term], step.lanes);
       if (ReducesRow(output)) {
         *sum = Combine(output, *sum, Widen(output, value));
         ++sum;
         continue;
       }
       const int64_t stride = output.view.strides.back();
-      Value* offset = e_.Plus(ScattersAlongRow(output) ? terms[output.scatter] : e_.Int(0), column, stride);
+      Value* offset = e_.Plus(ScattersAlongRow(output) ? terms[output.scatter] : e_.Int(0), step.column, stride);
       const DType dtype = StoredDType(kernel_, output);
       Value* place = e_.Offset(rows_[terms.size() + k], dtype, offset);
-      if (stride == 1) Write(output, place, value);
-      for (int lane = 0; lane < lanes && stride != 1; ++lane)
+      if (stride == 1) {
+        Write(output, place, value);
+        continue;
+      }
+      for (int lane = 0; lane < step.lanes; ++lane) {
         Write(output, e_.Offset(place, dtype, lane * stride), e_.Lane(value, lane));
+      }
     }
   }
 
-  Value* Evaluate(size_t i, const Values& terms, Value* column, int64_t first, int lanes) {
+  Value* Evaluate(size_t i, const Values& terms, const Step& step) {
     const Term& term = kernel_.terms[i];
     Values operands;
     for (int operand : term.operands) operands.push_back(terms[operand]);
@@ -241,18 +265,20 @@ class KernelEmitter {
       case Opcode::kScalar:
         return inputs_[i];
       case Opcode::kLoad:
-        return Read(i, !operands.empty() && varies_[term.operands[0]] ? operands[0] : nullptr, column, first, lanes);
+        return Read(i, !operands.empty() && varies_[term.operands[0]] ? operands[0] : nullptr, step);
       case Opcode::kIndex: {
         const int64_t stride = term.view.strides.back();
-        for (int lane = 0; lane < lanes; ++lane) operands.push_back(e_.Int(lane * stride));
-        return e_.CreateAdd(e_.Spread(e_.Plus(rows_[i], column, stride), lanes), e_.Pack(operands));
+        for (int lane = 0; lane < step.lanes; ++lane) operands.push_back(e_.Int(lane * stride));
+        return e_.CreateAdd(e_.Spread(e_.Plus(rows_[i], step.column, stride), step.lanes), e_.Pack(operands));
       }
       default:
         return EmitOperation(e_, term.operation, operands);
     }
   }
 
-  Value* Read(size_t i, Value* offsets, Value* column, int64_t first, int lanes) {
+  // Load i, with zeros outside its bounds. `offsets` is null unless it gathers.
+  Value* Read(size_t i, Value* offsets, const Step& step) {
+    const auto [column, lanes, first] = step;
     const Term& load = kernel_.terms[i];
     const DType dtype = load.operation.dtype;
     const int64_t stride = load.view.strides.back();
@@ -265,19 +291,21 @@ class KernelEmitter {
       if (stride == 1 || lanes == 1) return e_.Load(place, dtype, lanes);
       if (stride == -1) return e_.CreateVectorReverse(e_.Load(e_.Offset(place, dtype, 1 - lanes), dtype, lanes));
     }
-    const bool is_masked = stride == 1 && offsets == nullptr && dtype != kBool;
-    Values scalars;
-    for (int lane = 0; lane < lanes; ++lane) {
-      const bool is_inside = first + lane >= bounds.begin && first + lane < bounds.end;
-      if (is_masked || !is_inside) {
-        scalars.push_back(is_masked ? e_.getInt1(is_inside) : e_.Lane(zeros, 0));
-        continue;
-      }
-      Value* offset = e_.Plus(offsets ? e_.Lane(offsets, lane) : e_.Int(0), e_.Int(lane * stride));
-      scalars.push_back(e_.Load(e_.Offset(place, dtype, offset), dtype));
+    std::vector<bool> is_inside(lanes);
+    for (int lane = 0; lane < lanes; ++lane)
+      is_inside[lane] = first + lane >= bounds.begin && first + lane < bounds.end;
+    if (stride == 1 && offsets == nullptr && dtype != kBool) {
+      Values mask;
+      for (bool inside : is_inside) mask.push_back(e_.getInt1(inside));
+      return e_.CreateMaskedLoad(zeros->getType(), place, llvm::Align(SizeOf(dtype)), e_.Pack(mask), zeros);
     }
-    return is_masked ? e_.CreateMaskedLoad(zeros->getType(), place, llvm::Align(SizeOf(dtype)), e_.Pack(scalars), zeros)
-                     : e_.Pack(scalars);
+    Values scalars(lanes, e_.Lane(zeros, 0));
+    for (int lane = 0; lane < lanes; ++lane) {
+      if (!is_inside[lane]) continue;
+      Value* offset = e_.Plus(offsets ? e_.Lane(offsets, lane) : e_.Int(0), e_.Int(lane * stride));
+      scalars[lane] = e_.Load(e_.Offset(place, dtype, offset), dtype);
+    }
+    return e_.Pack(scalars);
   }
 
   // In the precision of `a`.
@@ -303,6 +331,7 @@ class KernelEmitter {
     return e_.CreateShuffleVector(value, e_.Number(identity, lanes), picks);
   }
 
+  // Combines the lanes of `sum` into a scalar.
   Value* Fold(const Kernel::Output& output, Value* sum) {
     for (int half = lanes_ / 2; half > 0; half /= 2) {
       const auto from = [&](int first) {
@@ -321,10 +350,11 @@ class KernelEmitter {
   Value* part_;
   int64_t length_;
   int lanes_;
-  std::vector<bool> varies_;  // Along a row.
+  std::vector<bool> varies_;  // Whether each term changes along a row.
+  // Of the current row.
   Values indices_;
-  Values rows_;  // Like the inputs.
-  Values uniform_;
+  Values rows_;     // Where it starts in each of the inputs.
+  Values uniform_;  // The terms that do not vary.
 };
 
 }  // namespace

@@ -1,5 +1,7 @@
 #include "loopgrad/compiler/llvm/machine.h"
 
+#include <unistd.h>
+
 #include <new>
 
 #include "llvm/IR/Verifier.h"
@@ -40,6 +42,8 @@ void OnFailedMalloc(void* /*data*/, const char* /*reason*/, bool /*wants_diagnos
   throw std::bad_alloc();
 }
 
+bool IsHost(const std::string& cpu) { return cpu.empty() || cpu == "native"; }
+
 // False if LLVM has no back end for this machine.
 bool Initialize() {
   llvm::install_bad_alloc_error_handler(OnFailedMalloc);
@@ -58,7 +62,7 @@ absl::StatusOr<llvm::orc::JITTargetMachineBuilder> MachineBuilderFor(const std::
   if (!host) return Failure(host.takeError());
   if (!kHasTarget) return Unimplemented("LLVM cannot generate code for this machine");
   host->setRelocationModel(llvm::Reloc::PIC_).setCodeModel(llvm::CodeModel::Small);
-  if (cpu.empty() || cpu == "native") return *std::move(host);
+  if (IsHost(cpu)) return *std::move(host);
   auto machine = host->createTargetMachine();
   if (!machine) return Failure(machine.takeError());
   std::unique_ptr<llvm::MCSubtargetInfo> named;
@@ -76,11 +80,19 @@ absl::StatusOr<Target> TargetFor(const std::string& cpu) {
   LG_ASSIGN_OR_RETURN(llvm::orc::JITTargetMachineBuilder builder, MachineBuilderFor(cpu));
   auto machine = builder.createTargetMachine();
   if (!machine) return Failure(machine.takeError());
-  if (!builder.getTargetTriple().isX86()) return Target{.vector_bytes = 16, .vector_registers = 32};
+  Target target;
   const llvm::MCSubtargetInfo& features = *(*machine)->getMCSubtargetInfo();
-  if (features.checkFeatures("+avx512f,+avx512vl,+avx512dq,+avx512bw"))
-    return Target{.vector_bytes = 64, .vector_registers = 32};
-  return Target{.vector_bytes = features.checkFeatures("+avx") ? 32 : 16};
+  if (!builder.getTargetTriple().isX86()) {
+    target.vector_registers = 32;
+  } else if (features.checkFeatures("+avx512f,+avx512vl,+avx512dq,+avx512bw")) {
+    target = {.vector_bytes = 64, .vector_registers = 32};
+  } else if (features.checkFeatures("+avx")) {
+    target.vector_bytes = 32;
+  }
+  // Some systems, and some virtual machines, do not tell.
+  const int64_t cache_bytes = sysconf(_SC_LEVEL1_DCACHE_SIZE);
+  if (IsHost(cpu) && cache_bytes > 0) target.cache_bytes = cache_bytes;
+  return target;
 }
 
 absl::Status PrepareFor(llvm::Module& module, llvm::orc::JITTargetMachineBuilder& builder) {

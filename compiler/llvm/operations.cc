@@ -141,6 +141,16 @@ Value* CallOnScalars(Emitter& e, const Operation& operation, const Values& scala
   return call;
 }
 
+Value* CallByLane(Emitter& e, const Operation& operation, const Values& operands) {
+  Values results;
+  for (int lane = 0; lane < Emitter::LanesOf(operands[0]); ++lane) {
+    Values scalars;
+    for (Value* operand : operands) scalars.push_back(e.Lane(operand, lane));
+    results.push_back(CallOnScalars(e, operation, scalars));
+  }
+  return e.Pack(results);
+}
+
 }  // namespace
 
 Value* MulAdd(Emitter& e, Value* a, Value* b, Value* c) {
@@ -158,7 +168,7 @@ Value* EmitOperation(Emitter& e, const Operation& operation, const Values& opera
       return MulAdd(e, operands[0], operands[1], operands[2]);
     case Opcode::kLibm:
     case Opcode::kCall:
-      return e.ByLane(operands, [&](const Values& scalars) { return CallOnScalars(e, operation, scalars); });
+      return CallByLane(e, operation, operands);
     default:
       return operands[0]->getType()->isFPOrFPVectorTy()
                  ? OnFloats(e, operation, operands.front(), operands.back())

@@ -101,9 +101,14 @@ class Polynomials {
                           : MulAdd(e_, x, Number(std::numbers::inv_pi), Number(Rounder()));
     Value* k = e_.CreateFSub(turns, Number(Rounder()));
     if (is_cos) k = e_.CreateFSub(k, Number(0.5));
-    Value* r = x;
-    for (double part : kPiParts) r = MulAdd(e_, k, Number(-part), r);
+    Value* r = LessHalfTurns(x, k);
     return SineNearZero(Float(e_.CreateXor(Bits(r), e_.CreateShl(Bits(turns), 63))), r, degree);
+  }
+
+  // x - k pi.
+  Value* LessHalfTurns(Value* x, Value* k) {
+    for (double part : kPiParts) x = MulAdd(e_, k, Number(-part), x);
+    return x;
   }
 
   // For a quarter turn at most. `magnitude` is r or -r, whichever is known sooner.
@@ -155,12 +160,11 @@ class Polynomials {
   const Format& format_;
 };
 
-// Computed in double precision. The C library takes the lanes that are huge.
-Value* Circular(Emitter& e, Value* given, bool is_cos) {
-  const int lanes = Emitter::LanesOf(given);
-  Value* x = e.CreateFPExt(given, e.TypeOf(kFloat64, lanes));
+// Of doubles. The C library takes the lanes that are huge.
+Value* SineOfAnyAngle(Emitter& e, Value* x, bool is_cos, int degree) {
+  const int lanes = Emitter::LanesOf(x);
   Polynomials polynomials(e, x->getType());
-  Value* usual = polynomials.Sine(x, is_cos, (given == x ? kDouble : kSingle).sin_degree);
+  Value* usual = polynomials.Sine(x, is_cos, degree);
   Value* is_huge = e.CreateFCmpOGT(polynomials.Abs(x), polynomials.Number(kSinLimit));
   llvm::BasicBlock* before = e.GetInsertBlock();
   llvm::BasicBlock* rare = e.NewBlock();
@@ -182,22 +186,34 @@ Value* Circular(Emitter& e, Value* given, bool is_cos) {
   llvm::PHINode* result = e.CreatePHI(x->getType(), 2);
   result->addIncoming(usual, before);
   result->addIncoming(mended, rare_end);
-  return e.CreateFPTrunc(result, given->getType());
+  return result;
 }
 
-// A recurrence on one number waits for each sine, so skipping the reduction is worth a branch. The bits are the same.
-Value* ScalarSine(Emitter& e, Value* x) {
-  constexpr double kUnreduced = 1.5;
+// Of one double. Code on scalars mostly waits for each result, and finding the number of turns is a long part of that
+// wait. So a branch guesses that the angle is near zero, where the same steps give the same bits.
+Value* SineOfLikelySmallAngle(Emitter& e, Value* x, bool is_cos, int degree) {
+  constexpr double kUnderQuarterTurn = 1.570796;
   Polynomials polynomials(e, x->getType());
+  // cos x = sin(pi / 2 - |x|).
+  Value* r = is_cos ? e.CreateFNeg(polynomials.LessHalfTurns(polynomials.Abs(x), polynomials.Number(0.5))) : x;
   std::vector<std::pair<Value*, llvm::BasicBlock*>> results;
   const auto yield = [&](Value* result) { results.emplace_back(result, e.GetInsertBlock()); };
   e.IfElse(
-      e.CreateFCmpOLT(polynomials.Abs(x), polynomials.Number(kUnreduced)),
-      [&] { yield(polynomials.SineNearZero(x, x, kDouble.sin_degree)); },
-      [&] { yield(Circular(e, x, /*is_cos=*/false)); });
+      e.CreateFCmpOLT(polynomials.Abs(r), polynomials.Number(kUnderQuarterTurn)),
+      [&] { yield(polynomials.SineNearZero(r, r, degree)); }, [&] { yield(SineOfAnyAngle(e, x, is_cos, degree)); });
   llvm::PHINode* sine = e.CreatePHI(x->getType(), results.size());
   for (const auto& [result, block] : results) sine->addIncoming(result, block);
   return sine;
+}
+
+// Floats too are computed in double precision, but with a shorter series.
+Value* SinOrCos(Emitter& e, Value* given, bool is_cos) {
+  const int lanes = Emitter::LanesOf(given);
+  const int degree = (given->getType()->getScalarType()->isFloatTy() ? kSingle : kDouble).sin_degree;
+  Value* x = e.CreateFPExt(given, e.TypeOf(kFloat64, lanes));
+  const bool guesses = lanes == 1 && !llvm::isa<llvm::Constant>(x);
+  Value* result = guesses ? SineOfLikelySmallAngle(e, x, is_cos, degree) : SineOfAnyAngle(e, x, is_cos, degree);
+  return e.CreateFPTrunc(result, given->getType());
 }
 
 }  // namespace
@@ -213,11 +229,8 @@ Value* EmitPolynomial(Emitter& e, Opcode code, Value* x) {
       return polynomials.Tanh(x);
     case Opcode::kSigmoid:
       return polynomials.Sigmoid(x);
-    case Opcode::kSin:
-      return x->getType()->isDoubleTy() && !llvm::isa<llvm::Constant>(x) ? ScalarSine(e, x)
-                                                                         : Circular(e, x, /*is_cos=*/false);
     default:
-      return Circular(e, x, /*is_cos=*/true);
+      return SinOrCos(e, x, /*is_cos=*/code == Opcode::kCos);
   }
 }
 

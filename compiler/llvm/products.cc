@@ -11,8 +11,10 @@ namespace {
 
 using llvm::Value;
 
+// With at most 8 rows to a tile and 384 of depth, a block of the left operand is under a megabyte, so that it can stay
+// in a core's outer caches from one panel to the next.
 constexpr int64_t kTilesPerBlock = 32;
-// So many sums must be under way to keep the multipliers busy.
+// So many sums must be under way to keep two multipliers busy, if each takes four cycles.
 constexpr int kSumsInFlight = 8;
 
 enum Operand : uint8_t { kLeft, kRight, kOut, kAddend };
@@ -28,11 +30,7 @@ class ProductEmitter {
         lanes_(e.target().lanes(product.dtype)),
         panels_((product.columns + product.tile_columns - 1) / product.tile_columns),
         tiles_((product.rows + product.tile_rows - 1) / product.tile_rows) {
-    // Parts share out the batch if they can, else the panels, so that each packs its own, else the rows.
-    const auto is_even = [&](int64_t count) { return count % p_.parts == 0 || count >= 8 * p_.parts; };
-    const int64_t* batch = std::ranges::find_if(p_.batch, is_even);
-    shared_ = batch - p_.batch.begin();
-    if (batch == p_.batch.end() && (!is_even(panels_) || p_.rows > 2 * p_.columns) && tiles_ >= panels_) ++shared_;
+    shared_ = ChooseSharedLoop();
   }
 
   void EmitBatch(Values matrices, size_t axis = 0) {
@@ -45,6 +43,20 @@ class ProductEmitter {
   }
 
  private:
+  // Parts share out the batch if they can, else the panels, so that each packs its own, else the rows.
+  size_t ChooseSharedLoop() const {
+    const auto is_even = [&](int64_t count) { return count % p_.parts == 0 || count >= int64_t{8} * p_.parts; };
+    for (size_t axis = 0; axis < p_.batch.size(); ++axis) {
+      if (is_even(p_.batch[axis])) return axis;
+    }
+    const bool by_rows = tiles_ >= panels_ && (!is_even(panels_) || p_.rows > 2 * p_.columns);
+    return by_rows ? tile_loop() : panel_loop();
+  }
+
+  // Loops are numbered after those over the batch's axes.
+  size_t panel_loop() const { return p_.batch.size(); }
+  size_t tile_loop() const { return p_.batch.size() + 1; }
+
   const View& ViewOf(int operand) const {
     return operand == kLeft ? p_.a : operand == kRight ? p_.b : operand == kOut ? p_.out : *p_.addend;
   }
@@ -54,7 +66,7 @@ class ProductEmitter {
     return e_.Offset(pointer, p_.dtype, e_.Plus(e_.Int(0), index, stride));
   }
 
-  // This part's share of a loop: one of the batch's, that over the panels, or that over the tiles.
+  // This part's share of a loop.
   std::pair<Value*, Value*> Range(size_t loop, int64_t count) {
     if (loop != shared_) return {e_.Int(0), e_.Int(count)};
     return {e_.PartStart(part_, p_.parts, count), e_.PartStart(e_.Plus(part_, e_.Int(1)), p_.parts, count)};
@@ -69,8 +81,8 @@ class ProductEmitter {
   }
 
   void EmitMatrix(const Values& matrices) {
-    const auto panels = Range(p_.batch.size(), panels_);
-    const auto tiles = Range(p_.batch.size() + 1, tiles_);
+    const auto panels = Range(panel_loop(), panels_);
+    const auto tiles = Range(tile_loop(), tiles_);
     const auto emit_block = [&](Value* first_tile, Value* end_tile) {
       e_.For(e_.Int(0), e_.Int(p_.depth), p_.depth_block, [&](Value* k) {
         e_.For(panels.first, panels.second, 1, [&](Value* panel) {
@@ -127,6 +139,7 @@ class ProductEmitter {
   void EmitTile(const Values& corners, int height, int width) {
     const int vectors = (width + lanes_ - 1) / lanes_;
     const int count = height * vectors;
+    // A small tile has too few sums, so each is split into chains that take turns along the depth.
     const int chains =
         static_cast<int>(std::clamp<int64_t>(kSumsInFlight / count, 1, std::min<int64_t>(p_.depth_block, 4)));
     const int unroll = count >= 2 * kSumsInFlight ? 1 : std::max(chains, 2);

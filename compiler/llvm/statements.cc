@@ -146,10 +146,15 @@ class ProgramEmitter : public Surroundings {
       result = e_.Load(PointerTo(instruction.address, operation.dtype), operation.dtype, instruction.lanes);
     } else if (operation.code == Opcode::kExtract) {
       result = e_.Lane(operands[0], static_cast<int>(operation.immediate));
-    } else if (IsPolynomial(operation.code) && (loop_depth_ == 0 || ++polynomials_ > kMaxInlinedPolynomials)) {
-      result = CallPolynomial(e_, operation.code, operands[0]);
+    } else if (operation.code == Opcode::kPack) {
+      result = e_.Pack(operands);
+    } else if (!IsPolynomial(operation.code)) {
+      result = EmitOperation(e_, operation, operands);
+    } else if (loop_depth_ > 0 && polynomials_ < kMaxInlinedPolynomials) {
+      ++polynomials_;
+      result = EmitPolynomial(e_, operation.code, operands[0]);
     } else {
-      result = operation.code == Opcode::kPack ? e_.Pack(operands) : EmitOperation(e_, operation, operands);
+      result = CallPolynomial(e_, operation.code, operands[0]);
     }
   }
 

@@ -84,14 +84,27 @@ TEST(Accuracy, Float32) { ExpectAccurate<float>(); }
 TEST(Accuracy, Float64) { ExpectAccurate<double>(); }
 
 // A backward pass may compute again in a vector what the forward pass computed alone.
-TEST(Accuracy, ScalarsGetTheBitsOfVectors) {
-  const Tensor xs = Noise({200}) * 4;
+template <typename T>
+void ExpectScalarsLikeVectors() {
+  // Most are where the sine and cosine of a scalar take a shorter way, or at its edges.
+  std::vector<T> values;
+  for (int i = -400; i <= 400; ++i) values.push_back(static_cast<T>(i / 100.0));
+  for (int quarter = -2; quarter <= 2; ++quarter) {
+    for (int i = -20; i <= 20; ++i) values.push_back(static_cast<T>(quarter * std::numbers::pi / 2 + i * 5e-8));
+  }
+  const Tensor xs = Constant(values, {std::ssize(values)});
   for (const Transcendental& function : kFunctions) {
     const Program both = [&](const Tensors& x) { return Tensors{function.op(x[0]), Map(function.op, x[0])}; };
-    const Tensors results = RunNatively(both, {function.op == Log ? Abs(xs) : xs}).value();
-    EXPECT_EQ(results[0].Data<double>().value(), results[1].Data<double>().value()) << function.name;
+    for (const char* cpu : kCpus) {
+      const Tensors results = RunNatively(both, {function.op == Log ? Abs(xs) : xs}, cpu).value();
+      EXPECT_EQ(results[0].Data<T>().value(), results[1].Data<T>().value()) << function.name << " on " << cpu;
+    }
   }
 }
+
+TEST(Accuracy, Float32ScalarsGetTheBitsOfVectors) { ExpectScalarsLikeVectors<float>(); }
+
+TEST(Accuracy, Float64ScalarsGetTheBitsOfVectors) { ExpectScalarsLikeVectors<double>(); }
 
 }  // namespace
 }  // namespace loopgrad::testing

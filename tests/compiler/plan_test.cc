@@ -140,6 +140,21 @@ TEST(Plan, ReadsAVariableOnceUnlessTheLoopWritesIt) {
   }
 }
 
+// Each list is pushed in one branch of an If, but not of the same If.
+TEST(Plan, KeepsApartTheLengthsOfListsThatGrowOnDifferentTrips) {
+  const Program program = [](const Tensors& x) {
+    const auto push_if = [&](const Tensor& wanted, const Tensor& list) {
+      return If(wanted, [&] { return PushBack(list, x[1]); }, [&] { return list; });
+    };
+    const auto step = [&](const Tensor& i, const Tensor& p, const Tensor& q) {
+      return std::tuple(push_if(i % 2 == 0, p), push_if(i % 3 == 0, q));
+    };
+    const auto [p, q] = For(0, x[0], step, std::tuple(EmptyList(kFloat64, {3}), EmptyList(kFloat64, {3})));
+    return Tensors{StackList(p), StackList(q)};
+  };
+  EXPECT_TRUE(Succeeds(AgreesWithKernels(program, {Constant(12), Noise({3})})));
+}
+
 TEST(Plan, CopiesStateThatIsSwapped) {
   const Program program = [](const Tensors& x) {
     const auto [a, b] = For(
