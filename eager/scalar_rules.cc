@@ -5,7 +5,7 @@
 #include "absl/container/flat_hash_map.h"
 #include "loopgrad/graph/context.h"
 #include "loopgrad/graph/dtype_util.h"
-#include "loopgrad/graph/func_graph.h"
+#include "loopgrad/graph/graph_builder.h"
 
 namespace loopgrad::internal {
 namespace {
