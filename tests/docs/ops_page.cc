@@ -9,6 +9,8 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
+#include "loopgrad/compiler/lowering/lower.h"
+#include "loopgrad/ops/names.h"
 #include "loopgrad/ops/table.h"
 
 namespace loopgrad::internal {
@@ -22,6 +24,11 @@ table by `bazel run //tests/docs:ops_page > docs/ops.md`.
 - Each op has TensorFlow's meaning, for the [dtypes](limits.md#values) that loopgrad has, but for the
   [differences](#differences-from-tensorflow) below. An unsupported value of an attribute is refused by name.
 - A *composite* is expanded into other ops before it runs.
+- Under *compiled*, "yes" means that the native engine turns the op into machine code, and "no" that its code calls the
+  interpreter's kernel, unless the op's inputs are constants. A "yes" op calls its kernel too for shapes or axes that
+  are known only at run time, for empty tensors, and for a few large cases, such as a long `Cumsum`. The column is empty
+  for a composite, whose parts depend on its attributes and shapes, and for an op that is gone before a run starts.
+  `loopgrad bench` lists the kernels that a given graph calls.
 - Under *derivative*, "yes" holds for both modes and any order, "zero" means that the op is a constant to every
   derivative, and "none" that a derivative through it is an error. It is empty for an op that no floats pass through.
 
@@ -56,8 +63,8 @@ stream of its own that starts over in each session.
 
 ## All ops
 
-| op | attributes | composite | derivative |
-| --- | --- | --- | --- |
+| op | attributes | composite | compiled | derivative |
+| --- | --- | --- | --- | --- |
 )";
 
 bool MayHoldFloats(const std::vector<Signature::Argument>& arguments) {
@@ -72,10 +79,18 @@ bool MayHoldFloats(const std::vector<Signature::Argument>& arguments) {
 const char* Derivative(const OpDef& op) {
   if (op.is_control_flow()) return "yes";
   if (!MayHoldFloats(op.signature.inputs()) || !MayHoldFloats(op.signature.outputs())) return "";
-  if (op.has(kZeroDerivative | kReadsShapeOnly) || op.name == "VariableShape") return "zero";
+  if (op.has(kZeroDerivative | kReadsShapeOnly) || Is(op, "VariableShape")) return "zero";
   // Its rule only gives the error.
-  if (op.name == "PreventGradient") return "none";
+  if (Is(op, "PreventGradient")) return "none";
   return op.vjp || op.partial || op.expand || op.signature.FindAttribute("f") ? "yes" : "none";
+}
+
+const char* Compiled(const OpDef& op) {
+  if (op.expand) return "";
+  if (native::HasLowering(op)) return "yes";
+  if (!op.kernel || op.has(kIdentity) || op.role == Role::kPlaceholder) return "";
+  // With static shapes it is a constant.
+  return op.has(kReadsShapeOnly) ? "yes" : "no";
 }
 
 std::string Row(const OpDef& op, const std::vector<std::string>& aliases) {
@@ -84,7 +99,7 @@ std::string Row(const OpDef& op, const std::vector<std::string>& aliases) {
   std::string names = absl::StrCat("`", op.name, "`");
   for (const std::string& alias : aliases) absl::StrAppend(&names, ", `", alias, "`");
   return absl::StrCat("| ", names, " | ", absl::StrJoin(attributes, ", "), " | ", op.expand ? "yes" : "", " | ",
-                      Derivative(op), " |\n");
+                      Compiled(op), " | ", Derivative(op), " |\n");
 }
 
 std::string Page() {
