@@ -5,6 +5,7 @@
 
 #include "loopgrad/gradients/custom.h"
 #include "loopgrad/gradients/differentiate.h"
+#include "loopgrad/gradients/retype.h"
 #include "loopgrad/gradients/rules.h"
 #include "loopgrad/graph/errors.h"
 #include "loopgrad/ops/array/shapes_of.h"
@@ -61,6 +62,17 @@ absl::StatusOr<Function> TraceGradient(const GradientRule& rule, GraphBuilder& o
   return gradient->Finish();
 }
 
+// The backward pass runs later, when the variables that `gradient` reads may hold other values. So the call reads them.
+absl::StatusOr<Function> ReadBeforehand(const Function& gradient, Tensors& inputs) {
+  if (!gradient->effects().reads_state || !gradient->effects().written.empty()) return gradient;
+  for (Tensor& input : inputs) {
+    const Type type = TypeOf(input);
+    if (!type.is_resource() || !type.element().is_tensor()) continue;
+    input = Op("ReadVariableOp", {input}, {{"dtype", type.element().dtype()}});
+  }
+  return WithValuesForHandles(*gradient);
+}
+
 absl::StatusOr<Tensors> Build(const StateFunction& function, const GradientRule& rule, const Tensors& xs,
                               GraphBuilder& outer, const std::string& where) {
   LG_ASSIGN_OR_RETURN(const auto value, Trace("custom_value", &outer, TypesOf(xs), function));
@@ -76,6 +88,7 @@ absl::StatusOr<Tensors> Build(const StateFunction& function, const GradientRule&
     inputs.push_back(Op("PreventGradient", {capture}, {{"message", message}}));
   }
   LG_ASSIGN_OR_RETURN(Function gradient, TraceGradient(rule, outer, xs.size(), count, inputs));
+  LG_ASSIGN_OR_RETURN(gradient, ReadBeforehand(gradient, inputs));
 
   const auto hand_on = [&](const Tensors& arguments) {
     Tensors results;

@@ -11,6 +11,7 @@
 #include "loopgrad/graph/context.h"
 #include "loopgrad/graph/errors.h"
 #include "loopgrad/graph/inference.h"
+#include "loopgrad/graph/out_of_memory.h"
 #include "loopgrad/graph/specialize.h"
 #include "loopgrad/ops/control/lost_gradient.h"
 #include "loopgrad/transforms/baked_constants.h"
@@ -136,7 +137,7 @@ Tensors DeriveInGraph(Derivation derivation, size_t count, Derive derive) {
   };
   // Derivative nodes are called after their forward nodes, and a prefix would make that name another node's.
   std::string prefix = std::exchange(Context::Current().name_prefix, "");
-  absl::StatusOr<Tensors> results = run();
+  absl::StatusOr<Tensors> results = CatchOutOfMemory(run);
   Context::Current().name_prefix = std::move(prefix);
   if (!results.ok()) return failed(results.status());
   for (GraphBuilder::Transaction& transaction : transactions) transaction.Commit();

@@ -149,9 +149,29 @@ class TangentPass {
     return OutputsOf(graph_, id);
   }
 
+  // Refuses the custom gradients in the node's bodies that are not linear.
+  absl::Status CheckBackwardPassIsLinear(NodeId id) const {
+    absl::Status error;
+    const auto is_refused = [&](const FuncGraph& body, NodeId inner, const Activity& activity) {
+      const Node& call = body.node(inner);
+      const auto is_active = [&](int output) { return activity.IsActive({inner, output}); };
+      if (!HasCustomGradient(call) || IsFixedPoint(call)) return false;
+      if (std::ranges::none_of(std::views::iota(0, static_cast<int>(call.outputs.size())), is_active)) return false;
+      error = CheckCustomTangents(body, call, activity);
+      return !error.ok();
+    };
+    const std::vector<Function> bodies = graph_.node(id).functions();
+    for (int f = 0; f < std::ssize(bodies); ++f) {
+      const std::vector<const Node*> path = FindNode(*bodies[f], activity_.Inside(id, f), is_refused);
+      if (!path.empty()) return NodeError(*path.back(), {}, error);
+    }
+    return absl::OkStatus();
+  }
+
   // For a node that cannot take its tangents, and uses state and so cannot run twice. Its backward pass is linear in
   // the cotangents, so the gradient of that by those is its forward derivative.
   absl::StatusOr<Tensors> ByTransposing(NodeId id, const Tensors& tangents) {
+    LG_RETURN_IF_ERROR(CheckBackwardPassIsLinear(id));
     Derivation backward{.options = {.ignore_custom_gradients = true}, .is_prepared = true};
     Derivation transposed = backward;
     Tensors weights;

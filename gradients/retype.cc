@@ -59,13 +59,12 @@ absl::StatusOr<Function> WithNewDTypes(const FuncGraph& function, absl::Span<con
     if (has_new_input && !takes_any) return Tensors{Tensor(Unimplemented("it has ", node.Describe()))};
     return CopyNode(id, node, inputs);
   };
-  // A replay has no effects to order, and an edge would keep what it no longer needs.
+  // No write is left to order, and an edge would keep what the function no longer needs.
   Rewriter rewriter(function, Rewriter::ControlEdges::kDrop);
   return rewriter.Build({.argument_types = std::move(types)}, [&] { return rewriter.Visit(function.Order(), retype); });
 }
 
 std::optional<Tensors> OnValues(const Node& node, const Tensors& inputs) {
-  if (node.outputs.empty() && !node.op->has(kWritesVariable)) return Tensors();
   if (inputs.empty() || !TypeOf(inputs[0]).is_tensor()) return std::nullopt;
   const OpDef& op = *node.op;
   if (Is(op, "ReadVariableOp")) return inputs;
@@ -74,6 +73,17 @@ std::optional<Tensors> OnValues(const Node& node, const Tensors& inputs) {
   if (!Is(op, "ResourceGather")) return std::nullopt;
   const int64_t batch_dims = node.attrs.Int("batch_dims");
   return ApplyOp("GatherV2", {inputs[0], inputs[1], batch_dims}, {{"batch_dims", batch_dims}}, node.name).all();
+}
+
+std::optional<Tensors> OnValuesWithoutEffects(const Node& node, const Tensors& inputs) {
+  return node.outputs.empty() && !node.op->has(kWritesVariable) ? Tensors() : OnValues(node, inputs);
+}
+
+std::vector<Type> ValuesForHandles(std::vector<Type> types) {
+  for (Type& type : types) {
+    if (type.is_resource() && type.element().is_tensor()) type = Type(type.element());
+  }
+  return types;
 }
 
 std::optional<Tensors> OnLengths(const Node& node, const Tensors& inputs) {
@@ -92,12 +102,13 @@ std::optional<Tensors> OnLengths(const Node& node, const Tensors& inputs) {
 
 }  // namespace
 
+absl::StatusOr<Function> WithValuesForHandles(const FuncGraph& function) {
+  return WithNewDTypes(function, ValuesForHandles(function.argument_types()), OnValues);
+}
+
 absl::StatusOr<Function> AsPure(const FuncGraph& function) {
-  std::vector<Type> types = function.argument_types();
-  for (Type& type : types) {
-    if (type.is_resource() && type.element().is_tensor()) type = Type(type.element());
-  }
-  LG_ASSIGN_OR_RETURN(Function pure, WithNewDTypes(function, types, OnValues));
+  const std::vector<Type> types = ValuesForHandles(function.argument_types());
+  LG_ASSIGN_OR_RETURN(Function pure, WithNewDTypes(function, types, OnValuesWithoutEffects));
   if (!pure->effects().is_pure()) return Unimplemented("it uses state that cannot be read beforehand");
   return pure;
 }

@@ -7,8 +7,10 @@
 
 namespace loopgrad::internal {
 
-// `function` without its assertions and printing, taking the value of each variable in the place of its handle.
-// Fails, with the reason, unless that leaves it pure.
+// `function`, which writes no variable, taking the value of each in the place of its handle.
+absl::StatusOr<Function> WithValuesForHandles(const FuncGraph& function);
+
+// The same without its assertions and printing. Fails, with the reason, unless that leaves it pure.
 absl::StatusOr<Function> AsPure(const FuncGraph& function);
 
 // `function` taking an int32 length in the place of the list that is argument `list`, and returning lengths for the

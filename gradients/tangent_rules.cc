@@ -163,6 +163,22 @@ Tensors CustomTangents(const FuncGraph& function, const OpValues& values, const 
   return TransposedRule(rule, values, tangents, /*is_trusted=*/false);
 }
 
+absl::Status CheckCustomTangents(const FuncGraph& graph, const Node& call, const Activity& activity) {
+  const std::shared_ptr<GraphBuilder> trial = GraphBuilder::Create("trial");
+  const Context context(trial.get());
+  Tensors inputs;
+  Tensors tangents;
+  for (Port input : call.inputs) {
+    inputs.push_back(TensorAt(*trial, trial->AddArgument(graph.type(input))));
+    tangents.push_back(activity.IsActive(input) ? ZeroTangent(inputs.back()) : Tensor());
+  }
+  Tensors outputs;
+  for (const Type& type : call.outputs) outputs.push_back(TensorAt(*trial, trial->AddArgument(type)));
+  Tensors results = CustomTangents(*call.functions()[0], OpValues(inputs, outputs, call.attrs), tangents);
+  std::erase_if(results, [](const Tensor& result) { return !result.defined(); });
+  return FirstError(results);
+}
+
 Tensor StandInCotangent(const Tensor& value) {
   return TypeOf(value).is_float() ? FilledAs(value, 1) : ZeroTangent(value);
 }

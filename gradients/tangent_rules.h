@@ -2,6 +2,7 @@
 #ifndef LOOPGRAD_GRADIENTS_TANGENT_RULES_H_
 #define LOOPGRAD_GRADIENTS_TANGENT_RULES_H_
 
+#include "loopgrad/gradients/activity.h"
 #include "loopgrad/graph/op_def.h"
 #include "loopgrad/graph/rule_contexts.h"
 
@@ -15,6 +16,8 @@ Tensors OwnTangents(const OpDef& op, const OpValues& values, const Tensors& tang
 
 // For a call of `function`, which has a custom gradient. It is an error unless that is linear in its cotangents.
 Tensors CustomTangents(const FuncGraph& function, const OpValues& values, const Tensors& tangents);
+// The error that CustomTangents would give for `call`, a node of `graph`, with tangents for its active inputs.
+absl::Status CheckCustomTangents(const FuncGraph& graph, const Node& call, const Activity& activity);
 
 // A cotangent of `value` at which to differentiate a backward pass, which is linear. Zeros would mask its NaNs.
 Tensor StandInCotangent(const Tensor& value);

@@ -53,13 +53,12 @@ Tensors CallFlat(const JitCall& call, const Tensors& given, std::vector<int64_t>
   return std::move(results.tensors);
 }
 
-// A trace takes its handles for those of different variables, which matters to a derivative once it writes one.
+// A trace takes its handles for those of different variables, which matters to writes and to derivatives.
 bool GetsVariableTwice(const Closure& closure, const Tensors& arguments) {
-  if (closure.function->graph()->effects().written.empty()) return false;
-  const Tensors inputs = Joined(arguments, closure.captures);
+  const auto variable_of = [](const Tensor& x) { return ValueOf(x)->variable(); };
   return std::ranges::any_of(arguments, [&](const Tensor& argument) {
-    const VariableState* variable = ValueOf(argument)->variable();
-    return variable && std::ranges::count(inputs, variable, [](const Tensor& x) { return ValueOf(x)->variable(); }) > 1;
+    const VariableState* variable = variable_of(argument);
+    return variable && std::ranges::count(Joined(arguments, closure.captures), variable, variable_of) > 1;
   });
 }
 

@@ -208,9 +208,9 @@ Variable::Variable(std::string_view name, const Operand& initial, const Variable
     handle_ = internal::Fail(internal::InvalidArgument("the variable ", internal::Quoted(full_name),
                                                        " needs a valid name that is not taken, outside any body"));
   }
-  // The initializer stands outside program order, or every read would run it again.
-  Context unordered(graph);
-  unordered.orders_state = false;
+  // In a graph the initializer stands outside program order, or every read would run it again.
+  std::optional<Context> unordered;
+  if (graph != nullptr) unordered.emplace(graph).orders_state = false;
   if (!handle_.defined()) {
     internal::Attrs attrs = {{"dtype", dtype_}, {"shape", value.shape()}, {"shared_name", full_name}};
     if (!options.trainable) attrs.Set(internal::kUntrainableAttr, true);

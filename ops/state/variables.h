@@ -20,14 +20,14 @@ struct VariableOptions {
 };
 
 // A handle to a tensor that can be assigned; copies are handles to the same one. Its reads and writes happen in
-// the order in which they were written. No derivative passes through a write.
+// the order in which they were written. Derivatives follow a value through a write.
 class Variable {
  public:
   // In a graph it is the node `name`, each Session has its own value, and that must be set by running initializer().
   // Outside a graph it holds `initial` at once.
   Variable(std::string_view name, const Operand& initial, const VariableOptions& options = {});
 
-  // Differentiate by this: the gradient is the sum over all reads.
+  // Differentiate by this, for the gradient by the value that a run starts with, or that a tape first watches.
   const Tensor& handle() const { return handle_; }
   // The node "<name>/init", which assigns the initial value.
   const Tensor& initializer() const { return initializer_; }

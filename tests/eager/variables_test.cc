@@ -27,6 +27,25 @@ TEST_P(ThroughVariables, AnAssignmentReplacesTheWay) {
   Expect(body, {{4}, {10}});
 }
 
+TEST_P(ThroughVariables, ACustomRuleSeesWhatTheyHeldAtItsCall) {
+  const auto body = [&] {
+    const Variable w = NewVariable({}, {1});
+    const Tensor x = Input(3);
+    const ForwardAccumulator along({x}, {Input(1)});
+    GradientTape tape;
+    tape.Watch(x);
+    const auto step = [&](const Tensor&, const Tensor& h) {
+      w.AssignAdd(1.0);
+      return CustomGradient([](Tensor u) { return u; }, [&](Tensor, Tensor, Tensor dy) { return dy * w.Read(); }, h);
+    };
+    const Tensor y = For(0, 3, step, x);
+    w.Assign(7.0);
+    const Tensor tangent = along.Jvp(y);
+    return Tensors{tape.Gradient(y, x), tangent};
+  };
+  Expect(body, {{2 * 3 * 4}, {2 * 3 * 4}});
+}
+
 TEST_P(ThroughVariables, AnUpdateAddsToIt) {
   const auto body = [&] {
     const Variable v = NewVariable({}, {2}, {.trainable = false});
@@ -154,6 +173,25 @@ TEST_F(EagerVariables, OneVariableMayBeGivenToAJitFunctionTwice) {
   });
   EXPECT_TRUE(Succeeds(Compare(slope(b.handle(), 3.0), Constant(7.0))));
   EXPECT_TRUE(Succeeds(Compare(slope(a.handle(), 3.0), Constant(27.0))));
+}
+
+TEST_F(EagerVariables, AHandleThatIsPassedStandsForTheVariableThatIsCaptured) {
+  const Variable v("v", 3.0);
+  const auto slope = Jit([&](const Tensor& handle) {
+    GradientTape tape;
+    return tape.Gradient(Square(v.Read()), handle, Unconnected::kZeros);
+  });
+  EXPECT_TRUE(Succeeds(Compare(slope(v.handle()), Constant(6.0))));
+}
+
+TEST_F(EagerVariables, AnInitialValueKeepsItsDerivative) {
+  const Tensor x = Constant(3.0);
+  GradientTape tape;
+  tape.Watch(x);
+  const Variable u("u", x * x);
+  const Tensors gradients = tape.Gradients(u.Read() * x, {x, u.handle()});
+  EXPECT_TRUE(Succeeds(Compare(gradients[0], Constant(27.0))));
+  EXPECT_TRUE(Succeeds(Compare(gradients[1], Constant(3.0))));
 }
 
 TEST_F(EagerVariables, TrainingKeepsNothingOfEarlierSteps) {
