@@ -133,5 +133,41 @@ TEST(NameScope, PrefixesNodesAndLoops) {
   EXPECT_TRUE(y.name().starts_with("model/cell/steps:")) << y.name();
 }
 
+TEST(Nests, AreTheStateOfALoop) {
+  const auto fibonacci = [](const Tensors& x) {
+    using Pair = std::pair<Tensor, Tensor>;
+    const auto is_early = [&](const Tensor& i, const Pair&, const Tensors&) { return i < x[0]; };
+    const auto step = [](const Tensor& i, const Pair& last, const Tensors& sums) {
+      return std::tuple(i + 1, Pair(last.second, last.first + last.second), Tensors{sums[0] + last.first, sums[1] * 2});
+    };
+    const auto [i, last, sums] =
+        While(is_early, step, std::tuple(0, std::pair(0, 1), Tensors{Constant(0), Constant(1)}));
+    return Stack({i, last.first, last.second, sums[0], sums[1]});
+  };
+  EXPECT_TRUE(Is(EveryWay(fibonacci, {Constant(6)}), {6, 8, 13, 12, 64}));
+}
+
+TEST(Nests, AreTheRowsAndResultsOfScanAndMap) {
+  const auto running = [](const Tensors& x) {
+    const auto step = [](const Tensor& a, const Tensor& b, const Tensor& sum) {
+      return std::pair(sum + a * b, std::tuple(sum, std::pair(a + b, a - b)));
+    };
+    const auto [total, ys] = Scan(step, std::tuple(x[0], x[1]), 0.0);
+    const auto [sums, both] = ys;
+    const auto [products, twice] = Map([](const Tensor& a, const Tensor& b) { return std::pair(a * b, a * 2); }, both);
+    return Concatenate({Stack({total}), sums, products, twice});
+  };
+  EXPECT_TRUE(Is(EveryWay(running, {Vector({1, 2}), Vector({3, 5})}), {13, 0, 3, -8, -21, 8, 14}));
+  EXPECT_FALSE(EveryWay(running, {Vector({1, 2}), Vector({3, 5, 7})}).ok());
+}
+
+TEST(Nests, KeepTheLengthsOfTheirVectors) {
+  const auto moved = [](const Tensors& x) {
+    const auto step = [](const Tensor&, const Tensors& a, const Tensors& b) { return std::tuple(b, a); };
+    return std::get<0>(For(0, 1, step, std::tuple(Tensors{x[0]}, Tensors{x[0], x[0]})))[0];
+  };
+  EXPECT_FALSE(EveryWay(moved, {Constant(1.0)}).ok());
+}
+
 }  // namespace
 }  // namespace loopgrad::testing

@@ -6,9 +6,11 @@
 #include <cmath>
 #include <limits>
 #include <map>
+#include <set>
 
 #include "loopgrad/graph/errors.h"
 #include "loopgrad/loopgrad.h"
+#include "loopgrad/ops/names.h"
 #include "loopgrad/ops/table.h"
 #include "tests/ops/samples.h"
 #include "tests/support/comparisons.h"
@@ -249,6 +251,12 @@ TEST(OpTable, ElementwiseOpsTreatZerosInfinitiesAndNanAlikeOnEveryEngine) {
     EXPECT_TRUE(Succeeds(CheckEngines(Application(samples[0]).OnSpecialValues()))) << op;
     EXPECT_TRUE(Succeeds(CheckEngines(Application(samples[0]).OnSpecialValues().InFloat32()))) << op;
   }
+}
+
+TEST(OpTable, HasTheOpsThatNamesHListsAndNoOthers) {
+  std::set<std::string_view> listed(std::begin(internal::kOpNames), std::end(internal::kOpNames));
+  for (const OpDef& op : StandardOps().ops()) EXPECT_EQ(listed.erase(op.name), 1) << "add it to kOpNames: " << op.name;
+  for (std::string_view name : listed) ADD_FAILURE() << "kOpNames has an op that the table lacks: " << name;
 }
 
 TEST(OpTable, HasASampleForEveryTensorOp) {

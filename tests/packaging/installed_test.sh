@@ -23,6 +23,16 @@ cmake --build "$work/build"
 code_block docs/installing.md sh | (cd "$work/outside" && PREFIX=$prefix sh -e)
 [[ $("$work/outside/my_program") == 0.25 ]]
 
+# A body with too few arguments gets one error from the compiler.
+read -ra flags < <(PKG_CONFIG_PATH=$prefix/lib/pkgconfig pkg-config --cflags loopgrad)
+cat >"$work/too_few.cc" <<'END'
+#include "loopgrad/loopgrad.h"
+auto sum = loopgrad::For(0, 3, [](loopgrad::Tensor x) { return x; }, 0.0);
+END
+c++ -std=c++20 -fsyntax-only "${flags[@]}" "$work/too_few.cc" 2>"$work/errors" && exit 1
+[[ $(grep -c 'error:' "$work/errors") == 1 ]]
+grep 'needs an argument for the index' "$work/errors"
+
 "$prefix/bin/loopgrad" compile examples/nile.pb --input flow=100 --input log_variances --fetch loss --fetch gradient \
   -o "$work/examples/nile_gradient"
 read -ra flags < <(PKG_CONFIG_PATH=$prefix/lib/pkgconfig pkg-config --libs loopgrad-runtime)

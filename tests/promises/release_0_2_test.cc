@@ -31,4 +31,15 @@ TEST(Release02, IgnoresACustomGradientThatTheFileLacks) {
   EXPECT_EQ(*results->front().Item<double>(), 6 + 18);
 }
 
+TEST(Release02, LoopsTakeAndReturnNests) {
+  using Pair = std::pair<Tensor, Tensor>;
+  const auto step = [](const Tensor& a, const Tensor& b, const Tensor& count, const Pair& sums) {
+    return std::pair(std::tuple(count + 1, Pair(sums.first + a, sums.second + b)), std::tuple(a * b, a + b));
+  };
+  const Tensor xs = lg::Ones({3});
+  const auto [state, ys] = lg::Scan(step, std::tuple(xs, xs * 2), std::tuple(0, std::pair(0.0, 0.0)));
+  EXPECT_EQ(*std::get<1>(state).second.Item<double>(), 6);
+  EXPECT_EQ(*lg::Sum(lg::Map([](const Tensor& a, const Tensor& b) { return a + b; }, ys)).Item<double>(), 15);
+}
+
 }  // namespace
