@@ -4,6 +4,7 @@
 
 #include "loopgrad/graph/context.h"
 #include "loopgrad/graph/errors.h"
+#include "loopgrad/graph/graph_builder.h"
 #include "loopgrad/passes.h"
 #include "tests/support/comparisons.h"
 
