@@ -163,7 +163,8 @@ TEST_F(CustomGradientTest, ForwardModeInABodyRefusesItTooInALoopWithEffects) {
     return slope.ok() ? in_body : slope;
   };
   EXPECT_TRUE(IsAt(1, slope_through([](Tensor, Tensor, Tensor dy) { return 2 * dy; }), 36));
-  EXPECT_TRUE(Fails(slope_through([](Tensor, Tensor, Tensor dy) { return Clip(dy, -0.5, 0.5); }), "not linear"));
+  EXPECT_TRUE(
+      Fails(slope_through([](Tensor, Tensor, Tensor dy) { return Clip(dy, -0.5, 0.5); }).status(), "not linear"));
 }
 
 }  // namespace
