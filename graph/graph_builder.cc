@@ -143,11 +143,6 @@ Port GraphBuilder::AddArgument(const Type& type, std::string_view name) {
   return {arguments_.back(), 0};
 }
 
-void GraphBuilder::ConvertToArgument(NodeId id) {
-  Change(id) = {.name = nodes_[id].name, .op = &ArgumentOp(), .outputs = {Type::Any(type({id, 0}).dtype())}};
-  arguments_.push_back(id);
-}
-
 Function GraphBuilder::Finish() {
   effects_ = {};
   nesting_ = 0;

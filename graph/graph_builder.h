@@ -59,8 +59,6 @@ class GraphBuilder : public FuncGraph, public std::enable_shared_from_this<Graph
 
   // Appends an argument. Captures are arguments too, in the order of their first use.
   Port AddArgument(const Type& type, std::string_view name = "arg");
-  // Turns node `id`, which has one output, into the next argument, of the widest type.
-  void ConvertToArgument(NodeId id);
   // Puts the arguments in another order.
   void set_arguments(std::vector<NodeId> arguments) { arguments_ = std::move(arguments); }
   void AddResult(Port port) { results_.push_back(port); }

@@ -25,10 +25,8 @@ class Recorder {
   virtual void Record(const OpDef& op, absl::Span<const Tensor> inputs, const Attrs& attrs,
                       absl::Span<const Tensor> outputs, const std::source_location& location) = 0;
   // Calls `write`, which applies `op` to the variable that is input 0, and records what that makes of its value.
-  virtual absl::Status RecordWrite(const OpDef& /*op*/, absl::Span<const Tensor> /*inputs*/, const Attrs& /*attrs*/,
-                                   absl::FunctionRef<absl::Status()> write) {
-    return write();
-  }
+  virtual absl::Status RecordWrite(const OpDef& op, absl::Span<const Tensor> inputs, const Attrs& attrs,
+                                   absl::FunctionRef<absl::Status()> write) = 0;
   // Traces `function`, runs it and records it as one operation, which has the derivative of that graph.
   virtual Tensors CallTraced(absl::FunctionRef<Tensors(const Tensors&)> function, const Tensors& arguments) = 0;
 
