@@ -8,6 +8,7 @@
 #include <string_view>
 
 #include "absl/status/status.h"
+#include "absl/status/statusor.h"
 #include "absl/types/span.h"
 #include "loopgrad/graph/attrs.h"
 #include "loopgrad/graph/tensor_state.h"
@@ -47,6 +48,8 @@ class ShapeContext {
     return absl::OkStatus();
   }
 
+  // The same, or the error of a type that could not be found.
+  absl::Status Output(absl::StatusOr<Type> type) { return type.ok() ? Output(*std::move(type)) : type.status(); }
   Types& outputs() { return outputs_; }
   bool asked_in_vain() const { return asked_in_vain_; }
 

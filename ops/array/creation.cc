@@ -21,8 +21,7 @@ Tensor ScalarOf(double value, DType dtype) {
 
 absl::Status FillShape(ShapeContext& c) {
   LG_RETURN_IF_ERROR(CheckRank(c.input(1), 0, "the value"));
-  LG_ASSIGN_OR_RETURN(Type type, TypeFromShape(c, 0, c.input(1).dtype()));
-  return c.Output(std::move(type));
+  return c.Output(TypeFromShape(c, 0, c.input(1).dtype()));
 }
 
 absl::Status FillKernel(KernelContext& c) {

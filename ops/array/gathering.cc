@@ -135,10 +135,7 @@ absl::Status ForEachRun(const Array& x, const Array& indices,
   return absl::OkStatus();
 }
 
-absl::Status GatherNdShape(ShapeContext& c) {
-  LG_ASSIGN_OR_RETURN(Type type, IndexedType(c.input(0), c.input(1), c.attrs()));
-  return c.Output(std::move(type));
-}
+absl::Status GatherNdShape(ShapeContext& c) { return c.Output(IndexedType(c.input(0), c.input(1), c.attrs())); }
 
 absl::Status GatherNdKernel(KernelContext& c) {
   return ForEachRun(c.input(0), c.input(1), [&](int64_t whole, int64_t part, int64_t length) {

@@ -57,10 +57,7 @@ absl::StatusOr<Layout> SlicedLayout(const KernelContext& c, const Array& whole, 
   return layout;
 }
 
-absl::Status StridedSliceShape(ShapeContext& c) {
-  LG_ASSIGN_OR_RETURN(Type type, SlicedType(c, c.input(0)));
-  return c.Output(std::move(type));
-}
+absl::Status StridedSliceShape(ShapeContext& c) { return c.Output(SlicedType(c, c.input(0))); }
 
 absl::Status StridedSliceKernel(KernelContext& c) {
   LG_ASSIGN_OR_RETURN(const Layout layout, SlicedLayout(c, c.input(0), c.output()));

@@ -23,8 +23,7 @@ Sizes AllIndices(int64_t count) {
 absl::Status ListOfRows(ShapeContext& c, int shape_input, Dim length) {
   LG_ASSIGN_OR_RETURN(const Type row, RowType(c.input(0)));
   LG_ASSIGN_OR_RETURN(const Type declared, DeclaredElement(c, shape_input));
-  LG_ASSIGN_OR_RETURN(Type list, WithItem(Type::UnfilledList(declared, length), row, length));
-  return c.Output(std::move(list));
+  return c.Output(WithItem(Type::UnfilledList(declared, length), row, length));
 }
 
 // Puts row i of `x` at `indices[i]`, making the list long enough.
@@ -126,8 +125,7 @@ void GatherVjp(VjpContext& c) {
 
 absl::Status ScatterIntoShape(ShapeContext& c) {
   LG_ASSIGN_OR_RETURN(const Type row, RowType(c.input(1)));
-  LG_ASSIGN_OR_RETURN(Type list, WithItem(c.input(0), row, Dim()));
-  return c.Output(std::move(list));
+  return c.Output(WithItem(c.input(0), row, Dim()));
 }
 
 absl::Status ScatterIntoKernel(KernelContext& c) {

@@ -114,8 +114,7 @@ absl::Status PopKernel(KernelContext& c) {
 
 absl::Status GetShape(ShapeContext& c) {
   LG_RETURN_IF_ERROR(ScalarInput(c, 1).status());
-  LG_ASSIGN_OR_RETURN(Type element, ElementOf(c, 2));
-  return c.Output(std::move(element));
+  return c.Output(ElementOf(c, 2));
 }
 
 absl::Status GetKernel(KernelContext& c) {
@@ -138,8 +137,7 @@ bool Grows(const Attrs& attrs) { return attrs.Bool("resize_if_index_out_of_bound
 
 absl::Status SetShape(ShapeContext& c) {
   LG_RETURN_IF_ERROR(ScalarInput(c, 1).status());
-  LG_ASSIGN_OR_RETURN(Type list, WithItem(c.input(0), c.input(2), Grows(c.attrs()) ? Dim() : c.input(0).length()));
-  return c.Output(std::move(list));
+  return c.Output(WithItem(c.input(0), c.input(2), Grows(c.attrs()) ? Dim() : c.input(0).length()));
 }
 
 absl::Status SetKernel(KernelContext& c) {

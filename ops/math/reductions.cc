@@ -54,10 +54,7 @@ absl::StatusOr<Type> Reduced(ShapeContext& c, bool keep_dims) {
   return Type::Tensor(x.dtype(), std::move(dims));
 }
 
-absl::Status ReductionShape(ShapeContext& c) {
-  LG_ASSIGN_OR_RETURN(Type result, Reduced(c, c.attrs().Bool("keep_dims")));
-  return c.Output(std::move(result));
-}
+absl::Status ReductionShape(ShapeContext& c) { return c.Output(Reduced(c, c.attrs().Bool("keep_dims"))); }
 
 // Each run of the input either collapses into one result, or is combined into as many.
 template <typename T, typename Accumulator, typename Total, typename Combine>

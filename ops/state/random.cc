@@ -45,8 +45,7 @@ absl::Status RandomShape(ShapeContext& c, Draw draw, Source source) {
   } else if (draw == Draw::kAnyInteger ? !IsInteger(dtype) : !IsFloat(dtype)) {
     return Unimplemented("cannot draw numbers of dtype ", dtype);
   }
-  LG_ASSIGN_OR_RETURN(Type type, TypeFromShape(c, 0, dtype));
-  return c.Output(std::move(type));
+  return c.Output(TypeFromShape(c, 0, dtype));
 }
 
 Philox SeededStream(const Array& seed) { return Philox::FromSeed(seed.IntAt(0), seed.IntAt(1)); }

@@ -54,10 +54,7 @@ absl::StatusOr<Array> ValueToRead(const KernelContext& c, VariableState& variabl
   return Array::Zeros(variable.declared.dtype(), sizes);
 }
 
-absl::Status ReadShape(ShapeContext& c) {
-  LG_ASSIGN_OR_RETURN(Type type, VariableType(c.input(0), DTypeAttr(c.attrs())));
-  return c.Output(std::move(type));
-}
+absl::Status ReadShape(ShapeContext& c) { return c.Output(VariableType(c.input(0), DTypeAttr(c.attrs()))); }
 
 absl::Status ReadKernel(KernelContext& c) {
   VariableState& variable = *c.value(0).variable();
