@@ -87,9 +87,7 @@ const Array* FloatsOf(const Tensor& tensor) {
 Results RunAtOnce(const OpDef& op, absl::Span<const Tensor> inputs, Attrs attrs, std::source_location location) {
   absl::StatusOr<Tensors> outputs = CatchOutOfMemory([&] { return Run(op, inputs, attrs, location); });
   if (outputs.ok()) return Results(*std::move(outputs));
-  std::vector<Type> types;
-  for (const Tensor& input : inputs) types.push_back(TypeOf(input));
-  return Results(NodeError({.op = &op, .location = location}, types, outputs.status()));
+  return Results(NodeError({.op = &op, .location = location}, TypesOf(inputs), outputs.status()));
 }
 
 Tensor MapAtOnce(const OpDef& op, absl::Span<const Operand> operands) try {

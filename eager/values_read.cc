@@ -50,8 +50,7 @@ class ProbingVjp : public VjpContext {
 std::vector<bool> Probe(const Operation& operation, absl::Span<const bool> wanted) {
   Tensors values(operation.inputs.begin(), operation.inputs.end());
   values.insert(values.end(), operation.outputs.begin(), operation.outputs.end());
-  std::vector<Type> types;
-  for (const Tensor& value : values) types.push_back(TypeOf(value));
+  const std::vector<Type> types = TypesOf(values);
   const auto traced = Trace("", nullptr, types, [&](Tensors arguments) {
     for (size_t i = 0; i < values.size(); ++i) {
       if (types[i].is_tensor() && !types[i].is_float()) arguments[i] = values[i];

@@ -90,11 +90,7 @@ void AddControlFlowAttrs(const Node& node, Attrs& attrs) {
 
 // The attributes of `node`, with those that a file must repeat.
 Attrs FileAttrs(const FuncGraph& graph, const Node& node) {
-  std::vector<DType> inputs;
-  for (Port input : node.inputs) inputs.push_back(graph.type(input).dtype());
-  std::vector<DType> outputs;
-  for (const Type& output : node.outputs) outputs.push_back(output.dtype());
-  Attrs attrs = node.op->signature.ImpliedAttrs(inputs, outputs);
+  Attrs attrs = node.op->signature.ImpliedAttrs(DTypesOf(graph.types(node.inputs)), DTypesOf(node.outputs));
   for (const auto& [name, value] : node.attrs) {
     if (IsFromFile(name)) attrs.Set(name, value);
   }

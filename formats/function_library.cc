@@ -25,7 +25,7 @@ absl::StatusOr<std::vector<Result>> DeclaredResults(const proto::FunctionDef& de
     if (!value || value->is_control) {
       return InvalidArgument("returns ", Quoted(returned->second), ", which is not the name of a tensor");
     }
-    LG_ASSIGN_OR_RETURN(std::vector<DType> dtypes, DTypesOf(output, bound));
+    LG_ASSIGN_OR_RETURN(std::vector<DType> dtypes, DeclaredDTypes(output, bound));
     results.push_back({&output.name(), *value, std::move(dtypes)});
   }
   return results;
@@ -127,7 +127,7 @@ absl::StatusOr<FunctionLibrary::Instance> FunctionLibrary::ImportBody(const prot
   const std::shared_ptr<GraphBuilder> graph = GraphBuilder::Create(def.signature().name());
   NodeImporter importer(nodes, wiring, *this, *graph);
   for (const proto::OpDef::ArgDef& input : def.signature().input_arg()) {
-    LG_ASSIGN_OR_RETURN(const std::vector<DType> dtypes, DTypesOf(input, bound));
+    LG_ASSIGN_OR_RETURN(const std::vector<DType> dtypes, DeclaredDTypes(input, bound));
     LG_RETURN_IF_ERROR(importer.AddArgument(input.name(), dtypes));
   }
   LG_ASSIGN_OR_RETURN(const std::vector<Result> results, DeclaredResults(def, bound));
@@ -148,8 +148,7 @@ absl::StatusOr<FunctionLibrary::Instance> FunctionLibrary::ImportBody(const prot
 absl::StatusOr<Function> FunctionLibrary::WithGradient(const Function& function, const AttrValues& bound) {
   const auto found = gradients_.find(function->name());
   if (found == gradients_.end()) return function;
-  std::vector<DType> arguments;
-  for (NodeId id : function->arguments()) arguments.push_back(function->type({id, 0}).dtype());
+  const DTypes arguments = DTypesOf(function->argument_types());
   LG_ASSIGN_OR_RETURN(const Instance gradient, Import(found->second, bound, arguments));
   return WithCustomGradient(*function, gradient.function);
 }

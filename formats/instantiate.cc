@@ -65,7 +65,7 @@ google::protobuf::RepeatedPtrField<proto::NodeDef> SubstitutedNodes(const proto:
   return nodes;
 }
 
-absl::StatusOr<std::vector<DType>> DTypesOf(const proto::OpDef::ArgDef& argument, const AttrValues& bound) {
+absl::StatusOr<std::vector<DType>> DeclaredDTypes(const proto::OpDef::ArgDef& argument, const AttrValues& bound) {
   if (!argument.type_list_attr().empty()) {
     LG_ASSIGN_OR_RETURN(const proto::AttrValue* listed, Require(bound, argument.type_list_attr()));
     std::vector<DType> dtypes;

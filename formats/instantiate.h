@@ -26,7 +26,7 @@ google::protobuf::RepeatedPtrField<proto::NodeDef> SubstitutedNodes(const proto:
                                                                     const AttrValues& bound);
 
 // The dtypes of the tensors that one argument or result stands for.
-absl::StatusOr<std::vector<DType>> DTypesOf(const proto::OpDef::ArgDef& argument, const AttrValues& bound);
+absl::StatusOr<std::vector<DType>> DeclaredDTypes(const proto::OpDef::ArgDef& argument, const AttrValues& bound);
 
 }  // namespace loopgrad::internal
 

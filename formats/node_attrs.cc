@@ -145,8 +145,7 @@ Attrs TakeOutputAttrs(const Signature& signature, Attrs& attrs) {
 
 absl::Status CheckOutputAttrs(const Node& node, const Attrs& taken) {
   if (taken.empty()) return absl::OkStatus();
-  std::vector<DType> dtypes;
-  for (const Type& output : node.outputs) dtypes.push_back(output.dtype());
+  const DTypes dtypes = DTypesOf(node.outputs);
   const Attrs implied = node.op->signature.ImpliedAttrs({}, dtypes);
   for (const auto& [name, value] : taken) {
     if (const Attr* actual = implied.Find(name); actual == nullptr || *actual == value) continue;

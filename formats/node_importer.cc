@@ -161,7 +161,7 @@ absl::StatusOr<NodeImporter::Imported> NodeImporter::AddNode(int position) {
 }
 
 absl::StatusOr<NodeImporter::Imported> NodeImporter::AddKnown(const proto::NodeDef& def, const OpDef& op, Node node) {
-  const std::vector<DType> inputs = InputDTypes(node);
+  const DTypes inputs = DTypesOf(graph_.types(node.inputs));
   const absl::StatusOr<Attrs> attrs = ImportAttrs(def, op, inputs, graph_, library_);
   if (!attrs.ok()) return WithContext(attrs.status(), Describe(def));
   std::optional<std::string> reason = UnsupportedDTypes(op, inputs, *attrs);
@@ -190,7 +190,8 @@ absl::StatusOr<NodeImporter::Imported> NodeImporter::AddKnown(const proto::NodeD
 absl::StatusOr<NodeImporter::Imported> NodeImporter::AddCall(const proto::NodeDef& def, Node node) {
   node.op = library_.ops().Find("StatefulPartitionedCall");
   if (node.op == nullptr) return Unimplemented(Describe(def), ": the table of ops has no calls");
-  const absl::StatusOr<FunctionLibrary::Instance> callee = library_.Import(def.op(), def.attr(), InputDTypes(node));
+  const absl::StatusOr<FunctionLibrary::Instance> callee =
+      library_.Import(def.op(), def.attr(), DTypesOf(graph_.types(node.inputs)));
   if (!callee.ok()) return WithContext(callee.status(), Describe(def));
   node.attrs.Set("f", callee->function);
   ImportGradientName(def, node.attrs);
@@ -215,12 +216,6 @@ absl::StatusOr<NodeImporter::Imported> NodeImporter::AddForeign(const proto::Nod
   library_.KeepFunctionsOf(def);
   LG_ASSIGN_OR_RETURN(const NodeId id, graph_.Add(std::move(node)));
   return Imported{id, std::move(groups)};
-}
-
-std::vector<DType> NodeImporter::InputDTypes(const Node& node) const {
-  std::vector<DType> dtypes;
-  for (Port input : node.inputs) dtypes.push_back(graph_.type(input).dtype());
-  return dtypes;
 }
 
 }  // namespace loopgrad::internal

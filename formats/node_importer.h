@@ -54,7 +54,6 @@ class NodeImporter {
   absl::StatusOr<Imported> AddUnknown(int position, Node node);
   absl::StatusOr<Imported> AddForeign(const proto::NodeDef& def, std::string reason, absl::Span<const DType> outputs,
                                       std::vector<OutputGroup> groups, Node node);
-  std::vector<DType> InputDTypes(const Node& node) const;
 
   const NodeDefs& nodes_;
   const Wiring& wiring_;

@@ -14,20 +14,10 @@ namespace {
 // For each result of a rule, the input that it is the gradient of.
 using Targets = std::vector<int>;
 
-bool TakesCotangents(const FuncGraph& rule, const Node& node) {
-  if (rule.argument_count() != std::ssize(node.outputs)) return false;
-  for (int i = 0; i < rule.argument_count(); ++i) {
-    if (rule.type(rule.argument(i)).dtype() != node.outputs[i].dtype()) return false;
-  }
-  return true;
-}
-
 // tf.custom_gradient gives an IdentityN its function's results and then its arguments. Only the former are read, and
 // have cotangents that the rule reads; only the latter get gradients.
 int LeastResultCount(const FuncGraph& rule, int read_outputs) {
-  std::vector<NodeId> roots;
-  for (Port result : rule.results()) roots.push_back(result.node);
-  const std::vector<bool> needed = rule.Needed(roots);
+  const std::vector<bool> needed = rule.NeededByResults();
   int count = std::max(read_outputs, 1);
   for (int i = count; i < rule.argument_count(); ++i) {
     if (needed[rule.arguments()[i]]) count = i + 1;
@@ -60,8 +50,8 @@ std::optional<Targets> Match(absl::Span<const Type> gradients, absl::Span<const 
 std::optional<Targets> FindTargets(const FuncGraph& graph, const Node& node, const RegisteredRule& rule,
                                    int read_outputs) {
   std::vector<Type> inputs = graph.types(node.inputs);
-  if (inputs.empty() || !TakesCotangents(*rule.function, node) ||
-      std::ranges::count(inputs, kResource, &Type::dtype) > 0) {
+  const bool takes_cotangents = DTypesOf(rule.function->argument_types()) == DTypesOf(node.outputs);
+  if (inputs.empty() || !takes_cotangents || std::ranges::count(inputs, kResource, &Type::dtype) > 0) {
     return std::nullopt;
   }
   std::vector<Type> gradients = rule.function->types(rule.function->results());
@@ -76,17 +66,12 @@ std::optional<Targets> FindTargets(const FuncGraph& graph, const Node& node, con
   return Match(traced->results, inputs, LeastResultCount(*rule.function, read_outputs));
 }
 
-absl::StatusOr<Function> Finished(const absl::StatusOr<std::shared_ptr<GraphBuilder>>& traced) {
-  if (!traced.ok()) return traced.status();
-  return (*traced)->Finish();
-}
-
 // From a node's inputs and its results' cotangents to a gradient for every input.
 absl::StatusOr<Function> TraceGradient(const Function& rule, const Targets& targets, std::vector<Type> arguments,
                                        const OpTable& ops) {
   const auto input_count = std::ssize(arguments);
   for (NodeId id : rule->arguments()) arguments.push_back(rule->type({id, 0}));
-  return Finished(Trace(rule->name() + "_for_all", nullptr, arguments, [&](const Tensors& given) {
+  const auto build = [&](const Tensors& given) {
     const Tensors cotangents(given.begin() + input_count, given.end());
     const Results ruled = ApplyToTensors(*ops.Find("StatefulPartitionedCall"), cotangents, {{"f", rule}}, "rule");
     Tensors gradients(given.begin(), given.begin() + input_count);
@@ -98,7 +83,9 @@ absl::StatusOr<Function> TraceGradient(const Function& rule, const Targets& targ
       }
     }
     return gradients;
-  }));
+  };
+  LG_ASSIGN_OR_RETURN(const auto gradient, Trace(rule->name() + "_for_all", nullptr, arguments, build));
+  return gradient->Finish();
 }
 
 }  // namespace

@@ -39,8 +39,7 @@ absl::Status GraphBuilder::Infer(Node& node) const {
     return absl::OkStatus();
   }
   const std::vector<Type> inputs = types(node.inputs);
-  absl::InlinedVector<DType, 4> dtypes;
-  for (const Type& input : inputs) dtypes.push_back(input.dtype());
+  const DTypes dtypes = DTypesOf(inputs);
   if (absl::Status bound = node.op->signature.Bind(dtypes, node.attrs); !bound.ok()) return NodeError(node, {}, bound);
   absl::StatusOr<Inferred> inferred = InferOutputs(*node.op, inputs, node.attrs);
   if (!inferred.ok()) return NodeError(node, inputs, inferred.status());

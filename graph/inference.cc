@@ -14,9 +14,7 @@ namespace {
 constexpr size_t kMaxListedInputs = 8;
 
 absl::StatusOr<Inferred> Deferred(const OpDef& op, absl::Span<const Type> inputs, const Attrs& attrs) {
-  std::vector<DType> dtypes;
-  for (const Type& input : inputs) dtypes.push_back(input.dtype());
-  LG_ASSIGN_OR_RETURN(dtypes, op.signature.OutputDTypes(dtypes, attrs));
+  LG_ASSIGN_OR_RETURN(const std::vector<DType> dtypes, op.signature.OutputDTypes(DTypesOf(inputs), attrs));
   Inferred inferred{.typing = Typing::kDeferred};
   for (DType dtype : dtypes) inferred.outputs.push_back(Type::Any(dtype));
   return inferred;

@@ -293,6 +293,12 @@ std::optional<Dim> BroadcastDim(Dim a, Dim b) {
 
 }  // namespace
 
+DTypes DTypesOf(absl::Span<const Type> types) {
+  DTypes dtypes;
+  for (const Type& type : types) dtypes.push_back(type.dtype());
+  return dtypes;
+}
+
 Type Join(const Type& a, const Type& b) {
   if (a == b) return a;
   if (a.dtype() != b.dtype()) return {};

@@ -179,6 +179,9 @@ class Type {
 };
 
 using Types = absl::InlinedVector<Type, 1>;
+using DTypes = absl::InlinedVector<DType, 4>;
+
+DTypes DTypesOf(absl::Span<const Type> types);
 
 // The narrowest type that admits both, which must have one dtype.
 Type Join(const Type& a, const Type& b);

@@ -82,8 +82,7 @@ absl::Status CheckFits(const FuncGraph& body, bool is_condition, const Node& nod
   if (!body.finished()) return Broken("it is not finished");
   const bool is_branch = node.op->role == Role::kIf || node.op->role == Role::kCase;
   const Match match = node.typing == Typing::kDeferred ? Match::kDTypes : Match::kShapes;
-  std::vector<Type> arguments;
-  for (NodeId id : body.arguments()) arguments.push_back(body.type({id, 0}));
+  const std::vector<Type> arguments = body.argument_types();
   LG_RETURN_IF_ERROR(CheckAgree("argument", arguments, inputs.subspan(is_branch ? 1 : 0), match));
   const std::vector<Type> results = body.types(body.results());
   if (is_condition) return results.size() == 1 ? absl::OkStatus() : Broken("it has ", results.size(), " results");
@@ -93,10 +92,8 @@ absl::Status CheckFits(const FuncGraph& body, bool is_condition, const Node& nod
 }
 
 absl::Status CheckBound(const Node& node, absl::Span<const Type> inputs) {
-  std::vector<DType> dtypes;
-  for (const Type& input : inputs) dtypes.push_back(input.dtype());
   Attrs bound = node.attrs;
-  LG_RETURN_IF_ERROR(node.op->signature.Bind(dtypes, bound));
+  LG_RETURN_IF_ERROR(node.op->signature.Bind(DTypesOf(inputs), bound));
   for (const auto& [name, value] : bound) {
     if (node.attrs.Find(name) == nullptr) return Broken("it has no attribute ", Quoted(name));
   }

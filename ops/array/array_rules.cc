@@ -54,8 +54,7 @@ std::string DimsText(absl::Span<const Dim> dims) {
 
 std::function<Tensors(const ExpandContext&)> OnceStatic(ShapeRule rule, StaticExpansion expand) {
   return [rule, expand](const ExpandContext& c) -> Tensors {
-    std::vector<Type> inputs;
-    for (const Tensor& input : c.inputs()) inputs.push_back(TypeOf(input));
+    const std::vector<Type> inputs = TypesOf(c.inputs());
     Attrs attrs = c.attrs();
     ShapeContext shapes(inputs, {}, attrs);
     absl::Status status = rule(shapes);
