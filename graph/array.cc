@@ -5,7 +5,9 @@
 #include <cmath>
 #include <cstdlib>
 #include <cstring>
+#include <functional>
 #include <new>
+#include <numeric>
 
 #include "loopgrad/graph/errors.h"
 #include "loopgrad/graph/memory.h"
@@ -17,12 +19,6 @@ namespace {
 constexpr int64_t kCacheLine = 64;
 // Smaller arrays are not counted, so making one cannot fail. Lists count their own slots.
 constexpr int64_t kLargestUncounted = 64;
-
-int64_t Product(absl::Span<const int64_t> sizes) {
-  int64_t product = 1;
-  for (int64_t size : sizes) product *= size;
-  return product;
-}
 
 void AppendElement(const Array& array, int64_t i, std::string& text) {
   Dispatch(array.dtype(), [&]<typename T> {
@@ -112,7 +108,7 @@ Array Array::Borrow(DType dtype, absl::Span<const int64_t> sizes, const void* da
   Buffer* buffer = NewBuffer(0);
   buffer->owned_bytes = -1;
   if (data != nullptr) buffer->data = const_cast<std::byte*>(static_cast<const std::byte*>(data));
-  return {dtype, sizes, Product(sizes), buffer};
+  return {dtype, sizes, std::accumulate(sizes.begin(), sizes.end(), int64_t{1}, std::multiplies()), buffer};
 }
 
 Array Array::Scalar(DType dtype, double value) {
@@ -185,6 +181,12 @@ Sizes RowMajorStrides(absl::Span<const int64_t> sizes) {
     stride *= sizes[axis];
   }
   return strides;
+}
+
+bool AllFinite(const Array& array) {
+  return DispatchFloat(array.dtype(), [&]<typename T> {
+    return std::ranges::all_of(array.flat<T>(), [](T x) { return std::isfinite(x); });
+  });
 }
 
 }  // namespace loopgrad::internal

@@ -132,6 +132,9 @@ class Array {
 // The strides, in elements, of a row-major tensor.
 Sizes RowMajorStrides(absl::Span<const int64_t> sizes);
 
+// Whether an array of floats has neither a NaN nor an infinity.
+bool AllFinite(const Array& array);
+
 }  // namespace loopgrad::internal
 
 #endif  // LOOPGRAD_GRAPH_ARRAY_H_

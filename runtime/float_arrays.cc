@@ -62,10 +62,4 @@ absl::StatusOr<Value> ReplaceFloatArrays(const Value& value,
   return value;
 }
 
-bool AllFinite(const Array& array) {
-  return DispatchFloat(array.dtype(), [&]<typename T> {
-    return std::ranges::all_of(array.flat<T>(), [](T x) { return std::isfinite(x); });
-  });
-}
-
 }  // namespace loopgrad::internal

@@ -17,9 +17,6 @@ std::vector<Array> FloatArraysIn(absl::Span<const Value> values);
 absl::StatusOr<Value> ReplaceFloatArrays(const Value& value,
                                          absl::FunctionRef<absl::StatusOr<Array>(const Array&)> replace);
 
-// Whether an array of floats has neither a NaN nor an infinity.
-bool AllFinite(const Array& array);
-
 }  // namespace loopgrad::internal
 
 #endif  // LOOPGRAD_RUNTIME_FLOAT_ARRAYS_H_

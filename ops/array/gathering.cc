@@ -11,6 +11,7 @@
 #include "loopgrad/ops/math/careful.h"
 #include "loopgrad/ops/math/long_sums.h"
 #include "loopgrad/ops/math/operators.h"
+#include "loopgrad/ops/math/scalar_math.h"
 #include "loopgrad/ops/table.h"
 
 namespace loopgrad {
@@ -163,28 +164,16 @@ absl::Status ScatterUpdateKernel(KernelContext& c) {
   });
 }
 
-enum class Combine : uint8_t { kAdd, kMin, kMax };
+constexpr auto kLower = [](auto old, auto update) { return update < old || std::isnan(update) ? update : old; };
+constexpr auto kHigher = [](auto old, auto update) { return update > old || std::isnan(update) ? update : old; };
 
-template <Combine kHow, typename T>
-T Combined(T old, T update) {
-  if constexpr (kHow == Combine::kMin) {
-    return update < old || std::isnan(update) ? update : old;
-  } else if constexpr (kHow == Combine::kMax) {
-    return update > old || std::isnan(update) ? update : old;
-  } else if constexpr (std::integral<T>) {
-    return static_cast<T>(static_cast<uint64_t>(old) + static_cast<uint64_t>(update));
-  } else {
-    return old + update;
-  }
-}
-
-template <Combine kHow>
-absl::Status ScatterCombineKernel(KernelContext& c) {
+template <typename Combine>
+absl::Status ScatterCombined(KernelContext& c, Combine combine) {
   return DispatchNumeric(c.input(0).dtype(), [&]<typename T> {
     return ScatterInPlace(c, [&](int64_t whole, int64_t part, int64_t length) {
       T* target = c.value(0).array().data<T>() + whole;
       const T* updates = c.input(2).data<T>() + part;
-      for (int64_t i = 0; i < length; ++i) target[i] = Combined<kHow>(target[i], updates[i]);
+      for (int64_t i = 0; i < length; ++i) target[i] = combine(target[i], updates[i]);
     });
   });
 }
@@ -194,7 +183,7 @@ absl::Status ScatterAddKernel(KernelContext& c) {
   const Array& indices = c.input(1);
   const int64_t rows = CountBetween(x, 0, static_cast<int>(indices.sizes().back()));
   if (!IsLongScatter(x.dtype(), CountBetween(indices, 0, indices.rank() - 1), rows)) {
-    return ScatterCombineKernel<Combine::kAdd>(c);
+    return ScatterCombined(c, scalar::kPlus);
   }
   LG_ASSIGN_OR_RETURN(Array totals, Array::Allocate(kFloat64, x.sizes()));
   std::ranges::copy(x.flat<float>(), totals.data<double>());
@@ -288,13 +277,13 @@ void AddScatterOps(OpTable& table) {
              .signature = ScatterSignature("numeric"),
              .traits = kInPlace,
              .shape = ScatterShape,
-             .kernel = ScatterCombineKernel<Combine::kMin>,
+             .kernel = [](KernelContext& c) { return ScatterCombined(c, kLower); },
              .vjp = [](VjpContext& c) { ScatterExtremeVjp(c, "TensorScatterMin"); }});
   table.Add({.name = "TensorScatterMax",
              .signature = ScatterSignature("numeric"),
              .traits = kInPlace,
              .shape = ScatterShape,
-             .kernel = ScatterCombineKernel<Combine::kMax>,
+             .kernel = [](KernelContext& c) { return ScatterCombined(c, kHigher); },
              .vjp = [](VjpContext& c) { ScatterExtremeVjp(c, "TensorScatterMax"); }});
   table.Add({.name = "TensorScatterSub",
              .signature = ScatterSignature("numeric"),

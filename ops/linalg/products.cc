@@ -5,6 +5,8 @@
 #include <vector>
 
 #include "loopgrad/graph/errors.h"
+#include "loopgrad/ops/array/array_rules.h"
+#include "loopgrad/ops/array/reshaping.h"
 #include "loopgrad/ops/array/shapes_of.h"
 #include "loopgrad/ops/linalg/matrix_batches.h"
 #include "loopgrad/ops/linalg/matrix_product.h"
@@ -127,12 +129,7 @@ void BatchMatMulVjp(VjpContext& c) {
 
 Tensors ExpandMixedProduct(const ExpandContext& c) {
   const DType dtype = c.attrs().Get<DType>("Tout");
-  const auto converted = [&](const Tensor& x) { return x.dtype() == dtype ? x : Cast(x, dtype); };
-  return {BatchProduct(converted(c.input(0)), converted(c.input(1)), BatchOptions(c.attrs()))};
-}
-
-Tensor WithoutAxis(const Tensor& x, int64_t axis) {
-  return Op("Squeeze", {x}, {{"squeeze_dims", std::vector<int64_t>{axis}}});
+  return {BatchProduct(CastTo(c.input(0), dtype), CastTo(c.input(1), dtype), BatchOptions(c.attrs()))};
 }
 
 }  // namespace
@@ -172,10 +169,10 @@ Tensor MatMul(const Operand& a, const Operand& b, MatMulOptions options) {
   if (a_rank == 1) {
     const Operand row(Op("ExpandDims", {a, 0}), internal::TensorAccess::Location(a));
     const Tensor product = MatMul(row, b, {.transpose_b = options.transpose_b});
-    return internal::WithoutAxis(product, b_rank == 1 ? -1 : -2);
+    return Squeeze(product, b_rank == 1 ? -1 : -2);
   }
   if (b_rank == 1) {
-    return internal::WithoutAxis(MatMul(a, Op("ExpandDims", {b, 1}), {.transpose_a = options.transpose_a}), -1);
+    return Squeeze(MatMul(a, Op("ExpandDims", {b, 1}), {.transpose_a = options.transpose_a}), -1);
   }
   return a_rank == 2 && b_rank == 2 ? internal::SingleProduct(a, b, options) : internal::BatchProduct(a, b, options);
 }

@@ -24,10 +24,7 @@ Tensor CarefulOp(std::string_view op, absl::Span<const Operand> operands) {
 
 bool IsEagerAndFinite(const Tensor& x) {
   const Value* value = ValueOf(x);
-  if (value == nullptr || !value->array().valid()) return false;
-  return DispatchFloat(x.dtype(), [&]<typename T> {
-    return std::ranges::all_of(value->array().flat<T>(), [](T element) { return std::isfinite(element); });
-  });
+  return value && value->array().valid() && AllFinite(value->array());
 }
 
 }  // namespace
