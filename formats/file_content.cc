@@ -10,6 +10,7 @@
 #include "absl/cleanup/cleanup.h"
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
+#include "loopgrad/graph/errors.h"
 
 namespace loopgrad::internal {
 namespace {
@@ -45,7 +46,7 @@ constexpr auto kTextFormats = std::to_array<Format>({
 });
 
 absl::Status FormatError(const Format& format) {
-  return absl::InvalidArgumentError(absl::StrCat("this is ", format.name, ", not a GraphDef", format.advice));
+  return InvalidArgument("this is ", format.name, ", not a GraphDef", format.advice);
 }
 
 std::string_view SkipSpaceAndComments(std::string_view text) {
@@ -75,7 +76,7 @@ absl::StatusOr<std::string> DecodeUtf16(std::string_view bytes) {
   size_t out_left = text.size();
   iconv(converter, &in, &in_left, &out, &out_left);
   if (in_left != 0) {
-    return absl::InvalidArgumentError(absl::StrCat("the UTF-16 text is damaged at byte ", bytes.size() - in_left));
+    return InvalidArgument("the UTF-16 text is damaged at byte ", bytes.size() - in_left);
   }
   text.resize(text.size() - out_left);
   return text;
@@ -108,7 +109,7 @@ absl::Status RefuseOtherFormats(std::string_view bytes) {
 }
 
 absl::Status SavedModelError() {
-  return absl::InvalidArgumentError(
+  return InvalidArgument(
       "this is a SavedModel, not a GraphDef; in Python, load it with tf.saved_model.load, freeze one of its signatures "
       "with convert_variables_to_constants_v2, and save that graph with tf.io.write_graph (see docs/tensorflow.md)");
 }

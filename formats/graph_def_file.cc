@@ -20,9 +20,11 @@
 #include "google/protobuf/io/zero_copy_stream_impl_lite.h"
 #include "google/protobuf/stubs/logging.h"
 #include "google/protobuf/text_format.h"
+#include "loopgrad/formats/attr_value.h"
 #include "loopgrad/formats/file.h"
 #include "loopgrad/formats/file_content.h"
 #include "loopgrad/formats/spelling.h"
+#include "loopgrad/graph/errors.h"
 #include "loopgrad/graph/out_of_memory.h"
 
 namespace loopgrad::internal {
@@ -59,10 +61,6 @@ struct ParsedGraph {
   proto::GraphDef graph;
   std::string first_skipped_field;  // Text drops the fields that the schema lacks; binary keeps them in `graph`.
 };
-
-absl::Status InFile(const std::string& path, const absl::Status& status) {
-  return {status.code(), absl::StrCat(path, ": ", status.message())};
-}
 
 absl::Status TooLarge() { return absl::OutOfRangeError("a GraphDef must be smaller than 2 GiB"); }
 
@@ -121,7 +119,7 @@ absl::StatusOr<ParsedGraph> ParseText(std::string_view text) {
   GuardedInput input(text);
   ParsedGraph parsed;
   if (!parser.Parse(&input, &parsed.graph) || !complaints.error.empty()) {
-    return absl::InvalidArgumentError(absl::StrCat("not a valid text GraphDef: ", complaints.error));
+    return InvalidArgument("not a valid text GraphDef: ", complaints.error);
   }
   parsed.first_skipped_field = std::move(complaints.warning);
   return parsed;
@@ -133,9 +131,9 @@ absl::StatusOr<ParsedGraph> ParseBinary(std::string_view bytes) {
   ParsedGraph parsed;
   GuardedInput input(bytes);
   if (!parsed.graph.ParseFromBoundedZeroCopyStream(&input, static_cast<int>(bytes.size()))) {
-    return absl::InvalidArgumentError(absl::StrCat(
+    return InvalidArgument(
         "not a valid binary GraphDef: it is cut short, damaged, of another format, or nests messages more than ",
-        kMaxNesting, " deep"));
+        kMaxNesting, " deep");
   }
   return parsed;
 }
@@ -151,21 +149,20 @@ absl::StatusOr<ParsedGraph> ParseEitherFormat(std::string_view bytes) {
 }
 
 absl::StatusOr<ParsedGraph> ParseUnmarked(std::string_view bytes) {
-  if (bytes.empty()) return absl::InvalidArgumentError("the file is empty");
-  if (absl::Status status = RefuseOtherFormats(bytes); !status.ok()) return status;
+  if (bytes.empty()) return InvalidArgument("the file is empty");
+  LG_RETURN_IF_ERROR(RefuseOtherFormats(bytes));
   absl::StatusOr<ParsedGraph> parsed = ParseEitherFormat(bytes);
   // With unknown fields ignored, many other messages parse, to nothing.
   if (parsed.ok() && parsed->graph.node().empty() && !parsed->graph.has_library() && !parsed->graph.has_versions()) {
-    return absl::InvalidArgumentError("not a GraphDef: it has no nodes, no function library and no versions");
+    return InvalidArgument("not a GraphDef: it has no nodes, no function library and no versions");
   }
   return parsed;
 }
 
 absl::StatusOr<ParsedGraph> Parse(std::string_view bytes) {
   if (!HasByteOrderMark(bytes)) return ParseUnmarked(bytes);
-  const absl::StatusOr<std::string> text = DecodeMarkedText(bytes);
-  if (!text.ok()) return text.status();
-  return ParseUnmarked(*text);
+  LG_ASSIGN_OR_RETURN(const std::string text, DecodeMarkedText(bytes));
+  return ParseUnmarked(text);
 }
 
 bool IsSavedModelFolder(const std::filesystem::path& path) {
@@ -174,11 +171,10 @@ bool IsSavedModelFolder(const std::filesystem::path& path) {
 }
 
 absl::StatusOr<ParsedGraph> ReadAndParse(const std::string& path) {
-  if (IsSavedModelFolder(path)) return InFile(path, SavedModelError());
-  const absl::StatusOr<std::string> bytes = ReadFile(path, kMaxBytes);
-  if (!bytes.ok()) return bytes.status();
-  absl::StatusOr<ParsedGraph> parsed = Parse(*bytes);
-  if (!parsed.ok()) return InFile(path, parsed.status());
+  if (IsSavedModelFolder(path)) return WithContext(SavedModelError(), path);
+  LG_ASSIGN_OR_RETURN(const std::string bytes, ReadFile(path, kMaxBytes));
+  absl::StatusOr<ParsedGraph> parsed = Parse(bytes);
+  if (!parsed.ok()) return WithContext(parsed.status(), path);
   return parsed;
 }
 
@@ -190,22 +186,15 @@ absl::StatusOr<proto::GraphDef> GraphOf(absl::StatusOr<ParsedGraph> parsed) {
 absl::StatusOr<std::string> ToBinary(const proto::GraphDef& graph) {
   if (graph.ByteSizeLong() > kMaxBytes) return TooLarge();
   const protobuf::LogSilencer silencer;
-  std::string bytes;
-  {
-    protobuf::io::StringOutputStream stream(&bytes);
-    protobuf::io::CodedOutputStream output(&stream);
-    output.SetSerializationDeterministic(true);  // Sorts the maps.
-    graph.SerializeWithCachedSizes(&output);
-  }
-  return bytes;
+  return CanonicalBytes(graph);
 }
 
 // Protocol Buffers writes some messages that it will not read.
 absl::StatusOr<std::string> ToReadableBinary(const proto::GraphDef& graph) {
   absl::StatusOr<std::string> bytes = ToBinary(graph);
   if (bytes.ok() && !ParseBinary(*bytes).ok()) {
-    return absl::InvalidArgumentError(
-        absl::StrCat("the graph has a name that is not UTF-8, or nests messages more than ", kMaxNesting, " deep"));
+    return InvalidArgument("the graph has a name that is not UTF-8, or nests messages more than ", kMaxNesting,
+                           " deep");
   }
   return bytes;
 }
@@ -240,9 +229,8 @@ bool HasUnknownFields(proto::GraphDef graph) {
 
 // Fails unless reading the text gives the graph again, bit for bit.
 absl::Status CheckTextKeepsEverything(std::string_view text, const proto::GraphDef& graph) {
-  const absl::StatusOr<ParsedGraph> again = ParseText(text);
-  if (!again.ok()) return again.status();
-  if (ToBinary(again->graph) == ToBinary(graph)) return absl::OkStatus();
+  LG_ASSIGN_OR_RETURN(const ParsedGraph again, ParseText(text));
+  if (ToBinary(again.graph) == ToBinary(graph)) return absl::OkStatus();
   return absl::FailedPreconditionError(
       HasUnknownFields(graph)
           ? "converting would lose fields that this release does not know, which text cannot hold"
@@ -255,18 +243,17 @@ absl::StatusOr<std::string> SerializeWithoutLoss(const ParsedGraph& parsed, Grap
         absl::StrCat("converting would lose a field that this release does not know: ", parsed.first_skipped_field));
   }
   absl::StatusOr<std::string> bytes = SerializeGraphDef(parsed.graph, format);
-  if (bytes.ok() && format == GraphDefFormat::kText) {
-    if (absl::Status status = CheckTextKeepsEverything(*bytes, parsed.graph); !status.ok()) return status;
-  }
+  if (bytes.ok() && format == GraphDefFormat::kText) LG_RETURN_IF_ERROR(CheckTextKeepsEverything(*bytes, parsed.graph));
   return bytes;
 }
 
-}  // namespace
-
+// Text if the path ends in .pbtxt, in either case, and otherwise binary.
 GraphDefFormat GraphDefFormatOf(std::string_view path) {
   return absl::EndsWithIgnoreCase({path.data(), path.size()}, ".pbtxt") ? GraphDefFormat::kText
                                                                         : GraphDefFormat::kBinary;
 }
+
+}  // namespace
 
 absl::StatusOr<proto::GraphDef> ParseGraphDef(std::string_view bytes) { return GraphOf(Parse(bytes)); }
 
@@ -278,15 +265,14 @@ absl::StatusOr<std::string> SerializeGraphDef(const proto::GraphDef& graph, Grap
 
 absl::Status WriteGraphDefFile(const proto::GraphDef& graph, const std::string& path) {
   absl::StatusOr<std::string> bytes = SerializeGraphDef(graph, GraphDefFormatOf(path));
-  if (!bytes.ok()) return InFile(path, bytes.status());
+  if (!bytes.ok()) return WithContext(bytes.status(), path);
   return WriteFile(path, *std::move(bytes));
 }
 
 absl::Status ConvertGraphDefFile(const std::string& from, const std::string& to) {
-  const absl::StatusOr<ParsedGraph> parsed = ReadAndParse(from);
-  if (!parsed.ok()) return parsed.status();
-  absl::StatusOr<std::string> bytes = SerializeWithoutLoss(*parsed, GraphDefFormatOf(to));
-  if (!bytes.ok()) return InFile(from, bytes.status());
+  LG_ASSIGN_OR_RETURN(const ParsedGraph parsed, ReadAndParse(from));
+  absl::StatusOr<std::string> bytes = SerializeWithoutLoss(parsed, GraphDefFormatOf(to));
+  if (!bytes.ok()) return WithContext(bytes.status(), from);
   return WriteFile(to, *std::move(bytes));
 }
 

@@ -15,9 +15,6 @@ namespace loopgrad::internal {
 // The two encodings of Protocol Buffers.
 enum class GraphDefFormat { kBinary, kText };
 
-// Text if the path ends in .pbtxt, in either case, and otherwise binary.
-GraphDefFormat GraphDefFormatOf(std::string_view path);
-
 // Parses binary or text, whichever the bytes are. Text is UTF-8, or UTF-16 with a byte order mark. Unknown fields are
 // ignored. The limits are 2 GiB, and 100 levels of messages within messages.
 absl::StatusOr<proto::GraphDef> ParseGraphDef(std::string_view bytes);
@@ -28,7 +25,7 @@ absl::StatusOr<proto::GraphDef> ReadGraphDefFile(const std::string& path);
 // Equal graphs give equal bytes.
 absl::StatusOr<std::string> SerializeGraphDef(const proto::GraphDef& graph, GraphDefFormat format);
 
-// Writes atomically, in the format that the path asks for.
+// Writes atomically, as text if the path ends in .pbtxt and otherwise as binary.
 absl::Status WriteGraphDefFile(const proto::GraphDef& graph, const std::string& path);
 
 // Rewrites a file in the format that `to` asks for, and refuses if a field or a value would be lost.
