@@ -1,9 +1,131 @@
+// Recording an operation with only the values that its derivative reads.
+
 #include "loopgrad/eager/history.h"
 
-#include "loopgrad/eager/values_read.h"
+#include <vector>
+
+#include "absl/container/flat_hash_map.h"
+#include "absl/types/span.h"
+#include "loopgrad/eager/listeners.h"
 #include "loopgrad/gradients/rules.h"
+#include "loopgrad/graph/context.h"
+#include "loopgrad/ops/array/shapes_of.h"
 
 namespace loopgrad::internal {
+namespace {
+
+// Shapes or attributes that never repeat would otherwise fill the memory.
+constexpr size_t kMaxForms = 1024;
+constexpr size_t kMaxAttrsPerForm = 16;
+constexpr int kBitsPerKind = 16;
+
+using Form = absl::InlinedVector<int64_t, 24>;
+
+struct Answer {
+  Attrs attrs;
+  std::vector<bool> is_read;
+};
+
+// Gives a rule a cotangent for every output, and collects its gradients.
+class ProbingVjp : public VjpContext {
+ public:
+  ProbingVjp(absl::Span<const Tensor> values, const Attrs& attrs, absl::Span<const bool> wanted)
+      : VjpContext(values.first(wanted.size()), values.subspan(wanted.size()), attrs), wanted_(wanted) {}
+
+  const Tensors& gradients() const { return gradients_; }
+
+  bool has_cotangent(int i) const override { return TypeOf(output(i)).is_differentiable(); }
+  Tensor cotangent(int i) override {
+    GraphBuilder& graph = *Context::Current().graph();
+    return TensorAt(graph, graph.AddArgument(DerivativeType(TypeOf(output(i)))));
+  }
+  bool wants(int i) const override { return wanted_[i]; }
+  void Add(int i, const Tensor& gradient) override {
+    if (wants(i) && gradient.defined()) gradients_.push_back(gradient);
+  }
+  void Update(int i, const std::function<Tensor(const Tensor& sum)>& add_to) override {
+    if (wants(i)) Add(i, add_to(ZerosOf(input(i))));
+  }
+
+ private:
+  absl::Span<const bool> wanted_;
+  Tensors gradients_;
+};
+
+// Only floats are ever dropped. If the rule cannot be traced, none is.
+std::vector<bool> Probe(const Operation& operation, absl::Span<const bool> wanted) {
+  Tensors values(operation.inputs.begin(), operation.inputs.end());
+  values.insert(values.end(), operation.outputs.begin(), operation.outputs.end());
+  const std::vector<Type> types = TypesOf(values);
+  const auto traced = Trace("", nullptr, types, [&](Tensors arguments) {
+    for (size_t i = 0; i < values.size(); ++i) {
+      if (types[i].is_tensor() && !types[i].is_float()) arguments[i] = values[i];
+    }
+    ProbingVjp context(arguments, operation.attrs, wanted);
+    ApplyOwnRule(*operation.op, context);
+    return context.gradients();
+  });
+  if (!traced.ok()) return std::vector<bool>(values.size(), true);
+
+  const FuncGraph& graph = **traced;
+  std::vector<bool> is_used(graph.size());
+  for (Port result : graph.results()) is_used[result.node] = true;
+  for (NodeId id = 0; id < graph.size(); ++id) {
+    if (graph.node(id).op->has(kReadsShapeOnly)) continue;
+    for (Port input : graph.node(id).inputs) is_used[input.node] = true;
+  }
+  std::vector<bool> is_read;
+  for (size_t i = 0; i < values.size(); ++i) is_read.push_back(!types[i].is_float() || is_used[graph.arguments()[i]]);
+  return is_read;
+}
+
+int64_t KindOfInput(const Operation& operation, absl::Span<const bool> wanted, size_t i) {
+  return static_cast<int64_t>(TensorAccess::State(operation.inputs[i])->value.dtype()) * 2 + wanted[i];
+}
+
+// A quicker way for the commonest ops, which have one or two inputs and no attributes.
+const std::vector<bool>& ReadByFormula(const Operation& operation, absl::Span<const bool> wanted) {
+  thread_local absl::flat_hash_map<std::pair<const OpDef*, int64_t>, std::vector<bool>> known;
+  int64_t kinds = 0;
+  for (size_t i = 0; i < wanted.size(); ++i) kinds = kinds << kBitsPerKind | KindOfInput(operation, wanted, i);
+  std::vector<bool>& is_read = known[{operation.op, kinds}];
+  if (is_read.empty()) is_read = Probe(operation, wanted);
+  return is_read;
+}
+
+Form FormOf(const Operation& operation, absl::Span<const bool> wanted) {
+  Form form = {reinterpret_cast<intptr_t>(operation.op), std::ssize(wanted)};
+  for (size_t i = 0; i < wanted.size(); ++i) form.push_back(KindOfInput(operation, wanted, i));
+  // The formula of an elementwise op is the same for all shapes.
+  if (operation.op->partial) return form;
+  for (const absl::Span<const Tensor> tensors : {operation.inputs, operation.outputs}) {
+    for (const Tensor& tensor : tensors) {
+      const Value& value = TensorAccess::State(tensor)->value;
+      form.push_back(value.is_array() ? value.array().rank() : -1);
+      if (value.is_array()) form.insert(form.end(), value.array().sizes().begin(), value.array().sizes().end());
+    }
+  }
+  return form;
+}
+
+// A flag for each input of `operation` and then for each output, given the inputs whose gradients are `wanted`. Its
+// op's rule is traced to find out, once for each form of operands. The answer is valid until the thread's next call.
+const std::vector<bool>& ValuesRead(const Operation& operation, absl::Span<const bool> wanted) {
+  if (operation.op->map_floats && operation.op->partial && operation.attrs.empty()) {
+    return ReadByFormula(operation, wanted);
+  }
+  thread_local absl::flat_hash_map<Form, std::vector<Answer>> known;
+  if (known.size() > kMaxForms) known.clear();
+  std::vector<Answer>& answers = known[FormOf(operation, wanted)];
+  for (const Answer& answer : answers) {
+    if (answer.attrs == operation.attrs) return answer.is_read;
+  }
+  if (answers.size() > kMaxAttrsPerForm) answers.clear();
+  answers.push_back({operation.attrs, Probe(operation, wanted)});
+  return answers.back().is_read;
+}
+
+}  // namespace
 
 std::optional<Entry::Number> AsNumber(const Tensor& tensor) {
   const TensorState& state = *TensorAccess::State(tensor);
