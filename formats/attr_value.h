@@ -1,4 +1,5 @@
-// Attributes to and from their messages. Functions are left to the callers, which know the library.
+// Shapes, dense values and attributes to and from their messages. Functions are left to the callers, which know the
+// library.
 
 #ifndef LOOPGRAD_FORMATS_ATTR_VALUE_H_
 #define LOOPGRAD_FORMATS_ATTR_VALUE_H_
@@ -8,10 +9,24 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "loopgrad/graph/array.h"
 #include "loopgrad/graph/attrs.h"
 #include "loopgrad/proto/graph.pb.h"
 
 namespace loopgrad::internal {
+
+// The two enumerations have the same numbers.
+inline DType FromProto(proto::DataType dtype) { return static_cast<DType>(dtype); }
+inline proto::DataType ToProto(DType dtype) { return static_cast<proto::DataType>(dtype); }
+
+// Fails on a size below -1, or on too many dimensions.
+absl::StatusOr<Shape> FromProto(const proto::TensorShapeProto& shape);
+proto::TensorShapeProto ToProto(const Shape& shape);
+
+// Reads any encoding of a tensor of a dense dtype. Nothing is allocated until the sizes have been checked.
+absl::StatusOr<Array> FromProto(const proto::TensorProto& tensor);
+// Writes one element if all are alike, and otherwise the raw bytes.
+proto::TensorProto ToProto(const Array& array);
 
 // Null if `node` has no such attribute.
 const proto::AttrValue* FindAttr(const proto::NodeDef& node, const std::string& name);

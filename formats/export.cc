@@ -8,7 +8,6 @@
 #include "loopgrad/formats/debug_info.h"
 #include "loopgrad/formats/export_names.h"
 #include "loopgrad/formats/foreign_node.h"
-#include "loopgrad/formats/tensor_proto.h"
 #include "loopgrad/formats/wiring.h"
 #include "loopgrad/graph/errors.h"
 #include "loopgrad/graph/graph_state.h"

@@ -11,12 +11,14 @@
 #include "absl/container/flat_hash_set.h"
 #include "absl/status/statusor.h"
 #include "loopgrad/formats/foreign_node.h"
-#include "loopgrad/formats/instantiate.h"
 #include "loopgrad/formats/registered_gradient.h"
 #include "loopgrad/graph/op_def.h"
 #include "loopgrad/proto/graph.pb.h"
 
 namespace loopgrad::internal {
+
+// Attributes by name, as nodes and references to functions hold them.
+using AttrValues = google::protobuf::Map<std::string, proto::AttrValue>;
 
 // The file and the table must outlive it.
 class FunctionLibrary {

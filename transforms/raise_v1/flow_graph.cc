@@ -4,7 +4,6 @@
 #include <array>
 
 #include "loopgrad/formats/attr_value.h"
-#include "loopgrad/formats/tensor_proto.h"
 #include "loopgrad/graph/errors.h"
 
 namespace loopgrad::internal::raise_v1 {

@@ -6,7 +6,6 @@
 #include <set>
 
 #include "loopgrad/formats/attr_value.h"
-#include "loopgrad/formats/tensor_proto.h"
 
 namespace loopgrad::internal::raise_v1 {
 namespace {
