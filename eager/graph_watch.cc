@@ -4,7 +4,7 @@
 
 #include "loopgrad/eager/listeners.h"
 #include "loopgrad/gradients/activity.h"
-#include "loopgrad/gradients/derivation.h"
+#include "loopgrad/gradients/differentiate.h"
 #include "loopgrad/gradients/rules.h"
 #include "loopgrad/graph/context.h"
 #include "loopgrad/graph/errors.h"

@@ -1,19 +1,89 @@
 #include "loopgrad/gradients/differentiate.h"
 
+#include <algorithm>
 #include <cstdio>
 #include <deque>
+#include <optional>
+#include <ranges>
+#include <string>
+#include <utility>
 
 #include "loopgrad/gradients/rules.h"
 #include "loopgrad/gradients/sweep.h"
 #include "loopgrad/graph/context.h"
 #include "loopgrad/graph/errors.h"
+#include "loopgrad/graph/inference.h"
+#include "loopgrad/graph/out_of_memory.h"
 #include "loopgrad/graph/specialize.h"
 #include "loopgrad/ops/array/shapes_of.h"
+#include "loopgrad/ops/control/lost_gradient.h"
 #include "loopgrad/ops/table.h"
+#include "loopgrad/transforms/baked_constants.h"
 
 namespace loopgrad {
 namespace internal {
 namespace {
+
+bool IsHandle(const Tensor& x) { return TypeOf(x).is_resource(); }
+
+bool IsVariedWrite(const FuncGraph& graph, NodeId id, const Activity& activity) {
+  const Node& node = graph.node(id);
+  return activity.IsVaried(id) && !IsPure(node) && !EffectsOf(graph, node).written.empty();
+}
+
+absl::Status RefuseLostGradients(const Layer& layer) {
+  const auto is_on_the_way = [](const FuncGraph& graph, NodeId id, const Activity& activity) {
+    const Node& node = graph.node(id);
+    if (!HasLostGradient(node)) return false;
+    return std::ranges::any_of(std::views::iota(0, static_cast<int>(node.outputs.size())),
+                               [&](int i) { return activity.IsVaried(id) && activity.IsUseful({id, i}); });
+  };
+  const std::vector<const Node*> path = FindNode(*layer.graph, layer.activity, is_on_the_way);
+  if (path.empty()) return absl::OkStatus();
+  absl::Status error = absl::FailedPreconditionError(
+      "its custom gradient was Python code, which is not in the file. Export a SavedModel, which holds such rules; or, "
+      "to differentiate the forward ops, pass --ignore-custom-gradients (GradientOptions::ignore_custom_gradients)");
+  for (const Node* node : std::views::reverse(path)) error = NodeError(*node, {}, error);
+  return error;
+}
+
+// A body that is being built may yet write the variable, and may be a loop's, so what it reads is not known to be what
+// was written outside. For the handles among `xs` that does not matter: they stand for the values that it starts with.
+absl::Status RefuseWritesOutside(GraphBuilder& graph, const Derivation& derivation) {
+  Tensors values = derivation.xs;
+  std::erase_if(values, IsHandle);
+  LG_ASSIGN_OR_RETURN(const std::vector<Layer> layers, AnalyseLayers(graph, derivation.ys, values));
+  for (size_t k = 1; k < layers.size(); ++k) {
+    const Layer& inner = layers[k - 1];
+    for (const GraphBuilder::Capture& capture : inner.graph->captures()) {
+      const Type& type = layers[k].graph->type(capture.outer);
+      if (!type.is_resource() || !inner.activity.IsUseful({capture.argument, 0})) continue;
+      const auto writes_it = [&](const FuncGraph& in, NodeId id, const Activity& activity) {
+        return IsVariedWrite(in, id, activity) && EffectsOf(in, in.node(id)).MayWrite(type.variable());
+      };
+      if (FindNode(*layers[k].graph, layers[k].activity, writes_it).empty()) continue;
+      return Unimplemented("a derivative inside a body cannot follow a value that was written to the variable ",
+                           Quoted(type.variable()), " outside it; read the variable outside too");
+    }
+  }
+  return absl::OkStatus();
+}
+
+// The nodes of each layer that `ys` need, innermost first.
+std::vector<std::vector<NodeId>> RootsOf(const std::vector<Layer>& layers, const Tensors& ys) {
+  std::vector<std::vector<NodeId>> roots(layers.size());
+  for (size_t k = 0; k < layers.size(); ++k) {
+    for (const Tensor& y : ys) {
+      if (GraphOf(y) == layers[k].graph.get()) roots[k].push_back(PortOf(y).node);
+    }
+    if (k + 1 == layers.size()) break;
+    const std::vector<bool> needed = layers[k].graph->Needed(roots[k]);
+    for (const auto& [outer, argument] : layers[k].graph->captures()) {
+      if (needed[argument]) roots[k + 1].push_back(outer.node);
+    }
+  }
+  return roots;
+}
 
 // A gradient inside a body goes on through the graphs that it captures from, with all of its nodes in the body.
 absl::StatusOr<Tensors> SweepLayers(std::vector<Layer>& layers, Tensors ys, const Tensors& xs, Tensors cotangents,
@@ -49,6 +119,68 @@ absl::StatusOr<Tensors> SweepLayers(std::vector<Layer>& layers, Tensors ys, cons
 }
 
 }  // namespace
+
+absl::StatusOr<std::vector<Layer>> Prepare(GraphBuilder& graph, Derivation& derivation) {
+  LG_ASSIGN_OR_RETURN(std::vector<Layer> layers, AnalyseLayers(graph, derivation.ys, derivation.xs));
+  if (derivation.is_prepared) return layers;
+  const bool varies_a_write = std::ranges::any_of(
+      layers, [](const Layer& layer) { return !FindNode(*layer.graph, layer.activity, IsVariedWrite).empty(); });
+  if (!varies_a_write && std::ranges::none_of(derivation.xs, IsHandle)) return layers;
+  const std::vector<std::vector<NodeId>> roots = RootsOf(layers, derivation.ys);
+  for (size_t k = 0; k < layers.size(); ++k) {
+    LG_ASSIGN_OR_RETURN(derivation.xs, FollowVariables(*layers[k].graph, roots[k], std::move(derivation.xs),
+                                                       k == 0 ? derivation.watching : nullptr));
+  }
+  if (varies_a_write && layers.size() > 1) LG_RETURN_IF_ERROR(RefuseWritesOutside(graph, derivation));
+  return AnalyseLayers(graph, derivation.ys, derivation.xs);
+}
+
+Tensors DeriveInGraph(Derivation derivation, size_t count, Derive derive) {
+  const auto failed = [&](const absl::Status& error) { return Tensors(count, Tensor(error)); };
+  const Tensors all = Joined(derivation.ys, derivation.xs);
+  if (const absl::Status error = FirstError(all); !error.ok()) return failed(error);
+  GraphBuilder* graph = TargetGraph(all);
+  if (graph == nullptr) return failed(InvalidArgument("only tensors of a graph can be differentiated without a tape"));
+  if (graph->finished()) {
+    return failed(InvalidArgument("the tensors have escaped from the body ", Quoted(graph->name())));
+  }
+  derivation.ys = AsCaptured(std::move(derivation.ys));
+  derivation.xs = AsCaptured(std::move(derivation.xs));
+
+  const SpecializationCache cache;
+  std::deque<GraphBuilder::Transaction> transactions;
+  GraphBuilder* top = graph;
+  int64_t outside = std::ssize(derivation.xs);
+  for (auto layer = graph->shared_from_this(); layer; layer = layer->parent()) {
+    if (transactions.empty() || outside > 0) transactions.emplace_back(*layer);
+    outside -= std::ranges::count(derivation.xs, layer.get(), GraphOf);
+    top = layer.get();
+  }
+  std::optional<Context> context;
+  if (Context::Current().graph() != graph) context.emplace(graph);
+  const auto run = [&]() -> absl::StatusOr<Tensors> {
+    LG_ASSIGN_OR_RETURN(std::vector<Layer> layers, Prepare(*graph, derivation));
+    for (size_t k = 0; k < layers.size() && !derivation.options.ignore_custom_gradients; ++k) {
+      LG_RETURN_IF_ERROR(RefuseLostGradients(layers[k]));
+    }
+    const std::vector<NodeId> baked = FindBakedConstants(*graph, derivation.ys);
+    LG_ASSIGN_OR_RETURN(Tensors results, derive(layers, derivation));
+    for (Tensor& result : results) {
+      LG_ASSIGN_OR_RETURN(const Port port, graph->Import(result));
+      result = TensorAt(*graph, port);
+    }
+    LG_RETURN_IF_ERROR(graph->status());
+    LG_RETURN_IF_ERROR(MarkBakedConstants(*top, baked));
+    return results;
+  };
+  // Derivative nodes are called after their forward nodes, and a prefix would make that name another node's.
+  std::string prefix = std::exchange(Context::Current().name_prefix, "");
+  absl::StatusOr<Tensors> results = CatchOutOfMemory(run);
+  Context::Current().name_prefix = std::move(prefix);
+  if (!results.ok()) return failed(results.status());
+  for (GraphBuilder::Transaction& transaction : transactions) transaction.Commit();
+  return *std::move(results);
+}
 
 absl::StatusOr<Tensor> FitDerivative(const Tensor& derivative, const Tensor& value) {
   LG_RETURN_IF_ERROR(derivative.status());

@@ -2,12 +2,14 @@
 
 #include <algorithm>
 #include <map>
+#include <optional>
 #include <string>
 
-#include "loopgrad/gradients/handles.h"
+#include "absl/container/flat_hash_map.h"
 #include "loopgrad/gradients/rules.h"
 #include "loopgrad/graph/context.h"
 #include "loopgrad/graph/errors.h"
+#include "loopgrad/graph/graph_builder.h"
 #include "loopgrad/graph/inference.h"
 #include "loopgrad/ops/control/bodies.h"
 #include "loopgrad/ops/names.h"
@@ -17,6 +19,90 @@
 
 namespace loopgrad::internal {
 namespace {
+
+// Which variable a handle belongs to.
+struct Handle {
+  // The same for all the handles of one variable. Empty if that depends on the run.
+  std::string variable;
+  // Whether it came through a StopGradient, so that nothing read from it has a derivative.
+  bool is_stopped = false;
+};
+
+// The port that the handle `port` is a copy of, through Identities and through bodies that only pass it on.
+Port FirstHandle(const FuncGraph& graph, Port port);
+
+// The handles of one use of a graph.
+class Handles {
+ public:
+  // For the top level, or for a body that is being built.
+  explicit Handles(const GraphBuilder& graph) : graph_(graph) {}
+  // For `body`, which belongs to `owner`, a node of the graph of `outer`.
+  Handles(const Handles& outer, const Node& owner, const GraphBuilder& body);
+
+  Handle Of(Port port) const;
+
+ private:
+  Handle OfArgument(NodeId id) const;
+
+  const GraphBuilder& graph_;
+  absl::flat_hash_map<NodeId, Handle> arguments_;
+};
+
+// The argument that `body` returns as its result i.
+std::optional<int> ReturnedArgument(const FuncGraph& body, int i) {
+  return body.ArgumentIndex(FirstHandle(body, body.results()[i]).node);
+}
+
+// The argument that output i of a node with bodies is in every run.
+std::optional<int> PassedArgument(const Node& node, int i) {
+  if (node.op->role == Role::kWhile)
+    return ReturnedArgument(*WhileOp(node).body(), i) == i ? std::optional(i) : std::nullopt;
+  const std::vector<Function> bodies = node.functions();
+  const std::optional<int> first = ReturnedArgument(*bodies[0], i);
+  const auto agrees = [&](const Function& body) { return ReturnedArgument(*body, i) == first; };
+  return std::all_of(bodies.begin() + 1, bodies.end(), agrees) ? first : std::nullopt;
+}
+
+Port FirstHandle(const FuncGraph& graph, Port port) {
+  for (;;) {
+    port = graph.SkipIdentities(port);
+    const Node& node = graph.node(port.node);
+    const std::optional<int> passed = node.op->is_control_flow() ? PassedArgument(node, port.index) : std::nullopt;
+    if (!passed) return port;
+    port = ControlOp(node).operands()[*passed];
+  }
+}
+
+Handles::Handles(const Handles& outer, const Node& owner, const GraphBuilder& body) : graph_(body) {
+  for (int i = 0; i < body.argument_count(); ++i) {
+    if (!body.type(body.argument(i)).is_resource()) continue;
+    const bool changes = owner.op->role == Role::kWhile && !PassedArgument(owner, i);
+    arguments_[body.arguments()[i]] = changes ? Handle() : outer.Of(ControlOp(owner).operands()[i]);
+  }
+}
+
+Handle Handles::Of(Port port) const {
+  bool is_stopped = false;
+  const auto stops = [](const Node& node) { return Is(node, {"StopGradient", "PreventGradient"}); };
+  for (port = FirstHandle(graph_, port); stops(graph_.node(port.node)); is_stopped = true) {
+    port = FirstHandle(graph_, graph_.node(port.node).inputs[0]);
+  }
+  const Node& source = graph_.node(port.node);
+  Handle handle;
+  if (source.op->role == Role::kArgument) handle = OfArgument(port.node);
+  if (source.op->role == Role::kPlaceholder) handle.variable = Text("placeholder ", source.name);
+  if (Is(source, "VarHandleOp")) handle.variable = Text("variable ", graph_.type(port).variable());
+  handle.is_stopped |= is_stopped;
+  return handle;
+}
+
+Handle Handles::OfArgument(NodeId id) const {
+  if (const auto given = arguments_.find(id); given != arguments_.end()) return given->second;
+  const auto capture = std::ranges::find(graph_.captures(), id, &GraphBuilder::Capture::argument);
+  if (capture != graph_.captures().end()) return Handles(*graph_.parent()).Of(capture->outer);
+  // Eager variables may share a name. A traced function gets each through one argument.
+  return {Text("argument ", id, " of ", graph_.name())};
+}
 
 bool HoldsFloats(const Type& type) { return type.is_resource() && type.is_differentiable(); }
 
