@@ -1,13 +1,11 @@
-#include "loopgrad/graph/at_once.h"
-
 #include <algorithm>
 #include <array>
 
+#include "loopgrad/graph/context.h"
 #include "loopgrad/graph/errors.h"
 #include "loopgrad/graph/evaluate.h"
 #include "loopgrad/graph/inference.h"
 #include "loopgrad/graph/out_of_memory.h"
-#include "loopgrad/graph/recorder.h"
 
 namespace loopgrad::internal {
 namespace {

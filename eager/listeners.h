@@ -10,7 +10,7 @@
 #include <vector>
 
 #include "absl/types/span.h"
-#include "loopgrad/graph/recorder.h"
+#include "loopgrad/graph/context.h"
 #include "loopgrad/graph/tensor_state.h"
 
 namespace loopgrad::internal {

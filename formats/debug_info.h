@@ -9,7 +9,7 @@
 #include <string_view>
 #include <utility>
 
-#include "loopgrad/graph/source_line.h"
+#include "loopgrad/graph/node.h"
 #include "loopgrad/proto/graph.pb.h"
 
 namespace loopgrad::internal {

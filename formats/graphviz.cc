@@ -8,7 +8,7 @@
 #include "loopgrad/graph/errors.h"
 #include "loopgrad/graph/op_def.h"
 #include "loopgrad/graph/text/escape.h"
-#include "loopgrad/graph/text/pieces.h"
+#include "loopgrad/graph/text/listing.h"
 
 namespace loopgrad::internal {
 namespace {

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "loopgrad/graph/at_once.h"
 #include "loopgrad/graph/errors.h"
 #include "loopgrad/graph/graph_builder.h"
 #include "loopgrad/graph/inference.h"

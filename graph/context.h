@@ -6,18 +6,41 @@
 #include <functional>
 #include <initializer_list>
 #include <memory>
+#include <source_location>
 #include <string>
 #include <string_view>
 #include <vector>
 
 #include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
+#include "loopgrad/graph/node.h"
 #include "loopgrad/graph/op_def.h"
-#include "loopgrad/graph/recorder.h"
-#include "loopgrad/graph/source_line.h"
 #include "loopgrad/graph/tensor_state.h"
 
 namespace loopgrad::internal {
+
+// How the tapes and forward accumulators of one Context learn of the ops that run at once.
+class Recorder {
+ public:
+  virtual ~Recorder() = default;
+
+  // The others are called only while this holds.
+  bool is_listening() const { return is_listening_; }
+
+  // Whether a derivative may be asked for through one of `inputs`.
+  virtual bool Follows(absl::Span<const Tensor> inputs) const = 0;
+  // `op` has just made `outputs`, which nothing else has seen yet.
+  virtual void Record(const OpDef& op, absl::Span<const Tensor> inputs, const Attrs& attrs,
+                      absl::Span<const Tensor> outputs, const std::source_location& location) = 0;
+  // Calls `write`, which applies `op` to the variable that is input 0, and records what that makes of its value.
+  virtual absl::Status RecordWrite(const OpDef& op, absl::Span<const Tensor> inputs, const Attrs& attrs,
+                                   absl::FunctionRef<absl::Status()> write) = 0;
+  // Traces `function`, runs it and records it as one operation, which has the derivative of that graph.
+  virtual Tensors CallTraced(absl::FunctionRef<Tensors(const Tensors&)> function, const Tensors& arguments) = 0;
+
+ protected:
+  bool is_listening_ = false;
+};
 
 // One level of this thread's stack of scopes. Each starts with no name prefix, no control dependencies and no tape.
 class Context {
@@ -110,6 +133,14 @@ absl::StatusOr<std::shared_ptr<GraphBuilder>> Trace(std::string name, GraphBuild
 // Applies the op of `node` to other inputs, with the context's control dependencies rather than its own. In a graph,
 // shapes that do not fit fail only when a run reaches the copy.
 Results Reapply(const Node& node, absl::Span<const Tensor> inputs);
+
+// The hook by which an op runs at once. The room `eager` defines it and MapAtOnce. `inputs` are eager, and carry no
+// error.
+Results RunAtOnce(const OpDef& op, absl::Span<const Tensor> inputs, Attrs attrs, std::source_location location);
+
+// A short cut for the commonest eager ops, which can neither fail nor need their shape rule: one that has
+// OpDef::map_floats, on operands of one dtype that are scalars or have one shape. Undefined for any other.
+Tensor MapAtOnce(const OpDef& op, absl::Span<const Operand> operands);
 
 }  // namespace loopgrad::internal
 

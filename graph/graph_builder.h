@@ -10,10 +10,26 @@
 #include <utility>
 #include <vector>
 
+#include "absl/container/flat_hash_map.h"
 #include "loopgrad/graph/func_graph.h"
-#include "loopgrad/graph/program_order.h"
 
 namespace loopgrad::internal {
+
+// Keeps the uses of variables in the order in which a program wrote them.
+class ProgramOrder {
+ public:
+  // Makes `node`, which is about to be the next of `graph`, wait for the earlier ones that it could disturb.
+  void Add(const FuncGraph& graph, Node& node);
+
+ private:
+  struct Accesses {
+    NodeId last_write = kNoNode;
+    std::vector<NodeId> reads_since;
+  };
+
+  // By the name of the variable. An empty one stands for any.
+  absl::flat_hash_map<std::string, Accesses> accesses_;
+};
 
 // Nodes keep their ids for life. The top level of a Graph is never finished.
 class GraphBuilder : public FuncGraph, public std::enable_shared_from_this<GraphBuilder> {

@@ -1,12 +1,29 @@
 #include "loopgrad/graph/node.h"
 
 #include <algorithm>
+#include <mutex>
+#include <set>
 
 #include "absl/strings/ascii.h"
 #include "loopgrad/graph/errors.h"
 #include "loopgrad/graph/op_def.h"
 
 namespace loopgrad::internal {
+namespace {
+
+const char* Intern(std::string_view name) {
+  static std::mutex mutex;
+  // Never destroyed, as a graph may outlive main.
+  static auto* const names = new std::set<std::string, std::less<>>;
+  const std::lock_guard lock(mutex);
+  auto found = names->find(name);
+  if (found == names->end()) found = names->emplace(name).first;
+  return found->c_str();
+}
+
+}  // namespace
+
+SourceLine::SourceLine(std::string_view file_name, uint32_t line) : file_name_(Intern(file_name)), line_(line) {}
 
 bool IsValidNodeName(std::string_view name) {
   const auto starts = [](char c) { return absl::ascii_isalnum(c) || c == '.'; };

@@ -4,13 +4,14 @@
 #define LOOPGRAD_GRAPH_NODE_H_
 
 #include <cstdint>
+#include <source_location>
 #include <string>
+#include <string_view>
 #include <utility>
 #include <vector>
 
 #include "absl/container/inlined_vector.h"
 #include "loopgrad/graph/attrs.h"
-#include "loopgrad/graph/source_line.h"
 #include "loopgrad/graph/type.h"
 
 namespace loopgrad::internal {
@@ -42,6 +43,28 @@ enum class Typing : uint8_t {
   kStatic,    // The shape rule saw all that it needs, so nothing is left to check.
   kDynamic,   // The types hold if the node succeeds; the rule runs again on the actual values.
   kDeferred,  // The rule failed or needs to know more. The types are wide, and the node may fail if it is reached.
+};
+
+// Where in the user's program an op was written. Like std::source_location, but it can also name a line of the program
+// that wrote a graph's file.
+class SourceLine {
+ public:
+  // No line at all.
+  SourceLine() = default;
+  SourceLine(const std::source_location& location) : in_this_program_(location) {}
+  // The process keeps one copy of each file name, so that a SourceLine costs nothing to copy.
+  SourceLine(std::string_view file_name, uint32_t line);
+
+  const char* file_name() const { return file_name_ ? file_name_ : in_this_program_.file_name(); }
+  // 0 if there is none.
+  uint32_t line() const { return file_name_ ? line_ : in_this_program_.line(); }
+  // Empty for a line of another program. Eager ops keep this smaller form.
+  std::source_location in_this_program() const { return in_this_program_; }
+
+ private:
+  std::source_location in_this_program_;
+  const char* file_name_ = nullptr;
+  uint32_t line_ = 0;
 };
 
 // Whether TensorFlow accepts `name` for a node.

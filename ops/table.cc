@@ -2,7 +2,7 @@
 
 #include <array>
 
-#include "loopgrad/graph/at_once.h"
+#include "loopgrad/graph/context.h"
 #include "loopgrad/graph/errors.h"
 #include "loopgrad/ops/names.h"
 
