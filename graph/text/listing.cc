@@ -43,6 +43,12 @@ struct AttrPrinter {
   }
 };
 
+// A constant's value, or the first elements of a large one. Not escaped.
+std::string ConstantText(const Node& constant) {
+  const std::string text = std::visit(AttrPrinter(), *constant.attrs.Find("value"));
+  return text.empty() ? "..." : text;
+}
+
 bool ShowsInTypes(const Node& node, const std::string& name, const Attr& value) {
   if (node.op->role == Role::kPlaceholder) return true;
   if (node.op->is_control_flow() && std::holds_alternative<std::vector<Shape>>(value)) return true;
@@ -192,11 +198,6 @@ std::vector<LabelledBody> BodiesOf(const Node& node) {
     }
   }
   return bodies;
-}
-
-std::string ConstantText(const Node& constant) {
-  const std::string text = std::visit(AttrPrinter(), *constant.attrs.Find("value"));
-  return text.empty() ? "..." : text;
 }
 
 std::vector<std::string> AttributeTexts(const Node& node) {

@@ -34,9 +34,6 @@ struct LabelledBody {
 // In the order of the op's signature.
 std::vector<LabelledBody> BodiesOf(const Node& node);
 
-// A constant's value, or the first elements of a large one. Not escaped.
-std::string ConstantText(const Node& constant);
-
 // Each attribute as "name=value", but for defaults, bodies, private ones and what the types show. Not escaped.
 std::vector<std::string> AttributeTexts(const Node& node);
 

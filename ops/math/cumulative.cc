@@ -1,9 +1,9 @@
 // Running sums and products.
 
+#include "loopgrad/graph/array.h"
 #include "loopgrad/graph/errors.h"
 #include "loopgrad/ops/array/shapes_of.h"
 #include "loopgrad/ops/linalg/matrix_batches.h"
-#include "loopgrad/ops/math/axis_lines.h"
 #include "loopgrad/ops/math/careful.h"
 #include "loopgrad/ops/math/elementwise.h"
 #include "loopgrad/ops/math/long_sums.h"

@@ -5,9 +5,9 @@
 #include <limits>
 #include <numeric>
 
+#include "loopgrad/graph/array.h"
 #include "loopgrad/graph/errors.h"
 #include "loopgrad/ops/array/shapes_of.h"
-#include "loopgrad/ops/math/axis_lines.h"
 #include "loopgrad/ops/math/broadcast_runs.h"
 #include "loopgrad/ops/math/careful.h"
 #include "loopgrad/ops/math/elementwise.h"

@@ -1,17 +1,50 @@
 // Roots, exponentials, trigonometry and special functions.
 
 #include <cmath>
+#include <limits>
 #include <numbers>
+#include <unsupported/Eigen/SpecialFunctions>
 
 #include "loopgrad/ops/math/careful.h"
 #include "loopgrad/ops/math/elementwise.h"
 #include "loopgrad/ops/math/elementwise_rows.h"
 #include "loopgrad/ops/math/operators.h"
-#include "loopgrad/ops/math/special_functions.h"
 #include "loopgrad/ops/table.h"
 
 namespace loopgrad::internal {
 namespace {
+
+// Special functions that the C library lacks, or has only with shared state.
+
+constexpr double kNan = std::numeric_limits<double>::quiet_NaN();
+
+// Eigen's Polygamma takes one step for each unit that `x` lies below zero, so further out it has no answer.
+constexpr double kLowestPolygammaArgument = -1e6;
+
+// The logarithm of the absolute value of the gamma function.
+double LogGamma(double x) { return Eigen::numext::lgamma(x); }
+
+// The derivative of LogGamma.
+double ScalarDigamma(double x) { return Eigen::numext::digamma(x); }
+
+// The derivative of Digamma of order `n`; NaN unless that is a whole number.
+double ScalarPolygamma(double n, double x) {
+  if (n != 0 && x < kLowestPolygammaArgument) return kNan;
+  const bool is_order = n > 0 && n == std::floor(n);
+  if (is_order && x == std::numeric_limits<double>::infinity()) return 0;  // Eigen gives NaN.
+  return Eigen::numext::polygamma(n, x);
+}
+
+// The quantile function of the standard normal distribution. Eigen's is infinite outside the domain, and for NaN.
+double NormalQuantile(double p) { return p >= 0 && p <= 1 ? Eigen::numext::ndtri(p) : kNan; }
+
+// The inverse of the error function.
+double InverseErf(double y) {
+  const double x = std::copysign(NormalQuantile((1 - std::abs(y)) / 2) / std::numbers::sqrt2, y);
+  if (std::abs(y) > 0.5) return x;
+  // A Newton step restores the digits of a small `y` that the subtraction lost.
+  return x - (std::erf(x) - y) * std::exp(x * x) / (2 * std::numbers::inv_sqrtpi);
+}
 
 // The slope of Erf at zero.
 constexpr double kErfSlope = 2 * std::numbers::inv_sqrtpi;
@@ -97,23 +130,23 @@ void AddErrorFunctions(OpTable& table) {
       "Erfc", [](auto x) { return std::erfc(x); },
       [](const Point& p, const Tensor& d) { return Times(d, -kErfSlope * Exp(-(p.x * p.x))); }));
   table.Add(LibraryFunction(
-      "Erfinv", []<typename T>(T x) -> T { return scalar::InverseErf(x); },
+      "Erfinv", []<typename T>(T x) -> T { return InverseErf(x); },
       [](const Point& p, const Tensor& d) { return Times(d, 1 / kErfSlope * Exp(p.z * p.z)); }));
   table.Add(LibraryFunction(
-      "Ndtri", []<typename T>(T x) -> T { return scalar::NormalQuantile(x); },
+      "Ndtri", []<typename T>(T x) -> T { return NormalQuantile(x); },
       [](const Point& p, const Tensor& d) { return Times(d, kSqrtTwoPi * Exp(0.5 * p.z * p.z)); }));
 }
 
 void AddGammaFunctions(OpTable& table) {
   table.Add(LibraryFunction(
-      "Lgamma", []<typename T>(T x) -> T { return scalar::LogGamma(x); },
+      "Lgamma", []<typename T>(T x) -> T { return LogGamma(x); },
       [](const Point& p, const Tensor& d) { return Times(d, Digamma(p.x)); }));
   table.Add(LibraryFunction(
-      "Digamma", []<typename T>(T x) -> T { return scalar::Digamma(x); },
+      "Digamma", []<typename T>(T x) -> T { return ScalarDigamma(x); },
       [](const Point& p, const Tensor& d) { return Times(d, Polygamma(1, p.x)); }));
   // The order is a count that happens to be held in a float, so it gets no gradient.
   OpDef polygamma = LibraryFunction(
-      "Polygamma", []<typename T>(T n, T x) -> T { return scalar::Polygamma(n, x); },
+      "Polygamma", []<typename T>(T n, T x) -> T { return ScalarPolygamma(n, x); },
       [](const Point& p, const Tensor& d) { return p.by_x() ? Tensor() : Times(d, Polygamma(p.x + 1, p.y)); });
   polygamma.signature = "a: T, x: T -> z: T; T in float";
   table.Add(std::move(polygamma));

@@ -35,9 +35,6 @@ inline int DerivativeSource(const Node& node, int i) {
 Tensor ValueAfterWrite(const OpDef& write, absl::Span<const Tensor> inputs, const Attrs& attrs,
                        absl::FunctionRef<Tensor()> value);
 
-// The same for the ResourceScatter ops.
-Tensor ValueAfterScatter(const OpDef& scatter, const Tensor& value, Tensor indices, Tensor updates, const Attrs& attrs);
-
 // The message for using a variable that was never assigned.
 std::string HasNoValue(std::string_view variable);
 
