@@ -35,6 +35,9 @@ using Attr = std::variant<bool, int64_t, float, std::string, DType, Shape, Array
 // Names a gradient that was registered in Python, in the place of that of the node's op.
 inline constexpr std::string_view kGradientOpTypeAttr = "_gradient_op_type";
 
+// On a random op that is about to run, the name under which the session keeps its place in the stream of its seeds.
+inline constexpr std::string_view kRandomStreamAttr = " stream";
+
 // A small map, sorted by name.
 class Attrs {
  public:

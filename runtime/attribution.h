@@ -39,6 +39,13 @@ absl::StatusOr<std::vector<Suspects>> Attribute(const Evidence& evidence, RunCon
 // the variable that it writes. `inputs` need only still hold their variables.
 std::vector<Array> FloatResults(const Node& node, absl::Span<const Value> inputs, absl::Span<const Value> outputs);
 
+// The arrays of floats within `values`, through any depth of lists, optionals and variables.
+std::vector<Array> FloatArraysIn(absl::Span<const Value> values);
+
+// `value` with `replace` applied to each of them. A variable becomes a new one, which nothing else sees.
+absl::StatusOr<Value> ReplaceFloatArrays(const Value& value,
+                                         absl::FunctionRef<absl::StatusOr<Array>(const Array&)> replace);
+
 }  // namespace loopgrad::internal
 
 #endif  // LOOPGRAD_RUNTIME_ATTRIBUTION_H_

@@ -13,7 +13,6 @@
 #include "loopgrad/graph/inference.h"
 #include "loopgrad/ops/names.h"
 #include "loopgrad/runtime/attribution.h"
-#include "loopgrad/runtime/float_arrays.h"
 
 namespace loopgrad::internal {
 namespace {

@@ -1,8 +1,11 @@
 #include "loopgrad/transforms/extract.h"
 
 #include "absl/container/flat_hash_set.h"
+#include "absl/status/statusor.h"
+#include "loopgrad/graph/attrs.h"
 #include "loopgrad/graph/context.h"
 #include "loopgrad/graph/errors.h"
+#include "loopgrad/graph/func_graph.h"
 #include "loopgrad/graph/op_def.h"
 #include "loopgrad/graph/rewriter.h"
 #include "loopgrad/graph/specialize.h"
@@ -10,11 +13,31 @@
 #include "loopgrad/transforms/checks.h"
 #include "loopgrad/transforms/dataflow.h"
 #include "loopgrad/transforms/prune.h"
-#include "loopgrad/transforms/random_streams.h"
 
 namespace loopgrad::internal {
 
 namespace {
+
+absl::StatusOr<Function> NameStreams(const FuncGraph& function, const std::string& path) {
+  return Rebuild(function, [&](NodeId id, const Node& node, const Tensors& inputs) {
+    if (node.op->is_control_flow() && !IsPure(node)) {
+      return CopyWithBodies(node, inputs, [&](const FuncGraph& body, int index) {
+        return NameStreams(body, Text(path, node.name, " ", index, " "));
+      });
+    }
+    Node named = node;
+    if (node.op->signature.FindAttribute("seed2")) named.attrs.Set(kRandomStreamAttr, Text(path, node.name));
+    return CopyNode(id, named, inputs);
+  });
+}
+
+// Names the stream of each random op that has seeds after the op and the nodes around it. As in TensorFlow, ops with
+// equal seeds then draw equal numbers, whatever else a run fetches, and so do two calls of one function.
+absl::StatusOr<Function> SeparateRandomStreams(const Function& function) {
+  if (!function->effects().unrepeatable) return function;
+  const SpecializationCache cache;
+  return NameStreams(*function, "");
+}
 
 // The nodes that a run needs, which are none of those that it is fed.
 std::vector<bool> NeededNodes(const FuncGraph& graph, const std::vector<Port>& fed, absl::Span<const Port> fetches,

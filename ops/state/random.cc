@@ -7,11 +7,11 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
+#include "loopgrad/graph/attrs.h"
 #include "loopgrad/graph/graph_builder.h"
 #include "loopgrad/ops/array/array_rules.h"
 #include "loopgrad/ops/names.h"
 #include "loopgrad/ops/state/philox.h"
-#include "loopgrad/ops/state/random_stream.h"
 #include "loopgrad/ops/table.h"
 
 namespace loopgrad {

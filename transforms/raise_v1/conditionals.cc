@@ -1,4 +1,4 @@
-#include "loopgrad/transforms/raise_v1/conditionals.h"
+// The branches of a predicate as Ifs, or those of an index as Cases.
 
 #include <algorithm>
 #include <numeric>
@@ -6,6 +6,7 @@
 #include "absl/container/flat_hash_set.h"
 #include "loopgrad/graph/errors.h"
 #include "loopgrad/transforms/raise_v1/outliner.h"
+#include "loopgrad/transforms/raise_v1/steps.h"
 
 namespace loopgrad::internal::raise_v1 {
 namespace {

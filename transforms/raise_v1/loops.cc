@@ -1,9 +1,10 @@
-#include "loopgrad/transforms/raise_v1/loops.h"
+// A frame as a While.
 
 #include <algorithm>
 
 #include "loopgrad/graph/errors.h"
 #include "loopgrad/transforms/raise_v1/outliner.h"
+#include "loopgrad/transforms/raise_v1/steps.h"
 
 namespace loopgrad::internal::raise_v1 {
 namespace {

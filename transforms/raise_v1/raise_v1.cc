@@ -3,9 +3,7 @@
 #include <algorithm>
 
 #include "loopgrad/graph/errors.h"
-#include "loopgrad/transforms/raise_v1/conditionals.h"
-#include "loopgrad/transforms/raise_v1/loops.h"
-#include "loopgrad/transforms/raise_v1/tensor_arrays.h"
+#include "loopgrad/transforms/raise_v1/steps.h"
 
 namespace loopgrad::internal {
 namespace raise_v1 {

@@ -1,4 +1,4 @@
-#include "loopgrad/transforms/raise_v1/tensor_arrays.h"
+// TensorArrayV3 as TensorLists.
 
 #include <algorithm>
 #include <array>
@@ -6,6 +6,7 @@
 #include <set>
 
 #include "loopgrad/formats/attr_value.h"
+#include "loopgrad/transforms/raise_v1/steps.h"
 
 namespace loopgrad::internal::raise_v1 {
 namespace {
