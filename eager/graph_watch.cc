@@ -5,7 +5,6 @@
 #include "loopgrad/eager/listeners.h"
 #include "loopgrad/gradients/activity.h"
 #include "loopgrad/gradients/differentiate.h"
-#include "loopgrad/gradients/rules.h"
 #include "loopgrad/graph/context.h"
 #include "loopgrad/graph/errors.h"
 #include "loopgrad/ops/state/variable_handles.h"

@@ -4,7 +4,6 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "loopgrad/graph/context.h"
-#include "loopgrad/graph/dtype_util.h"
 #include "loopgrad/graph/graph_builder.h"
 
 namespace loopgrad::internal {

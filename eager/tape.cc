@@ -4,7 +4,6 @@
 
 #include "loopgrad/eager/tape_state.h"
 #include "loopgrad/gradients/differentiate.h"
-#include "loopgrad/gradients/rules.h"
 #include "loopgrad/graph/context.h"
 #include "loopgrad/graph/errors.h"
 #include "loopgrad/ops/array/shapes_of.h"

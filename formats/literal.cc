@@ -1,9 +1,7 @@
 #include "loopgrad/formats/literal.h"
 
-#include <algorithm>
 #include <charconv>
 #include <cmath>
-#include <optional>
 #include <string>
 #include <vector>
 

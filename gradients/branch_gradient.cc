@@ -5,7 +5,6 @@
 
 #include "loopgrad/gradients/body_gradient.h"
 #include "loopgrad/gradients/naming.h"
-#include "loopgrad/gradients/rules.h"
 #include "loopgrad/gradients/sweep.h"
 #include "loopgrad/graph/errors.h"
 #include "loopgrad/ops/control/bodies.h"

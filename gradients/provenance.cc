@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "loopgrad/gradients/trip_count.h"
-#include "loopgrad/graph/context.h"
 #include "loopgrad/graph/effects.h"
 #include "loopgrad/ops/array/shapes_of.h"
 #include "loopgrad/ops/control/bodies.h"

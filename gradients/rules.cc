@@ -1,10 +1,7 @@
 #include "loopgrad/gradients/rules.h"
 
-#include <algorithm>
-
 #include "loopgrad/graph/context.h"
 #include "loopgrad/graph/errors.h"
-#include "loopgrad/graph/inference.h"
 #include "loopgrad/ops/array/shapes_of.h"
 #include "loopgrad/ops/lists/list_support.h"
 #include "loopgrad/ops/math/careful.h"

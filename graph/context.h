@@ -3,13 +3,10 @@
 #ifndef LOOPGRAD_GRAPH_CONTEXT_H_
 #define LOOPGRAD_GRAPH_CONTEXT_H_
 
-#include <functional>
-#include <initializer_list>
 #include <memory>
 #include <source_location>
 #include <string>
 #include <string_view>
-#include <vector>
 
 #include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"

@@ -3,7 +3,6 @@
 #ifndef LOOPGRAD_GRAPH_SIGNATURE_H_
 #define LOOPGRAD_GRAPH_SIGNATURE_H_
 
-#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>

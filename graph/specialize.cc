@@ -1,7 +1,6 @@
 #include "loopgrad/graph/specialize.h"
 
 #include "loopgrad/graph/errors.h"
-#include "loopgrad/graph/op_def.h"
 #include "loopgrad/graph/rewriter.h"
 
 namespace loopgrad::internal {

@@ -1,11 +1,9 @@
 #include "loopgrad/graph/tensor.h"
 
 #include <cmath>
-#include <limits>
 
 #include "loopgrad/graph/errors.h"
 #include "loopgrad/graph/graph_builder.h"
-#include "loopgrad/graph/op_def.h"
 #include "loopgrad/graph/tensor_state.h"
 
 namespace loopgrad {

@@ -6,14 +6,13 @@
 #include "loopgrad/compiled_state.h"
 #include "loopgrad/eager/traced_function.h"
 #include "loopgrad/engines.h"
-#include "loopgrad/gradients/rules.h"
 #include "loopgrad/graph/context.h"
 #include "loopgrad/graph/errors.h"
-#include "loopgrad/graph/graph_state.h"
+#include "loopgrad/graph/graph_builder.h"
 #include "loopgrad/graph/out_of_memory.h"
 #include "loopgrad/ops/control/control_flow.h"
 #include "loopgrad/ops/sources.h"
-#include "loopgrad/ops/state/variable_handles.h"
+#include "loopgrad/ops/state/variables.h"
 #include "loopgrad/ops/table.h"
 
 namespace loopgrad::internal {

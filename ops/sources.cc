@@ -2,7 +2,6 @@
 
 #include "loopgrad/graph/errors.h"
 #include "loopgrad/graph/graph_builder.h"
-#include "loopgrad/ops/array/shapes_of.h"
 #include "loopgrad/ops/table.h"
 
 namespace loopgrad {

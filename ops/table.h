@@ -3,7 +3,6 @@
 #ifndef LOOPGRAD_OPS_TABLE_H_
 #define LOOPGRAD_OPS_TABLE_H_
 
-#include <initializer_list>
 #include <string_view>
 
 #include "loopgrad/graph/context.h"

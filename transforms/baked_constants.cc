@@ -2,17 +2,13 @@
 
 #include <algorithm>
 
-#include "loopgrad/graph/context.h"
 #include "loopgrad/graph/errors.h"
 #include "loopgrad/graph/inference.h"
-#include "loopgrad/ops/control/bodies.h"
 #include "loopgrad/ops/lists/list_support.h"
-#include "loopgrad/ops/math/elementwise.h"
 #include "loopgrad/ops/math/operators.h"
 #include "loopgrad/ops/math/reductions.h"
 #include "loopgrad/ops/names.h"
 #include "loopgrad/ops/sources.h"
-#include "loopgrad/ops/table.h"
 #include "loopgrad/transforms/dataflow.h"
 
 namespace loopgrad::internal {

@@ -1,14 +1,11 @@
 #include "loopgrad/transforms/checks.h"
 
-#include <utility>
-
 #include "loopgrad/graph/errors.h"
 #include "loopgrad/graph/rewriter.h"
 #include "loopgrad/graph/specialize.h"
 #include "loopgrad/ops/math/elementwise.h"
 #include "loopgrad/ops/math/reductions.h"
 #include "loopgrad/ops/names.h"
-#include "loopgrad/ops/table.h"
 
 namespace loopgrad::internal {
 namespace {

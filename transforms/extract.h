@@ -3,9 +3,6 @@
 #ifndef LOOPGRAD_TRANSFORMS_EXTRACT_H_
 #define LOOPGRAD_TRANSFORMS_EXTRACT_H_
 
-#include <string>
-#include <vector>
-
 #include "absl/status/statusor.h"
 #include "loopgrad/graph/func_graph.h"
 

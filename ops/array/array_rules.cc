@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "loopgrad/ops/array/shapes_of.h"
 #include "loopgrad/ops/table.h"
 
 namespace loopgrad::internal {

@@ -1,6 +1,5 @@
 #include "loopgrad/ops/array/indexing.h"
 
-#include <algorithm>
 #include <vector>
 
 #include "loopgrad/ops/array/array_rules.h"

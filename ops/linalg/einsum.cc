@@ -1,7 +1,6 @@
 // Einstein summation, as transposes, sums and one product.
 
 #include <algorithm>
-#include <functional>
 #include <iterator>
 
 #include "absl/container/flat_hash_map.h"

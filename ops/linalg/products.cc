@@ -11,7 +11,6 @@
 #include "loopgrad/ops/linalg/matrix_batches.h"
 #include "loopgrad/ops/linalg/matrix_product.h"
 #include "loopgrad/ops/math/careful.h"
-#include "loopgrad/ops/math/elementwise.h"
 #include "loopgrad/ops/math/operators.h"
 #include "loopgrad/ops/math/reductions.h"
 #include "loopgrad/ops/table.h"

@@ -3,7 +3,6 @@
 #include <numeric>
 
 #include "loopgrad/graph/errors.h"
-#include "loopgrad/ops/array/shapes_of.h"
 #include "loopgrad/ops/lists/list_support.h"
 #include "loopgrad/ops/math/operators.h"
 #include "loopgrad/ops/table.h"

@@ -2,7 +2,6 @@
 #include "loopgrad/ops/lists/lists.h"
 
 #include "loopgrad/graph/errors.h"
-#include "loopgrad/ops/array/shapes_of.h"
 #include "loopgrad/ops/lists/list_support.h"
 #include "loopgrad/ops/table.h"
 

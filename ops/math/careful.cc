@@ -1,7 +1,6 @@
 #include "loopgrad/ops/math/careful.h"
 
 #include <algorithm>
-#include <cmath>
 
 #include "loopgrad/graph/dtype_util.h"
 #include "loopgrad/ops/math/elementwise.h"

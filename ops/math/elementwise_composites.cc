@@ -1,7 +1,6 @@
 // Elementwise ops that are short formulas in others.
 
 #include <limits>
-#include <utility>
 
 #include "loopgrad/ops/array/shapes_of.h"
 #include "loopgrad/ops/math/careful.h"

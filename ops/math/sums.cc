@@ -5,7 +5,6 @@
 #include "loopgrad/ops/lists/list_support.h"
 #include "loopgrad/ops/math/operators.h"
 #include "loopgrad/ops/names.h"
-#include "loopgrad/ops/table.h"
 
 namespace loopgrad::internal {
 namespace {

@@ -4,7 +4,6 @@
 #include "loopgrad/ops/array/shapes_of.h"
 #include "loopgrad/ops/math/elementwise.h"
 #include "loopgrad/ops/math/operators.h"
-#include "loopgrad/ops/math/reductions.h"
 #include "loopgrad/ops/table.h"
 
 namespace loopgrad::internal {
