@@ -55,7 +55,7 @@ Tensors LinearTangents(const OpDef& op, const OpValues& values, Tensors tangents
 // Where the result does not move with input i at all, in that input's shape or in one that it broadcasts to.
 Tensor IsFlat(const OpDef& op, const OpValues& values, int i) {
   if (op.partial) {
-    const Tensor slope = op.partial(values, i, EagerTensor(Array::Scalar(values.type(i).dtype(), 1)));
+    const Tensor slope = op.partial(values, i, FilledAs(values.output(), 1));
     return slope.defined() ? slope == 0 : Operand(true).tensor();
   }
   // Among magnitudes nothing cancels.
