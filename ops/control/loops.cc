@@ -175,10 +175,12 @@ WhileOptions WithIndex(WhileOptions options) {
   return options;
 }
 
+std::string LoopAt(Location location) { return Text("the loop at ", location.file_name(), ":", location.line()); }
+
 // The number of rows that each of `xs` has.
 Tensor RowCount(const Tensors& xs, Location location) {
   if (const absl::Status error = FirstError(xs); !error.ok()) return Tensor(error);
-  const std::string loop = Text("the loop at ", location.file_name(), ":", location.line());
+  const std::string loop = LoopAt(location);
   if (xs.empty()) return Fail(InvalidArgument(loop, " needs a tensor that has rows"));
   for (const Tensor& x : xs) {
     if (TypeOf(x).is_tensor() && TypeOf(x).rank() != 0) continue;
@@ -232,16 +234,20 @@ std::pair<Tensors, Tensors> FlatScan(const ScanFunction& body, const Tensors& in
   options = WithIndex(std::move(options));
   UserLoop loop(start, options, location, /*hidden=*/1);
 
-  std::vector<Tensors> columns;  // When it runs at once: for each result, its rows so far.
-  std::vector<int> lists;        // Else the loop variable that collects each.
+  std::optional<std::vector<Tensors>> columns;  // Once a trip has run at once: for each result, its rows so far.
+  std::vector<int> lists;                       // In a graph, the loop variable that collects each.
   const auto step = [&](const Tensors& all) {
     const Tensor& i = all[0];
     const auto [next, ys] =
         body(Each(xs, [&](const Tensor& x) { return Op("GatherV2", {x, i, 0}); }), WithoutIndex(all));
     if (const absl::Status error = FirstError(ys); !error.ok()) return Tensors{Tensor(error)};
     if (loop.outer() == nullptr) {
-      columns.resize(std::max(columns.size(), ys.size()));
-      for (size_t k = 0; k < ys.size(); ++k) columns[k].push_back(ys[k]);
+      if (!columns) columns.emplace(ys.size());
+      if (columns->size() != ys.size()) {
+        return Tensors{Tensor(InvalidArgument(LoopAt(location), " has ", columns->size(), " results for one row, but ",
+                                              ys.size(), " for another"))};
+      }
+      for (size_t k = 0; k < ys.size(); ++k) (*columns)[k].push_back(ys[k]);
       return WithIndex(i + 1, next);
     }
     // Only now are the dtypes of the lists known.
@@ -262,8 +268,8 @@ std::pair<Tensors, Tensors> FlatScan(const ScanFunction& body, const Tensors& in
 
   Tensors stacked;
   for (int list : lists) stacked.push_back(StackList(loop.outputs()[list]));
-  for (const Tensors& rows : columns) stacked.push_back(Op("Pack", AsOperands(rows)));
-  if (loop.outer() || !columns.empty()) return {WithoutIndex(last), stacked};
+  for (const Tensors& rows : columns.value_or(std::vector<Tensors>())) stacked.push_back(Op("Pack", AsOperands(rows)));
+  if (loop.outer() || columns) return {WithoutIndex(last), stacked};
   // With no rows, one step on zeros tells the types of the results.
   const Tensors ys =
       body(Each(xs, [](const Tensor& x) { return Op("Sum", {Op("ZerosLike", {x}), 0}); }), initial).second;
