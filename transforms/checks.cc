@@ -27,7 +27,7 @@ Tensors AsAssertion(const Node& check, Tensor value) {
     const std::string message = Text(check.attrs.String("message"), ": the tensor holds NaN or Inf");
     operands = {All(IsFinite(value)), EagerTensor(ForeignValue{kString, message})};
   } else {
-    value = ApplyToTensors(*check.op, {value}, check.attrs, {}, check.location)[0];
+    value = Reapply(check, {value})[0];
     operands = {Operand(true).tensor(), value};
   }
   const absl::Status status = ApplyToTensors(OpNamed("Assert"), operands, {}, {}, check.location).status();

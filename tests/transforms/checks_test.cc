@@ -70,6 +70,13 @@ TEST_F(Checks, IncludeThoseOfShapes) {
   EXPECT_TRUE(Fails(At(4, y), "does not fit [3]"));
 }
 
+TEST_F(Checks, OfShapesFailOnlyInTheBranchThatIsTaken) {
+  const Tensor v = Placeholder("v", kFloat64, {kUnknownDim});
+  const Tensor y = If(x_ < 5, [&] { return After(EnsureShape(v, {3}), x_); }, [&] { return x_; });
+  EXPECT_TRUE(IsScalar(Fetch(graph_, y, {{"x", 7.0}, {"v", {1.0, 2.0}}}), 7));
+  EXPECT_TRUE(Fails(Fetch(graph_, y, {{"x", 2.0}, {"v", {1.0, 2.0}}}), "does not fit [3]"));
+}
+
 TEST_F(Checks, NeedNoInterpreter) {
   const Tensor y = For(0, 3, [](const Tensor&, const Tensor& v) { return After(CheckPositive(v), v + 1); }, x_);
   const absl::StatusOr<RunPlan> plan = Session(graph_, {.engine = Engine::kNative}).Prepare({{"x", 1.0}}, {y.name()});
