@@ -139,6 +139,7 @@ Results ApplyToTensors(const OpDef& op, absl::Span<const Tensor> inputs, Attrs a
     return status.ok() ? RunAtOnce(op, inputs, std::move(attrs), location.in_this_program()) : Results(status);
   }
   const auto add_node = [&] {
+    if (location.line() == 0) location = Context::Current().location;
     return AddNode(*graph, {.name = std::string(name), .op = &op, .attrs = std::move(attrs), .location = location},
                    inputs);
   };

@@ -59,6 +59,8 @@ class Context {
   std::string name_prefix;
   // Each new node waits for the nodes of these.
   Tensors control_dependencies;
+  // That of each new node which has none of its own.
+  SourceLine location;
   // Whether stateful ops are chained in program order.
   bool orders_state = true;
   // Made by the first tape or accumulator.

@@ -50,10 +50,14 @@ absl::Status Rewriter::Visit(absl::Span<const NodeId> nodes, RewriteRule rule) {
   Context& context = Context::Current();
   GraphBuilder* target = edges_ == ControlEdges::kKeep ? context.graph() : nullptr;
   Tensors callers = std::exchange(context.control_dependencies, {});
-  const absl::Cleanup restore = [&] { context.control_dependencies = std::move(callers); };
+  const absl::Cleanup restore = [&, location = context.location] {
+    context.control_dependencies = std::move(callers);
+    context.location = location;
+  };
   for (NodeId id : nodes) {
     const Node& node = source_.node(id);
     if (node.op->role == Role::kArgument) continue;
+    context.location = node.location;
     context.control_dependencies.clear();
     for (NodeId before : node.control_inputs) {
       for (NodeId stand_in : stand_ins_[before])

@@ -4,7 +4,8 @@
 //     return Is(node, "Neg") ? Tensors{0 - inputs[0]} : CopyNode(id, node, inputs);
 //   });
 //
-// What a rule makes waits for all that its node waited for, and is waited for in its place.
+// What a rule makes has its node's line, waits for all that the node waited for, and is waited for in its place. A
+// tensor that it only hands on waits for nothing more.
 
 #ifndef LOOPGRAD_GRAPH_REWRITER_H_
 #define LOOPGRAD_GRAPH_REWRITER_H_
