@@ -46,7 +46,8 @@ JitFunction<Function> Jit(Function function, const SessionOptions& options = {})
   return {std::move(function), options};
 }
 
-// What Jit returns. Copies share their traces, which go with the last. Any number of threads may call it at once.
+// What Jit returns. Copies share their traces, which go with the last. Any number of threads may call it at once, and
+// those with different shapes may trace the function at the same time.
 template <typename Function>
 class JitFunction {
  public:
