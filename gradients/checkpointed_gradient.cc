@@ -16,7 +16,6 @@
 #include "loopgrad/gradients/retype.h"
 #include "loopgrad/gradients/rules.h"
 #include "loopgrad/gradients/trip.h"
-#include "loopgrad/gradients/trip_count.h"
 #include "loopgrad/graph/errors.h"
 #include "loopgrad/graph/rewriter.h"
 #include "loopgrad/ops/control/bodies.h"
@@ -27,6 +26,7 @@
 #include "loopgrad/ops/math/operators.h"
 #include "loopgrad/ops/sources.h"
 #include "loopgrad/transforms/prune.h"
+#include "loopgrad/transforms/trip_count.h"
 
 namespace loopgrad::internal {
 namespace {

@@ -7,12 +7,12 @@
 #include "loopgrad/gradients/naming.h"
 #include "loopgrad/gradients/rules.h"
 #include "loopgrad/gradients/trip.h"
-#include "loopgrad/gradients/trip_count.h"
 #include "loopgrad/graph/errors.h"
 #include "loopgrad/ops/array/shapes_of.h"
 #include "loopgrad/ops/control/bodies.h"
 #include "loopgrad/ops/math/operators.h"
 #include "loopgrad/ops/table.h"
+#include "loopgrad/transforms/trip_count.h"
 
 namespace loopgrad::internal {
 namespace {

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "loopgrad/gradients/trip_count.h"
 #include "loopgrad/graph/effects.h"
 #include "loopgrad/ops/array/shapes_of.h"
 #include "loopgrad/ops/control/bodies.h"
@@ -10,6 +9,7 @@
 #include "loopgrad/ops/state/variable_handles.h"
 #include "loopgrad/ops/table.h"
 #include "loopgrad/transforms/decisions.h"
+#include "loopgrad/transforms/trip_count.h"
 
 namespace loopgrad::internal {
 namespace {

@@ -1,6 +1,6 @@
 // What can be proved of a loop's integer variables and of its number of trips.
-#ifndef LOOPGRAD_GRADIENTS_TRIP_COUNT_H_
-#define LOOPGRAD_GRADIENTS_TRIP_COUNT_H_
+#ifndef LOOPGRAD_TRANSFORMS_TRIP_COUNT_H_
+#define LOOPGRAD_TRANSFORMS_TRIP_COUNT_H_
 
 #include <optional>
 
@@ -31,4 +31,4 @@ Tensor TripCountFormula(GraphBuilder& graph, const Node& loop);
 
 }  // namespace loopgrad::internal
 
-#endif  // LOOPGRAD_GRADIENTS_TRIP_COUNT_H_
+#endif  // LOOPGRAD_TRANSFORMS_TRIP_COUNT_H_

@@ -1,4 +1,4 @@
-#include "loopgrad/gradients/trip_count.h"
+#include "loopgrad/transforms/trip_count.h"
 
 #include <algorithm>
 
