@@ -40,6 +40,7 @@ class NativeExecutable : public Executable {
   }
 
   std::vector<KernelCall> fallbacks() const override { return lowered_.fallbacks; }
+  std::vector<LoopPlacement> loops() const override { return lowered_.loops; }
 
   int64_t bytes() const override {
     // Most values have one statement that computes them.

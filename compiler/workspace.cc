@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cstdlib>
 #include <cstring>
+#include <new>
 
 #include "absl/strings/substitute.h"
 #include "loopgrad/graph/errors.h"
@@ -46,8 +47,7 @@ Workspace::Workspace(const Program& program, GrowthListener before_growth, RunCo
 }
 
 Workspace::~Workspace() {
-  for (int slot = 0; frame_ != nullptr && slot < program_.slot_count; ++slot)
-    ReleaseList(frame_, frame_->slots() + slot);
+  if (frame_ != nullptr) ReleaseContents(frame_, program_.slot_count);
   std::free(frame_);
   Refund();
 }
@@ -61,13 +61,15 @@ bool Workspace::Serve(const Work& work) {
 
 absl::Status Workspace::MakeFrame() {
   LG_RETURN_IF_ERROR(Charge(program_.frame_bytes));
-  frame_ = static_cast<Frame*>(AllocateFrame(program_.frame_bytes + program_.loop_names.size() * sizeof(int64_t)));
-  if (frame_ == nullptr) {
+  void* memory = AllocateFrame(program_.frame_bytes + program_.loop_names.size() * sizeof(int64_t));
+  if (memory == nullptr) {
     return absl::ResourceExhaustedError(Text("there is no memory for ", program_.frame_bytes, " bytes of buffers"));
   }
-  std::memset(frame_, 0, sizeof(Frame) + program_.slot_count * sizeof(Slot));
-  std::ranges::fill(trips(), kNone);
-  frame_->host = this;
+  frame_ = new (memory) Frame{.host = this};
+  std::fill_n(frame_->slots(), program_.slot_count, Slot());
+  frame_->trips = reinterpret_cast<int64_t*>(static_cast<std::byte*>(memory) + program_.frame_bytes);
+  frame_->loop_count = std::ssize(program_.loop_names);
+  std::fill_n(frame_->trips, frame_->loop_count, kNone);
   frame_->poll = [](Frame* frame, int64_t loop, int64_t trips) {
     Workspace& self = HostOf(frame);
     const bool goes_on =
@@ -88,11 +90,11 @@ absl::Status Workspace::MakeFrame() {
 absl::Status Workspace::Charge(int64_t more_bytes) {
   const int64_t bytes = bytes_ + more_bytes;
   if (more_bytes > 0) {
-    LG_RETURN_IF_ERROR(ChargeMemory(bytes - charged_bytes_));
+    LG_RETURN_IF_ERROR(context_->memory().Charge(bytes - charged_bytes_));
     charged_bytes_ = bytes;
     before_growth_(bytes, context_->limits().memory_limit);
   } else if (charged_bytes_ > bytes) {
-    RefundMemory(charged_bytes_ - bytes);
+    context_->memory().Refund(charged_bytes_ - bytes);
     charged_bytes_ = bytes;
   }
   bytes_ = bytes;
@@ -101,12 +103,6 @@ absl::Status Workspace::Charge(int64_t more_bytes) {
 
 void Workspace::Refund() {
   if (charged_bytes_ > 0) RefundMemory(std::exchange(charged_bytes_, 0));
-}
-
-// For each loop, the trips that it had made if a failure ended it, else kNone.
-absl::Span<int64_t> Workspace::trips() const {
-  return {reinterpret_cast<int64_t*>(reinterpret_cast<std::byte*>(frame_) + program_.frame_bytes),
-          program_.loop_names.size()};
 }
 
 void Workspace::Put(int64_t place, Value value) {
@@ -218,8 +214,9 @@ absl::Status Workspace::Carry(const HostCall& call, const void* const* tensors, 
 }
 
 absl::Status Workspace::CauseAt(const Site& site) const {
-  const auto [first, second] = frame_->details;
-  if (!site.message.empty()) return InvalidArgument(absl::Substitute(site.message, first, second));
+  const int64_t first = frame_->details[0];
+  if (site.explain) return site.explain(frame_->details);
+  if (!site.message.empty()) return InvalidArgument(absl::Substitute(site.message, first, frame_->details[1]));
   if (!status_.ok()) return status_;
   return first >= 0 ? InvalidArgument("the list is full: it is bounded to ", first, " elements")
                     : absl::ResourceExhaustedError("there is no memory for the list");
@@ -231,8 +228,8 @@ absl::Status Workspace::Failure(int32_t code) const {
   std::string_view rest;
   if (code != kStopped) rest = program_.sites[code - 1].context;
   std::string context;
-  for (size_t loop = 0; loop < trips().size(); ++loop) {
-    if (trips()[loop] == kNone) continue;
+  for (int64_t loop = 0; loop < frame_->loop_count; ++loop) {
+    if (frame_->trips[loop] == kNone) continue;
     const std::string& name = program_.loop_names[loop];
     if (const size_t start = rest.find(name); start != std::string_view::npos) {
       context += rest.substr(0, start);
@@ -240,7 +237,7 @@ absl::Status Workspace::Failure(int32_t code) const {
     } else if (!context.empty()) {
       context += ": ";
     }
-    context += RunPosition{name, trips()[loop]}.ToString();
+    context += RunPosition{name, frame_->trips[loop]}.ToString();
   }
   context += rest;
   return context.empty() ? cause : WithContext(cause, context);

@@ -39,7 +39,6 @@ class Workspace : public Scratch {
   absl::Status MakeFrame();
   absl::Status Charge(int64_t more_bytes);
   void Refund();
-  absl::Span<int64_t> trips() const;
 
   int64_t PlaceOf(StorageId storage) const { return program_.storages[storage].place; }
   void Prepare(RunContext& context);

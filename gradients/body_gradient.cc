@@ -74,7 +74,7 @@ absl::Status BodyGradient::Plan(absl::Span<const Port> seeded, absl::Span<const 
   }
   frame_.provenance = TraceProvenance(site_, *forward_);
   LG_ASSIGN_OR_RETURN(supplies_, PlanTape({site_, *forward_, frame_.provenance, needed, frame_.job.options.tape,
-                                           /*results_are_free=*/outer_.runs_once}));
+                                           /*results_are_free=*/outer_.runs_once, frame_.job.is_in_problem}));
   if (site_.in_loop) Explain(needed);
   for (const Supply& supply : supplies_) Record(supply);
   return forward_->status();

@@ -23,7 +23,7 @@ std::string LoopText(const Explanation::Loop& loop) {
                                   loop.bytes_per_iteration ? Count(*loop.bytes_per_iteration, "byte") : "unknown bytes",
                                   " per iteration");
   if (loop.checkpoints > 0) absl::StrAppend(&text, ", ", Count(loop.checkpoints, "checkpoint"));
-  text += '\n';
+  text += loop.is_independent ? "; its trips are independent\n" : "\n";
   int tensor_width = 0;
   int how_width = 0;
   for (const Explanation::Value& value : loop.values) {
@@ -49,10 +49,11 @@ std::string LoopJson(const Explanation::Loop& loop) {
                                      JsonString(why)));
   }
   return absl::StrFormat(
-      R"({"name": %s, "accumulators": %d, "bytes_per_iteration": %s, "checkpoints": %d, "values": %s})",
+      R"({"name": %s, "accumulators": %d, "bytes_per_iteration": %s, "checkpoints": %d, "independent": %s, )"
+      R"("values": %s})",
       JsonString(loop.name), loop.accumulators,
       loop.bytes_per_iteration ? absl::StrCat(*loop.bytes_per_iteration) : "null", loop.checkpoints,
-      JsonList(values, "    "));
+      loop.is_independent ? "true" : "false", JsonList(values, "    "));
 }
 
 }  // namespace

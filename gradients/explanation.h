@@ -34,6 +34,8 @@ struct Explanation {
     // The number of states kept, if it is checkpointed; else zero.
     int checkpoints = 0;
     std::vector<Value> values;
+    // Whether its trips are problems of their own. The backward loop then solves each again, and nothing is stored.
+    bool is_independent = false;
   };
 
   // Outer loops come before those inside them.

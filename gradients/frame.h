@@ -17,6 +17,8 @@ namespace loopgrad::internal {
 struct GradientJob {
   GradientOptions options;
   Explanation explanation;
+  // Whether the frames that are being differentiated lie in an independent loop.
+  bool is_in_problem = false;
 };
 
 // An accumulator on its way through one frame. It is made at the top level and threaded through every loop, branch

@@ -16,7 +16,14 @@ enum class TapePolicy : uint8_t {
   kSmallest,  // Store as few bytes as possible.
 };
 
-// How derivatives are built. Forward mode stores nothing, so only the last option bears on it.
+// The way that a Jacobian or a Hessian goes through a function.
+enum class JacobianMode : uint8_t {
+  kAuto,     // Forward if x is known to be no larger than y, unless forward mode refuses.
+  kForward,  // One pass for each element of x.
+  kReverse,  // One pass for each element of y.
+};
+
+// How derivatives are built. Forward mode stores nothing, so the first two options do not bear on it.
 struct GradientOptions {
   // If positive, each loop keeps at most this many states and runs its body again for the rest. A loop's own
   // WhileOptions come first.
@@ -24,6 +31,7 @@ struct GradientOptions {
   TapePolicy tape = TapePolicy::kFastest;
   // Where a file names a custom gradient but does not hold it, differentiate the forward ops rather than refuse.
   bool ignore_custom_gradients = false;
+  JacobianMode jacobian = JacobianMode::kAuto;
 };
 
 // The gradient of the sum of `y` by `x`; zeros if `y` does not depend on it. `x` is a float tensor, or a variable's

@@ -24,18 +24,39 @@ Tensors AllOrNothing(const Tensors& ys, const Tensors& xs, absl::FunctionRef<abs
   return DeriveInGraph(outline, xs.size(), [&](std::vector<Layer>&, const Derivation&) { return derive(); });
 }
 
-// One backward pass for each element of `y`, in a loop. The forward pass, and its tapes, serve them all.
-absl::StatusOr<Tensors> StackGradients(const Tensor& y, const Tensor& x, const GradientOptions& options) {
-  if (!TypeOf(y).is_float() || !DerivativeType(TypeOf(x)).is_float()) {
-    return InvalidArgument("a Jacobian is of a float tensor by a float tensor or a variable, not of ", y, " by ", x);
-  }
-  const Tensor count = Size(y);
-  const Tensor reserved = Op("TensorListReserve", {ShapeOf(x), count}, OfElements(DerivativeType(TypeOf(x)).dtype()));
+// `derivative` of each tensor like `seeded` that has a single one among zeros, stacked. The loop is independent, so its
+// trips go on the lanes.
+Tensor StackOverBasis(const Tensor& seeded, const Tensor& like, absl::FunctionRef<Tensor(const Tensor&)> derivative) {
+  const DType dtype = DerivativeType(TypeOf(seeded)).dtype();
+  const Tensor shape = ShapeOf(seeded);
+  const Tensor count = Op("Prod", {shape, 0});
+  const Tensor reserved =
+      Op("TensorListReserve", {ShapeOf(like), count}, OfElements(DerivativeType(TypeOf(like)).dtype()));
   const auto set_row = [&](const Tensor& i, const Tensor& rows) {
-    return SetItem(rows, i, Vjp({y}, {x}, {ReshapeAs(OneHot(i, count, y.dtype()), y)}, options)[0]);
+    return SetItem(rows, i, derivative(Reshape(OneHot(i, count, dtype), shape)));
   };
-  const Tensor rows = For(0, count, set_row, reserved, {.name = "jacobian"});
-  return Tensors{Reshape(StackList(rows), Concatenate({ShapeOf(y), ShapeOf(x)}))};
+  return StackList(For(0, count, set_row, reserved, {.name = "jacobian"}));
+}
+
+// One backward pass for each element of `y`. The forward pass, and its tapes, serve them all.
+Tensor ByRows(const Tensor& y, const Tensor& x, const GradientOptions& options) {
+  const Tensor rows = StackOverBasis(y, x, [&](const Tensor& seed) { return Vjp({y}, {x}, {seed}, options)[0]; });
+  return Reshape(rows, Concatenate({ShapeOf(y), ShapeOf(x)}));
+}
+
+Tensor ByColumns(const Tensor& y, const Tensor& x, const GradientOptions& options) {
+  const Tensor columns = StackOverBasis(x, y, [&](const Tensor& seed) { return Jvp({y}, {x}, {seed}, options)[0]; });
+  const Tensor sizes = Op("Pack", {Op("Prod", {ShapeOf(x), 0}), Size(y)});
+  return Reshape(Op("Transpose", {Reshape(columns, sizes), {1, 0}}), Concatenate({ShapeOf(y), ShapeOf(x)}));
+}
+
+// Whether `x` is sure to have no more elements than `y`. A scalar has the fewest that make a difference.
+bool IsNoLarger(const Tensor& x, const Tensor& y) {
+  const Type input = DerivativeType(TypeOf(x));
+  const Dim inputs = input.element_count();
+  const Dim outputs = TypeOf(y).element_count();
+  return inputs == 1 || input.SameShape(TypeOf(y)) ||
+         (inputs.known() && outputs.known() && inputs.value() <= outputs.value());
 }
 
 }  // namespace
@@ -50,7 +71,17 @@ std::vector<Tensor> Hvps(const Tensor& y, const std::vector<Tensor>& xs, const s
 }
 
 Tensor Jacobian(const Tensor& y, const Tensor& x, const GradientOptions& options) {
-  return AllOrNothing({y}, {x}, [&] { return StackGradients(y, x, options); })[0];
+  const auto attempt = [&](Tensor (*stack)(const Tensor&, const Tensor&, const GradientOptions&)) {
+    return AllOrNothing({y}, {x}, [&]() -> absl::StatusOr<Tensors> {
+      if (TypeOf(y).is_float() && DerivativeType(TypeOf(x)).is_float()) return Tensors{stack(y, x, options)};
+      return InvalidArgument("a Jacobian is of a float tensor by a float tensor or a variable, not of ", y, " by ", x);
+    })[0];
+  };
+  if (options.jacobian == JacobianMode::kForward) return attempt(ByColumns);
+  if (options.jacobian == JacobianMode::kAuto && IsNoLarger(x, y)) {
+    if (Tensor jacobian = attempt(ByColumns); jacobian.ok()) return jacobian;
+  }
+  return attempt(ByRows);
 }
 
 Tensor Hessian(const Tensor& y, const Tensor& x, const GradientOptions& options) {

@@ -72,17 +72,6 @@ class LoopGradient {
     return graph_.Replace(id_, std::move(loop));
   }
 
-  LoopBuilder::Group AddCotangents(LoopBuilder& backward, const Tensors& cotangents) {
-    const NamePrefix prefix(BackwardScope(loop_.name));
-    Tensors initial;
-    std::vector<Type> types;
-    for (int i : active_) {
-      initial.push_back(InitialCotangent(sweep_, id_, i, cotangents[i]));
-      types.push_back(DerivativeType(loop_.outputs[i]).WithoutSymbols());
-    }
-    return backward.AddAll(initial, types, "cotangent");
-  }
-
   LoopBuilder::Group AddTapes(LoopBuilder& backward) {
     Tensors filled;
     for (int t = 0; t < std::ssize(tapes_); ++t) {
@@ -95,7 +84,7 @@ class LoopGradient {
     LoopBuilder backward(outer_.backward, BackwardScope(loop_.name));
     LoopBuilder::Variable counter = backward.AddCounter().trips;
     if (trips.dtype() == kInt64) counter = AddLongCounter(backward);
-    const LoopBuilder::Group cotangents = AddCotangents(backward, given);
+    const LoopBuilder::Group cotangents = AddCotangents(sweep_, id_, active_, given, backward);
     const LoopBuilder::Group tapes = AddTapes(backward);
 
     Tensors next_cotangents = cotangents.in_body;
@@ -178,6 +167,19 @@ Tensor InitialCotangent(Sweep& sweep, NodeId id, int i, const Tensor& given) {
   return sum.defined() ? sum : ZerosOf(TensorAt(graph, loop.inputs[i]));
 }
 
+LoopBuilder::Group AddCotangents(Sweep& sweep, NodeId id, absl::Span<const int> active, const Tensors& given,
+                                 LoopBuilder& backward) {
+  const Node& loop = sweep.frame().forward.node(id);
+  const NamePrefix prefix(BackwardScope(loop.name));
+  Tensors initial;
+  std::vector<Type> types;
+  for (int i : active) {
+    initial.push_back(InitialCotangent(sweep, id, i, given[i]));
+    types.push_back(DerivativeType(loop.outputs[i]).WithoutSymbols());
+  }
+  return backward.AddAll(initial, types, "cotangent");
+}
+
 absl::Status DifferentiateLoop(Sweep& sweep, NodeId id, const Activity& inside, const Tensors& cotangents) {
   Frame& frame = sweep.frame();
   const Node& loop = frame.forward.node(id);
@@ -186,6 +188,9 @@ absl::Status DifferentiateLoop(Sweep& sweep, NodeId id, const Activity& inside, 
     if (inside.IsActive(variable.in_body)) active.push_back(variable.index);
   }
   if (IsFixedPoint(loop)) return DifferentiateFixedPoint(sweep, id, active, cotangents);
+  if (const auto sharing = SharingForGradient(frame.forward, loop, active)) {
+    return DifferentiateEachProblem(sweep, id, *sharing, active, cotangents);
+  }
   if (CheckpointsFor(loop, frame.job.options) > 0) {
     const absl::StatusOr<Function> trip = PureTrip(frame.forward, loop);
     if (trip.ok()) return DifferentiateFromCheckpoints(sweep, id, *trip, active, cotangents);

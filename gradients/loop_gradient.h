@@ -3,6 +3,8 @@
 #define LOOPGRAD_GRADIENTS_LOOP_GRADIENT_H_
 
 #include "loopgrad/gradients/sweep.h"
+#include "loopgrad/ops/control/bodies.h"
+#include "loopgrad/transforms/independence.h"
 
 namespace loopgrad::internal {
 
@@ -13,12 +15,25 @@ absl::StatusOr<Tensor> CountTrips(Frame& frame, NodeId id);
 // What the backward loop starts from for variable i, whose last value has the cotangent `given`, or none.
 Tensor InitialCotangent(Sweep& sweep, NodeId id, int i, const Tensor& given);
 
+// Gives `backward` a variable that starts so for each of the `active` ones.
+LoopBuilder::Group AddCotangents(Sweep& sweep, NodeId id, absl::Span<const int> active, const Tensors& given,
+                                 LoopBuilder& backward);
+
 // The number of states that the gradient of `loop` may keep; zero for all.
 int CheckpointsFor(const Node& loop, const GradientOptions& options);
 
 // DifferentiateLoop without a tape. `trip` is the loop's PureTrip, and `active` lists its active variables.
 absl::Status DifferentiateFromCheckpoints(Sweep& sweep, NodeId id, Function trip, absl::Span<const int> active,
                                           const Tensors& cotangents);
+
+// How the trips of `loop`, a node of `graph`, share its variables. Nothing unless its gradient can take them in any
+// order, and from the inputs of the loop alone.
+std::optional<std::vector<Sharing>> SharingForGradient(const FuncGraph& graph, const Node& loop,
+                                                       absl::Span<const int> active);
+
+// DifferentiateLoop for such a loop.
+absl::Status DifferentiateEachProblem(Sweep& sweep, NodeId id, absl::Span<const Sharing> sharing,
+                                      absl::Span<const int> active, const Tensors& cotangents);
 
 }  // namespace loopgrad::internal
 

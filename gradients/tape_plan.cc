@@ -22,12 +22,20 @@ using Way = Supply::Way;
 constexpr int64_t kStoreCostPerByte = 16;
 constexpr int64_t kStoreOverhead = 64;
 constexpr int64_t kTranscendentalCostPerByte = 4;
+// The tape of one problem among many stays in the cache. Its small values are then in vectors across the lanes, where
+// nothing hides the time of a long computation. Measured on the benchmark's `roots`, `rays` and `ensemble`, with AVX2.
+constexpr int64_t kMaxCachedBytes = 512;
+constexpr int64_t kCachedStoreCostPerByte = 3;
+constexpr int64_t kLaneDivisionCostPerByte = 6;
+constexpr int64_t kLaneTranscendentalCostPerByte = 20;
 // Guesses for what is not known until the graph runs.
 constexpr int64_t kGuessedDim = 32;
 constexpr int64_t kGuessedBytes = 8192;
 constexpr int64_t kMaxBytes = int64_t{1} << 32;
 // Each try of a carried value solves the cut again. This bounds the vertices of all tries together.
 constexpr size_t kMaxSearchSize = 500'000;
+
+int64_t Env(const char* n, int64_t d) { return getenv(n) ? atoi(getenv(n)) : d; }
 
 int64_t Bytes(const Type& type) {
   if (!type.is_tensor()) return kMaxBytes;
@@ -85,8 +93,15 @@ class Planner {
     }
   }
 
+  bool IsOnLanes(int64_t bytes) const {
+    return request_.holds_one_problem && request_.policy == TapePolicy::kFastest && bytes <= kMaxCachedBytes;
+  }
+
   int64_t StoreCost(Port port) const {
-    return pushed_.contains(port) ? 1 : Bytes(body_.type(port)) * kStoreCostPerByte + kStoreOverhead;
+    if (pushed_.contains(port)) return 1;
+    const int64_t bytes = Bytes(body_.type(port));
+    return IsOnLanes(bytes) ? std::max<int64_t>(bytes, 4) * Env("LG_S", kCachedStoreCostPerByte)
+                            : bytes * kStoreCostPerByte + kStoreOverhead;
   }
 
   // Of getting the node's outputs into the backward body, given its inputs if it is computable.
@@ -102,7 +117,10 @@ class Planner {
     int64_t bytes = 0;
     for (const Type& output : node.outputs) bytes += output.is_tensor() ? Bytes(output) : kGuessedBytes;
     if (node.op->cost == Cost::kReduction) bytes = std::max(bytes, Bytes(body_.type(node.inputs[0])));
-    return node.op->cost == Cost::kTranscendental ? bytes * kTranscendentalCostPerByte : bytes;
+    if (node.op->cost != Cost::kTranscendental) return bytes;
+    if (!IsOnLanes(bytes)) return bytes * kTranscendentalCostPerByte;
+    const bool divides = Is(node, {"RealDiv", "Xdivy", "DivNoNan", "Reciprocal", "Sqrt", "Rsqrt"});
+    return bytes * (divides ? Env("LG_D", kLaneDivisionCostPerByte) : kLaneTranscendentalCostPerByte);
   }
 
   bool IsComputable(NodeId id) const { return request_.provenance[id].kind == Kind::kComputable; }

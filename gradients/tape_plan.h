@@ -35,6 +35,8 @@ struct TapeRequest {
   TapePolicy policy;
   // Whether the loop's results reach the backward loop without being stored in their turn.
   bool results_are_free;
+  // Whether the body lies in an independent loop.
+  bool holds_one_problem;
 };
 
 // The supplies that cost least, in an order in which each comes after those that it is computed from.

@@ -38,7 +38,7 @@ Tensor InvariantOf(GraphBuilder& graph, NodeId id, int i) {
 }
 
 absl::StatusOr<Function> Pullback(const FuncGraph& trip, absl::Span<const int> seeded, absl::Span<const int> wanted,
-                                  GradientJob& job, std::string path) {
+                                  GradientJob& job, std::string path, bool keeps_results) {
   std::vector<Port> sources;
   for (int i : wanted) sources.push_back(trip.argument(i));
   std::vector<Port> sinks;
@@ -60,6 +60,7 @@ absl::StatusOr<Function> Pullback(const FuncGraph& trip, absl::Span<const int> s
     const Tensor sum = sweep.Sum(source);
     LG_RETURN_IF_ERROR(graph->AddResults({sum.defined() ? sum : ZerosOf(TensorAt(*graph, source))}));
   }
+  if (keeps_results) LG_RETURN_IF_ERROR(graph->AddResults(TensorsAt(*graph, trip.results())));
   LG_RETURN_IF_ERROR(graph->status());
   return Prune(*graph);
 }

@@ -15,9 +15,10 @@ absl::StatusOr<Function> PureTrip(const FuncGraph& graph, const Node& loop);
 Tensor InvariantOf(GraphBuilder& graph, NodeId id, int i);
 
 // The function from the arguments of `trip` and the cotangents of its `seeded` results to those of its `wanted`
-// arguments. The tapes of loops inside last for one call, and are explained under `path`.
+// arguments. The tapes of loops inside last for one call, and are explained under `path`. If it `keeps_results`, those
+// of `trip` follow.
 absl::StatusOr<Function> Pullback(const FuncGraph& trip, absl::Span<const int> seeded, absl::Span<const int> wanted,
-                                  GradientJob& job, std::string path);
+                                  GradientJob& job, std::string path, bool keeps_results = false);
 
 }  // namespace loopgrad::internal
 

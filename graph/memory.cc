@@ -13,9 +13,7 @@
 namespace loopgrad::internal {
 namespace {
 
-// Only differences of `held` mean anything, so a value may die on another thread than the one that made it.
-thread_local int64_t held = 0;
-thread_local int64_t ceiling = std::numeric_limits<int64_t>::max();
+constinit thread_local MemoryAccount account;
 
 // The least of the numbers in `file` of the control group `group` under `root`, and of the groups above it.
 int64_t GroupLimit(const std::string& root, std::filesystem::path group, const char* file) {
@@ -48,23 +46,28 @@ int64_t MachineBytes() {
 
 }  // namespace
 
-absl::Status ChargeMemory(int64_t bytes) {
+MemoryAccount& MemoryAccount::OfThisThread() { return account; }
+
+absl::Status MemoryAccount::Charge(int64_t bytes) {
   if (bytes > MachineBytes()) {
     return absl::ResourceExhaustedError(Text("needs ", bytes, " bytes, more than this machine's memory"));
   }
-  if (held + bytes > ceiling) {
+  if (held_ + bytes > ceiling_) {
     return absl::ResourceExhaustedError(Text("another ", bytes, " bytes would pass the memory limit"));
   }
-  held += bytes;
+  held_ += bytes;
   return absl::OkStatus();
 }
 
-void RefundMemory(int64_t bytes) { held -= bytes; }
+absl::Status ChargeMemory(int64_t bytes) { return account.Charge(bytes); }
 
-MemoryLimit::MemoryLimit(int64_t bytes) : outer_ceiling_(ceiling) {
-  ceiling = std::min(ceiling, held + (bytes > 0 ? std::min(bytes, MachineBytes()) : MachineBytes()));
+void RefundMemory(int64_t bytes) { account.Refund(bytes); }
+
+MemoryLimit::MemoryLimit(int64_t bytes) : outer_ceiling_(account.ceiling_) {
+  const int64_t more = bytes > 0 ? std::min(bytes, MachineBytes()) : MachineBytes();
+  account.ceiling_ = std::min(account.ceiling_, account.held_ + more);
 }
 
-MemoryLimit::~MemoryLimit() { ceiling = outer_ceiling_; }
+MemoryLimit::~MemoryLimit() { account.ceiling_ = outer_ceiling_; }
 
 }  // namespace loopgrad::internal

@@ -9,9 +9,11 @@
 #include "loopgrad/ops/names.h"
 #include "loopgrad/transforms/block_sums.h"
 #include "loopgrad/transforms/defer_products.h"
+#include "loopgrad/transforms/fuse_maps.h"
 #include "loopgrad/transforms/prune.h"
 #include "loopgrad/transforms/simplify.h"
 #include "loopgrad/transforms/speculate.h"
+#include "loopgrad/transforms/straighten_maps.h"
 
 namespace loopgrad::internal {
 namespace {
@@ -30,8 +32,13 @@ struct Pass {
 constexpr Pass kSimplify = {"Simplify", [](const Function& f) { return Simplify(*f, ReplaceSymbolicGradient); }};
 constexpr Pass kPrune = {"Prune", [](const Function& f) { return Prune(*f); }};
 
-// Every function goes through these. Each later pass may count on a function that is simplified and pruned.
-constexpr Pass kFirstPasses[] = {kSimplify, kPrune};
+// For a function with an independent loop, after its first Simplify.
+constexpr Pass kMapPasses[] = {
+    {"StraightenMaps", StraightenMaps},
+    kSimplify,
+    {"FuseMaps", FuseMaps},
+    kSimplify,
+};
 
 // Inlining has shown which variables pass through calls and branches untouched, and so what else can be hoisted.
 constexpr Pass kLoopPasses[] = {
@@ -53,6 +60,15 @@ absl::StatusOr<Function> Run(absl::Span<const Pass> passes, Function function) {
   return function;
 }
 
+// Every function goes through this. Each later pass may count on a function that is simplified and pruned.
+absl::StatusOr<Function> SimplifyAndPrune(const Function& function) {
+  LG_ASSIGN_OR_RETURN(Function simple, Run({kSimplify}, function));
+  if (HasIndependentLoop(*simple)) {
+    LG_ASSIGN_OR_RETURN(simple, Run(kMapPasses, simple));
+  }
+  return Run({kPrune}, simple);
+}
+
 absl::StatusOr<Function> OptimizeLoops(const Function& simple) {
   return HasLoop(*simple) ? Run(kLoopPasses, simple) : simple;
 }
@@ -60,16 +76,16 @@ absl::StatusOr<Function> OptimizeLoops(const Function& simple) {
 }  // namespace
 
 absl::StatusOr<Function> Optimize(const Function& function) {
-  LG_ASSIGN_OR_RETURN(const Function simple, Run(kFirstPasses, function));
+  LG_ASSIGN_OR_RETURN(const Function simple, SimplifyAndPrune(function));
   return OptimizeLoops(simple);
 }
 
 absl::StatusOr<Speculation> OptimizeSpeculatively(const Function& function) {
-  LG_ASSIGN_OR_RETURN(Function simple, Run(kFirstPasses, function));
+  LG_ASSIGN_OR_RETURN(Function simple, SimplifyAndPrune(function));
   const Function plain = Speculate(*simple);
   if (plain) {
     LG_RETURN_IF_ERROR(VerifyIfAsked(*plain, "Speculate"));
-    LG_ASSIGN_OR_RETURN(simple, Run(kFirstPasses, plain));
+    LG_ASSIGN_OR_RETURN(simple, Run({kSimplify, kPrune}, plain));
   }
   LG_ASSIGN_OR_RETURN(simple, OptimizeLoops(simple));
   return Speculation{simple, plain != nullptr};

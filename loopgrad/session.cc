@@ -119,6 +119,9 @@ absl::StatusOr<RunPlan> Session::Prepare(const Feeds& feeds, const std::vector<s
     for (KernelCall& fallback : call.compiled->executable->fallbacks()) {
       plan.fallbacks.push_back({std::move(fallback.node), std::move(fallback.op), fallback.in_loop});
     }
+    for (LoopPlacement& loop : call.compiled->executable->loops()) {
+      plan.loops.push_back({std::move(loop.node), loop.lanes, loop.shares_cores, std::move(loop.reason)});
+    }
     return plan;
   });
 }

@@ -52,9 +52,21 @@ struct RunPlan {
     bool in_loop = false;
   };
 
+  // How native code runs a loop. Those inside one that is on lanes are not listed.
+  struct Loop {
+    std::string node;
+    // The trips that one core makes at once, one to a SIMD lane.
+    int lanes = 1;
+    // Whether its trips are shared out among the cores.
+    bool shares_cores = false;
+    // Why it is not on lanes; empty if it is.
+    std::string reason;
+  };
+
   // Never kAuto.
   Engine engine = Engine::kInterpreter;
   std::vector<Fallback> fallbacks;
+  std::vector<Loop> loops;
 };
 
 // Runs one graph and holds its variables. Any number of threads may call it at once, while none changes the graph.

@@ -27,6 +27,16 @@ struct KernelCall {
   bool in_loop = false;
 };
 
+// How native code runs one loop.
+struct LoopPlacement {
+  std::string node;
+  // The trips that one core makes at once.
+  int lanes = 1;
+  bool shares_cores = false;
+  // Why it has only one lane.
+  std::string reason;
+};
+
 // The caller's memory for a function's first arguments and for all its results. Their types are static.
 struct Buffers {
   absl::Span<const Type> input_types;
@@ -46,6 +56,7 @@ class Executable {
   // By default it calls Run, and copies the results.
   virtual absl::Status RunOnBuffers(const Buffers& buffers, RunContext& context) const;
   virtual std::vector<KernelCall> fallbacks() const { return {}; }
+  virtual std::vector<LoopPlacement> loops() const { return {}; }
   // About how much memory it holds beside its graph.
   virtual int64_t bytes() const { return 0; }
 };

@@ -65,9 +65,11 @@ class RunContext {
 
   Environment* environment() const { return &shared_; }
   const RunLimits& limits() const { return limits_; }
+  // That of the calling thread, for the threads that work for it.
+  MemoryAccount& memory() const { return account_; }
 
   // Loops call Poll whenever `*alerts()` differs from `seen_alerts()`.
-  const std::atomic<uint32_t>* alerts() const { return &shared_.alerts_; }
+  std::atomic<uint32_t>* alerts() const { return &shared_.alerts_; }
   uint32_t seen_alerts() const { return seen_alerts_; }
   bool alerted() const { return alerts()->load(std::memory_order_relaxed) != seen_alerts_; }
   // Notes where the run is. An error if it was cancelled or its time is up.
@@ -85,6 +87,7 @@ class RunContext {
   SharedState& shared_;
   RunLimits limits_;
   MemoryLimit memory_;
+  MemoryAccount& account_ = MemoryAccount::OfThisThread();
   uint32_t seen_alerts_;
   uint32_t cancellations_;
   std::atomic<bool> timed_out_ = false;

@@ -36,6 +36,7 @@ class SpeculativeExecutable : public Executable {
   }
 
   std::vector<KernelCall> fallbacks() const override { return plain_->fallbacks(); }
+  std::vector<LoopPlacement> loops() const override { return plain_->loops(); }
 
  private:
   bool Speculates() const {

@@ -34,17 +34,27 @@ std::string AsJson(const Measurements& measured) {
     fallbacks.push_back(absl::StrFormat(R"({"node": %s, "op": %s, "in_loop": %s})", JsonString(node), JsonString(op),
                                         in_loop ? "true" : "false"));
   }
+  std::vector<std::string> loops;
+  for (const auto& [node, lanes, shares_cores, reason] : measured.plan.loops) {
+    loops.push_back(absl::StrFormat(R"({"node": %s, "lanes": %d, "shares_cores": %s, "reason": %s})", JsonString(node),
+                                    lanes, shares_cores ? "true" : "false", JsonString(reason)));
+  }
   return absl::StrFormat(R"({"compile_seconds": %.9f, "warmup_seconds": %.9f, "run_seconds": [%s], )"
-                         R"("peak_rss_bytes": %d, "engine": %s, "fallbacks": [%s]})"
+                         R"("peak_rss_bytes": %d, "engine": %s, "fallbacks": [%s], "loops": [%s]})"
                          "\n",
                          measured.compile_seconds, measured.warmup_seconds, absl::StrJoin(runs, ", "),
                          measured.peak_rss_bytes, JsonString(NameOf(measured.plan.engine)),
-                         absl::StrJoin(fallbacks, ", "));
+                         absl::StrJoin(fallbacks, ", "), absl::StrJoin(loops, ", "));
 }
 
 std::string TimeText(double seconds) {
   if (seconds >= 1) return absl::StrFormat("%.2f s", seconds);
   return seconds >= 1e-3 ? absl::StrFormat("%.2f ms", seconds * 1e3) : absl::StrFormat("%.2f us", seconds * 1e6);
+}
+
+std::string LoopText(const RunPlan::Loop& loop) {
+  if (loop.lanes > 1) return Text("on ", loop.lanes, " lanes", loop.shares_cores ? " of each core" : " of one core");
+  return Text(loop.shares_cores ? "on each core, but not on lanes: " : "trip by trip: ", Legible(loop.reason));
 }
 
 std::string AsText(const Measurements& measured) {
@@ -57,6 +67,9 @@ std::string AsText(const Measurements& measured) {
   text += Text("run          ", TimeText(median), " (median of ", runs.size(), "; ", TimeText(runs.front()), " to ",
                TimeText(runs.back()), ")\n");
   text += absl::StrFormat("peak memory  %.1f MiB\n", static_cast<double>(measured.peak_rss_bytes) / (1 << 20));
+  for (const RunPlan::Loop& loop : measured.plan.loops) {
+    text += Text("loop         '", Legible(loop.node), "' runs ", LoopText(loop), "\n");
+  }
   for (const auto& [node, op, in_loop] : measured.plan.fallbacks) {
     text += Text("interpreted  ", Legible(op), " '", Legible(node), "'", in_loop ? ", in a loop" : "", "\n");
   }

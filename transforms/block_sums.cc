@@ -17,6 +17,7 @@
 #include "loopgrad/ops/names.h"
 #include "loopgrad/ops/sources.h"
 #include "loopgrad/ops/table.h"
+#include "loopgrad/transforms/loop_rewrites.h"
 #include "loopgrad/transforms/prune.h"
 #include "loopgrad/transforms/simplify.h"
 
@@ -211,6 +212,31 @@ Tensors ApplyInBlocks(const Node& original, const Tensors& inputs, const Sums& s
   return outputs;
 }
 
+// For an addition to a sum that is now float64.
+Tensors AddWidened(const FuncGraph& /*graph*/, const Node& node, Tensors inputs) {
+  for (Tensor& input : inputs) input = input.dtype() == kFloat32 ? Cast(input, kFloat64) : input;
+  return CopyNode(kNoNode, node, inputs);
+}
+
+// Blocks would tie the trips of an independent loop together. There, each trip's own terms are added up in float32 if
+// they change all of the sum, and else go straight into float64.
+Tensors ApplyWidened(const Node& loop, const Tensors& inputs, const Sums& sums, absl::Span<const Sharing> sharing) {
+  std::vector<int> widened;
+  for (const auto& [block, variables] : sums) std::ranges::copy(variables, std::back_inserter(widened));
+  std::erase_if(widened, [&](int i) { return sharing[i].kind != Sharing::Kind::kTotal; });
+  Tensors initial = inputs;
+  for (int i : widened) initial[i] = Cast(inputs[i], kFloat64);
+  Tensors outputs = RebuildLoop(loop, initial, [&](const Tensors& state) {
+    Tensors arguments = state;
+    for (int i : widened) arguments[i] = sharing[i].is_sparse ? state[i] : EmptySum(state[i]);
+    Tensors next = InlineWithNewForms(*WhileOp(loop).body(), arguments, AddWidened);
+    for (int i : widened) next[i] = sharing[i].is_sparse ? next[i] : Plus(state[i], next[i]);
+    return next;
+  });
+  for (int i : widened) outputs[i] = Cast(outputs[i], kFloat32);
+  return outputs;
+}
+
 using Bodies = absl::flat_hash_set<const FuncGraph*>;
 
 // Returns whether any loop in `graph` has sums to block, and collects the bodies of the outermost loops.
@@ -235,8 +261,13 @@ absl::StatusOr<Function> BlockSums(const Function& function) {
     if (loop.op->role != Role::kWhile) return nullptr;
     const Sums sums = FindSums(loop, outermost.contains(WhileOp(loop).body().get()));
     if (sums.empty()) return nullptr;
-    const auto blocked =
-        Trace(loop.name, nullptr, inputs, [&](const Tensors& given) { return ApplyInBlocks(loop, given, sums); });
+    const absl::StatusOr<std::vector<Sharing>> sharing = FindIndependence(loop, inputs);
+    const auto is_total = [&](int i) { return (*sharing)[i].kind == Sharing::Kind::kTotal; };
+    const auto has_total = [&](const auto& entry) { return std::ranges::any_of(entry.second, is_total); };
+    if (sharing.ok() && std::ranges::none_of(sums, has_total)) return nullptr;
+    const auto blocked = Trace(loop.name, nullptr, inputs, [&](const Tensors& given) {
+      return sharing.ok() ? ApplyWidened(loop, given, sums, *sharing) : ApplyInBlocks(loop, given, sums);
+    });
     return blocked.ok() ? (*blocked)->Finish() : nullptr;
   };
   LG_ASSIGN_OR_RETURN(const Function blocked, Simplify(*function, replace));

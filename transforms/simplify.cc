@@ -10,6 +10,7 @@
 #include "loopgrad/graph/inference.h"
 #include "loopgrad/graph/rewriter.h"
 #include "loopgrad/graph/specialize.h"
+#include "loopgrad/ops/array/array_rules.h"
 #include "loopgrad/ops/control/bodies.h"
 #include "loopgrad/ops/names.h"
 #include "loopgrad/ops/state/variable_handles.h"
@@ -27,15 +28,6 @@ struct Level {
   const Node* loop;  // Whose condition or body it is, if any.
   absl::flat_hash_map<size_t, std::vector<NodeId>> by_hash;
 };
-
-size_t HashOf(const Node& node) {
-  size_t hash = absl::HashOf(node.op, node.inputs);
-  if (const auto* value = node.attrs.FindAs<Array>("value")) {
-    const absl::string_view bytes(reinterpret_cast<const char*>(value->raw()), std::min<size_t>(value->bytes(), 256));
-    hash = absl::HashOf(hash, bytes);
-  }
-  return hash;
-}
 
 // A list is measured as soon as it exists. A gradient asks for lengths last, and a list that is still to be measured
 // would have to be copied to be changed.
@@ -200,12 +192,34 @@ class Simplifier {
       const Type& output = inferred->outputs[0];
       if (same.defined() && same.dtype() == output.dtype() && output.SameShape(TypeOf(same))) return {same};
     }
+    if (inferred.ok() && Is(node, {"TensorListGetItem", "TensorListStack"}) && inferred->outputs[0].is_static()) {
+      if (const Tensor rows = RowsOfList(inputs[0]); rows.defined()) return ReadRows(std::move(node), rows, inputs[1]);
+    }
     if (Is(node, "ReadVariableOp") && OutermostLevelForRead(inputs[0]) < levels_.size() - 1) {
       return ReadEarly(std::move(node), inputs[0]);
     }
     // A broadcast costs nothing where it is used, but would have to be stored to cross into a loop.
-    const bool may_move = settled && !MayFail(node, inputs) && !Is(node, "BroadcastTo");
+    // A new list costs nothing either, and one that is made where it is filled is that trip's own.
+    const bool may_move = settled && !MayFail(node, inputs) && !Is(node, {"BroadcastTo", "EmptyTensorList"});
     return EmitAt(may_move ? OutermostLevelFor(inputs) : levels_.size() - 1, std::move(node), inputs);
+  }
+
+  // The tensor of static shape that `list` was made from; undefined if there is none.
+  static Tensor RowsOfList(const Tensor& list) {
+    GraphBuilder* graph = GraphOf(list);
+    const Node* maker = graph ? &graph->node(PortOf(list).node) : nullptr;
+    if (maker == nullptr || !Is(*maker, "TensorListFromTensor") || maker->typing == Typing::kDeferred) return {};
+    return graph->type(maker->inputs[0]).is_static() ? TensorAt(*graph, maker->inputs[0]) : Tensor();
+  }
+
+  // What `read` gives for a list of `rows`, without the list.
+  Tensors ReadRows(Node read, const Tensor& rows, const Tensor& index) {
+    if (Is(read, "TensorListStack")) return {rows};
+    const Tensor scalar =
+        Emit({.name = read.name, .op = &OpNamed("Reshape"), .inputs = Ports(2)}, {index, IntVector({})})[0];
+    read.op = &OpNamed("GatherV2");
+    read.attrs = {{"batch_dims", int64_t{0}}};
+    return Emit(std::move(read), {rows, scalar, IntScalar(0)});
   }
 
   // The read leaves the loops that do not write its variable. They may make no trip, so only what stays in its place
@@ -301,7 +315,7 @@ class Simplifier {
     // Two users of one list would make it be copied.
     const bool shareable = IsPure(node) && std::ranges::count(node.outputs, kVariant, &Type::dtype) == 0;
     if (!shareable) return level.graph->AddOrDefer(std::move(node));
-    std::vector<NodeId>& candidates = level.by_hash[HashOf(node)];
+    std::vector<NodeId>& candidates = level.by_hash[absl::HashOf(HashOfOpAndValue(node), node.inputs)];
     for (NodeId id : candidates) {
       const Node& other = level.graph->node(id);
       if (other.op == node.op && other.inputs == node.inputs && other.attrs == node.attrs) return id;
@@ -314,6 +328,12 @@ class Simplifier {
 };
 
 }  // namespace
+
+size_t HashOfOpAndValue(const Node& node) {
+  const auto* value = node.attrs.FindAs<Array>("value");
+  if (value == nullptr) return absl::HashOf(node.op);
+  return absl::HashOf(node.op, absl::string_view(value->data<char>(), std::min<size_t>(value->bytes(), 256)));
+}
 
 absl::StatusOr<Function> Simplify(const FuncGraph& function, const Replacement& replace) {
   const SpecializationCache cache;

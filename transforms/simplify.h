@@ -18,6 +18,9 @@ using Replacement = std::function<Function(const Node& node, absl::Span<const Ty
 // The result has no control edges: its nodes run in the order of their ids. It leaves dead nodes to Prune.
 absl::StatusOr<Function> Simplify(const FuncGraph& function, const Replacement& replace = {});
 
+// Equal for nodes with the same op and attributes.
+size_t HashOfOpAndValue(const Node& node);
+
 }  // namespace loopgrad::internal
 
 #endif  // LOOPGRAD_TRANSFORMS_SIMPLIFY_H_

@@ -19,6 +19,7 @@
 #include "loopgrad/ops/sources.h"
 #include "loopgrad/ops/table.h"
 #include "loopgrad/transforms/dataflow.h"
+#include "loopgrad/transforms/independence.h"
 #include "loopgrad/transforms/prune.h"
 
 namespace loopgrad::internal {
@@ -26,31 +27,21 @@ namespace {
 
 constexpr char kFailure[] = "a derivative needs its careful products";
 
-// Whether running a node without bodies a second time could be noticed.
-bool IsIrreversible(const Node& node) {
-  if (node.op->is_control_flow() || Is(node, "Assert")) return false;
-  const bool draws_numbers = node.op->signature.FindAttribute("seed2") != nullptr;
-  return HasEffects(node) || draws_numbers;
-}
-
-// The size of the graph if there is none.
+// The first node that could be noticed if it ran a second time; the size of the graph if there is none.
 NodeId FirstIrreversible(const FuncGraph& graph) {
-  const auto has_one = [](const Function& body) { return body->HasNode(IsIrreversible); };
   NodeId id = 0;
-  while (id < graph.size() && !IsIrreversible(graph.node(id)) &&
-         std::ranges::none_of(graph.node(id).functions(), has_one))
-    ++id;
+  while (id < graph.size() && !LeavesTraces(graph.node(id))) ++id;
   return id;
 }
 
 // The plain form of a careful node. It keeps the mark, which from then on says where a NaN may arise.
-Tensors PlainForm(NodeId id, Node node, const Tensors& inputs) {
+Tensors PlainForm(NodeId id, Node node, const Tensors& inputs, bool has_fixed_divisor) {
   const auto as = [&](OpName op, const Tensors& operands) {
     node.op = &OpNamed(op);
     return CopyNode(id, node, operands);
   };
   if (Is(node, "MulNoNan")) return as("Mul", {inputs[1], inputs[0]});
-  if (Is(node, "Xdivy")) return as("RealDiv", inputs);
+  if (Is(node, "Xdivy")) return has_fixed_divisor ? as("Mul", {inputs[0], 1 / inputs[1]}) : as("RealDiv", inputs);
   if (Is(node, "SelectV2")) {
     const Type kept = TypeOf(inputs[2]);
     const Type type = Broadcast(kept, TypeOf(inputs[0])).value_or(Type());
@@ -60,13 +51,19 @@ Tensors PlainForm(NodeId id, Node node, const Tensors& inputs) {
   return CopyNode(id, node, inputs);
 }
 
-// `function` with the plain forms of the nodes before `end`, at any depth.
-absl::StatusOr<Function> WithPlainForms(const FuncGraph& function, NodeId end) {
+// `function` with the plain forms of the nodes before `end`, at any depth. A loop's body multiplies by the reciprocal
+// of a divisor that is the same on each trip. One that overflows fails the check.
+absl::StatusOr<Function> WithPlainForms(const FuncGraph& function, NodeId end, bool is_loop_body = false) {
+  const auto is_fixed = [&](Port port) {
+    const std::optional<int> argument = function.ArgumentIndex(port.node);
+    return is_loop_body && (argument ? function.IsInvariant(*argument) : function.ConstantAt(port) != nullptr);
+  };
   return Rebuild(function, [&](NodeId id, const Node& node, const Tensors& inputs) {
-    if (id < end && IsCareful(node)) return PlainForm(id, node, inputs);
+    if (id < end && IsCareful(node)) return PlainForm(id, node, inputs, is_fixed(node.inputs.back()));
     if (id >= end || !node.op->is_control_flow()) return CopyNode(id, node, inputs);
-    return CopyWithBodies(node, inputs,
-                          [](const FuncGraph& body, int /*index*/) { return WithPlainForms(body, body.size()); });
+    return CopyWithBodies(node, inputs, [&](const FuncGraph& body, int index) {
+      return WithPlainForms(body, body.size(), node.op->role == Role::kWhile && !ControlOp(node).IsCondition(index));
+    });
   });
 }
 

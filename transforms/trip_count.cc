@@ -1,8 +1,10 @@
 #include "loopgrad/transforms/trip_count.h"
 
 #include <algorithm>
+#include <limits>
 
 #include "absl/container/flat_hash_set.h"
+#include "absl/numeric/int128.h"
 #include "loopgrad/graph/context.h"
 #include "loopgrad/ops/control/bodies.h"
 #include "loopgrad/ops/math/operators.h"
@@ -25,22 +27,17 @@ Tensor Outside(GraphBuilder& graph, const Node& loop, const FuncGraph& function,
   return i && WhileOp(loop).body()->IsInvariant(*i) ? TensorAt(graph, loop.inputs[*i]) : Tensor();
 }
 
-bool MovesBy(const FuncGraph& body, int variable, int64_t step) {
-  const std::optional<Induction> induction = InductionOf(body, variable);
-  const Array* constant = induction ? body.ConstantAt(induction->step) : nullptr;
-  return constant && constant->IntAt(0) == (induction->subtracts ? -step : step);
-}
-
 // At the top level a run may feed another start, so this says only which variable is the natural counter.
 bool CountsFromZero(const FuncGraph& graph, const Node& loop, int variable) {
   const Array* initial = graph.ConstantAt(loop.inputs[variable]);
-  return MovesBy(*WhileOp(loop).body(), variable, 1) && initial && initial->IntAt(0) == 0;
+  return ConstantStep(*WhileOp(loop).body(), variable) == 1 && initial && initial->IntAt(0) == 0;
 }
 
-// One of the terms that the condition joins with LogicalAnd, if it has the form `low < high` on integer scalars.
+// One of the terms that the condition joins with LogicalAnd, if it is `low < high` or `low <= high` on integers.
 struct Comparison {
   Port low;
   Port high;
+  bool allows_equal;
 };
 
 std::vector<std::optional<Comparison>> Terms(const FuncGraph& cond) {
@@ -54,9 +51,10 @@ std::vector<std::optional<Comparison>> Terms(const FuncGraph& cond) {
     const OpDef& op = *node.op;
     if (Is(op, "LogicalAnd") && node.outputs[0].rank() == 0) {
       pending.insert(pending.end(), node.inputs.begin(), node.inputs.end());
-    } else if ((Is(op, {"Less", "Greater"})) && std::ranges::all_of(cond.types(node.inputs), IsIntegerScalar)) {
-      const int low = Is(op, "Less") ? 0 : 1;
-      terms.emplace_back(Comparison{node.inputs[low], node.inputs[1 - low]});
+    } else if (Is(op, {"Less", "LessEqual", "Greater", "GreaterEqual"}) &&
+               std::ranges::all_of(cond.types(node.inputs), IsIntegerScalar)) {
+      const int low = Is(op, {"Less", "LessEqual"}) ? 0 : 1;
+      terms.emplace_back(Comparison{node.inputs[low], node.inputs[1 - low], Is(op, {"LessEqual", "GreaterEqual"})});
     } else {
       terms.emplace_back();
     }
@@ -64,16 +62,24 @@ std::vector<std::optional<Comparison>> Terms(const FuncGraph& cond) {
   return terms;
 }
 
-// The two ends of the range that a term counts through, up or down.
-std::optional<std::pair<Tensor, Tensor>> CountedRange(GraphBuilder& graph, const Node& loop, const Comparison& term) {
+std::optional<CountingTerm> AsCountingTerm(const Node& loop, const Comparison& term) {
   const FuncGraph& cond = *WhileOp(loop).cond();
-  Tensor low = Outside(graph, loop, cond, term.low);
-  Tensor high = Outside(graph, loop, cond, term.high);
-  const bool rises = high.defined();
-  const std::optional<int> i = ArgumentIndex(cond, rises ? term.low : term.high);
-  if (low.defined() == high.defined() || !i || !MovesBy(*WhileOp(loop).body(), *i, rises ? 1 : -1)) return std::nullopt;
-  (rises ? low : high) = TensorAt(graph, loop.inputs[*i]);
-  return std::pair(low, high);
+  const FuncGraph& body = *WhileOp(loop).body();
+  const auto is_fixed = [&](Port port) {
+    const std::optional<int> i = ArgumentIndex(cond, port);
+    return cond.ConstantAt(port) != nullptr || (i && body.IsInvariant(*i));
+  };
+  const bool rises = is_fixed(term.high);
+  const Port bound = rises ? term.high : term.low;
+  const std::optional<int> variable = ArgumentIndex(cond, rises ? term.low : term.high);
+  const int64_t step = variable ? ConstantStep(body, *variable).value_or(0) : 0;
+  if (!is_fixed(bound) || (rises ? step <= 0 : step >= 0)) return std::nullopt;
+  return CountingTerm{*variable, step, cond.SkipIdentities(bound), term.allows_equal};
+}
+
+std::optional<int64_t> KnownScalar(const Type& type) {
+  const std::optional<Sizes> known = type.known_values();
+  return known ? std::optional(known->front()) : std::nullopt;
 }
 
 // Whether `start`, which CountsFromZero has found, is zero in every run.
@@ -89,7 +95,7 @@ std::optional<Counter> BoundedCounter(GraphBuilder& graph, const Node& loop) {
   const FuncGraph& cond = *WhileOp(loop).cond();
   std::optional<Counter> counter;
   for (const std::optional<Comparison>& term : Terms(cond)) {
-    const std::optional<int> i = term ? ArgumentIndex(cond, term->low) : std::nullopt;
+    const std::optional<int> i = term && !term->allows_equal ? ArgumentIndex(cond, term->low) : std::nullopt;
     if (!i || loop.outputs[*i].dtype() != kInt32 || !CountsFromZero(graph, loop, *i)) continue;
     if (const Tensor high = Outside(graph, loop, cond, term->high); high.defined()) counter = Counter{*i, high};
   }
@@ -113,6 +119,40 @@ std::optional<Induction> InductionOf(const FuncGraph& body, int variable) {
     if (body.ConstantAt(step) || (i && body.IsInvariant(*i))) return Induction{step, subtracts};
   }
   return std::nullopt;
+}
+
+std::optional<int64_t> ConstantStep(const FuncGraph& body, int variable) {
+  const std::optional<Induction> induction = InductionOf(body, variable);
+  const Array* step = induction ? body.ConstantAt(induction->step) : nullptr;
+  if (step == nullptr || step->IntAt(0) == std::numeric_limits<int64_t>::min()) return std::nullopt;
+  return induction->subtracts ? -step->IntAt(0) : step->IntAt(0);
+}
+
+std::optional<std::vector<CountingTerm>> CountingTerms(const Node& loop) {
+  std::vector<CountingTerm> counting;
+  for (const std::optional<Comparison>& term : Terms(*WhileOp(loop).cond())) {
+    const std::optional<CountingTerm> found = term ? AsCountingTerm(loop, *term) : std::nullopt;
+    if (!found) return std::nullopt;
+    counting.push_back(*found);
+  }
+  return counting;
+}
+
+std::optional<int64_t> KnownTrips(const Node& loop, absl::Span<const Type> inputs) {
+  const std::optional<std::vector<CountingTerm>> terms = CountingTerms(loop);
+  if (!terms) return std::nullopt;
+  const FuncGraph& cond = *WhileOp(loop).cond();
+  absl::int128 trips = absl::Int128Max();
+  for (const CountingTerm& term : *terms) {
+    const std::optional<int> invariant = cond.ArgumentIndex(term.bound.node);
+    const std::optional<int64_t> bound = KnownScalar(invariant ? inputs[*invariant] : cond.type(term.bound));
+    const std::optional<int64_t> start = KnownScalar(inputs[term.variable]);
+    if (!bound || !start) return std::nullopt;
+    const absl::int128 distance =
+        (absl::int128(*bound) - *start) * (term.step > 0 ? 1 : -1) + (term.includes_bound ? 1 : 0);
+    trips = std::min(trips, distance > 0 ? (distance - 1) / std::abs(term.step) + 1 : 0);
+  }
+  return trips <= kMaxElements ? std::optional(static_cast<int64_t>(trips)) : std::nullopt;
 }
 
 Tensor InductionValue(GraphBuilder& graph, const Node& loop, int variable, const Tensor& trip) {
@@ -150,16 +190,16 @@ Tensor TripBound(GraphBuilder& graph, const Node& loop) {
 }
 
 Tensor TripCountFormula(GraphBuilder& graph, const Node& loop) {
-  std::vector<std::pair<Tensor, Tensor>> ranges;
-  for (const std::optional<Comparison>& term : Terms(*WhileOp(loop).cond())) {
-    const auto range = term ? CountedRange(graph, loop, *term) : std::nullopt;
-    if (!range) return {};
-    ranges.push_back(*range);
-  }
+  const std::optional<std::vector<CountingTerm>> terms = CountingTerms(loop);
+  const auto is_plain = [](const CountingTerm& term) { return std::abs(term.step) == 1 && !term.includes_bound; };
+  if (!terms || !std::ranges::all_of(*terms, is_plain)) return {};
   const Context context(&graph);
   const NamePrefix prefix(loop.name + "/trips");
   Tensor count;
-  for (const auto& [low, high] : ranges) {
+  for (const CountingTerm& term : *terms) {
+    Tensor low = TensorAt(graph, loop.inputs[term.variable]);
+    Tensor high = Outside(graph, loop, *WhileOp(loop).cond(), term.bound);
+    if (term.step < 0) std::swap(low, high);
     // From a negative start, the length may not fit in an int32.
     const Array* start = ConstantOf(low);
     const DType dtype = start && start->IntAt(0) >= 0 ? low.dtype() : kInt64;

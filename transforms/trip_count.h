@@ -3,6 +3,7 @@
 #define LOOPGRAD_TRANSFORMS_TRIP_COUNT_H_
 
 #include <optional>
+#include <vector>
 
 #include "loopgrad/graph/graph_builder.h"
 
@@ -16,7 +17,24 @@ struct Induction {
 
 std::optional<Induction> InductionOf(const FuncGraph& body, int variable);
 
-// The value of that variable of `loop`, a node of `graph`, at the start of trip number `trip`.
+// The step of that variable, if it is a constant.
+std::optional<int64_t> ConstantStep(const FuncGraph& body, int variable);
+
+// A part of a loop's condition that holds until a variable with a constant step reaches a fixed bound.
+struct CountingTerm {
+  int variable;
+  int64_t step;
+  Port bound;  // In the condition: a constant or an invariant.
+  bool includes_bound;
+};
+
+// The loop makes as many trips as the shortest of these allows. Nothing if it may end in another way.
+std::optional<std::vector<CountingTerm>> CountingTerms(const Node& loop);
+
+// The number of trips of a loop that only counts, if the types of its `inputs` tell it.
+std::optional<int64_t> KnownTrips(const Node& loop, absl::Span<const Type> inputs);
+
+// The value of such a variable of `loop`, a node of `graph`, at the start of trip number `trip`.
 Tensor InductionValue(GraphBuilder& graph, const Node& loop, int variable, const Tensor& trip);
 
 // The number of trips of the loop `id`, from a variable that counts them and cannot overflow; undefined if it has none.

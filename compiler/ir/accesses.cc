@@ -45,6 +45,11 @@ void ForEachAccess(Program& program, Statement& statement, absl::FunctionRef<voi
                           write(copy.to, true);
                         },
                         [&](Reserve& reserve) { write(reserve.list, reserve.bound != kNone); },
+                        [&](Append& append) { update(append.tape); }, [&](Seek& seek) { update(seek.tape); },
+                        [&](Parallel& parallel) {
+                          for (Address& input : parallel.inputs) read(input);
+                          for (auto& [address, defines] : parallel.outputs) visit({address, !defines, true, defines});
+                        },
                         [&](HostCall& call) {
                           for (HostCall::Input& input : call.inputs) read(input.address);
                           for (Address& output : call.outputs) write(output, true);
@@ -79,10 +84,16 @@ void ForEachOperand(Program& program, Statement& statement, absl::FunctionRef<vo
                         [&](Reserve& reserve) {
                           for (ValueId* value : {&reserve.length, &reserve.bound, &reserve.zeros_from}) if_set(*value);
                         },
+                        [&](Seek& seek) { visit(seek.position); },
+                        [&](Parallel& parallel) {
+                          visit(parallel.count);
+                          visit(parallel.length);
+                        },
                         [&](HostCall& call) { if_set(call.rows); },
                         [&](Loop& loop) {
                           all(loop.initial);
                           visit(loop.keep_going);
+                          if_set(loop.trips);
                           all(loop.next);
                         },
                         [&](Switch& choice) {

@@ -19,6 +19,7 @@ enum class Opcode : uint8_t {
   kExtract,  // The lane that the immediate says.
   kScalar,   // In a formula: the value whose id is the immediate.
   kIndex,    // In a formula: the int64 offset that its view would load from.
+  kLane,     // In a gang: the int64 number of each lane.
   kNeg,
   kAbs,
   kSign,
@@ -40,6 +41,9 @@ enum class Opcode : uint8_t {
   kLessEqual,
   kAnd,
   kOr,
+  kXor,
+  kShiftRight,  // Of the bits, with zeros coming in.
+  kAcross,      // In a gang: all the lanes as one, combined by the opcode that is the immediate.
   kSelect,
   kMulAdd,  // a * b + c, rounded once or twice.
   kDiv,     // Of integers, toward zero, and anything for a zero divisor.

@@ -9,7 +9,7 @@ namespace {
 
 class Printer {
  public:
-  explicit Printer(const Program& program) : program_(program) {}
+  explicit Printer(const Program& program, size_t depth = 0) : program_(program), depth_(depth) {}
 
   std::string Run() && {
     Print(program_.body);
@@ -48,7 +48,7 @@ class Printer {
   }
 
   std::string Name(const Address& address) const {
-    static constexpr const char* kKinds[] = {"buffer", "argument", "result", "constant", "list", "box"};
+    static constexpr const char* kKinds[] = {"buffer", "argument", "result", "constant", "list", "box", "tape"};
     std::string text;
     if (address.storage != kNone)
       text = Text(kKinds[static_cast<int>(program_.storages[address.storage].kind)], address.storage);
@@ -70,12 +70,17 @@ class Printer {
     return text;
   }
 
+  const char* VariationOf(ValueId value) const {
+    static constexpr const char* kVariations[] = {"", " consecutive", " varying"};
+    return program_.variations.empty() ? "" : kVariations[static_cast<int>(program_.variations[value])];
+  }
+
   void Print(const Compute& compute) {
     const Instruction& instruction = program_.values[compute.value];
     const Opcode code = instruction.operation.code;
     Line(Name(compute.value), ": ", ShortName(instruction.operation.dtype),
-         instruction.lanes > 1 ? Text("x", instruction.lanes) : "", " = ", NameOf(code), " ",
-         code == Opcode::kLoad ? Name(instruction.address) : Names(instruction.operands),
+         instruction.lanes > 1 ? Text("x", instruction.lanes) : "", VariationOf(compute.value), " = ", NameOf(code),
+         " ", code == Opcode::kLoad ? Name(instruction.address) : Names(instruction.operands),
          code == Opcode::kExtract ? Text(", ", instruction.operation.immediate) : "");
   }
 
@@ -85,6 +90,18 @@ class Printer {
   void Print(const Copy& copy) { Line("copy ", Name(copy.to), " = ", Name(copy.from)); }
   void Print(const Reserve& reserve) {
     Line("reserve ", Name(reserve.list), ", ", Name(reserve.length), reserve.zeros_from == kNone ? "" : " with zeros");
+  }
+
+  void Print(const Append& append) { Line(Name(append.record), " = append ", Name(append.tape)); }
+  void Print(const Seek& seek) { Line(Name(seek.record), " = seek ", Name(seek.tape), ", ", Name(seek.position)); }
+
+  void Print(const Parallel& parallel) {
+    std::string text = Text("parallel ", Name(parallel.count), " by ", Name(parallel.length), " on ",
+                            parallel.worker->lanes, " lanes");
+    for (const Address& input : parallel.inputs) text += Text(" ", Name(input));
+    for (const Parallel::Output& output : parallel.outputs) text += Text(" -> ", Name(output.address));
+    Line(text);
+    text_ += Printer(*parallel.worker, depth_ + 1).Run();
   }
 
   static std::string Parts(int parts) { return parts > 1 ? Text(" in ", parts, " parts") : ""; }
@@ -114,7 +131,8 @@ class Printer {
 
   void Print(const Loop& loop) {
     Line("loop (", Names(loop.variables), ") from (", Names(loop.initial), ") gives (", Names(loop.results), ")");
-    Nested(loop.condition, "while", {loop.keep_going});
+    Nested(loop.condition, loop.trips == kNone ? "while" : "trips",
+           {loop.trips == kNone ? loop.keep_going : loop.trips});
     Nested(loop.body, "next", loop.next);
   }
 
@@ -132,8 +150,8 @@ class Printer {
   }
 
   const Program& program_;
+  size_t depth_;
   std::string text_;
-  size_t depth_ = 0;
 };
 
 }  // namespace

@@ -3,11 +3,14 @@
 #ifndef LOOPGRAD_COMPILER_IR_PROGRAM_H_
 #define LOOPGRAD_COMPILER_IR_PROGRAM_H_
 
+#include <functional>
+#include <memory>
 #include <optional>
 #include <string>
 #include <variant>
 #include <vector>
 
+#include "absl/status/status.h"
 #include "loopgrad/compiler/ir/formula.h"
 #include "loopgrad/compiler/support/small_systems.h"
 #include "loopgrad/graph/node.h"
@@ -19,6 +22,10 @@ namespace loopgrad::internal::native {
 struct Target {
   int vector_bytes = 16;
   int vector_registers = 16;
+  // Whether vector instructions take masks in registers of their own.
+  bool has_masks = false;
+  // The letter of its vector functions' names in the C library; zero if there are none.
+  char vector_abi = 0;
   // Of one core's first-level data cache. The default stands for any CPU but the host: few 64-bit ones have less.
   int64_t cache_bytes = int64_t{32} * 1024;
   int threads = 1;
@@ -46,6 +53,7 @@ struct Storage {
     kConstant,
     kList,  // Items of one static shape, side by side in memory that grows. Its length is a value.
     kBox,   // Any Value, held by the host.
+    kTape,  // Of a gang: records of `size` int64 words, in memory that grows.
   };
 
   Kind kind;
@@ -55,6 +63,8 @@ struct Storage {
   // Set by layout: a buffer's offset in the frame, or the slot of any other storage but a kConstant.
   int64_t place = kNone;
 
+  // Whether each lane of a gang has its own.
+  bool is_private() const { return kind == Kind::kBuffer || kind == Kind::kList || kind == Kind::kTape; }
   int64_t bytes() const { return size * static_cast<int64_t>(SizeOf(dtype)); }
 };
 
@@ -62,8 +72,11 @@ struct Storage {
 struct Site {
   std::string context;
   std::string message;  // $0 and $1 stand for the details.
+  // If set, it words the failure instead, from details that have the bits of doubles for floats.
+  std::function<absl::Status(const int64_t* details)> explain;
 };
 
+struct Program;
 struct Statement;
 using Block = std::vector<Statement>;
 
@@ -83,7 +96,7 @@ struct Store {
 struct Check {
   ValueId condition;
   int site;
-  absl::InlinedVector<ValueId, 2> details;  // int64.
+  absl::InlinedVector<ValueId, 2> details;  // int64 or float64.
 };
 
 // The error of a sum grows with the number of terms that are added one after another. In float32 there are at most
@@ -169,6 +182,40 @@ struct Reserve {
   ValueId zeros_from = kNone;
 };
 
+// Adds a record to a tape, for all the lanes at once. `record` is its int64 offset in words, which is above zero.
+struct Append {
+  Address tape;
+  ValueId record;
+  int site;
+};
+
+// Gives the offset of a record that has, in each active lane, what the one at that lane's int32 `position` does. That
+// is the record itself if they agree, as they do when a backward pass retraces a forward one.
+struct Seek {
+  Address tape;
+  ValueId position;
+  ValueId record;
+  // The fields of 8 bytes, which come before those of 4.
+  int64_t wide_fields;
+};
+
+// Runs the `count` trips of an independent loop in stretches of `length`, which go to the cores as they fall free.
+struct Parallel {
+  // Its first argument has the first trip of a stretch, the one after the last, and the stretch's number. The others
+  // are `inputs`, and its results are `outputs`. Its sites and loop names are those of the outermost program.
+  std::shared_ptr<Program> worker;
+  ValueId count;
+  ValueId length;
+  std::vector<Address> inputs;
+  struct Output {
+    Address address;
+    bool defines;
+  };
+  std::vector<Output> outputs;
+  int name;
+  int site;
+};
+
 // Work for the host, on boxes and on contiguous tensors.
 struct HostCall {
   enum class Kind : uint8_t {
@@ -203,6 +250,9 @@ struct Loop {
   std::vector<ValueId> results;
   // In the program's `loop_names`, if it stands for a While.
   int name = kNone;
+  // In a gang, if set: the int64 number of trips, in the place of the condition. The lanes then end together rather
+  // than start together, and so undo the trips of a forward loop together.
+  ValueId trips = kNone;
 };
 
 // Takes the branch at the int32 `selector`, or else the last. A bool takes the first if it holds.
@@ -225,7 +275,9 @@ struct Routine {
 };
 
 struct Statement {
-  std::variant<Compute, Store, Check, Kernel, Product, Factor, Copy, Reserve, HostCall, Loop, Switch, Routine> held;
+  std::variant<Compute, Store, Check, Kernel, Product, Factor, Copy, Reserve, Append, Seek, Parallel, HostCall, Loop,
+               Switch, Routine>
+      held;
 
   template <typename T>
   T* As() {
@@ -237,8 +289,20 @@ struct Statement {
   }
 };
 
+// How a value differs between the active lanes of a gang.
+enum class Variation : uint8_t {
+  kUniform,
+  kConsecutive,  // An integer that is one more in each lane than in the lane before.
+  kVarying,
+};
+
 struct Program {
   Target target;
+  // With more than one it is a gang: each lane runs the program for itself, with buffers, lists and tapes of its own.
+  // Their elements lie side by side, lane by lane.
+  int lanes = 1;
+  // The float that most of a gang's work is on.
+  DType lane_dtype = kNoDType;
   std::vector<Instruction> values;
   std::vector<Storage> storages;
   std::vector<Site> sites;
@@ -247,6 +311,9 @@ struct Program {
   // Each is a kArgument or a kResult if its type is static, else a box.
   std::vector<StorageId> arguments;
   std::vector<StorageId> results;
+  // Of each value of a gang, once it is planned.
+  std::vector<Variation> variations;
+  std::vector<int> use_counts;
   // Set by layout.
   int slot_count = 0;
   int64_t frame_bytes = 0;

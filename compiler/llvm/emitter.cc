@@ -187,12 +187,19 @@ void Emitter::InParts(int parts, bool is_called, const Values& inputs, PartBody 
     CreateStore(inputs[i], Offset(cells, kInt64, i));
     received[i] = inside.CreateLoad(inputs[i]->getType(), inside.Offset(work->getArg(0), kInt64, i));
   }
-  body(inside, received, parts == 1 ? Int(0) : work->getArg(1));
+  const int threads = std::min(parts, target_.threads);
+  llvm::Value* thread = threads == 1 ? Int(0) : work->getArg(1);
+  if (threads == parts) {
+    body(inside, received, thread);
+  } else {
+    inside.For(inside.PartStart(thread, threads, parts), inside.PartStart(inside.Plus(thread, Int(1)), threads, parts),
+               1, [&](llvm::Value* part) { body(inside, received, part); });
+  }
   inside.CreateRetVoid();
-  if (parts == 1) {
+  if (threads == 1) {
     CreateCall(work, {cells, Int(0)});
   } else {
-    CallC("LoopgradRunParts", getVoidTy(), {work, cells, Int(parts)});
+    CallC("LoopgradRunParts", getVoidTy(), {work, cells, Int(threads)});
   }
 }
 

@@ -6,6 +6,7 @@
 #include "loopgrad/compiler/llvm/code.h"
 #include "loopgrad/compiler/llvm/machine.h"
 #include "loopgrad/compiler/llvm/statements.h"
+#include "loopgrad/compiler/support/stretches.h"
 #include "loopgrad/compiler/support/threads.h"
 #include "loopgrad/graph/abandonment.h"
 #include "loopgrad/graph/errors.h"
@@ -26,7 +27,10 @@ llvm::Error DefineSupportFunctions(orc::LLJIT& jit) {
   define("LoopgradGrowList", LoopgradGrowList);
   define("LoopgradCopyList", LoopgradCopyList);
   define("LoopgradFactor", LoopgradFactor);
+  define("LoopgradFactorLanes", LoopgradFactorLanes);
+  define("LoopgradGatherRecord", LoopgradGatherRecord);
   define("LoopgradRunParts", LoopgradRunParts);
+  define("LoopgradRunStretches", LoopgradRunStretches);
   return jit.getMainJITDylib().define(orc::absoluteSymbols(std::move(symbols)));
 }
 

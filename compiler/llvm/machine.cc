@@ -7,6 +7,7 @@
 #include "llvm/IR/Verifier.h"
 #include "llvm/MC/MCSubtargetInfo.h"
 #include "llvm/MC/TargetRegistry.h"
+#include "llvm/Support/DynamicLibrary.h"
 #include "llvm/Support/ErrorHandling.h"
 #include "llvm/Support/TargetSelect.h"
 #include "llvm/Target/TargetMachine.h"
@@ -43,6 +44,13 @@ void OnFailedMalloc(void* /*data*/, const char* /*reason*/, bool /*wants_diagnos
 }
 
 bool IsHost(const std::string& cpu) { return cpu.empty() || cpu == "native"; }
+
+// The GNU C library's vector functions, all of which it has since version 2.35. Once loaded, compiled code finds them.
+bool HasVectorLibrary() {
+  static const bool kHasIt =
+      llvm::sys::DynamicLibrary::getPermanentLibrary("libmvec.so.1").getAddressOfSymbol("_ZGVbN2v_erf") != nullptr;
+  return kHasIt;
+}
 
 // False if LLVM has no back end for this machine.
 bool Initialize() {
@@ -85,10 +93,13 @@ absl::StatusOr<Target> TargetFor(const std::string& cpu) {
   if (!builder.getTargetTriple().isX86()) {
     target.vector_registers = 32;
   } else if (features.checkFeatures("+avx512f,+avx512vl,+avx512dq,+avx512bw")) {
-    target = {.vector_bytes = 64, .vector_registers = 32};
+    target = {.vector_bytes = 64, .vector_registers = 32, .has_masks = true, .vector_abi = 'e'};
   } else if (features.checkFeatures("+avx")) {
-    target.vector_bytes = 32;
+    target = {.vector_bytes = 32, .vector_abi = features.checkFeatures("+avx2") ? 'd' : 'c'};
+  } else {
+    target.vector_abi = 'b';
   }
+  if (!HasVectorLibrary()) target.vector_abi = 0;
   // Some systems, and some virtual machines, do not tell.
   const int64_t cache_bytes = sysconf(_SC_LEVEL1_DCACHE_SIZE);
   if (IsHost(cpu) && cache_bytes > 0) target.cache_bytes = cache_bytes;

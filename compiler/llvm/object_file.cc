@@ -19,7 +19,7 @@ llvm::Value* EmitRun(Emitter& e, const Program& program, llvm::Value* tensors, i
   // The module owns it.
   auto* spare = new llvm::GlobalVariable(module, e.getPtrTy(), /*isConstant=*/false, llvm::GlobalValue::InternalLinkage,
                                          llvm::ConstantPointerNull::get(e.getPtrTy()), "loopgrad.spare_frame");
-  return e.CallC("LoopgradRunStandalone", e.getInt32Ty(),
+  return e.CallC("LoopgradRunObject2", e.getInt32Ty(),
                  {entry, spare, e.Int(program.frame_bytes), e.Int(program.slot_count), tensors, e.Int(count)});
 }
 

@@ -104,6 +104,10 @@ Value* OnIntegers(Emitter& e, Opcode code, Value* a, Value* b) {
       return e.CreateAnd(a, b);
     case Opcode::kOr:
       return e.CreateOr(a, b);
+    case Opcode::kXor:
+      return e.CreateXor(a, b);
+    case Opcode::kShiftRight:
+      return e.CreateLShr(a, b);
     case Opcode::kAdd:
       return e.CreateAdd(a, b);
     case Opcode::kSub:

@@ -12,7 +12,10 @@ llvm::Value* EmitOperation(Emitter& e, const Operation& operation, const Values&
 // An operation for which IsPolynomial holds. Every lane gets the same bits as a scalar would.
 llvm::Value* EmitPolynomial(Emitter& e, Opcode code, llvm::Value* x);
 
-// The same by a call to a function that the whole module shares.
+// `x` to the power `y`, as a step size's controller needs it. Null unless `y` is a fraction between -2 and 2.
+llvm::Value* EmitFractionalPower(Emitter& e, llvm::Value* x, double y);
+
+// EmitPolynomial by a call to a function that the whole module shares.
 llvm::Value* CallPolynomial(Emitter& e, Opcode code, llvm::Value* x);
 
 llvm::Value* MulAdd(Emitter& e, llvm::Value* a, llvm::Value* b, llvm::Value* c);

@@ -1,5 +1,6 @@
-// exp, log, tanh, the logistic function, sin and cos, without branches or tables. Each reduces its argument to a
-// short interval and sums a Taylor series there. The constants are split so that no fused multiply-add is needed.
+// exp, log, small powers, tanh, the logistic function, sin and cos, without branches or tables. Each reduces its
+// argument to a short interval and sums a Taylor series there. The constants are split so that no fused multiply-add is
+// needed.
 
 #include <cmath>
 #include <limits>
@@ -36,6 +37,7 @@ constexpr Format kDouble = {52, 1023, 0x1.62e42feep-1, 0x1.a39ef35793c76p-33, -7
 // Their sum is pi. Below the limit, the first two times any half number of turns are exact.
 constexpr double kPiParts[] = {0x1.921fb544p+1, 0x1.0b4611a6p-33, 0x1.3198a2e037073p-68};
 constexpr double kSinLimit = 1e6;
+constexpr double kInfinity = std::numeric_limits<double>::infinity();
 
 double InverseFactorial(int n) { return 1 / std::tgamma(n + 1); }
 
@@ -47,13 +49,29 @@ class Polynomials {
         bits_(type->getWithNewType(e.getIntNTy(type->getScalarSizeInBits()))),
         format_(type->getScalarType()->isFloatTy() ? kSingle : kDouble) {}
 
-  // The power of two is applied in two halves, so that results can be subnormal or infinite.
   Value* Exp(Value* x) {
     const auto [rest, exponent] =
         ReduceByLn2(AtMost(AtLeast(x, format_.exp_lowest), format_.exp_highest), 2 * format_.bias);
-    Value* half = e_.CreateLShr(exponent, 1);
-    Value* series = Series(rest, 0, format_.exp_degree, InverseFactorial);
-    return e_.CreateFMul(e_.CreateFMul(series, PowerOfTwo(half)), PowerOfTwo(e_.CreateSub(exponent, half)));
+    return ScaledExp(rest, exponent);
+  }
+
+  // With x = 2^n m, it is 2^(n y) m^y. The whole part of n y is found exactly, so only small numbers are rounded.
+  Value* Power(Value* x, double y) {
+    const auto [n, f, s, correction] = SplitForLog(x);
+    // So few bits that their product with any n is exact.
+    const int bits = format_.mantissa_bits - 12;
+    const double high = std::ldexp(std::round(std::ldexp(y, bits)), -bits);
+    const double limit = format_.bias + format_.mantissa_bits + 8;
+    Value* whole = AtMost(AtLeast(e_.CreateFMul(n, Number(high)), -limit), limit);
+    Value* rest =
+        MulAdd(e_, MulAdd(e_, s, correction, f), Number(y), e_.CreateFMul(n, Number((y - high) * std::numbers::ln2)));
+    Value* offset = Number(Rounder() + 2 * format_.bias);
+    Value* rounded = e_.CreateFAdd(MulAdd(e_, rest, Number(std::numbers::log2e), whole), offset);
+    Value* fraction = e_.CreateFSub(whole, e_.CreateFSub(rounded, offset));
+    Value* power = ScaledExp(MulAdd(e_, fraction, Number(std::numbers::ln2), rest), Bits(rounded));
+    power = e_.CreateSelect(e_.CreateFCmpOGT(x, Number(0)), power, llvm::ConstantFP::getNaN(type_));
+    power = e_.CreateSelect(e_.CreateFCmpOEQ(x, Number(0)), Number(y > 0 ? 0 : kInfinity), power);
+    return e_.CreateSelect(e_.CreateFCmpOEQ(Abs(x), Number(kInfinity)), Number(y > 0 ? kInfinity : 0), power);
   }
 
   Value* Sigmoid(Value* x) { return e_.CreateFDiv(Number(1), e_.CreateFAdd(Exp(e_.CreateFNeg(x)), Number(1))); }
@@ -69,26 +87,10 @@ class Polynomials {
     return e_.CreateBinaryIntrinsic(llvm::Intrinsic::copysign, ratio, x);
   }
 
-  // With x = 2^n m and m within a root of two of 1, log m = 2 atanh((m - 1) / (m + 1)).
   Value* Log(Value* x) {
-    const int shift = format_.mantissa_bits;
-    Value* is_subnormal = e_.CreateFCmpOLT(x, Number(std::ldexp(1, 1 - format_.bias)));
-    Value* bits = Bits(e_.CreateSelect(is_subnormal, e_.CreateFMul(x, Number(std::ldexp(1, shift))), x));
-    Value* field =
-        e_.CreateLShr(e_.CreateAdd(bits, e_.CreateSub(Bits(Number(1)), Bits(Number(std::sqrt(0.5))))), shift);
-    Value* m = Float(e_.CreateAdd(e_.CreateSub(bits, e_.CreateShl(field, shift)), Bits(Number(1))));
-    const double base = std::ldexp(1, shift);
-    Value* n =
-        e_.CreateFSub(Float(e_.CreateOr(field, Bits(Number(base)))),
-                      e_.CreateSelect(is_subnormal, Number(base + format_.bias + shift), Number(base + format_.bias)));
-    Value* f = e_.CreateFSub(m, Number(1));
-    Value* s = e_.CreateFDiv(f, e_.CreateFAdd(m, Number(1)));
-    Value* square = e_.CreateFMul(s, s);
-    Value* series = Series(square, 1, format_.log_degree / 2, [](int k) { return 2.0 / (2 * k + 1); });
-    // 2s = f - sf, and f is exact.
-    Value* low = MulAdd(e_, s, MulAdd(e_, square, series, e_.CreateFNeg(f)), e_.CreateFMul(n, Number(format_.ln2_low)));
+    const auto [n, f, s, correction] = SplitForLog(x);
+    Value* low = MulAdd(e_, s, correction, e_.CreateFMul(n, Number(format_.ln2_low)));
     Value* log = MulAdd(e_, n, Number(format_.ln2_high), e_.CreateFAdd(f, low));
-    constexpr double kInfinity = std::numeric_limits<double>::infinity();
     log = e_.CreateSelect(e_.CreateFCmpOLT(x, Number(kInfinity)), log, x);
     Value* not_positive =
         e_.CreateSelect(e_.CreateFCmpOEQ(x, Number(0)), Number(-kInfinity), llvm::ConstantFP::getNaN(type_));
@@ -124,6 +126,42 @@ class Polynomials {
   Value* Number(double value) const { return llvm::ConstantFP::get(type_, value); }
 
  private:
+  // x = 2^n m, and log m = f + s * correction.
+  struct LogParts {
+    Value* n;
+    Value* f;
+    Value* s;
+    Value* correction;
+  };
+
+  // With x = 2^n m and m within a root of two of 1, log m = 2 atanh((m - 1) / (m + 1)).
+  LogParts SplitForLog(Value* x) {
+    const int shift = format_.mantissa_bits;
+    Value* is_subnormal = e_.CreateFCmpOLT(x, Number(std::ldexp(1, 1 - format_.bias)));
+    Value* bits = Bits(e_.CreateSelect(is_subnormal, e_.CreateFMul(x, Number(std::ldexp(1, shift))), x));
+    Value* field =
+        e_.CreateLShr(e_.CreateAdd(bits, e_.CreateSub(Bits(Number(1)), Bits(Number(std::sqrt(0.5))))), shift);
+    Value* m = Float(e_.CreateAdd(e_.CreateSub(bits, e_.CreateShl(field, shift)), Bits(Number(1))));
+    const double base = std::ldexp(1, shift);
+    Value* n =
+        e_.CreateFSub(Float(e_.CreateOr(field, Bits(Number(base)))),
+                      e_.CreateSelect(is_subnormal, Number(base + format_.bias + shift), Number(base + format_.bias)));
+    Value* f = e_.CreateFSub(m, Number(1));
+    Value* s = e_.CreateFDiv(f, e_.CreateFAdd(m, Number(1)));
+    Value* square = e_.CreateFMul(s, s);
+    Value* series = Series(square, 1, format_.log_degree / 2, [](int k) { return 2.0 / (2 * k + 1); });
+    // 2s = f - sf, and f is exact.
+    return {n, f, s, MulAdd(e_, square, series, e_.CreateFNeg(f))};
+  }
+
+  // exp(rest) times 2 to the low bits of `exponent` less twice the bias. The power of two is applied in two halves, so
+  // that results can be subnormal or infinite.
+  Value* ScaledExp(Value* rest, Value* exponent) {
+    Value* half = e_.CreateLShr(exponent, 1);
+    Value* series = Series(rest, 0, format_.exp_degree, InverseFactorial);
+    return e_.CreateFMul(e_.CreateFMul(series, PowerOfTwo(half)), PowerOfTwo(e_.CreateSub(exponent, half)));
+  }
+
   Value* Bits(Value* x) { return e_.CreateBitCast(x, bits_); }
   Value* Float(Value* bits) { return e_.CreateBitCast(bits, type_); }
   // These keep a NaN.
@@ -236,6 +274,11 @@ Value* EmitPolynomial(Emitter& e, Opcode code, Value* x) {
     default:
       return SinOrCos(e, x, /*is_cos=*/code == Opcode::kCos);
   }
+}
+
+Value* EmitFractionalPower(Emitter& e, Value* x, double y) {
+  if (!(std::abs(y) < 2) || y == std::round(y)) return nullptr;
+  return Polynomials(e, x->getType()).Power(x, y);
 }
 
 Value* CallPolynomial(Emitter& e, Opcode code, Value* x) {

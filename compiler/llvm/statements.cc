@@ -3,29 +3,25 @@
 #include <cstddef>
 #include <numeric>
 
-#include "absl/container/flat_hash_map.h"
-#include "llvm/IR/MDBuilder.h"
+#include "loopgrad/compiler/llvm/frame_emitter.h"
+#include "loopgrad/compiler/llvm/gang.h"
 #include "loopgrad/compiler/llvm/loop_nests.h"
-#include "loopgrad/compiler/llvm/operations.h"
 #include "loopgrad/compiler/support/frame.h"
+#include "loopgrad/compiler/support/stretches.h"
 
 namespace loopgrad::internal::native {
 namespace {
 
 using llvm::BasicBlock;
-using Kind = Storage::Kind;
-
-// Each is some forty instructions to compile. Those beyond this many, and those outside loops, are calls.
-constexpr int kMaxInlinedPolynomials = 200;
-// Straight code polls after about this many operations on elements, which take a millisecond or so.
-constexpr double kWorkBetweenPolls = 1 << 22;
 
 double ElementCount(const Sizes& shape) { return std::accumulate(shape.begin(), shape.end(), 1.0, std::multiplies()); }
 
-class ProgramEmitter : public Surroundings {
+llvm::Function* EmitWorker(const Program& worker, llvm::Module& module);
+
+class ProgramEmitter : public Surroundings, FrameEmitter {
  public:
-  ProgramEmitter(const Program& program, llvm::Function* function)
-      : program_(program), e_(function, program.target), frame_(function->getArg(0)), values_(program.values.size()) {}
+  ProgramEmitter(const Program& program, llvm::Function* function, bool polls)
+      : FrameEmitter(program, function, polls), values_(program.values.size()) {}
 
   void Run() {
     Emit(program_.body);
@@ -45,51 +41,6 @@ class ProgramEmitter : public Surroundings {
   }
 
  private:
-  // A While around the code that is being emitted.
-  struct OpenLoop {
-    int name;
-    llvm::PHINode* trips;
-    // The code of a failure within it, at the head of the block that leaves it then.
-    llvm::PHINode* failure = nullptr;
-  };
-
-  // What a poll reports.
-  struct Progress {
-    int loop = kNone;
-    llvm::Value* trips = nullptr;
-  };
-
-  llvm::Value* InFrame(int64_t offset) { return e_.Offset(frame_, kBool, offset); }
-  llvm::Value* InSlot(StorageId storage, size_t field = 0) {
-    return InFrame(static_cast<int64_t>(sizeof(Frame) + program_.storages[storage].place * sizeof(Slot) + field));
-  }
-  llvm::Value* HostPointer(const void* pointer) {
-    return e_.CreateIntToPtr(e_.Int(reinterpret_cast<intptr_t>(pointer)), e_.getPtrTy());
-  }
-
-  llvm::Value* StartOfConstant(StorageId id, const Array& array) {
-    if (!program_.target.is_standalone) return HostPointer(array.raw());
-    auto* global = llvm::cast<llvm::GlobalVariable>(e_.module().getOrInsertGlobal(
-        "loopgrad.constant" + std::to_string(id), llvm::ArrayType::get(e_.getInt8Ty(), array.bytes())));
-    if (!global->hasInitializer()) {
-      global->setInitializer(
-          llvm::ConstantDataArray::getRaw({array.data<char>(), array.bytes()}, array.bytes(), e_.getInt8Ty()));
-      global->setConstant(true);
-      global->setAlignment(llvm::Align(kFrameAlignment));
-      global->setLinkage(llvm::GlobalValue::InternalLinkage);
-    }
-    return global;
-  }
-
-  llvm::Value* StartOf(StorageId id) {
-    const Storage& storage = program_.storages[id];
-    if (storage.kind == Kind::kBuffer) return InFrame(storage.place);
-    if (storage.kind == Kind::kConstant) return StartOfConstant(id, storage.constant.array());
-    llvm::Value*& start = starts_[id];
-    if (start == nullptr) start = e_.CreateLoad(e_.getPtrTy(), InSlot(id, offsetof(Slot, data)));
-    return start;
-  }
-
   Values ValuesOf(absl::Span<const ValueId> ids) {
     Values values;
     for (ValueId id : ids) values.push_back(ValueOf(id));
@@ -100,41 +51,6 @@ class ProgramEmitter : public Surroundings {
     starts_.clear();
     for (const Statement& statement : block) std::visit([&](const auto& held) { Emit(held); }, statement.held);
     starts_.clear();
-  }
-
-  // Emits `rare` apart from the usual path, which it rejoins unless it ends the run.
-  void Unless(llvm::Value* usual, absl::FunctionRef<void()> rare) {
-    BasicBlock* aside = e_.NewBlock();
-    e_.BranchUnless(usual, aside);
-    BasicBlock* after = e_.GetInsertBlock();
-    e_.SetInsertPoint(aside);
-    rare();
-    if (e_.GetInsertBlock()->getTerminator() == nullptr) e_.CreateBr(after);
-    e_.SetInsertPoint(after);
-  }
-
-  // Ends the run. The way out leads through each open loop, which notes its trips.
-  void Fail(llvm::Value* code) {
-    if (open_loops_.empty()) {
-      e_.CreateRet(code);
-      return;
-    }
-    llvm::PHINode*& failure = open_loops_.back().failure;
-    if (failure == nullptr) failure = llvm::PHINode::Create(code->getType(), 1, "", e_.NewBlock());
-    failure->addIncoming(code, e_.GetInsertBlock());
-    e_.CreateBr(failure->getParent());
-  }
-
-  // `succeeded` is what a C function returned as a bool.
-  void FailUnless(llvm::Value* succeeded, int32_t code) {
-    Unless(e_.CreateTrunc(succeeded, e_.getInt1Ty()), [&] { Fail(e_.getInt32(code)); });
-  }
-
-  llvm::Value* CallThrough(size_t field, const Values& arguments) {
-    std::vector<llvm::Type*> types;
-    for (const llvm::Value* argument : arguments) types.push_back(argument->getType());
-    return e_.CreateCall(llvm::FunctionType::get(e_.getInt8Ty(), types, false),
-                         e_.CreateLoad(e_.getPtrTy(), InFrame(static_cast<int64_t>(field))), arguments);
   }
 
   void Emit(const Compute& compute) {
@@ -148,27 +64,18 @@ class ProgramEmitter : public Surroundings {
       result = e_.Lane(operands[0], static_cast<int>(operation.immediate));
     } else if (operation.code == Opcode::kPack) {
       result = e_.Pack(operands);
-    } else if (!IsPolynomial(operation.code)) {
-      result = EmitOperation(e_, operation, operands);
-    } else if (loop_depth_ > 0 && polynomials_ < kMaxInlinedPolynomials) {
-      ++polynomials_;
-      result = EmitPolynomial(e_, operation.code, operands[0]);
     } else {
-      result = CallPolynomial(e_, operation.code, operands[0]);
+      result = Operate(operation, operands);
     }
   }
 
   void Emit(const Store& store) {
     e_.Store(PointerTo(store.address, program_.values[store.value].operation.dtype), ValueOf(store.value));
+    CountStore();
   }
 
   void Emit(const Check& check) {
-    Unless(ValueOf(check.condition), [&] {
-      llvm::Value* details = InFrame(offsetof(Frame, details));
-      for (int i = 0; i < std::ssize(check.details); ++i)
-        e_.Store(e_.Offset(details, kInt64, i), ValueOf(check.details[i]));
-      Fail(e_.getInt32(check.site + 1));
-    });
+    Unless(ValueOf(check.condition), [&] { FailWith(check.site, ValuesOf(check.details)); });
   }
 
   void Emit(const Kernel& kernel) {
@@ -204,17 +111,11 @@ class ProgramEmitter : public Surroundings {
     const StorageId list = reserve.list.storage;
     const int64_t item_bytes = program_.storages[list].bytes();
     llvm::Value* length = ValueOf(reserve.length);
-    starts_.erase(list);
-    const auto grow = [&] {
-      FailUnless(e_.CallC("LoopgradGrowList", e_.getInt8Ty(),
-                          {frame_, InSlot(list), length, e_.Int(item_bytes), e_.getInt32(reserve.is_push ? 1 : 0)}),
-                 reserve.site + 1);
-    };
     if (reserve.bound != kNone) {
       e_.Store(InSlot(list, offsetof(Slot, bound)), ValueOf(reserve.bound));
-      grow();
+      Grow(list, length, item_bytes, reserve.is_push, reserve.site);
     } else {
-      Unless(e_.CreateICmpSLE(length, e_.Load(InSlot(list, offsetof(Slot, capacity)), kInt64)), grow);
+      MakeRoom(list, length, item_bytes, reserve.is_push, reserve.site);
     }
     if (reserve.zeros_from == kNone) return;
     llvm::Value* first = ValueOf(reserve.zeros_from);
@@ -226,6 +127,36 @@ class ProgramEmitter : public Surroundings {
         },
         [] {});
     starts_.erase(list);
+  }
+
+  // Only a gang has tapes.
+  void Emit(const Append& /*append*/) {}
+  void Emit(const Seek& /*seek*/) {}
+
+  void Emit(const Parallel& parallel) {
+    const Program& worker = *parallel.worker;
+    std::vector<Address> tensors = parallel.inputs;
+    for (const Parallel::Output& output : parallel.outputs) tensors.push_back(output.address);
+    const Progress progress = OutermostProgress();
+    // The fields of a Stretches, and then the tensors.
+    Values words = {EmitWorker(worker, e_.module()),
+                    e_.Int(worker.frame_bytes),
+                    e_.Int(worker.slot_count),
+                    e_.Int(worker.lanes),
+                    e_.Int(std::ssize(tensors)),
+                    ValueOf(parallel.count),
+                    ValueOf(parallel.length),
+                    e_.Int(program_.target.threads),
+                    e_.Int(parallel.name),
+                    e_.Int(progress.loop),
+                    progress.trips,
+                    e_.Int(parallel.site + 1)};
+    for (const Address& tensor : tensors) words.push_back(PointerTo(tensor, program_.storages[tensor.storage].dtype));
+    llvm::Value* memory = e_.Scratch(std::ssize(words) * 8);
+    for (int i = 0; i < std::ssize(words); ++i) e_.CreateStore(words[i], e_.Offset(memory, kInt64, i));
+    llvm::Value* status = e_.CallC("LoopgradRunStretches", e_.getInt32Ty(),
+                                   {frame_, memory, e_.Offset(memory, kBool, int64_t{sizeof(Stretches)})});
+    Unless(e_.CreateICmpEQ(status, e_.getInt32(kDone)), [&] { Fail(status); });
   }
 
   void Emit(const HostCall& call) {
@@ -242,47 +173,6 @@ class ProgramEmitter : public Surroundings {
     if (call.kind == HostCall::Kind::kKernel) Poll();
   }
 
-  void PollAfter(double work) {
-    unpolled_work_ += work;
-    if (unpolled_work_ < kWorkBetweenPolls) return;
-    unpolled_work_ = 0;
-    Poll();
-  }
-
-  Progress OutermostProgress() {
-    if (callers_progress_.loop != kNone) return callers_progress_;
-    return open_loops_.empty() ? Progress{kNone, e_.Int(0)} : Progress{open_loops_[0].name, open_loops_[0].trips};
-  }
-
-  void Poll() {
-    if (program_.target.is_standalone) return;
-    llvm::LoadInst* alerts =
-        e_.CreateLoad(e_.getInt32Ty(), e_.CreateLoad(e_.getPtrTy(), InFrame(offsetof(Frame, alerts))));
-    alerts->setAtomic(llvm::AtomicOrdering::Monotonic);
-    Unless(e_.CreateICmpEQ(alerts, e_.Load(InFrame(offsetof(Frame, seen_alerts)), kInt32)), [&] {
-      const Progress progress = OutermostProgress();
-      FailUnless(CallThrough(offsetof(Frame, poll), {frame_, e_.Int(progress.loop), progress.trips}), kStopped);
-    });
-  }
-
-  // At the loop's head, which `before` leads to.
-  void Open(int name, BasicBlock* before) {
-    open_loops_.push_back({name, e_.CreatePHI(e_.getInt64Ty(), 2)});
-    open_loops_.back().trips->addIncoming(e_.Int(0), before);
-  }
-
-  // At the end of the loop's body.
-  void Close() {
-    const OpenLoop loop = open_loops_.back();
-    open_loops_.pop_back();
-    loop.trips->addIncoming(e_.CreateAdd(loop.trips, e_.Int(1)), e_.GetInsertBlock());
-    if (loop.failure == nullptr) return;
-    const llvm::IRBuilderBase::InsertPointGuard resume(e_);
-    e_.SetInsertPoint(loop.failure->getParent());
-    e_.Store(e_.Offset(InFrame(program_.frame_bytes), kInt64, loop.name), loop.trips);
-    Fail(loop.failure);
-  }
-
   void Emit(const Loop& loop) {
     BasicBlock* before = e_.GetInsertBlock();
     BasicBlock* head = e_.NewBlock();
@@ -294,9 +184,7 @@ class ProgramEmitter : public Surroundings {
       phis[i]->addIncoming(ValueOf(loop.initial[i]), before);
       values_[loop.variables[i]] = values_[loop.results[i]] = phis[i];
     }
-    const bool counts_trips = loop.name != kNone && !program_.target.is_standalone;
-    if (counts_trips) Open(loop.name, before);
-    ++loop_depth_;
+    OpenLoopAt(loop, before);
     Emit(loop.condition);
     BasicBlock* body = e_.NewBlock();
     BasicBlock* after = e_.NewBlock();
@@ -304,8 +192,7 @@ class ProgramEmitter : public Surroundings {
     e_.SetInsertPoint(body);
     Poll();
     Emit(loop.body);
-    --loop_depth_;
-    if (counts_trips) Close();
+    CloseLoop(loop);
     for (size_t i = 0; i < phis.size(); ++i) phis[i]->addIncoming(ValueOf(loop.next[i]), e_.GetInsertBlock());
     e_.CreateBr(head);
     after->moveAfter(&e_.function()->back());
@@ -313,29 +200,11 @@ class ProgramEmitter : public Surroundings {
   }
 
   void Emit(const Switch& choice) {
-    std::vector<BasicBlock*> blocks;
-    for (size_t k = 0; k < choice.branches.size(); ++k) blocks.push_back(e_.NewBlock());
-    llvm::Value* selector = ValueOf(choice.selector);
-    if (selector->getType()->isIntegerTy(1)) {
-      e_.CreateCondBr(selector, blocks[0], blocks[1],
-                      choice.last_is_cold ? llvm::MDBuilder(e_.getContext()).createLikelyBranchWeights() : nullptr);
-    } else {
-      llvm::SwitchInst* jump = e_.CreateSwitch(selector, blocks.back());
-      for (size_t k = 0; k + 1 < blocks.size(); ++k) jump->addCase(e_.getInt32(k), blocks[k]);
-    }
-    for (size_t k = 0; k < blocks.size(); ++k) {
-      e_.SetInsertPoint(blocks[k]);
-      Emit(choice.branches[k].block);
-      blocks[k] = e_.GetInsertBlock();
-    }
-    BasicBlock* after = e_.NewBlock();
-    for (BasicBlock* end : blocks) llvm::BranchInst::Create(after, end);
-    e_.SetInsertPoint(after);
-    for (size_t i = 0; i < choice.results.size(); ++i) {
-      llvm::PHINode* phi = e_.CreatePHI(ValueOf(choice.branches[0].results[i])->getType(), blocks.size());
-      for (size_t k = 0; k < blocks.size(); ++k) phi->addIncoming(ValueOf(choice.branches[k].results[i]), blocks[k]);
-      values_[choice.results[i]] = phi;
-    }
+    const Values results = Branch(choice, ValueOf(choice.selector), [&](const Switch::Branch& branch) {
+      Emit(branch.block);
+      return ValuesOf(branch.results);
+    });
+    for (size_t i = 0; i < results.size(); ++i) values_[choice.results[i]] = results[i];
   }
 
   // A function of the frame and of the trips that a poll reports. It returns what the program's own function would.
@@ -359,27 +228,20 @@ class ProgramEmitter : public Surroundings {
     frame_ = callers_frame;
   }
 
-  const Program& program_;
-  Emitter e_;
-  llvm::Value* frame_;
   Values values_;
-  int loop_depth_ = 0;
-  std::vector<OpenLoop> open_loops_;  // Those of this function, from the outside in.
-  Progress callers_progress_;
-  double unpolled_work_ = 0;
-  int polynomials_ = 0;
-  // What has been read from the slots in this block, and is still true.
-  absl::flat_hash_map<StorageId, llvm::Value*> starts_;
 };
+
+llvm::Function* EmitWorker(const Program& worker, llvm::Module& module) {
+  llvm::Function* function = NewEntryPoint(module, "loopgrad.worker", llvm::Function::InternalLinkage);
+  worker.lanes > 1 ? EmitGang(worker, function) : ProgramEmitter(worker, function, /*polls=*/true).Run();
+  return function;
+}
 
 }  // namespace
 
 llvm::Function* EmitProgram(const Program& program, llvm::Module& module) {
-  llvm::LLVMContext& context = module.getContext();
-  auto* type = llvm::FunctionType::get(llvm::Type::getInt32Ty(context), {llvm::PointerType::get(context, 0)}, false);
-  llvm::Function* function = llvm::Function::Create(type, llvm::Function::ExternalLinkage, "loopgrad.run", module);
-  function->addParamAttr(0, llvm::Attribute::getWithAlignment(context, llvm::Align(kFrameAlignment)));
-  ProgramEmitter(program, function).Run();
+  llvm::Function* function = NewEntryPoint(module, "loopgrad.run", llvm::Function::ExternalLinkage);
+  ProgramEmitter(program, function, /*polls=*/!program.target.is_standalone).Run();
   return function;
 }
 

@@ -8,8 +8,7 @@
 namespace loopgrad::internal::native {
 
 // Adds an EntryPoint to `module`. `program` must be planned. Unless that is standalone, the code refers to its memory,
-// and its frame must be followed by an int64 for each of `loop_names`: a failure leaves there the trips of each loop
-// that it ends.
+// and its frame must have `trips` for each of `loop_names`.
 llvm::Function* EmitProgram(const Program& program, llvm::Module& module);
 
 }  // namespace loopgrad::internal::native

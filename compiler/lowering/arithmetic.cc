@@ -70,7 +70,7 @@ Dense Map(Builder& b, const Operation& operation, std::vector<Dense> operands) {
     const DType dtype = operands.back()->dtype;
     const int64_t size = ElementCount(shape);
     // A polynomial is long enough to repay packing even a few elements, of any rows, into one vector.
-    const bool is_one_vector = IsPolynomial(operation.code) && size <= b.target().lanes(dtype);
+    const bool is_one_vector = IsPolynomial(operation.code) && size <= b.lanes(dtype);
     const std::vector<Interval> runs = is_one_vector ? RowRuns(b, dtype, size) : VectorRuns(b, dtype, shape);
     ValueIds results;
     for (const Interval run : runs) MapRun(b, operation, operands, run, results);

@@ -12,8 +12,13 @@ constexpr int64_t kPinned = 1;
 
 }  // namespace
 
-Builder::Builder(Program& program, int64_t max_small) : program_(program), max_small_(max_small) {
+Builder::Builder(Program& program, int64_t max_small) : program_(program), root_(program), max_small_(max_small) {
   levels_.push_back({&program.body, false, level_count_++});
+}
+
+Builder::Builder(Program& worker, Builder& outer)
+    : program_(worker), root_(outer.root_), max_small_(outer.max_small_), nodes_(outer.nodes_) {
+  levels_.push_back({&worker.body, false, level_count_++});
 }
 
 Builder::Inside::Inside(Builder& builder, Block& block, bool is_loop) : builder_(builder) {
@@ -70,6 +75,12 @@ ValueId Builder::Parameter(ValueId like) {
   return Define({{Opcode::kParameter, (*this)[like].operation.dtype}, (*this)[like].lanes}, level());
 }
 
+bool Builder::IsNotNegative(ValueId value) const {
+  const Instruction& instruction = (*this)[value];
+  const bool is_widened = instruction.operation == Operation{Opcode::kCast, kInt64};
+  return not_negative_.contains(value) || (is_widened && not_negative_.contains(instruction.operands[0]));
+}
+
 std::optional<ValueId> Builder::Fold(const Operation& operation, absl::Span<const ValueId> operands) {
   const Opcode code = operation.code;
   const std::optional<int64_t> a = KnownInt(operands.front());
@@ -80,17 +91,24 @@ std::optional<ValueId> Builder::Fold(const Operation& operation, absl::Span<cons
   if (code == Opcode::kCast && (*this)[operands[0]].operation.dtype == operation.dtype) return operands[0];
   if (code == Opcode::kSelect && a) return operands[*a != 0 ? 1 : 2];
   // Adding zero to a float would change a negative zero.
-  if (code == Opcode::kMul || code == Opcode::kAnd || (code == Opcode::kAdd && !IsFloat(operation.dtype))) {
+  if (code == Opcode::kMul || (code == Opcode::kAnd && operation.dtype == kBool) ||
+      (code == Opcode::kAdd && !IsFloat(operation.dtype))) {
     const Operation identity = IdentityOf(code, operation.dtype);
     for (int side = 0; side < 2; ++side) {
       if ((*this)[operands[side]].operation == identity) return operands[1 - side];
     }
   }
+  if (code == Opcode::kLess && b && *b <= 0 && IsNotNegative(operands[0])) return number(0);
+  if (code == Opcode::kLessEqual && a && *a <= 0 && IsNotNegative(operands[1])) return number(1);
   if (!a || !b) return std::nullopt;
   if (code == Opcode::kCast && IsInteger(operation.dtype)) return number(*a);
   if (code == Opcode::kAdd) return number(static_cast<uint64_t>(*a) + *b);
   if (code == Opcode::kSub) return number(static_cast<uint64_t>(*a) - *b);
   if (code == Opcode::kMul) return number(static_cast<uint64_t>(*a) * *b);
+  if (code == Opcode::kDiv && *b > 0) return number(*a / *b);
+  if (code == Opcode::kAnd) return number(*a & *b);
+  if (code == Opcode::kXor) return number(*a ^ *b);
+  if (code == Opcode::kShiftRight && *a >= 0) return number(*a >> *b);
   if (code == Opcode::kMin || code == Opcode::kMax) return operands[(*a < *b) == (code == Opcode::kMin) ? 0 : 1];
   if (code == Opcode::kLess) return number(*a < *b);
   if (code == Opcode::kLessEqual) return number(*a <= *b);
@@ -162,13 +180,13 @@ int Builder::AddSite(std::string message) {
   if (!nodes_.empty() && nodes_.back()->location.line() > 0) {
     context += Text(" at ", nodes_.back()->location.file_name(), ":", nodes_.back()->location.line());
   }
-  program_.sites.push_back({std::move(context), std::move(message)});
-  return static_cast<int>(program_.sites.size()) - 1;
+  root_.sites.push_back({std::move(context), std::move(message)});
+  return static_cast<int>(root_.sites.size()) - 1;
 }
 
 int Builder::AddLoopName(std::string name) {
-  program_.loop_names.push_back(std::move(name));
-  return static_cast<int>(program_.loop_names.size()) - 1;
+  root_.loop_names.push_back(std::move(name));
+  return static_cast<int>(root_.loop_names.size()) - 1;
 }
 
 void Builder::Require(ValueId condition, std::string message, absl::Span<const ValueId> details) {

@@ -27,9 +27,15 @@ class Builder {
  public:
   // Tensors of up to `max_small` elements live in registers.
   Builder(Program& program, int64_t max_small);
+  // For a worker of a Parallel statement that `outer` is to get.
+  Builder(Program& worker, Builder& outer);
 
   Program& program() const { return program_; }
   const Target& target() const { return program_.target; }
+  bool is_worker() const { return &root_ != &program_; }
+  // A gang has no vectors of its own, as its lanes take them.
+  bool is_gang() const { return program_.lanes > 1; }
+  int lanes(DType dtype) const { return is_gang() ? 1 : target().lanes(dtype); }
   bool IsSmall(const Sizes& shape) const { return ElementCount(shape) <= max_small_; }
   const Instruction& operator[](ValueId value) const { return program_.values[value]; }
 
@@ -73,6 +79,10 @@ class Builder {
   std::optional<int64_t> KnownInt(ValueId value) const;
   // A variable or a result of a Loop or a Switch, of the type of `like`.
   ValueId Parameter(ValueId like);
+  // The int64 number of each lane of a gang.
+  ValueId Lane() { return Pure({{Opcode::kLane, kInt64}}); }
+  // Spares the tests of the sign of an integer that is known not to be negative.
+  void NoteNotNegative(ValueId value) { not_negative_.insert(value); }
 
   ValueId Apply(const Operation& operation, absl::Span<const ValueId> operands);
   ValueId Apply(Opcode code, absl::Span<const ValueId> operands);
@@ -101,6 +111,8 @@ class Builder {
   // The node that is being lowered and those around it, for messages.
   std::vector<const Node*>& nodes() { return nodes_; }
   int AddSite(std::string message = {});
+  // The outermost program, which has the sites and the loop names of all.
+  Program& root() const { return root_; }
   int AddLoopName(std::string name);
   // Fails the run with `message` unless `condition` holds.
   void Require(ValueId condition, std::string message, absl::Span<const ValueId> details = {});
@@ -119,13 +131,17 @@ class Builder {
   ValueId Pure(Instruction instruction);
   std::optional<ValueId> Fold(const Operation& operation, absl::Span<const ValueId> operands);
 
+  bool IsNotNegative(ValueId value) const;
+
   Program& program_;
+  Program& root_;
   int64_t max_small_;
   std::vector<Level> levels_;
   int level_count_ = 0;
   std::vector<Home> homes_;
   std::vector<int> storage_levels_;
   absl::flat_hash_map<Instruction, ValueId, Hash> shared_;
+  absl::flat_hash_set<ValueId> not_negative_;
   std::vector<const Node*> nodes_;
 };
 

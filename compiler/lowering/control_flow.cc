@@ -4,11 +4,10 @@
 #include <map>
 
 #include "loopgrad/ops/control/bodies.h"
+#include "loopgrad/transforms/trip_count.h"
 
 namespace loopgrad::internal::native {
 namespace {
-
-using Outputs = std::vector<Lowered>;
 
 // A body may use an argument any number of times.
 void MaterializeIfComputed(Builder& b, const Lowered& value) {
@@ -66,20 +65,53 @@ std::optional<ListHistory> HistoryOf(const FuncGraph& graph, Port list) {
   return history;
 }
 
-class LoopLowering {
+// Builds one Loop. Its variables are values of any representation.
+class LoopFrame {
  public:
-  explicit LoopLowering(const ControlFlowOp& op) : op_(op), b_(op.b), while_(op.node) {}
+  // Gives the position among the Loop's values for one that starts from `initial`.
+  using Place = absl::FunctionRef<size_t(ValueId initial)>;
 
-  Outputs Run() && {
-    for (const LoopVariable& variable : while_.variables()) {
-      if (variable.is_invariant) {
-        MaterializeIfComputed(b_, op_.inputs[variable.index]);
-      } else {
-        AddVariable(variable);
-      }
+  explicit LoopFrame(Builder& b) : b_(b) {}
+
+  Loop& loop() { return loop_; }
+
+  size_t NewParameter(ValueId initial) {
+    loop_.initial.push_back(initial);
+    return loop_.initial.size() - 1;
+  }
+
+  void AddVariable(const Representation& representation, const Lowered& value, Place place) {
+    const FlatValue initial = representation.Flatten(value);
+    Variable& variable = variables_.emplace_back(Variable{representation, initial.storage});
+    for (ValueId each : initial.values) variable.parameters.push_back(place(each));
+  }
+
+  void AddVariable(const Representation& representation, const Lowered& value) {
+    AddVariable(representation, value, [&](ValueId initial) { return NewParameter(initial); });
+  }
+
+  // Both functions take the variables in the order in which they were added, and `body` returns them so.
+  void LowerTrip(absl::FunctionRef<ValueId(const Outputs&)> condition,
+                 absl::FunctionRef<Outputs(const Outputs&)> body) {
+    Builder::Inside inside(b_, loop_.condition, /*is_loop=*/true);
+    for (Variable& variable : variables_) MoveToNewStorage(variable, loop_.initial, b_.level() - 1);
+    for (ValueId initial : loop_.initial) loop_.variables.push_back(b_.Parameter(initial));
+    loop_.keep_going = condition(Unflatten(loop_.variables));
+
+    inside.ContinueIn(loop_.body);
+    const Outputs results = body(Unflatten(loop_.variables));
+    std::vector<FlatValue> next;
+    next.reserve(variables_.size());
+    for (size_t v = 0; v < variables_.size(); ++v) next.push_back(variables_[v].representation.Flatten(results[v]));
+    loop_.next.resize(loop_.initial.size());
+    for (size_t v = 0; v < variables_.size(); ++v) {
+      variables_[v].representation.Move(next[v], variables_[v].storage);
+      for (size_t k = 0; k < next[v].values.size(); ++k) loop_.next[variables_[v].parameters[k]] = next[v].values[k];
     }
-    loop_.name = b_.AddLoopName(op_.node.Describe());
-    LowerTrip();
+  }
+
+  // Emits the loop, and returns the variables' last values.
+  Outputs Finish() {
     for (ValueId initial : loop_.initial) loop_.results.push_back(b_.Parameter(initial));
     const ValueIds last = loop_.results;
     b_.Emit(std::move(loop_));
@@ -89,8 +121,7 @@ class LoopLowering {
 
  private:
   struct Variable {
-    int index;
-    const Representation& representation;
+    Representation representation;
     StorageId storage;
     std::vector<size_t> parameters;  // The positions of its values among the Loop's.
 
@@ -101,38 +132,6 @@ class LoopLowering {
     }
   };
 
-  struct SharedLength {
-    ValueId initial;
-    std::vector<LengthChange> changes;
-    size_t parameter;
-  };
-
-  void AddVariable(const LoopVariable& source) {
-    const int i = source.index;
-    const FlatValue initial = op_.representations[i].Flatten(op_.inputs[i]);
-    Variable& variable = variables_.emplace_back(Variable{i, op_.representations[i], initial.storage});
-    const bool is_list = std::holds_alternative<RawList>(op_.inputs[i]);
-    for (ValueId value : initial.values) {
-      variable.parameters.push_back(is_list ? LengthParameter(source, value) : NewParameter(value));
-    }
-  }
-
-  size_t NewParameter(ValueId initial) {
-    loop_.initial.push_back(initial);
-    return loop_.initial.size() - 1;
-  }
-
-  // Lists that grow together, as those of a tape do, keep their length in one register.
-  size_t LengthParameter(const LoopVariable& list, ValueId initial) {
-    std::optional<ListHistory> trip = HistoryOf(*while_.body(), list.next);
-    if (!trip || trip->argument != list.index) return NewParameter(initial);
-    for (const SharedLength& length : lengths_) {
-      if (length.initial == initial && length.changes == trip->changes) return length.parameter;
-    }
-    lengths_.push_back({initial, std::move(trip->changes), NewParameter(initial)});
-    return lengths_.back().parameter;
-  }
-
   // Gives the variable a storage of the current level, and fills it by a copy in the block at `level`.
   void MoveToNewStorage(Variable& variable, const ValueIds& values, int level) {
     const StorageId storage = variable.representation.NewStorage();
@@ -142,42 +141,144 @@ class LoopLowering {
   }
 
   Outputs Unflatten(const ValueIds& values) const {
-    Outputs state = op_.inputs;
-    for (const Variable& variable : variables_)
-      state[variable.index] = variable.representation.Unflatten(variable.In(values));
+    Outputs state;
+    for (const Variable& variable : variables_) state.push_back(variable.representation.Unflatten(variable.In(values)));
     return state;
   }
 
-  void LowerTrip() {
-    Builder::Inside inside(b_, loop_.condition, /*is_loop=*/true);
-    for (Variable& variable : variables_) MoveToNewStorage(variable, loop_.initial, b_.level() - 1);
-    for (ValueId initial : loop_.initial) loop_.variables.push_back(b_.Parameter(initial));
-    loop_.keep_going = SelectorOf(b_, op_.node, op_.lower_body(*while_.cond(), Unflatten(loop_.variables))[0]);
+  Builder& b_;
+  Loop loop_;
+  std::vector<Variable> variables_;
+};
 
-    inside.ContinueIn(loop_.body);
-    const Outputs results = op_.lower_body(*while_.body(), Unflatten(loop_.variables));
-    std::vector<FlatValue> next;
-    next.reserve(variables_.size());
-    for (const Variable& variable : variables_)
-      next.push_back(variable.representation.Flatten(results[variable.index]));
-    loop_.next.resize(loop_.initial.size());
-    for (size_t v = 0; v < variables_.size(); ++v) {
-      variables_[v].representation.Move(next[v], variables_[v].storage);
-      for (size_t k = 0; k < next[v].values.size(); ++k) loop_.next[variables_[v].parameters[k]] = next[v].values[k];
+bool Pops(absl::Span<const LengthChange> changes) {
+  return std::ranges::any_of(changes, [](const LengthChange& change) {
+    return change.kind == LengthChange::Kind::kPop || Pops(change.inside);
+  });
+}
+
+class LoopLowering {
+ public:
+  explicit LoopLowering(const ControlFlowOp& op) : op_(op), b_(op.b), while_(op.node), frame_(op.b) {}
+
+  Outputs Run() && {
+    for (const LoopVariable& variable : while_.variables()) {
+      if (variable.is_invariant) {
+        MaterializeIfComputed(b_, op_.inputs[variable.index]);
+      } else {
+        AddVariable(variable);
+      }
     }
+    // A lane that joins late is not at the gang's trip, so a failure cannot tell its number.
+    const ValueId trips = retraces_tape_ ? CountTrips(b_, op_.node, op_.inputs) : kNone;
+    frame_.loop().trips = trips;
+    frame_.loop().name = trips == kNone ? b_.AddLoopName(op_.node.Describe()) : kNone;
+    const auto condition = [&](const Outputs& state) {
+      if (trips != kNone) return b_.Constant(ConstantOf(kBool, 1));
+      return SelectorOf(b_, op_.node, op_.lower_body(*while_.cond(), WithInvariants(state))[0]);
+    };
+    frame_.LowerTrip(condition, [&](const Outputs& state) {
+      const Outputs results = op_.lower_body(*while_.body(), WithInvariants(state));
+      Outputs next;
+      for (int i : varying_) next.push_back(results[i]);
+      return next;
+    });
+    return WithInvariants(frame_.Finish());
+  }
+
+ private:
+  struct SharedLength {
+    ValueId initial;
+    std::vector<LengthChange> changes;
+    size_t parameter;
+  };
+
+  void AddVariable(const LoopVariable& variable) {
+    const int i = variable.index;
+    const Lowered& input = op_.inputs[i];
+    varying_.push_back(i);
+    const bool is_taped = std::holds_alternative<TapeList>(input);
+    const std::optional<ListHistory> trip =
+        is_taped || std::holds_alternative<RawList>(input) ? HistoryOf(*while_.body(), variable.next) : std::nullopt;
+    if (!trip || trip->argument != i) return frame_.AddVariable(op_.representations[i], input);
+    retraces_tape_ |= is_taped && Pops(trip->changes);
+    frame_.AddVariable(op_.representations[i], input, [&](ValueId initial) { return SharedParameter(initial, *trip); });
+  }
+
+  // Lists that grow together, as those of a tape do, keep their length in one register.
+  size_t SharedParameter(ValueId initial, const ListHistory& trip) {
+    for (const SharedLength& length : lengths_) {
+      if (length.initial == initial && length.changes == trip.changes) return length.parameter;
+    }
+    lengths_.push_back({initial, trip.changes, frame_.NewParameter(initial)});
+    return lengths_.back().parameter;
+  }
+
+  Outputs WithInvariants(const Outputs& state) const {
+    Outputs all = op_.inputs;
+    for (size_t v = 0; v < state.size(); ++v) all[varying_[v]] = state[v];
+    return all;
   }
 
   const ControlFlowOp& op_;
   Builder& b_;
   WhileOp while_;
-  Loop loop_;
-  std::vector<Variable> variables_;
+  LoopFrame frame_;
+  std::vector<int> varying_;
   std::vector<SharedLength> lengths_;
+  bool retraces_tape_ = false;
 };
 
 }  // namespace
 
 Outputs LowerLoop(const ControlFlowOp& op) { return LoopLowering(op).Run(); }
+
+ValueId CountTrips(Builder& b, const Node& loop, const Outputs& inputs) {
+  const std::optional<std::vector<CountingTerm>> terms = CountingTerms(loop);
+  const FuncGraph& cond = *WhileOp(loop).cond();
+  if (!terms || cond.effects().has_effects) return kNone;
+  const auto input = [&](int i) { return b.Cast(AsDense(b, inputs[i], loop.outputs[i])->scalars[0], kInt64); };
+  ValueId trips = kNone;
+  for (const CountingTerm& term : *terms) {
+    const Array* constant = cond.ConstantAt(term.bound);
+    ValueId low = input(term.variable);
+    ValueId high = constant ? b.Int(constant->IntAt(0)) : input(*cond.ArgumentIndex(term.bound.node));
+    if (term.step < 0) std::swap(low, high);
+    const int64_t step = std::abs(term.step);
+    const ValueId distance = b.Apply(Opcode::kSub, {high, low});
+    ValueId own = b.Apply(Opcode::kAdd, {distance, b.Int(term.includes_bound ? step : step - 1)});
+    if (step > 1) own = b.Apply(Opcode::kDiv, {own, b.Int(step)});
+    // A distance that overflows is more trips than any run makes.
+    const ValueId overflows = b.Apply(Opcode::kLess, {own, b.Int(0)});
+    own = b.Apply(Opcode::kSelect, {overflows, b.Int(kMaxElements), b.Apply(Opcode::kMin, {own, b.Int(kMaxElements)})});
+    own = b.Apply(Opcode::kSelect, {b.Apply(Opcode::kLess, {high, low}), b.Int(0), own});
+    trips = trips == kNone ? own : b.Apply(Opcode::kMin, {trips, own});
+  }
+  return trips;
+}
+
+Outputs LowerCount(const Count& count, absl::FunctionRef<Outputs(ValueId index, const Outputs& state)> body) {
+  Builder& b = count.b;
+  Outputs initial = count.initial;
+  initial.emplace_back(FromScalar(b, count.begin));
+  std::vector<Type> types;
+  for (const Lowered& value : initial) {
+    types.push_back(Type::Tensor(std::get<Dense>(value)->dtype, ToDims(std::get<Dense>(value)->shape)));
+  }
+  LoopFrame frame(b);
+  frame.loop().name = count.name;
+  for (size_t v = 0; v < initial.size(); ++v) frame.AddVariable(Representation(b, types[v]), initial[v]);
+  const auto index_in = [](const Outputs& state) { return std::get<Dense>(state.back())->scalars[0]; };
+  frame.LowerTrip([&](const Outputs& state) { return b.Apply(Opcode::kLess, {index_in(state), count.end}); },
+                  [&](const Outputs& state) {
+                    Outputs next = body(index_in(state), {state.begin(), state.end() - 1});
+                    next.emplace_back(FromScalar(b, b.Apply(Opcode::kAdd, {index_in(state), b.Int(count.step)})));
+                    return next;
+                  });
+  Outputs last = frame.Finish();
+  last.pop_back();
+  return last;
+}
 
 Outputs LowerBranches(const ControlFlowOp& op) {
   Builder& b = op.b;

@@ -23,6 +23,25 @@ std::vector<Lowered> LowerLoop(const ControlFlowOp& op);
 // For an If or a Case.
 std::vector<Lowered> LowerBranches(const ControlFlowOp& op);
 
+// The int64 number of trips that `loop` makes from `inputs`; kNone unless it only counts.
+ValueId CountTrips(Builder& b, const Node& loop, const Outputs& inputs);
+
+// A loop that is no node of the graph.
+struct Count {
+  Builder& b;
+  // int64.
+  ValueId begin;
+  ValueId end;
+  int64_t step = 1;
+  // The tensors that it carries.
+  Outputs initial;
+  // Among the program's loop names, if it has one.
+  int name = kNone;
+};
+
+// `for (i = begin; i < end; i += step) state = body(i, state)`. Returns the last state.
+Outputs LowerCount(const Count& count, absl::FunctionRef<Outputs(ValueId index, const Outputs& state)> body);
+
 }  // namespace loopgrad::internal::native
 
 #endif  // LOOPGRAD_COMPILER_LOWERING_CONTROL_FLOW_H_

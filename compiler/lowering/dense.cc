@@ -160,7 +160,7 @@ void EmitKernel(Builder& b, Kernel kernel) {
 
 std::vector<Interval> RowRuns(const Builder& b, DType dtype, int64_t length) {
   std::vector<Interval> runs;
-  const int lanes = b.target().lanes(dtype);
+  const int lanes = b.lanes(dtype);
   for (int64_t begin = 0; begin < length; begin += lanes) runs.push_back({begin, std::min(begin + lanes, length)});
   return runs;
 }

@@ -1,13 +1,12 @@
 #include "loopgrad/compiler/lowering/list_ops.h"
 
 #include "loopgrad/compiler/lowering/arithmetic.h"
+#include "loopgrad/compiler/lowering/control_flow.h"
 #include "loopgrad/compiler/lowering/movement.h"
 #include "loopgrad/graph/errors.h"
 
 namespace loopgrad::internal::native {
 namespace {
-
-using Outputs = std::vector<Lowered>;
 
 constexpr const char* kOutOfRange = "index $0 is out of range for a list of $1 elements";
 
@@ -45,12 +44,6 @@ RawList NewList(const ListOp& op, ValueId length, bool zeroed, ValueId bound) {
     Write(b, BroadcastTo(b, Number(b, ConstantOf(list.dtype, 0)), shape), DenseView({list.storage}, shape),
           /*defines=*/false);
   }
-  return list;
-}
-
-RawList MutableCopy(Builder& b, RawList list) {
-  const StorageId from = std::exchange(list.storage, NewListStorage(b, list));
-  b.Emit(Copy{{from}, {list.storage}, list.length, b.AddSite()});
   return list;
 }
 
@@ -193,17 +186,10 @@ Outputs Sum(const ListOp& op) {
     const RawList& term = op.list(i);
     b.Require(b.Apply(Opcode::kEqual, {sum.length, term.length}), "cannot add lists of $0 and $1 elements",
               {sum.length, term.length});
-    Loop loop{.initial = {b.Int(0)}};
-    {
-      Builder::Inside inside(b, loop.condition, /*is_loop=*/true);
-      const ValueId index = loop.variables.emplace_back(b.Parameter(sum.length));
-      loop.keep_going = b.Apply(Opcode::kLess, {index, sum.length});
-      inside.ContinueIn(loop.body);
+    LowerCount({.b = b, .begin = b.Int(0), .end = sum.length}, [&](ValueId index, const Outputs& none) {
       Write(b, ReadSlot(b, term, index), SlotView(b, sum, index), /*defines=*/false, Opcode::kAdd);
-      loop.next = {Plus(b, index, 1)};
-    }
-    loop.results = {b.Parameter(sum.length)};
-    b.Emit(std::move(loop));
+      return none;
+    });
   }
   return {sum};
 }
@@ -229,6 +215,12 @@ constexpr ListRule kRules[] = {
 };
 
 }  // namespace
+
+RawList MutableCopy(Builder& b, RawList list) {
+  const StorageId from = std::exchange(list.storage, NewListStorage(b, list));
+  b.Emit(Copy{{from}, {list.storage}, list.length, b.AddSite()});
+  return list;
+}
 
 const ListRule* FindListRule(const OpDef& op) { return FindRule(kRules, op); }
 

@@ -32,6 +32,9 @@ struct ListRule {
   int shape_input = kNone;
 };
 
+// A storage of its own with the items of `list`, which the caller may change before anything else reads it.
+RawList MutableCopy(Builder& b, RawList list);
+
 // Null if the op has no lowering for lists.
 const ListRule* FindListRule(const OpDef& op);
 

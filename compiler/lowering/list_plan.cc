@@ -9,10 +9,13 @@
 
 namespace loopgrad::internal::native {
 
-ListPlan::ListPlan(const FuncGraph& function) {
+ListPlan::ListPlan(const FuncGraph& function, absl::Span<const std::optional<Type>> argument_items) {
   Visit(function);
   for (Port result : function.results()) Learn(Member(function, result), {.is_boxed = true});
-  for (NodeId id : function.arguments()) Learn(Member(function, {id, 0}), {.is_boxed = true});
+  for (int i = 0; i < function.argument_count(); ++i) {
+    const std::optional<Type> item = argument_items.empty() ? std::nullopt : argument_items[i];
+    Learn(Member(function, function.argument(i)), {.item = item, .is_boxed = !item});
+  }
 }
 
 const Type* ListPlan::ItemOf(const FuncGraph& graph, Port port) const {
@@ -21,6 +24,10 @@ const Type* ListPlan::ItemOf(const FuncGraph& graph, Port port) const {
   const Family& family = families_[sets_.Root(member->second)];
   const bool is_raw = family.item && !family.is_boxed && !(family.is_asked_for_shape && family.is_declared_in_part);
   return is_raw ? &*family.item : nullptr;
+}
+
+int ListPlan::FamilyOf(const FuncGraph& graph, Port port) const {
+  return ItemOf(graph, port) ? sets_.Root(members_.at(std::pair(&graph, port))) : kNone;
 }
 
 // The number of a list or an optional; kNone for a plain tensor.

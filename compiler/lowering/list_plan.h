@@ -15,10 +15,13 @@ namespace loopgrad::internal::native {
 // with a lowering touch it; else all of it is boxed. So no list is ever converted.
 class ListPlan {
  public:
-  explicit ListPlan(const FuncGraph& function);
+  // The arguments that are raw lists have their items' types in `argument_items`; any others are boxes.
+  explicit ListPlan(const FuncGraph& function, absl::Span<const std::optional<Type>> argument_items = {});
 
   // The type of the items of a raw list; null for anything else.
   const Type* ItemOf(const FuncGraph& graph, Port port) const;
+  // A number for the family of a raw list; kNone for anything else.
+  int FamilyOf(const FuncGraph& graph, Port port) const;
 
  private:
   struct Family {

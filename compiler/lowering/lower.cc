@@ -3,19 +3,21 @@
 #include <algorithm>
 #include <numeric>
 
+#include "loopgrad/compiler/lowering/assertions.h"
 #include "loopgrad/compiler/lowering/control_flow.h"
+#include "loopgrad/compiler/lowering/independent_loops.h"
 #include "loopgrad/compiler/lowering/list_ops.h"
 #include "loopgrad/compiler/lowering/list_plan.h"
+#include "loopgrad/compiler/lowering/random_ops.h"
 #include "loopgrad/compiler/lowering/rounding.h"
 #include "loopgrad/compiler/lowering/tensor_ops.h"
+#include "loopgrad/compiler/lowering/worker_lists.h"
 #include "loopgrad/graph/errors.h"
 #include "loopgrad/graph/evaluate.h"
 #include "loopgrad/ops/control/bodies.h"
 
 namespace loopgrad::internal::native {
 namespace {
-
-using Outputs = std::vector<Lowered>;
 
 // A tensor in registers takes a few instructions for each element of each op. The largest there is an 8 by 8 matrix,
 // which in float64 fills all 16 registers of AVX2. A program that would take too long to compile that way keeps only
@@ -74,32 +76,39 @@ std::vector<NodeId> PushesFirst(const FuncGraph& graph) {
   return order;
 }
 
+std::vector<std::optional<Type>> ItemsOfRawLists(const Outputs& values) {
+  std::vector<std::optional<Type>> items;
+  for (const Lowered& value : values) {
+    const auto* list = std::get_if<RawList>(&value);
+    items.push_back(list ? std::optional(Type::Tensor(list->dtype, ToDims(list->item))) : std::nullopt);
+  }
+  return items;
+}
+
+// Lowers one function, which is a whole program's or a worker's trip.
 class Lowering {
  public:
-  Lowering(const FuncGraph& function, LoweredFunction& result)
-      : b_(result.program, MaxSmallFor(function)), lists_(function), rounding_(function), result_(result) {}
+  // `result` hears of the fallbacks and the loops, and `status` of what cannot be lowered.
+  Lowering(Builder& b, const FuncGraph& function, const Outputs& arguments, LoweredFunction& result,
+           absl::Status& status)
+      : b_(b),
+        function_(function),
+        arguments_(arguments),
+        lists_(function, ItemsOfRawLists(arguments)),
+        worker_lists_(b, function, lists_, arguments),
+        rounding_(function),
+        result_(result),
+        status_(status) {}
 
-  absl::Status Run(const FuncGraph& function) {
-    Program& program = b_.program();
-    Outputs arguments;
-    for (int i = 0; i < function.argument_count(); ++i) {
-      const Type& type = function.type(function.argument(i));
-      const StorageId storage = program.arguments.emplace_back(External(Storage::Kind::kArgument, type));
-      arguments.push_back(IsDenseType(type) ? Lowered(FromMemory(b_, type.dtype(), type.sizes(), {storage}))
-                                            : Box{storage});
+  Outputs Run() {
+    Outputs arguments = arguments_;
+    // A list that is raw outside a worker may have to be boxed in it. That takes the host, and so rules the worker out.
+    for (int i = 0; i < function_.argument_count(); ++i) {
+      if (!std::holds_alternative<RawList>(arguments[i]) || lists_.ItemOf(function_, function_.argument(i))) continue;
+      arguments[i] = NewBox(b_);
+      b_.Emit(HostCall{.kind = HostCall::Kind::kBox});
     }
-    const Outputs results = LowerGraph(function, arguments);
-    for (size_t i = 0; i < results.size() && status_.ok(); ++i) {
-      const Type& type = function.type(function.results()[i]);
-      const StorageId storage = program.results.emplace_back(External(Storage::Kind::kResult, type));
-      if (IsDenseType(type) && b_.IsSmall(type.sizes())) {
-        Write(b_, AsDense(b_, results[i], type), DenseView({storage}, type.sizes()), /*defines=*/true);
-      } else {
-        const Representation representation(b_, type, nullptr);
-        representation.Move(representation.Flatten(results[i]), storage);
-      }
-    }
-    return status_;
+    return LowerGraph(function_, arguments);
   }
 
  private:
@@ -117,10 +126,6 @@ class Lowering {
       return found;
     }
   };
-
-  StorageId External(Storage::Kind kind, const Type& type) {
-    return IsDenseType(type) ? b_.Add({kind, type.dtype(), type.element_count().value()}) : NewBox(b_, type).storage;
-  }
 
   Outputs LowerGraph(const FuncGraph& graph, const Outputs& arguments) {
     Scope scope{graph, std::vector<Outputs>(graph.size())};
@@ -208,12 +213,18 @@ class Lowering {
     }
     const Outputs inputs = scope.At(node.inputs);
     if (node.op->is_control_flow()) return LowerControlFlow(graph, id, inputs);
+    if (std::optional<Outputs> taped = worker_lists_.Lower(graph, id, inputs)) return *std::move(taped);
     if (const Type* item = RawListItem(graph, id)) {
       // ListPlan leaves a list raw only if all of its ops have rules.
       return Typed(FindListRule(*node.op)->lower({b_, node, inputs, *item}), node);
     }
-    if (Is(node, "Assert") && graph.type(node.inputs[0]).rank() == 0) return LowerAssert(node, inputs);
-    result_.fallbacks.push_back({node.name, node.op_name(), b_.in_loop()});
+    if (Is(node, "Assert") && graph.type(node.inputs[0]).rank() == 0) {
+      LowerAssert(b_, node, inputs);
+      return {};
+    }
+    if (const Dense numbers = IsRandomOp(*node.op) ? LowerRandomOp(b_, node, inputs) : nullptr) return {numbers};
+    // A worker that calls a kernel is thrown away.
+    if (!b_.is_worker()) result_.fallbacks.push_back({node.name, node.op_name(), b_.in_loop()});
     return CallKernel(b_, node, inputs);
   }
 
@@ -236,38 +247,22 @@ class Lowering {
     return outputs;
   }
 
-  // Machine code tests the condition, and calls the kernel only to word the failure.
-  Outputs LowerAssert(const Node& node, Outputs inputs) {
-    const ValueId holds = std::get<Dense>(inputs[0])->scalars[0];
-    if (b_.target().is_standalone) {
-      b_.Require(holds, "assertion failed");
-      return {};
-    }
-    Switch choice{.selector = holds, .branches = {{}, {}}, .last_is_cold = true};
-    {
-      const Builder::Inside inside(b_, choice.branches[1].block, /*is_loop=*/false);
-      // Copies that belong to this branch, so that they are put in memory only if it is taken.
-      for (Lowered& input : inputs) {
-        auto* x = std::get_if<Dense>(&input);
-        if (x == nullptr) continue;
-        *x = std::make_shared<DenseValue>(**x);
-        (*x)->level = b_.level();
-      }
-      CallKernel(b_, node, inputs);
-    }
-    b_.Emit(std::move(choice));
-    return {};
-  }
-
   Outputs LowerControlFlow(const FuncGraph& graph, NodeId id, const Outputs& inputs) {
     const Node& node = graph.node(id);
     if (node.typing == Typing::kDeferred || node.op->role == Role::kCall) {
       status_.Update(InvalidArgument(node.Describe(), ": its bodies do not fit its inputs"));
       return CallKernel(b_, node, {});
     }
+    if (node.op->role == Role::kWhile && !b_.is_gang()) {
+      const auto lower_trip = [&](Builder& worker, const FuncGraph& trip, const Outputs& arguments) {
+        return Lowering(worker, trip, arguments, result_, status_).Run();
+      };
+      if (auto outputs = LowerIndependentLoop(b_, graph, node, inputs, lower_trip, result_.loops))
+        return *std::move(outputs);
+    }
     std::vector<Representation> representations;
     for (int i = 0; i < std::ssize(node.outputs); ++i)
-      representations.emplace_back(b_, node.outputs[i], lists_.ItemOf(graph, {id, i}));
+      representations.emplace_back(b_, node.outputs[i], worker_lists_.FormOf(graph, {id, i}));
     const auto lower_body = [&](const FuncGraph& body, const Outputs& arguments) {
       return LowerGraph(body, arguments);
     };
@@ -275,24 +270,51 @@ class Lowering {
     return node.op->role == Role::kWhile ? LowerLoop(op) : LowerBranches(op);
   }
 
-  Builder b_;
+  Builder& b_;
+  const FuncGraph& function_;
+  const Outputs& arguments_;
   ListPlan lists_;
+  WorkerLists worker_lists_;
   Rounding rounding_;
   LoweredFunction& result_;
-  absl::Status status_;
+  absl::Status& status_;
 };
+
+StorageId External(Builder& b, Storage::Kind kind, const Type& type) {
+  return IsDenseType(type) ? b.Add({kind, type.dtype(), type.element_count().value()}) : NewBox(b, type).storage;
+}
 
 }  // namespace
 
 absl::StatusOr<LoweredFunction> Lower(const FuncGraph& function, const Target& target) {
-  LoweredFunction result{.program = {.target = target}};
-  LG_RETURN_IF_ERROR(Lowering(function, result).Run(function));
-  return result;
+  LoweredFunction lowered{.program = {.target = target}};
+  Program& program = lowered.program;
+  Builder b(program, MaxSmallFor(function));
+  Outputs arguments;
+  for (const Type& type : function.argument_types()) {
+    const StorageId storage = program.arguments.emplace_back(External(b, Storage::Kind::kArgument, type));
+    arguments.push_back(IsDenseType(type) ? Lowered(FromMemory(b, type.dtype(), type.sizes(), {storage}))
+                                          : Box{storage});
+  }
+  absl::Status status;
+  const Outputs results = Lowering(b, function, arguments, lowered, status).Run();
+  LG_RETURN_IF_ERROR(status);
+  for (size_t i = 0; i < results.size(); ++i) {
+    const Type& type = function.type(function.results()[i]);
+    const StorageId storage = program.results.emplace_back(External(b, Storage::Kind::kResult, type));
+    if (IsDenseType(type) && b.IsSmall(type.sizes())) {
+      Write(b, AsDense(b, results[i], type), DenseView({storage}, type.sizes()), /*defines=*/true);
+    } else {
+      const Representation representation(b, type);
+      representation.Move(representation.Flatten(results[i]), storage);
+    }
+  }
+  return lowered;
 }
 
 bool HasLowering(const OpDef& op) {
   return op.role == Role::kConstant || op.is_control_flow() || IsArrayOp(op) || IsMathOp(op) || FindListRule(op) ||
-         Is(op, "Assert");
+         IsRandomOp(op) || Is(op, "Assert");
 }
 
 }  // namespace loopgrad::internal::native

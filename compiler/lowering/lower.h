@@ -13,6 +13,7 @@ namespace loopgrad::internal::native {
 struct LoweredFunction {
   Program program;
   std::vector<KernelCall> fallbacks;
+  std::vector<LoopPlacement> loops;
 };
 
 // `function` must have been through Optimize, and must outlive the program.

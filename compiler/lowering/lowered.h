@@ -18,12 +18,19 @@ struct RawList {
   Sizes item;
 };
 
+// A list of a gang whose items are on a tape.
+struct TapeList {
+  ValueId length;  // int64.
+  ValueId top;     // The int32 position of the record with its last item; below zero if there is none.
+};
+
 // Anything else.
 struct Box {
   StorageId storage;
 };
 
-using Lowered = std::variant<Dense, RawList, Box>;
+using Lowered = std::variant<Dense, RawList, TapeList, Box>;
+using Outputs = std::vector<Lowered>;
 
 // The row for `op` in a table whose rows begin with an OpName; null if there is none.
 template <typename Rule, size_t kCount>
@@ -38,7 +45,7 @@ bool IsDenseType(const Type& type);
 Box NewBox(Builder& b, const Type& type = {});
 Box ConstantBox(Builder& b, Value value);
 
-// Neither takes a RawList.
+// Neither takes a RawList or a TapeList.
 Box AsBox(Builder& b, const Lowered& value);
 Dense AsDense(Builder& b, const Lowered& value, const Type& type);
 

@@ -10,6 +10,8 @@ namespace {
 
 // A product of up to this many vector operations is unrolled. That takes in two 8 by 8 matrices at four lanes.
 constexpr int64_t kMaxUnrolled = 160;
+// The same matrices in a gang.
+constexpr int64_t kMaxUnrolledInGang = 512;
 
 // The rows of a panel that one pass takes. At two cache lines a row they fill the first-level cache. A larger cache
 // gets no more than 256, as each element of the result adds them up one after another.
@@ -203,7 +205,8 @@ Dense Multiply(Builder& b, Dense left, Dense right, Dense addend, bool may_fuse)
   left = BroadcastTo(b, left, extent.With(extent.rows, extent.depth));
   right = BroadcastTo(b, right, extent.With(extent.depth, extent.columns));
   if (left->is_small() && right->is_small() && b.IsSmall(extent.result()) &&
-      left->size() * std::ssize(RowRuns(b, dtype, extent.columns)) <= kMaxUnrolled) {
+      left->size() * std::ssize(RowRuns(b, dtype, extent.columns)) <=
+          (b.is_gang() ? kMaxUnrolledInGang : kMaxUnrolled)) {
     return Unrolled(b, left, right, addend, extent);
   }
   const View panels = ViewOf(b, right);

@@ -2,17 +2,18 @@
 
 namespace loopgrad::internal::native {
 
-Representation::Representation(Builder& b, const Type& type, const Type* item) : b_(b), type_(type), item_(item) {}
+Representation::Representation(Builder& b, const Type& type, const ListForm& list) : b_(b), type_(type), list_(list) {}
 
 StorageId Representation::NewStorage() const {
-  if (item_) return b_.Add({Storage::Kind::kList, item_->dtype(), item_->element_count().value()});
+  if (list_.is_on_tape || list_.shared != kNone) return kNone;
+  if (list_.item) return b_.Add({Storage::Kind::kList, list_.item->dtype(), list_.item->element_count().value()});
   if (!IsDenseType(type_)) return NewBox(b_, type_).storage;
   return b_.IsSmall(type_.sizes()) ? kNone : b_.NewBuffer(type_.dtype(), type_.element_count().value()).storage;
 }
 
 void Representation::Move(const FlatValue& flat, StorageId to) const {
   if (flat.storage == kNone) return;
-  b_.Emit(Copy{{flat.storage}, {to}, item_ ? flat.values[0] : kNone, item_ ? b_.AddSite() : kNone});
+  b_.Emit(Copy{{flat.storage}, {to}, list_.item ? flat.values[0] : kNone, list_.item ? b_.AddSite() : kNone});
 }
 
 FlatValue Representation::Flatten(const Lowered& value) const {
@@ -23,7 +24,9 @@ FlatValue Representation::Flatten(const Lowered& value) const {
     for (const Interval run : VectorRuns(b_, x->dtype, x->shape)) flat.values.push_back(PackRun(b_, x->scalars, run));
     return flat;
   }
+  if (const auto* taped = std::get_if<TapeList>(&value)) return {{taped->length, taped->top}};
   const auto* list = std::get_if<RawList>(&value);
+  if (list_.shared != kNone) return {{list->length}};
   flat = list ? FlatValue{{list->length}, list->storage} : FlatValue{.storage = AsBox(b_, value).storage};
   const StorageId own = NewStorage();
   Move(flat, own);
@@ -31,10 +34,11 @@ FlatValue Representation::Flatten(const Lowered& value) const {
 }
 
 Lowered Representation::Unflatten(const FlatValue& flat) const {
-  if (item_) {
+  if (list_.is_on_tape) return TapeList{flat.values[0], flat.values[1]};
+  if (list_.item) {
     const Dim length = type_.length();
-    return RawList{flat.storage, length.known() ? b_.Int(length.value()) : flat.values[0], item_->dtype(),
-                   item_->sizes()};
+    return RawList{list_.shared == kNone ? flat.storage : list_.shared,
+                   length.known() ? b_.Int(length.value()) : flat.values[0], list_.item->dtype(), list_.item->sizes()};
   }
   if (!IsDenseType(type_)) return Box{flat.storage};
   if (flat.storage != kNone) return FromMemory(b_, type_.dtype(), type_.sizes(), {flat.storage});

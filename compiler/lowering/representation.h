@@ -12,11 +12,19 @@ struct FlatValue {
   StorageId storage = kNone;
 };
 
+// How the lists of one family are held. By default they are boxes.
+struct ListForm {
+  // That of a raw list.
+  const Type* item = nullptr;
+  // In a worker: the argument that they all lie in, if none is ever changed.
+  StorageId shared = kNone;
+  bool is_on_tape = false;
+};
+
 // The one form that all values of a type take where paths of control join.
 class Representation {
  public:
-  // `item` is that of a raw list, or null.
-  Representation(Builder& b, const Type& type, const Type* item);
+  Representation(Builder& b, const Type& type, const ListForm& list = {});
 
   // The storage is a copy, so that a loop's variables can be assigned in any order.
   FlatValue Flatten(const Lowered& value) const;
@@ -30,7 +38,7 @@ class Representation {
  private:
   Builder& b_;
   const Type& type_;
-  const Type* item_;
+  ListForm list_;
 };
 
 }  // namespace loopgrad::internal::native

@@ -1,4 +1,4 @@
-#include <ranges>
+#include <vector>
 
 #include "loopgrad/compiler/ir/accesses.h"
 #include "loopgrad/compiler/planning/liveness.h"
@@ -7,24 +7,64 @@
 namespace loopgrad::internal::native {
 namespace {
 
-void RemoveUnusedValues(Program& program, Block& block, std::vector<bool>& used) {
-  const auto is_unused = [&](const Statement& statement) {
-    return statement.As<Compute>() && !used[statement.As<Compute>()->value];
-  };
-  for (Statement& statement : std::views::reverse(block)) {
-    if (is_unused(statement)) continue;
-    ForEachOperand(program, statement, [&](ValueId value) { used[value] = true; });
-    std::vector<Block*> inner;
-    ForEachBlock(statement, [&](Block& each) { inner.push_back(&each); });
-    for (Block* each : std::views::reverse(inner)) RemoveUnusedValues(program, *each, used);
+// The values that anything but other values depends on.
+std::vector<bool> NeededValues(Program& program) {
+  std::vector<std::vector<ValueId>> sources(program.values.size());
+  std::vector<ValueId> pending;
+  ForEachWithin(program.body, [&](Statement& statement) {
+    if (const auto* loop = statement.As<Loop>()) {
+      pending.push_back(loop->keep_going);
+      if (loop->trips != kNone) pending.push_back(loop->trips);
+      for (size_t i = 0; i < loop->variables.size(); ++i) {
+        sources[loop->variables[i]] = {loop->initial[i], loop->next[i]};
+        sources[loop->results[i]] = {loop->variables[i]};
+      }
+    } else if (const auto* choice = statement.As<Switch>()) {
+      pending.push_back(choice->selector);
+      for (const Switch::Branch& branch : choice->branches) {
+        for (size_t i = 0; i < choice->results.size(); ++i) sources[choice->results[i]].push_back(branch.results[i]);
+      }
+    } else {
+      std::vector<ValueId>& users = statement.As<Compute>() ? sources[statement.As<Compute>()->value] : pending;
+      ForEachOperand(program, statement, [&](ValueId value) { users.push_back(value); });
+    }
+  });
+  std::vector<bool> is_needed(program.values.size());
+  while (!pending.empty()) {
+    const ValueId value = pending.back();
+    pending.pop_back();
+    if (is_needed[value]) continue;
+    is_needed[value] = true;
+    pending.insert(pending.end(), sources[value].begin(), sources[value].end());
   }
-  std::erase_if(block, is_unused);
+  return is_needed;
 }
 
-void RemoveUnusedValues(Program& program) {
-  std::vector<bool> used(program.values.size());
-  RemoveUnusedValues(program, program.body, used);
+// Keeps the elements of `values` that are at the positions of the needed ones of `keys`.
+void KeepNeeded(std::vector<ValueId>& values, const std::vector<ValueId>& keys, const std::vector<bool>& is_needed) {
+  std::vector<ValueId> kept;
+  for (size_t i = 0; i < keys.size(); ++i) {
+    if (is_needed[keys[i]]) kept.push_back(values[i]);
+  }
+  values = std::move(kept);
 }
+
+void RemoveUnusedValues(Block& block, const std::vector<bool>& is_needed) {
+  for (Statement& statement : block) {
+    ForEachBlock(statement, [&](Block& inner) { RemoveUnusedValues(inner, is_needed); });
+    if (auto* loop = statement.As<Loop>()) {
+      for (auto* values : {&loop->initial, &loop->next, &loop->results, &loop->variables}) {
+        KeepNeeded(*values, loop->variables, is_needed);
+      }
+    } else if (auto* choice = statement.As<Switch>()) {
+      for (Switch::Branch& branch : choice->branches) KeepNeeded(branch.results, choice->results, is_needed);
+      KeepNeeded(choice->results, choice->results, is_needed);
+    }
+  }
+  std::erase_if(block, [&](const Statement& s) { return s.As<Compute>() && !is_needed[s.As<Compute>()->value]; });
+}
+
+void RemoveUnusedValues(Program& program) { RemoveUnusedValues(program.body, NeededValues(program)); }
 
 void RemoveUnreadWrites(Program& program) {
   WalkBackward(program, [&](Statement& statement, const StorageSet& live) {

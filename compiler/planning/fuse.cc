@@ -136,7 +136,7 @@ std::optional<size_t> JoinWithEarlier(Program& program, Block& block, size_t lat
   int kernels = 0;
   for (size_t early = late; early-- > 0 && late - early <= kMaxStatementsBack && kernels < kMaxKernelsBack;) {
     const Statement& statement = block[early];
-    if (statement.As<Loop>() || statement.As<Switch>() || statement.As<HostCall>()) break;
+    if (statement.As<Loop>() || statement.As<Switch>() || statement.As<Parallel>() || statement.As<HostCall>()) break;
     if (!statement.As<Kernel>() || ElementCount(statement.As<Kernel>()->shape) != size) continue;
     ++kernels;
     if (const std::optional<size_t> joint = TryToJoin(program, block, early, late)) return joint;

@@ -81,15 +81,17 @@ void LayOutFrame(Program& program) {
   std::map<int64_t, std::vector<int64_t>> vacant;  // By size; the last to be freed is the warmest.
   for (const Event& event : events) {
     Storage& buffer = program.storages[event.buffer];
-    std::vector<int64_t>& places = vacant[Aligned(buffer.bytes())];
+    const int64_t bytes = Aligned(buffer.bytes() * program.lanes);
+    std::vector<int64_t>& places = vacant[bytes];
     if (!event.starts) {
-      places.push_back(buffer.place);
+      // The lanes of a gang are at different points, so one may still need what another is done with.
+      if (program.lanes == 1) places.push_back(buffer.place);
     } else if (!places.empty()) {
       buffer.place = places.back();
       places.pop_back();
     } else {
       buffer.place = program.frame_bytes;
-      program.frame_bytes += Aligned(buffer.bytes()) + (buffer.bytes() >= kPage ? kSkew : 0);
+      program.frame_bytes += bytes + (bytes >= kPage ? kSkew : 0);
     }
   }
 }

@@ -9,11 +9,13 @@ void Plan(Program& program) {
   RetargetProducts(program);
   FuseKernels(program);
   RemoveDeadCode(program);
-  OrientKernels(program);
+  // A gang's vectors run across its lanes, so it takes the elements of a kernel one at a time.
+  const bool is_gang = program.lanes > 1;
+  if (!is_gang) OrientKernels(program);
   ShapeLoops(program);
   SinkLoads(program);
   MarkLastUses(program);
-  Outline(program);
+  is_gang ? FindVariations(program) : Outline(program);
   LayOutFrame(program);
 }
 

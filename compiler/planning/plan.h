@@ -6,10 +6,10 @@
 
 namespace loopgrad::internal::native {
 
-// All of the following, in their order.
+// All of the following, in their order. The workers of Parallel statements are planned already.
 void Plan(Program& program);
 
-// Removes instructions that nothing uses, and writes to buffers that nothing reads.
+// Removes the instructions, loop variables and results that nothing needs, and writes to buffers that nothing reads.
 void RemoveDeadCode(Program& program);
 
 // Makes one storage of the two sides of a Copy wherever their contents are never both needed. This is what updates
@@ -41,6 +41,9 @@ void MarkLastUses(Program& program);
 // Cuts a long program into routines and shared loop nests, so that no function needs much stack or time to compile.
 // The passes above do not expect routines.
 void Outline(Program& program);
+
+// For a gang instead: finds the values that are the same in all its lanes, and so stay scalars.
+void FindVariations(Program& program);
 
 // Gives each storage its place in the frame. Buffers that are not needed at the same time share theirs.
 void LayOutFrame(Program& program);

@@ -1,8 +1,10 @@
 #include <algorithm>
+#include <bit>
 
 #include "loopgrad/compiler/ir/accesses.h"
 #include "loopgrad/compiler/planning/plan.h"
 #include "loopgrad/compiler/support/frame.h"
+#include "loopgrad/compiler/support/threads.h"
 
 namespace loopgrad::internal::native {
 namespace {
@@ -11,6 +13,8 @@ namespace {
 // Work is counted as bytes times the instructions on them. A product does more in that time, as it stays in registers.
 constexpr int64_t kKernelBytesPerPart = 250'000;
 constexpr int64_t kProductBytesPerPart = 1'000'000;
+// Of each result of a reduction, so that joining the parts' results is little beside making them.
+constexpr int64_t kMinTermsPerPart = 64;
 // One long axis is cut into rows of about this length, for the parts to share out.
 constexpr int64_t kRowLength = 4096;
 constexpr int64_t kMinRowLength = kRowLength / 32;
@@ -25,9 +29,8 @@ void CutIntoRows(Kernel& kernel) {
   }
 }
 
-int PartsFor(const Target& target, double work, int64_t work_per_part, int64_t most) {
-  return static_cast<int>(std::clamp<double>(work / static_cast<double>(work_per_part), 1,
-                                             static_cast<double>(std::min<int64_t>(target.threads, most))));
+int PartsFor(double work, int64_t work_per_part, int64_t most) {
+  return static_cast<int>(std::clamp<double>(work / static_cast<double>(work_per_part), 1, static_cast<double>(most)));
 }
 
 // A whole number of cache lines in any dtype, so that no two parts write to one line.
@@ -44,10 +47,10 @@ int64_t ResultCount(const Kernel& kernel, const Kernel::Output& output) {
   return count;
 }
 
-// The number of rows that go into each of its results.
-int64_t RowsPerResult(const Kernel& kernel, const Kernel::Output& output) {
+// The number of rows that go into each of its results. In a gang, each element is one.
+int64_t RowsPerResult(const Program& program, const Kernel& kernel, const Kernel::Output& output) {
   int64_t rows = 1;
-  for (size_t axis = 0; axis + 1 < kernel.shape.size(); ++axis)
+  for (size_t axis = 0; axis < kernel.shape.size() - (program.lanes > 1 ? 0 : 1); ++axis)
     rows *= output.view.strides[axis] == 0 ? kernel.shape[axis] : 1;
   return rows;
 }
@@ -56,7 +59,8 @@ int64_t RowsPerResult(const Kernel& kernel, const Kernel::Output& output) {
 void WidenLongSums(Program& program, Kernel& kernel, Block& before, Block& after) {
   for (Kernel::Output& output : kernel.outputs) {
     if (output.combine != Opcode::kAdd || output.scatter != kNone ||
-        kernel.terms[output.term].operation.dtype != kFloat32 || RowsPerResult(kernel, output) <= kMaxFloat32Chain) {
+        kernel.terms[output.term].operation.dtype != kFloat32 ||
+        RowsPerResult(program, kernel, output) <= kMaxFloat32Chain) {
       continue;
     }
     const Sizes shape = {ResultCount(kernel, output)};
@@ -85,18 +89,30 @@ void SplitReduction(Program& program, const Kernel& kernel, Kernel::Output& outp
 void SplitKernel(Program& program, Kernel& kernel, Block& before, Block& after) {
   if (kernel.shape.size() < 2 || Scatters(kernel)) return;
   const auto bytes = static_cast<double>(ElementCount(kernel.shape) * SizeOf(kernel.terms.back().operation.dtype));
-  kernel.parts = PartsFor(program.target, bytes * (CostOf(kernel.terms) + 2.0 * kernel.outputs.size()),
-                          kKernelBytesPerPart, kernel.shape[0]);
+  const double work = bytes * (CostOf(kernel.terms) + 2.0 * kernel.outputs.size());
+  const auto joins_parts = [](const Kernel::Output& output) { return output.combine && output.view.strides[0] == 0; };
+  if (std::ranges::none_of(kernel.outputs, joins_parts)) {
+    kernel.parts = PartsFor(work, kKernelBytesPerPart, std::min<int64_t>(program.target.threads, kernel.shape[0]));
+    return;
+  }
+  // The parts decide how a sum is rounded, so their number must not depend on that of the threads. A power of two
+  // shares out evenly among most numbers.
+  int64_t most = std::min<int64_t>(kMaxParts, kernel.shape[0]);
+  for (const Kernel::Output& output : kernel.outputs) {
+    if (!joins_parts(output)) continue;
+    most = std::min(most,
+                    std::max<int64_t>(ElementCount(kernel.shape) / ResultCount(kernel, output) / kMinTermsPerPart, 2));
+  }
+  kernel.parts = static_cast<int>(std::bit_floor<unsigned>(PartsFor(work, kKernelBytesPerPart, most)));
   for (Kernel::Output& output : kernel.outputs) {
-    if (kernel.parts > 1 && output.combine && output.view.strides[0] == 0)
-      SplitReduction(program, kernel, output, before, after);
+    if (kernel.parts > 1 && joins_parts(output)) SplitReduction(program, kernel, output, before, after);
   }
 }
 
 void SplitProduct(Program& program, Product& product) {
   const double bytes = static_cast<double>(ElementCount(product.batch) * product.rows * product.columns) *
                        static_cast<double>(product.depth * SizeOf(product.dtype));
-  product.parts = PartsFor(program.target, bytes, kProductBytesPerPart, program.target.threads);
+  product.parts = PartsFor(bytes, kProductBytesPerPart, program.target.threads);
   if (!product.packs) return;
   product.packed_stride = PartStride(product.depth_block * product.tile_columns);
   product.packed = {program.AddStorage({Storage::Kind::kBuffer, product.dtype, product.parts * product.packed_stride})};
@@ -108,9 +124,9 @@ void ShapeLoops(Program& program) {
   ExpandEach(program.body, [&](Statement& statement, Block& before, Block& after) {
     if (auto* kernel = statement.As<Kernel>()) {
       MergeAxes(*kernel);
-      CutIntoRows(*kernel);
+      if (program.lanes == 1) CutIntoRows(*kernel);
       WidenLongSums(program, *kernel, before, after);
-      SplitKernel(program, *kernel, before, after);
+      if (program.lanes == 1) SplitKernel(program, *kernel, before, after);
     } else if (auto* product = statement.As<Product>()) {
       SplitProduct(program, *product);
     }

@@ -6,6 +6,8 @@
 #include <cstdlib>
 #include <cstring>
 
+#include "loopgrad/compiler/support/stretches.h"
+
 namespace loopgrad::internal::native {
 namespace {
 
@@ -55,13 +57,21 @@ bool Resize(Frame* frame, Slot& list, int64_t bytes) {
   return true;
 }
 
+template <size_t kBytes>
+void CopyLane(std::byte* to, const std::byte* from, int64_t lane, int64_t lanes, int64_t fields) {
+  for (int64_t i = lane; i < fields * lanes; i += lanes) std::memmove(to + i * kBytes, from + i * kBytes, kBytes);
+}
+
 }  // namespace
 
-void ReleaseList(Frame* frame, Slot* list) {
-  if (list->allocated_bytes == 0) return;
-  Free(*list);
-  frame->charge(frame, -list->allocated_bytes);
-  *list = {};
+void ReleaseContents(Frame* frame, int64_t slot_count) {
+  ReleaseCrews(frame);
+  for (Slot* list = frame->slots(); list < frame->slots() + slot_count; ++list) {
+    if (list->allocated_bytes == 0) continue;
+    Free(*list);
+    frame->charge(frame, -list->allocated_bytes);
+    *list = {};
+  }
 }
 
 bool LoopgradGrowList(Frame* frame, Slot* list, int64_t length, int64_t item_bytes, bool is_push) {
@@ -85,6 +95,17 @@ bool LoopgradCopyList(Frame* frame, const Slot* from, Slot* to, int64_t length, 
   if (!LoopgradGrowList(frame, to, length, item_bytes, /*is_push=*/false)) return false;
   if (length > 0) std::memcpy(to->data, from->data, length * item_bytes);
   return true;
+}
+
+void LoopgradGatherRecord(std::byte* tape, const int32_t* positions, int64_t lanes, int64_t wide_fields,
+                          int64_t words) {
+  const int64_t word_bytes = 8 * lanes;
+  const int64_t narrow = wide_fields * word_bytes;
+  for (int64_t lane = 0; lane < lanes; ++lane) {
+    const std::byte* record = tape + positions[lane] * word_bytes;
+    CopyLane<8>(tape, record, lane, lanes, wide_fields);
+    CopyLane<4>(tape + narrow, record + narrow, lane, lanes, 2 * (words - wide_fields));
+  }
 }
 
 }  // namespace loopgrad::internal::native

@@ -15,13 +15,19 @@ struct Slot {
   int64_t capacity;  // In items, and never above `bound`.
   int64_t bound;
   int64_t allocated_bytes;
+  int64_t used;  // Of a tape, in words.
 };
+
+// The frames in which the cores run one independent loop.
+struct Crew;
+
+inline constexpr int kMaxDetails = 16;
 
 // The first bytes of a frame, which is aligned to kFrameAlignment. The slots follow, and then the buffers.
 struct Frame {
   // A loop calls `poll` whenever these two differ, and ends the run unless that returns true. It passes the
   // index of the name of the outermost loop, and the trips that this has made.
-  const std::atomic<uint32_t>* alerts;
+  std::atomic<uint32_t>* alerts;
   uint32_t seen_alerts;
   bool (*poll)(Frame* frame, int64_t loop, int64_t trips);
   // Carries out a HostCall. `tensors` has an entry for each input.
@@ -30,7 +36,13 @@ struct Frame {
   bool (*charge)(Frame* frame, int64_t bytes);
   void* host;
   // The numbers in the message of a failure.
-  int64_t details[2];
+  int64_t details[kMaxDetails];
+  // For each loop, the trips that it had made if a failure ended it, else -1. Code that stands alone has none.
+  int64_t* trips;
+  int64_t loop_count;
+  Crew* crews;
+  // Held by a worker while it calls `poll` or `charge`.
+  std::atomic<bool> is_busy;
 
   Slot* slots() { return reinterpret_cast<Slot*>(this + 1); }
 };
@@ -42,12 +54,17 @@ using EntryPoint = int32_t (*)(Frame* frame);
 inline constexpr int32_t kDone = 0;
 inline constexpr int32_t kStopped = -1;
 
-// Gives back the memory of a list.
-void ReleaseList(Frame* frame, Slot* list);
+// Gives back the memory of the frame's lists and workers.
+void ReleaseContents(Frame* frame, int64_t slot_count);
 
 // After a failure of these, details[0] is the list's bound if a push passed that, else -1 for a lack of memory.
 extern "C" bool LoopgradGrowList(Frame* frame, Slot* list, int64_t length, int64_t item_bytes, bool is_push);
 extern "C" bool LoopgradCopyList(Frame* frame, const Slot* from, Slot* to, int64_t length, int64_t item_bytes);
+
+// Fills record 0 of a gang's tape, lane by lane, from the records at `positions`. A record has `words` for each lane,
+// of which the first `wide_fields` are fields of 8 bytes, and the others hold two of 4.
+extern "C" void LoopgradGatherRecord(std::byte* tape, const int32_t* positions, int64_t lanes, int64_t wide_fields,
+                                     int64_t words);
 
 }  // namespace loopgrad::internal::native
 

@@ -12,9 +12,10 @@ namespace loopgrad::internal::native {
 inline constexpr int32_t kNoFrame = -2;
 
 // Runs `entry` with `tensors` in its first slots. One frame is kept in `spare` between calls; a call that finds it
-// taken makes its own.
-extern "C" int32_t LoopgradRunStandalone(EntryPoint entry, std::atomic<Frame*>* spare, int64_t frame_bytes,
-                                         int64_t slot_count, void* const* tensors, int64_t tensor_count);
+// taken makes its own. The number in its name changes with the layout of a Frame, so that an older object does not
+// link.
+extern "C" int32_t LoopgradRunObject2(EntryPoint entry, std::atomic<Frame*>* spare, int64_t frame_bytes,
+                                      int64_t slot_count, void* const* tensors, int64_t tensor_count);
 
 }  // namespace loopgrad::internal::native
 

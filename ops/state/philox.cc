@@ -7,14 +7,6 @@
 namespace loopgrad::internal {
 namespace {
 
-constexpr int kRounds = 10;
-constexpr std::array<uint64_t, 2> kMultipliers = {0xD2511F53, 0xCD9E8D57};
-constexpr std::array<uint32_t, 2> kKeySteps = {0x9E3779B9, 0xBB67AE85};
-
-// TensorFlow's key for scrambling seeds, and its floor under the logarithm of the Box-Muller transform.
-constexpr uint64_t kSeedKey = 0x02461E293EC8F720;
-constexpr double kLeastUniform = 1e-7;
-
 uint32_t Low(uint64_t bits) { return static_cast<uint32_t>(bits); }
 uint32_t High(uint64_t bits) { return static_cast<uint32_t>(bits >> 32); }
 uint64_t Joined(uint32_t low, uint32_t high) { return uint64_t{high} << 32 | low; }

@@ -16,6 +16,14 @@ class Philox {
   // A 128-bit block number, low half first.
   using Counter = std::array<uint64_t, 2>;
 
+  static constexpr int kRounds = 10;
+  static constexpr std::array<uint64_t, 2> kMultipliers = {0xD2511F53, 0xCD9E8D57};
+  static constexpr std::array<uint32_t, 2> kKeySteps = {0x9E3779B9, 0xBB67AE85};
+
+  // TensorFlow's key for scrambling seeds, and its floor under the logarithm of the Box-Muller transform.
+  static constexpr uint64_t kSeedKey = 0x02461E293EC8F720;
+  static constexpr double kLeastUniform = 1e-7;
+
   Philox(uint64_t key, Counter counter) : key_(key), counter_(counter) {}
   // The stream of a stateless op's seed. The seed is scrambled, so that neighbouring seeds are unrelated.
   static Philox FromSeed(uint64_t first, uint64_t second);
