@@ -2,6 +2,7 @@
 import argparse
 import json
 import os
+import re
 import shutil
 import statistics
 import tempfile
@@ -55,7 +56,7 @@ class Workload:
             raise Skipped("not written for this workload")
         if not compiler:
             raise Skipped("CXX names no compiler")
-        if "<Eigen/" in source.read_text() and not (eigen / "Eigen").is_dir():
+        if re.search(r"<Eigen/|harness/batch\.h", source.read_text()) and not (eigen / "Eigen").is_dir():
             raise Skipped("EIGEN_INCLUDE names no copy of Eigen")
         if not self.build_seconds:
             includes = ["-I", BENCHMARKS.parent, "-I", eigen]
