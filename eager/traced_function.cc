@@ -11,6 +11,7 @@
 #include "loopgrad/graph/out_of_memory.h"
 #include "loopgrad/ops/state/variable_handles.h"
 #include "loopgrad/runtime/interpreter.h"
+#include "loopgrad/transforms/batch_products.h"
 #include "loopgrad/transforms/checks.h"
 #include "loopgrad/transforms/prune.h"
 #include "loopgrad/transforms/simplify.h"
@@ -62,7 +63,7 @@ Type ArgumentType(const Tensor& tensor) {
 
 Backend InterpreterBackend() {
   return {.compile = [](const Function& function, RunContext*) -> absl::StatusOr<std::unique_ptr<Executable>> {
-    LG_ASSIGN_OR_RETURN(Function simple, Simplify(*function));
+    LG_ASSIGN_OR_RETURN(Function simple, Simplify(*function, BatchProducts));
     LG_ASSIGN_OR_RETURN(simple, Prune(*simple));
     return MakeInterpreter(simple);
   }};

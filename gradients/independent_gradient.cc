@@ -12,6 +12,7 @@
 
 #include "loopgrad/gradients/loop_gradient.h"
 #include "loopgrad/gradients/naming.h"
+#include "loopgrad/gradients/provenance.h"
 #include "loopgrad/gradients/retype.h"
 #include "loopgrad/gradients/rules.h"
 #include "loopgrad/gradients/tape_plan.h"
@@ -20,6 +21,8 @@
 #include "loopgrad/graph/rewriter.h"
 #include "loopgrad/ops/control/bodies.h"
 #include "loopgrad/ops/names.h"
+#include "loopgrad/ops/sources.h"
+#include "loopgrad/ops/state/variable_handles.h"
 #include "loopgrad/transforms/prune.h"
 
 namespace loopgrad::internal {
@@ -110,18 +113,29 @@ class IndependentGradient {
     return values;
   }
 
+  // A variable with no value is read as zeros before the loop. The forward loop would then fail, but may not run.
+  void RequireValue(Port handle, LoopBuilder& backward) const {
+    const Tensor has_value =
+        ReadBeforehand({graph_, id_}, {.name = "has_value", .op = &OpNamed("VarIsInitializedOp")}, handle);
+    graph_.AddControlInput(id_, PortOf(has_value).node);
+    const Context in_body(backward.body());
+    Assert(has_value, HasNoValue(graph_.type(handle).variable()));
+  }
+
   absl::Status ApplyBackwardLoop(const Tensors& given) {
     const FuncGraph& cond = *WhileOp(loop_).cond();
     const std::vector<bool> is_used = UsedArguments(*pullback_);
     const std::vector<bool> is_tested = cond.NeededByResults();
+    LoopBuilder backward(outer_.backward, BackwardScope(loop_.name));
     Tensors in_body(sharing_.size());
     for (int i = 0; i < std::ssize(sharing_); ++i) {
       const bool is_needed = is_used[i] || is_tested[cond.arguments()[i]];
-      if (is_needed && sharing_[i].kind == Kind::kInvariant) in_body[i] = InvariantOf(graph_, id_, i);
+      if (!is_needed || sharing_[i].kind != Kind::kInvariant) continue;
+      in_body[i] = InvariantOf(graph_, id_, i);
+      if (loop_.outputs[i].is_resource()) RequireValue(loop_.inputs[i], backward);
     }
     Tensors in_cond = in_body;
 
-    LoopBuilder backward(outer_.backward, BackwardScope(loop_.name));
     backward.AddCounter();
     const LoopBuilder::Group cotangents = AddCotangents(sweep_, id_, active_, given, backward);
     for (int i : repeated_) {
@@ -137,7 +151,11 @@ class IndependentGradient {
     }
     {
       const Context context(backward.body());
-      const Tensors next = InlineAll(*pullback_, Joined(in_body, cotangents.in_body));
+      Tensors next = InlineAll(*pullback_, Joined(in_body, cotangents.in_body));
+      // A sum's cotangent comes back as it was, though the branches and loops on its way may hide that.
+      for (size_t k = 0; k < active_.size(); ++k) {
+        if (sharing_[active_[k]].kind == Kind::kTotal && next[k].ok()) next[k] = cotangents.in_body[k];
+      }
       for (int k = 0; k < std::ssize(next); ++k) backward.SetNext(cotangents.first + k, next[k]);
     }
     const Results results = backward.Finish();

@@ -12,6 +12,7 @@
 #include "loopgrad/ops/names.h"
 #include "loopgrad/ops/state/variable_handles.h"
 #include "loopgrad/ops/table.h"
+#include "loopgrad/transforms/batch_products.h"
 
 namespace loopgrad::internal {
 namespace {
@@ -105,7 +106,13 @@ absl::Status Sweep::Differentiate(NodeId id, const Tensors& cotangents) {
     is_custom ? ApplyCustomGradient(*node.functions()[0], context) : ApplyOwnRule(*node.op, context);
     return absl::OkStatus();
   }
-  if (node.op->role == Role::kWhile) return DifferentiateLoop(*this, id, frame_.activity.Inside(id, 1), cotangents);
+  if (node.op->role == Role::kWhile) {
+    // The gradient of a matrix that the problems share is then one product too.
+    const auto batch = frame_.forward.name().empty() ? BatchProductsOfFedLoop : BatchProducts;
+    if (const Function batched = batch(node, frame_.forward.types(node.inputs)))
+      return ThroughCall(id, batched, cotangents);
+    return DifferentiateLoop(*this, id, frame_.activity.Inside(id, 1), cotangents);
+  }
   if (node.op->is_control_flow()) {
     std::vector<Activity> inside;
     for (int b = 0; b < std::ssize(node.functions()); ++b) inside.push_back(frame_.activity.Inside(id, b));
@@ -136,11 +143,18 @@ absl::Status Sweep::ThroughExpansion(NodeId id, const Tensors& cotangents) {
 }
 
 absl::Status Sweep::ThroughSymbolicGradient(NodeId id, const Tensors& cotangents) {
+  const Node& node = frame_.forward.node(id);
+  LG_ASSIGN_OR_RETURN(const Function gradient,
+                      GradientFunction(node.functions()[0], frame_.forward.types(node.inputs)));
+  return ThroughCall(id, gradient, cotangents);
+}
+
+// Puts a call of `callee` in the place of the node.
+absl::Status Sweep::ThroughCall(NodeId id, const Function& callee, const Tensors& cotangents) {
   GraphBuilder& graph = frame_.forward;
   Node call = graph.node(id);
-  LG_ASSIGN_OR_RETURN(const Function gradient, GradientFunction(call.functions()[0], graph.types(call.inputs)));
   call.op = &OpNamed("StatefulPartitionedCall");
-  call.attrs = {{"f", gradient}};
+  call.attrs = {{"f", callee}};
   LG_RETURN_IF_ERROR(graph.Replace(id, std::move(call)));
 
   const Node& node = graph.node(id);

@@ -33,6 +33,7 @@ class Sweep {
   absl::Status Differentiate(NodeId id, const Tensors& cotangents);
   absl::Status ThroughExpansion(NodeId id, const Tensors& cotangents);
   absl::Status ThroughSymbolicGradient(NodeId id, const Tensors& cotangents);
+  absl::Status ThroughCall(NodeId id, const Function& callee, const Tensors& cotangents);
 
   Frame& frame_;
   absl::flat_hash_set<Port> kept_;

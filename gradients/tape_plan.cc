@@ -35,8 +35,6 @@ constexpr int64_t kMaxBytes = int64_t{1} << 32;
 // Each try of a carried value solves the cut again. This bounds the vertices of all tries together.
 constexpr size_t kMaxSearchSize = 500'000;
 
-int64_t Env(const char* n, int64_t d) { return getenv(n) ? atoi(getenv(n)) : d; }
-
 int64_t Bytes(const Type& type) {
   if (!type.is_tensor()) return kMaxBytes;
   if (!type.has_rank()) return kGuessedBytes;
@@ -100,7 +98,7 @@ class Planner {
   int64_t StoreCost(Port port) const {
     if (pushed_.contains(port)) return 1;
     const int64_t bytes = Bytes(body_.type(port));
-    return IsOnLanes(bytes) ? std::max<int64_t>(bytes, 4) * Env("LG_S", kCachedStoreCostPerByte)
+    return IsOnLanes(bytes) ? std::max<int64_t>(bytes, 4) * kCachedStoreCostPerByte
                             : bytes * kStoreCostPerByte + kStoreOverhead;
   }
 
@@ -120,7 +118,7 @@ class Planner {
     if (node.op->cost != Cost::kTranscendental) return bytes;
     if (!IsOnLanes(bytes)) return bytes * kTranscendentalCostPerByte;
     const bool divides = Is(node, {"RealDiv", "Xdivy", "DivNoNan", "Reciprocal", "Sqrt", "Rsqrt"});
-    return bytes * (divides ? Env("LG_D", kLaneDivisionCostPerByte) : kLaneTranscendentalCostPerByte);
+    return bytes * (divides ? kLaneDivisionCostPerByte : kLaneTranscendentalCostPerByte);
   }
 
   bool IsComputable(NodeId id) const { return request_.provenance[id].kind == Kind::kComputable; }

@@ -46,6 +46,7 @@
 #include "loopgrad/ops/state/random.h"
 #include "loopgrad/ops/state/variables.h"
 #include "loopgrad/session.h"
+#include "loopgrad/vmap.h"
 // IWYU pragma: end_exports
 
 #endif  // LOOPGRAD_LOOPGRAD_H_

@@ -7,6 +7,7 @@
 #include "loopgrad/graph/op_def.h"
 #include "loopgrad/graph/verify.h"
 #include "loopgrad/ops/names.h"
+#include "loopgrad/transforms/batch_products.h"
 #include "loopgrad/transforms/block_sums.h"
 #include "loopgrad/transforms/defer_products.h"
 #include "loopgrad/transforms/fuse_maps.h"
@@ -37,7 +38,8 @@ constexpr Pass kMapPasses[] = {
     {"StraightenMaps", StraightenMaps},
     kSimplify,
     {"FuseMaps", FuseMaps},
-    kSimplify,
+    kPrune,
+    {"BatchProducts", [](const Function& f) { return Simplify(*f, BatchProducts); }},
 };
 
 // Inlining has shown which variables pass through calls and branches untouched, and so what else can be hoisted.

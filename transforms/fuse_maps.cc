@@ -86,7 +86,8 @@ class Fusion {
     for (NodeId id = 0; id < body_.size(); ++id) {
       const Node& node = body_.node(id);
       if (std::ranges::none_of(node.inputs, is_delayed_argument)) continue;
-      if (!Is(node, "GatherV2") || body_.type(node.inputs[2]).known_values() != Sizes{0} ||
+      if (!Is(node, "GatherV2") || !KnownTrips(loop_, types_) ||
+          body_.type(node.inputs[2]).known_values() != Sizes{0} ||
           !GoesThroughRows(loop_, types_, node.inputs[1], RowCountOf(body_.type(node.inputs[0])))) {
         return false;
       }

@@ -198,8 +198,16 @@ bool IsIndependentLoop(const FuncGraph& graph, const Node& node) {
 bool GoesThroughRows(const Node& loop, absl::Span<const Type> inputs, Port index, Dim rows) {
   const FuncGraph& body = *WhileOp(loop).body();
   const std::optional<int> counter = body.ArgumentIndex(index.node);
-  return counter && rows.known() && ConstantStep(body, *counter) == 1 && inputs[*counter].known_values() == Sizes{0} &&
-         KnownTrips(loop, inputs) == rows.value();
+  if (!counter || ConstantStep(body, *counter) != 1 || inputs[*counter].known_values() != Sizes{0}) return false;
+  if (rows.known()) return KnownTrips(loop, inputs) == rows.value();
+  const auto ends_at_rows = [&](const CountingTerm& term) {
+    const std::optional<int> bound = WhileOp(loop).cond()->ArgumentIndex(term.bound.node);
+    const std::vector<Dim>* values = bound ? inputs[*bound].values() : nullptr;
+    return values && values->front().SameAs(rows) && term.step == 1 && !term.includes_bound &&
+           inputs[term.variable].known_values() == Sizes{0};
+  };
+  const std::optional<std::vector<CountingTerm>> terms = CountingTerms(loop);
+  return terms && std::ranges::all_of(*terms, ends_at_rows);
 }
 
 Dim RowCountOf(const Type& rows) { return rows.is_list() ? rows.length() : (rows.rank() > 0 ? rows.dim(0) : Dim()); }

@@ -3,11 +3,13 @@
 #include <algorithm>
 
 #include "loopgrad/graph/errors.h"
+#include "loopgrad/graph/specialize.h"
 #include "loopgrad/ops/array/array_rules.h"
 #include "loopgrad/ops/control/bodies.h"
 #include "loopgrad/ops/math/operators.h"
 #include "loopgrad/ops/names.h"
 #include "loopgrad/ops/table.h"
+#include "loopgrad/transforms/prune.h"
 
 namespace loopgrad::internal {
 namespace {
@@ -40,7 +42,7 @@ Tensors CopyWithNewForms(const FuncGraph& graph, const Node& node, const Tensors
 // `node`, which uses one row of its first input, on that row alone.
 Tensors OnOwnRow(const FuncGraph& graph, const Node& node, const Tensors& inputs) {
   const Tensor& row = inputs[0];
-  if (Is(node, "SelectV2")) return CopyNode(kNoNode, node, inputs);
+  if (node.op->has(kIdentity) || Is(node, {"SelectV2", "Select"})) return CopyNode(kNoNode, node, inputs);
   if (node.op->has(kReadsShapeOnly)) return {Tensor(Unimplemented("it has ", node.Describe()))};
   if (Is(node, {"TensorListGetItem", "GatherV2"})) return {row};
   if (Is(node, "TensorListSetItem")) return {inputs[2]};
@@ -114,6 +116,26 @@ Tensors ApplyOneTrip(const Node& loop, absl::Span<const Sharing> sharing, Tensor
     if (Tensor row = read_row(i, index.At({sharing[i].index})[0]); row.defined()) state[i] = std::move(row);
   }
   return InlineWithNewForms(body, state, OnOwnRow);
+}
+
+absl::StatusOr<Function> TripOf(const Node& loop, absl::Span<const Sharing> sharing) {
+  const auto build = [&](const Tensors& state) {
+    Tensors indices(state.size());
+    const Tensors next = ApplyOneTrip(loop, sharing, state, [&](int i, const Tensor& index) {
+      indices[i] = index;
+      return RowAt(state[i], index, RowTypeOf(loop.outputs[i]));
+    });
+    Tensors results;
+    for (size_t i = 0; i < state.size(); ++i) {
+      if (sharing[i].kind == Sharing::Kind::kTotal || sharing[i].kind == Sharing::Kind::kRows)
+        results.push_back(next[i]);
+      if (sharing[i].kind == Sharing::Kind::kRows) results.push_back(indices[i].defined() ? indices[i] : next[i]);
+    }
+    return results;
+  };
+  const SpecializationCache cache;
+  LG_ASSIGN_OR_RETURN(const auto trip, Trace(loop.name, nullptr, WhileOp(loop).body()->argument_types(), build));
+  return Prune(*trip);
 }
 
 Tensor RowAt(const Tensor& rows, const Tensor& index, const Type& row) {

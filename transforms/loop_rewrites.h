@@ -1,4 +1,4 @@
-// Building a loop again with variables in other forms. These are for functions that are simplified.
+// Building a loop again with variables in other forms.
 #ifndef LOOPGRAD_TRANSFORMS_LOOP_REWRITES_H_
 #define LOOPGRAD_TRANSFORMS_LOOP_REWRITES_H_
 
@@ -27,6 +27,10 @@ using RowReader = absl::FunctionRef<Tensor(int variable, const Tensor& index)>;
 // Applies one trip of the independent `loop` to `state`, and returns the next. For a variable whose row `read_row`
 // gives, the trip works on that row alone, and returns it.
 Tensors ApplyOneTrip(const Node& loop, absl::Span<const Sharing> sharing, Tensors state, RowReader read_row);
+
+// One trip as a function with the arguments of the loop's body. Its results are, in the order of the variables, the
+// next value of each total, and for each variable of rows the trip's own and its index.
+absl::StatusOr<Function> TripOf(const Node& loop, absl::Span<const Sharing> sharing);
 
 // The row at `index`, which is in range, of a tensor or a list. It looks through the ops that only hold rows.
 Tensor RowAt(const Tensor& rows, const Tensor& index, const Type& row);

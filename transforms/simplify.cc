@@ -13,6 +13,7 @@
 #include "loopgrad/ops/array/array_rules.h"
 #include "loopgrad/ops/control/bodies.h"
 #include "loopgrad/ops/names.h"
+#include "loopgrad/ops/state/philox.h"
 #include "loopgrad/ops/state/variable_handles.h"
 #include "loopgrad/ops/table.h"
 
@@ -113,6 +114,11 @@ class Simplifier {
   // The expansion is traced apart, so that one which fails leaves the node to fail when it runs.
   std::optional<Tensors> Expand(const Node& node, const Tensors& inputs) {
     if (!node.op->expand) return std::nullopt;
+    // The seed behind a key of random numbers can be seen only here.
+    if (std::ranges::count(inputs, kKeyDType, &Tensor::dtype) > 0) {
+      Tensors outputs = node.op->expand(ExpandContext(inputs, node.attrs));
+      return FirstError(outputs).ok() ? std::optional(std::move(outputs)) : std::nullopt;
+    }
     const auto expansion = Trace("", nullptr, TypesOf(inputs), [&](Tensors arguments) {
       for (size_t i = 0; i < inputs.size(); ++i) {
         if (ValueOf(inputs[i])) arguments[i] = inputs[i];

@@ -17,7 +17,7 @@ bool IsFilledWhole(const Node& loop, absl::Span<const Type> inputs, int i, const
   if (sharing.kind != Sharing::Kind::kRows || sharing.is_sparse) return false;
   const Type row = RowTypeOf(loop.outputs[i]);
   const Dim count = RowCountOf(loop.outputs[i]);
-  return row.is_static() && row.element_count() != 0 && count != 0 &&
+  return row.is_static() && row.element_count() != 0 && count.known() && count != 0 &&
          GoesThroughRows(loop, inputs, sharing.index, count);
 }
 

@@ -12,6 +12,7 @@
 #include "loopgrad/compiler/planning/profile.h"
 #include "loopgrad/graph/errors.h"
 #include "loopgrad/ops/control/bodies.h"
+#include "loopgrad/transforms/loop_rewrites.h"
 #include "loopgrad/transforms/trip_count.h"
 
 namespace loopgrad::internal::native {
@@ -169,7 +170,6 @@ class Parallelizer {
 
   // Vectors side by side hide the latency of each other's instructions, as long as their state is not all on the stack.
   int VectorsFor(const Profile& profile) const {
-    if (getenv("LG_VECTORS")) return atoi(getenv("LG_VECTORS"));
     const bool has_trips = ExpectedTrips() >= 4 * worker_->lanes;
     return has_trips && profile.widest_state <= b_.target().vector_registers ? 2 : 1;
   }

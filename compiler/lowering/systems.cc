@@ -65,18 +65,19 @@ class Unrolled {
     }
   }
 
-  // Without exchanging rows. Returns whether that was sound: no pivot was much smaller than an element below it, or
-  // so much smaller than those above it that it may be what is left of cancelling them.
-  ValueId Eliminate(std::vector<Dense>& rows) {
+  // Returns whether that was sound: no pivot was much smaller than an element below it, or so much smaller than those
+  // above it that it may be what is left of cancelling them.
+  ValueId Eliminate(std::vector<Dense>& rows, bool exchanges_rows) {
     // Each is a sum of the squares of elements over their pivots. A zero pivot or a NaN spoils it.
     ValueId below = b_.Constant(ConstantOf(dtype_, 0));
     ValueId above = below;
     for (int64_t k = 0; k < n_; ++k) {
+      for (int64_t i = k + 1; i < n_ && exchanges_rows; ++i) RaiseIfLarger(i, k, rows);
       const ValueId inverse = Reciprocal(At(k, k));
       if (k > 0 || n_ == 1) above = b_.Apply(Opcode::kMulAdd, {SquaresAbove(k), Times(inverse, inverse), above});
       for (int64_t i = k + 1; i < n_; ++i) {
         const ValueId factor = Times(At(i, k), inverse);
-        below = b_.Apply(Opcode::kMulAdd, {factor, factor, below});
+        if (!exchanges_rows) below = b_.Apply(Opcode::kMulAdd, {factor, factor, below});
         for (int64_t j = k + 1; j < n_; ++j) At(i, j) = MinusProduct(At(i, j), factor, At(k, j));
         SubtractRow(rows[i], factor, rows[k]);
       }
@@ -89,6 +90,18 @@ class Unrolled {
   const ValueIds& elements() const { return a_; }
 
  private:
+  // Exchanges rows i and k if row i has the larger element in column k. Each lane of a gang decides for itself.
+  void RaiseIfLarger(int64_t i, int64_t k, std::vector<Dense>& rows) {
+    const ValueId is_larger =
+        b_.Apply(Opcode::kLess, {b_.Apply(Opcode::kAbs, {At(k, k)}), b_.Apply(Opcode::kAbs, {At(i, k)})});
+    for (int64_t j = k; j < n_; ++j) {
+      const ValueId upper = b_.Apply(Opcode::kSelect, {is_larger, At(i, j), At(k, j)});
+      At(i, j) = b_.Apply(Opcode::kSelect, {is_larger, std::exchange(At(k, j), upper), At(i, j)});
+    }
+    const Dense upper = Map(b_, Opcode::kSelect, {FromScalar(b_, is_larger), rows[i], rows[k]});
+    rows[i] = Map(b_, Opcode::kSelect, {FromScalar(b_, is_larger), std::exchange(rows[k], upper), rows[i]});
+  }
+
   ValueId SquaresAbove(int64_t k) {
     ValueId sum = Times(At(0, k), At(0, k));
     for (int64_t i = 1; i < k; ++i) sum = b_.Apply(Opcode::kMulAdd, {At(i, k), At(i, k), sum});
@@ -110,14 +123,13 @@ class Unrolled {
   ValueIds a_;
 };
 
-// `guess` if it is `sound`, else what the library finds.
-Dense OrInLibrary(Builder& b, Method method, ValueId sound, const Dense& guess, const Dense& matrix,
-                  const Dense& sides) {
+// `guess` if it is `sound`, else what `find` gives.
+Dense OrElse(Builder& b, ValueId sound, const Dense& guess, absl::FunctionRef<Dense()> find) {
   Switch choice{.selector = sound, .branches = {{}, {}}, .last_is_cold = true};
   ValueIds found;
   {
     const Builder::Inside inside(b, choice.branches[1].block, /*is_loop=*/false);
-    found = InLibrary(b, method, matrix, sides)->scalars;
+    found = find()->scalars;
   }
   ValueIds scalars = guess->scalars;
   for (size_t i = 0; i < scalars.size(); ++i) {
@@ -130,6 +142,23 @@ Dense OrInLibrary(Builder& b, Method method, ValueId sound, const Dense& guess, 
   return FromScalars(b, guess->dtype, guess->shape, std::move(scalars));
 }
 
+// Of one small system. Most need no rows exchanged, so that is tried first. A gang then tries with exchanges, as the
+// library takes its lanes one at a time.
+Dense SolveUnrolled(Builder& b, Method method, const Dense& matrix, const Dense& sides, bool exchanges_rows) {
+  Unrolled steps(b, matrix);
+  const int axis = sides->rank() - 2;
+  std::vector<Dense> rows;
+  for (int64_t i = 0; i < matrix->shape.back(); ++i) rows.push_back(SliceAlong(b, sides, axis, {i, i + 1}));
+  const ValueId sound = method == Method::kGeneral ? steps.Eliminate(rows, exchanges_rows) : kNone;
+  steps.Substitute(method == Method::kLower, rows);
+  const Dense solution = Concatenate(b, rows, axis);
+  if (method != Method::kGeneral) return solution;
+  return OrElse(b, sound, solution, [&] {
+    return b.is_gang() && !exchanges_rows ? SolveUnrolled(b, method, matrix, sides, /*exchanges_rows=*/true)
+                                          : InLibrary(b, method, matrix, sides);
+  });
+}
+
 }  // namespace
 
 Dense SolveSystems(Builder& b, Method method, const Dense& matrices, const Dense& sides) {
@@ -138,19 +167,11 @@ Dense SolveSystems(Builder& b, Method method, const Dense& matrices, const Dense
   if (!matrices->is_small() || matrices->size() != order * order || (sides && !sides->is_small())) {
     return InLibrary(b, method, matrices, sides);
   }
-  Unrolled matrix(b, matrices);
-  if (method == Method::kCholesky) {
-    const ValueId sound = matrix.Cholesky();
-    const Dense factor = FromScalars(b, matrices->dtype, matrices->shape, matrix.elements());
-    return OrInLibrary(b, method, sound, factor, matrices, nullptr);
-  }
-  const int axis = sides->rank() - 2;
-  std::vector<Dense> rows;
-  for (int64_t i = 0; i < order; ++i) rows.push_back(SliceAlong(b, sides, axis, {i, i + 1}));
-  const ValueId sound = method == Method::kGeneral ? matrix.Eliminate(rows) : kNone;
-  matrix.Substitute(method == Method::kLower, rows);
-  const Dense solution = Concatenate(b, rows, axis);
-  return method == Method::kGeneral ? OrInLibrary(b, method, sound, solution, matrices, sides) : solution;
+  if (method != Method::kCholesky) return SolveUnrolled(b, method, matrices, sides, /*exchanges_rows=*/false);
+  Unrolled steps(b, matrices);
+  const ValueId sound = steps.Cholesky();
+  const Dense factor = FromScalars(b, matrices->dtype, matrices->shape, steps.elements());
+  return OrElse(b, sound, factor, [&] { return InLibrary(b, method, matrices, nullptr); });
 }
 
 }  // namespace loopgrad::internal::native

@@ -6,11 +6,7 @@
 #include "loopgrad/compiler/lowering/control_flow.h"
 #include "loopgrad/compiler/lowering/movement.h"
 #include "loopgrad/compiler/planning/plan.h"
-#include "loopgrad/graph/errors.h"
-#include "loopgrad/graph/specialize.h"
 #include "loopgrad/ops/control/bodies.h"
-#include "loopgrad/transforms/loop_rewrites.h"
-#include "loopgrad/transforms/prune.h"
 #include "loopgrad/transforms/trip_count.h"
 
 namespace loopgrad::internal::native {
@@ -145,25 +141,6 @@ class WorkerBuilder {
 };
 
 }  // namespace
-
-absl::StatusOr<Function> TripOf(const Node& loop, const std::vector<Sharing>& sharing) {
-  const auto build = [&](const Tensors& state) {
-    Tensors indices(state.size());
-    const Tensors next = ApplyOneTrip(loop, sharing, state, [&](int i, const Tensor& index) {
-      indices[i] = index;
-      return RowAt(state[i], index, RowTypeOf(loop.outputs[i]));
-    });
-    Tensors results;
-    for (size_t i = 0; i < state.size(); ++i) {
-      if (sharing[i].kind == Kind::kTotal || sharing[i].kind == Kind::kRows) results.push_back(next[i]);
-      if (sharing[i].kind == Kind::kRows) results.push_back(indices[i].defined() ? indices[i] : next[i]);
-    }
-    return results;
-  };
-  const SpecializationCache cache;
-  LG_ASSIGN_OR_RETURN(const auto trip, Trace(loop.name, nullptr, WhileOp(loop).body()->argument_types(), build));
-  return Prune(*trip);
-}
 
 ValueId CounterAfter(Builder& b, const Node& loop, int i, const Outputs& inputs, ValueId trips) {
   const FuncGraph& body = *WhileOp(loop).body();

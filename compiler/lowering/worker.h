@@ -27,13 +27,9 @@ struct Problems {
   const Node& loop;
   const std::vector<Sharing>& sharing;
   const Outputs& inputs;
-  // It has the arguments of the loop's body. Its results are, in the order of the variables, the next value of each
-  // total, and for each variable of rows the trip's own and its index.
+  // As TripOf gives it.
   Function trip;
 };
-
-// Makes Problems::trip.
-absl::StatusOr<Function> TripOf(const Node& loop, const std::vector<Sharing>& sharing);
 
 // The value of the counter i after `trips`.
 ValueId CounterAfter(Builder& b, const Node& loop, int i, const Outputs& inputs, ValueId trips);

@@ -2,6 +2,7 @@
 
 #include <pthread.h>
 #include <sched.h>
+#include <semaphore.h>
 
 #include <algorithm>
 #include <atomic>
@@ -28,6 +29,8 @@ struct alignas(64) Helper {
 
   std::atomic<int> state = kIdle;
   bool is_started = false;
+  // Waiting on `state` itself would need the C++ library.
+  sem_t wake = {};
   void (*work)(const void*, int64_t) = nullptr;
   const void* inputs = nullptr;
 
@@ -46,7 +49,7 @@ void* Serve(void* own) {
       helper.work(helper.inputs, &helper - helpers);
       helper.state.store(Helper::kIdle, std::memory_order_release);
     } else if (spins >= kSpinsBeforeSleep && helper.Change(Helper::kIdle, Helper::kAsleep)) {
-      helper.state.wait(Helper::kAsleep);
+      while (sem_wait(&helper.wake) != 0) Pause();
       spins = 0;
     }
     Pause();
@@ -56,6 +59,7 @@ void* Serve(void* own) {
 // If no thread can be started, the caller does the helper's parts. Signals are for the program's own threads.
 void Start(Helper& helper) {
   helper.is_started = true;
+  sem_init(&helper.wake, /*pshared=*/0, /*value=*/0);
   sigset_t all;
   sigset_t before;
   sigfillset(&all);
@@ -82,7 +86,7 @@ void LoopgradRunParts(void (*work)(const void*, int64_t), const void* inputs, in
     if (!helper.is_started) Start(helper);
     helper.work = work;
     helper.inputs = inputs;
-    if (helper.state.exchange(Helper::kOffered) == Helper::kAsleep) helper.state.notify_one();
+    if (helper.state.exchange(Helper::kOffered) == Helper::kAsleep) sem_post(&helper.wake);
   }
   work(inputs, 0);
   for (int64_t part = 1; part < parts; ++part) {

@@ -18,7 +18,6 @@ namespace loopgrad {
 namespace internal {
 namespace {
 
-constexpr DType kUint64{23};
 // TensorFlow's numbers for Philox, and for "whichever suits the device", which on a CPU is Philox.
 constexpr int64_t kPhiloxAlgorithm = 1;
 constexpr int64_t kAutomaticAlgorithm = 3;
@@ -51,7 +50,7 @@ absl::Status RandomShape(ShapeContext& c, Draw draw, Source source) {
 Philox SeededStream(const Array& seed) { return Philox::FromSeed(seed.IntAt(0), seed.IntAt(1)); }
 
 // No array holds uint64, so keys and counters travel as text.
-Value AsForeign(absl::Span<const uint64_t> words) { return ForeignValue{kUint64, absl::StrJoin(words, " ")}; }
+Value AsForeign(absl::Span<const uint64_t> words) { return ForeignValue{kKeyDType, absl::StrJoin(words, " ")}; }
 
 bool ReadForeign(const Value& value, absl::Span<uint64_t> words) {
   if (value.foreign() == nullptr) return false;
@@ -113,7 +112,7 @@ absl::Status RandomKernel(KernelContext& c, Draw draw, Source source) {
 }
 
 absl::Status KeyCounterShape(ShapeContext& c) {
-  c.outputs().assign(2, Type::Any(kUint64));
+  c.outputs().assign(2, Type::Any(kKeyDType));
   return CheckSeed(c.input(0));
 }
 

@@ -25,12 +25,12 @@ TEST(Scan, KeepsItsStateThoughItsRowsHaveNoResults) {
   const auto total = [](const Tensors& x) {
     return Scan([](const Tensor& row, const Tensor& sum) { return std::pair(sum + row, Tensors()); }, x[0], 0.0).first;
   };
-  EXPECT_TRUE(IsScalar(EveryWay(total, {Constant({1.0, 2.0, 3.0})}), 6));
+  EXPECT_TRUE(IsScalar(EveryWay(total, {Constant<double>({1, 2, 3}, {3})}), 6));
 }
 
 TEST(Map, NeedsEquallyManyResultsForEachRow) {
   size_t count = 0;
-  const Tensors mapped = Map([&](const Tensor& row) { return Tensors(++count, row); }, Constant({1.0, 2.0}));
+  const Tensors mapped = Map([&](const Tensor& row) { return Tensors(++count, row); }, Ones({2}));
   EXPECT_TRUE(Fails(mapped[0], "1 results for one row, but 2 for another"));
 }
 

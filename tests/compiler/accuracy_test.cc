@@ -1,6 +1,7 @@
 // The generated transcendental functions against the C library's, in extended precision.
 
 #include <cmath>
+#include <functional>
 #include <limits>
 #include <numbers>
 #include <random>
@@ -83,6 +84,75 @@ TEST(Accuracy, Float32) { ExpectAccurate<float>(); }
 
 TEST(Accuracy, Float64) { ExpectAccurate<double>(); }
 
+// A function as a gang computes it.
+struct OnLanes {
+  const char* name;
+  std::function<Tensor(const Tensor& x, const Tensor& y)> op;
+  std::function<long double(long double x, long double y)> exact;
+};
+
+OnLanes OfOne(const char* name, Tensor (*op)(const Operand&), long double (*exact)(long double)) {
+  return {name, [=](const Tensor& x, const Tensor&) { return op(x); },
+          [=](long double x, long double) { return exact(x); }};
+}
+
+template <typename T>
+OnLanes ToThePower(T y) {
+  return {"a fixed power", [=](const Tensor& x, const Tensor&) { return Pow(x, y); },
+          [=](long double x, long double) { return powl(x, y); }};
+}
+
+template <typename T>
+void ExpectAccurateOnLanes() {
+  constexpr double kMaxUlps = 4;  // As docs/performance.md states.
+  const std::vector<OnLanes> functions = {
+      OfOne("acos", Acos, acosl),
+      OfOne("acosh", Acosh, acoshl),
+      OfOne("asin", Asin, asinl),
+      OfOne("asinh", Asinh, asinhl),
+      OfOne("atan", Atan, atanl),
+      OfOne("atanh", Atanh, atanhl),
+      OfOne("cosh", Cosh, coshl),
+      OfOne("erf", Erf, erfl),
+      OfOne("erfc", Erfc, erfcl),
+      OfOne("expm1", Expm1, expm1l),
+      OfOne("log1p", Log1p, log1pl),
+      OfOne("sinh", Sinh, sinhl),
+      OfOne("tan", Tan, tanl),
+      ToThePower<T>(-0.2),
+      ToThePower<T>(0.5),
+      ToThePower<T>(1.0 / 3),
+      ToThePower<T>(-1.5),
+      ToThePower<T>(1.9),
+      {"pow", [](const Tensor& x, const Tensor& y) { return Pow(x, y); }, powl},
+      {"atan2", [](const Tensor& x, const Tensor& y) { return Atan2(x, y); }, atan2l}};
+  const std::vector<T> xs = Arguments<T>();
+  std::vector<T> ys;
+  for (size_t i = 0; i < xs.size(); ++i)
+    ys.push_back(static_cast<T>(i % 3 == 0 ? xs[i * 7 % xs.size()] : std::sin(i) * 9));
+  const auto each = [&](const Tensor& x, const Tensor& y) {
+    Tensors results;
+    for (const OnLanes& function : functions) results.push_back(function.op(x, y));
+    return results;
+  };
+  const Program all = [&](const Tensors& x) { return Map(each, std::tuple(x[0], x[1])); };
+  for (const char* cpu : kCpus) {
+    const Tensors results =
+        RunNatively(all, {Constant(xs, {std::ssize(xs)}), Constant(ys, {std::ssize(ys)})}, cpu).value();
+    for (size_t f = 0; f < results.size(); ++f) {
+      const absl::Span<const T> zs = results[f].Data<T>().value();
+      std::pair<double, T> worst;
+      for (size_t i = 0; i < xs.size(); ++i)
+        worst = std::max(worst, {UlpsOff(zs[i], functions[f].exact(xs[i], ys[i])), xs[i]});
+      EXPECT_LE(worst.first, kMaxUlps) << functions[f].name << " of " << worst.second << " on " << cpu;
+    }
+  }
+}
+
+TEST(Accuracy, Float32OnLanes) { ExpectAccurateOnLanes<float>(); }
+
+TEST(Accuracy, Float64OnLanes) { ExpectAccurateOnLanes<double>(); }
+
 // A backward pass may compute again in a vector what the forward pass computed alone.
 template <typename T>
 void ExpectScalarsLikeVectors() {
@@ -94,7 +164,11 @@ void ExpectScalarsLikeVectors() {
   }
   const Tensor xs = Constant(values, {std::ssize(values)});
   for (const Transcendental& function : kFunctions) {
-    const Program both = [&](const Tensors& x) { return Tensors{function.op(x[0]), Map(function.op, x[0])}; };
+    // Its state keeps the loop off the lanes.
+    const auto one = [&](const Tensor& x, const Tensor& state) {
+      return std::pair(state * state, function.op(x * state));
+    };
+    const Program both = [&](const Tensors& x) { return Tensors{function.op(x[0]), Scan(one, x[0], T{1}).second}; };
     for (const char* cpu : kCpus) {
       const Tensors results = RunNatively(both, {function.op == Log ? Abs(xs) : xs}, cpu).value();
       EXPECT_EQ(results[0].Data<T>().value(), results[1].Data<T>().value()) << function.name << " on " << cpu;

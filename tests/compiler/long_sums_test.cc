@@ -143,11 +143,11 @@ TEST_F(LongSums, OverTripsThatBranchNestOrPickRows) {
   ExpectAccurate(GradientOverTrips(reading_one), {Constant(20'001), Terms({}), Terms({500})});
 }
 
-TEST_F(LongSums, ThatALoopWritesOutKeepTheirOrder) {
+TEST_F(LongSums, ThatALoopReadsKeepTheirOrder) {
   float expected = 0;
   for (int i = 0; i < 10'000; ++i) expected += 0.1F;
   const Program program = [](const Tensors& x) {
-    return Tensors{For(0, 10'000, [&](const Tensor&, const Tensor& sum) { return sum + x[0]; }, 0.0F)};
+    return Tensors{For(0, 10'000, [&](const Tensor&, const Tensor& sum) { return Abs(sum) + x[0]; }, 0.0F)};
   };
   for (const Engine engine : kEngines)
     EXPECT_EQ(RunOn(engine, program, {Constant(0.1F)}).value()[0].Item<float>().value(), expected);

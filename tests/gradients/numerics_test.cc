@@ -52,7 +52,7 @@ TEST_F(CheckNumericsTest, NamesTheForwardNodeOfADerivative) {
   EXPECT_TRUE(Succeeds(Check(y, 3)));
   for (const int checkpoints : {0, 2}) {
     const absl::Status status = Check(Gradient(y, x_, {checkpoints}), 3);
-    EXPECT_TRUE(Fails(status, "iteration 0: "));
+    EXPECT_TRUE(Fails(status, "iteration 3: "));
     EXPECT_TRUE(Fails(status, "into infinity, in the derivative of 'Sqrt'"));
   }
   const absl::Status status = Check(Jvp({y}, {x_}, {x_})[0], 3);

@@ -42,4 +42,43 @@ TEST(Release02, LoopsTakeAndReturnNests) {
   EXPECT_EQ(*lg::Sum(lg::Map([](const Tensor& a, const Tensor& b) { return a + b; }, ys)).Item<double>(), 15);
 }
 
+TEST(Release02, MapsAFunctionOverProblems) {
+  const auto power = [](const Tensor& x, const Tensor& n) { return lg::Pow(x, n); };
+  const Tensor slopes =
+      lg::Jit(lg::Vmap(lg::Grad(power), {lg::kShared, 0}))(2.0, lg::Constant<double>({1.0, 2.0, 3.0}, {3}));
+  EXPECT_NEAR(*lg::Sum(slopes).Item<double>(), 1 + 4 + 12, 1e-12);
+  const Tensor columns = lg::Vmap([](const Tensor& x) { return lg::Cumsum(x); }, 1, 1)(lg::Ones({2, 3}));
+  EXPECT_EQ(*lg::Sum(columns[1]).Item<double>(), 6);
+}
+
+TEST(Release02, DifferentiatesFunctionsInEitherMode) {
+  const auto cube = [](const Tensor& x) { return x * x * x; };
+  const Tensor x = lg::Constant<double>({1.0, 2.0}, {2});
+  const auto [value, change] = lg::Jvp(cube)(x, lg::Ones({2}));
+  EXPECT_EQ(*lg::Sum(value).Item<double>(), 9);
+  EXPECT_EQ(*lg::Sum(change).Item<double>(), 15);
+  for (const auto mode : {lg::JacobianMode::kAuto, lg::JacobianMode::kForward, lg::JacobianMode::kReverse}) {
+    EXPECT_EQ(*lg::Trace(lg::Jacobian(cube, {.jacobian = mode})(x)).Item<double>(), 15);
+    EXPECT_EQ(*lg::Trace(lg::Hessian(cube, {.jacobian = mode})(x)).Item<double>(), 18);
+  }
+}
+
+TEST(Release02, SaysHowEachLoopRuns) {
+  const lg::Feeds feeds = {{"xs", lg::Ones({5000})}};
+  lg::Graph graph;
+  const lg::GraphScope scope(graph);
+  const Tensor xs = lg::Placeholder("xs", lg::kFloat64, {5000});
+  const auto add = [&](const Tensor& i, const Tensor& sum) { return sum + lg::Exp(xs[i]); };
+  const Tensor sum = lg::Output("sum", lg::For(0, 5000, add, 0.0, {.name = "terms"}));
+  EXPECT_TRUE(lg::Explain(sum, {xs}).value().loops.at(0).is_independent);
+  const absl::StatusOr<lg::RunPlan> plan = lg::Session(graph, {.threads = 1}).Prepare(feeds, {"sum"});
+  ASSERT_TRUE(plan.ok()) << plan.status();
+  ASSERT_EQ(plan->loops.size(), 1);
+  const lg::RunPlan::Loop& loop = plan->loops.front();
+  EXPECT_EQ(loop.node, "terms");
+  EXPECT_GT(loop.lanes, 1);
+  EXPECT_FALSE(loop.shares_cores);
+  EXPECT_EQ(loop.reason, "");
+}
+
 }  // namespace

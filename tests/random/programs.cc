@@ -1,7 +1,11 @@
 #include "tests/random/programs.h"
 
 #include <algorithm>
+#include <cstdlib>
+#include <string>
 
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_split.h"
 #include "loopgrad/loopgrad.h"
 #include "tests/random/expressions.h"
 
@@ -265,10 +269,21 @@ class Block {
 
 }  // namespace
 
-RandomProgram MakeRandomProgram(uint64_t seed) {
+std::vector<int> Seeds(const char* range) {
+  const char* given = std::getenv("LOOPGRAD_SEEDS");
+  const std::pair<std::string, std::string> ends = absl::StrSplit(given ? given : range, '-');
+  int first = 0;
+  int last = 0;
+  std::vector<int> seeds;
+  if (!absl::SimpleAtoi(ends.first, &first) || !absl::SimpleAtoi(ends.second, &last)) return seeds;
+  for (int seed = first; seed < last; ++seed) seeds.push_back(seed);
+  return seeds;
+}
+
+RandomProgram MakeRandomProgram(uint64_t seed, Use use) {
   Dice dice(seed);
   // Native code keeps small tensors in registers, and loops over large ones with a remainder after the last vector.
-  const bool large = dice.OneIn(2);
+  const bool large = dice.OneIn(use == Use::kAlone ? 2 : 8);
   const int64_t rows = large ? dice.Pick({3, 7, 8, 13}) : dice.Pick({1, 2, 3});
   const int64_t columns = large ? dice.Pick({16, 19, 37, 67}) : dice.Pick({2, 3, 5});
   const std::vector<Extents> shapes = {{}, {columns, rows}, {columns}, {rows, columns}};
@@ -277,11 +292,11 @@ RandomProgram MakeRandomProgram(uint64_t seed) {
   inputs.push_back(Constant(dice.Pick({0, 1, 2, 2, 3, 3})));
   const Declared declared = dice.OneIn(3) ? Declared::kRanks : Declared::kSizes;
 
-  const auto program = [dice, shapes](const Tensors& arguments) {
+  const auto program = [dice, shapes, use](const Tensors& arguments) {
     Dice own_dice = dice;
     Visible visible{.counts = {arguments.back()}};
     for (size_t i = 0; i < shapes.size(); ++i) visible.terms.push_back({arguments[i], shapes[i]});
-    if (own_dice.OneIn(3)) {
+    if (own_dice.OneIn(3) && use == Use::kAlone) {
       visible.variable.emplace("variable", Zeros(shapes[2])).Assign(arguments[2]);
       visible.variable_sizes = shapes[2];
     }

@@ -4,6 +4,7 @@
 #define LOOPGRAD_TESTS_RANDOM_PROGRAMS_H_
 
 #include <cstdint>
+#include <vector>
 
 #include "tests/support/trial.h"
 
@@ -15,8 +16,15 @@ struct RandomProgram {
   Declared declared;
 };
 
-// The same seed gives the same program.
-RandomProgram MakeRandomProgram(uint64_t seed);
+// A program that is to be mapped writes no variable, and mostly has small tensors.
+enum class Use : uint8_t { kAlone, kMapped };
+
+// The same seed gives the same program. Its last input is a count of trips, and the others are floats.
+RandomProgram MakeRandomProgram(uint64_t seed, Use use = Use::kAlone);
+
+// Those of the environment's LOOPGRAD_SEEDS, else of `range`: from the first up to but without the last, as in "0-40".
+// A malformed range has none, which GoogleTest reports as a failure.
+std::vector<int> Seeds(const char* range);
 
 }  // namespace loopgrad::testing
 

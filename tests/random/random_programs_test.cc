@@ -4,28 +4,14 @@
 
 #include <gtest/gtest.h>
 
-#include <cstdlib>
+#include <iostream>
 
-#include "absl/strings/numbers.h"
-#include "absl/strings/str_split.h"
 #include "loopgrad/loopgrad.h"
 #include "tests/random/programs.h"
 #include "tests/support/comparisons.h"
 
 namespace loopgrad::testing {
 namespace {
-
-// From the first up to but without the last. A malformed range has none, which GoogleTest reports as a failure.
-std::vector<int> Seeds() {
-  const char* given = std::getenv("LOOPGRAD_SEEDS");
-  const std::pair<std::string, std::string> range = absl::StrSplit(given ? given : "0-40", '-');
-  int first = 0;
-  int last = 0;
-  std::vector<int> seeds;
-  if (!absl::SimpleAtoi(range.first, &first) || !absl::SimpleAtoi(range.second, &last)) return seeds;
-  for (int seed = first; seed < last; ++seed) seeds.push_back(seed);
-  return seeds;
-}
 
 class RandomPrograms : public ::testing::TestWithParam<int> {
  protected:
@@ -48,7 +34,7 @@ TEST_P(RandomPrograms, HaveTheRightDerivatives) {
   EXPECT_TRUE(Succeeds(trial.CheckWithFedConstants()));
 }
 
-INSTANTIATE_TEST_SUITE_P(, RandomPrograms, ::testing::ValuesIn(Seeds()), ::testing::PrintToStringParamName());
+INSTANTIATE_TEST_SUITE_P(, RandomPrograms, ::testing::ValuesIn(Seeds("0-40")), ::testing::PrintToStringParamName());
 
 }  // namespace
 }  // namespace loopgrad::testing

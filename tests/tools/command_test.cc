@@ -196,7 +196,7 @@ TEST(Explanation, IsWrittenForPeopleAndForPrograms) {
 warning: mind
 )");
   EXPECT_EQ(explanation.ToJson(), R"({"loops": [
-  {"name": "a\"\u000a", "accumulators": 2, "bytes_per_iteration": null, "checkpoints": 8, "values": [
+  {"name": "a\"\u000a", "accumulators": 2, "bytes_per_iteration": null, "checkpoints": 8, "independent": false, "values": [
     {"tensor": "mul:0", "how": "reused", "why": "as said"}]}],
  "warnings": [
   "mind"]}

@@ -23,6 +23,7 @@ Tensor CheckPositive(const Tensor& x) { return CheckNumerics(Log(x), "not positi
 
 class Checks : public ::testing::Test {
  protected:
+  const Tensor pair_ = Ones({2});
   Tensor At(double x, const Tensor& y) const { return Fetch(graph_, y, {{"x", x}}); }
 
   Graph graph_;
@@ -73,8 +74,8 @@ TEST_F(Checks, IncludeThoseOfShapes) {
 TEST_F(Checks, OfShapesFailOnlyInTheBranchThatIsTaken) {
   const Tensor v = Placeholder("v", kFloat64, {kUnknownDim});
   const Tensor y = If(x_ < 5, [&] { return After(EnsureShape(v, {3}), x_); }, [&] { return x_; });
-  EXPECT_TRUE(IsScalar(Fetch(graph_, y, {{"x", 7.0}, {"v", {1.0, 2.0}}}), 7));
-  EXPECT_TRUE(Fails(Fetch(graph_, y, {{"x", 2.0}, {"v", {1.0, 2.0}}}), "does not fit [3]"));
+  EXPECT_TRUE(IsScalar(Fetch(graph_, y, {{"x", 7.0}, {"v", pair_}}), 7));
+  EXPECT_TRUE(Fails(Fetch(graph_, y, {{"x", 2.0}, {"v", pair_}}), "does not fit [3]"));
 }
 
 TEST_F(Checks, NeedNoInterpreter) {
