@@ -1,0 +1,55 @@
+#include "benchmarks/forms/timing.h"
+
+#include <algorithm>
+#include <chrono>
+#include <cmath>
+#include <cstdio>
+#include <cstdlib>
+#include <string>
+
+namespace loopgrad::benchmarks {
+namespace {
+
+constexpr double kSecondsForBoth = 1;
+constexpr int kLeastTurns = 3;
+
+double SecondsOf(const std::function<void()>& call) {
+  const auto start = std::chrono::steady_clock::now();
+  call();
+  return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+}
+
+}  // namespace
+
+Tensor Numbers(const std::vector<int64_t>& sizes, DType dtype) {
+  static int64_t seed = 0;
+  return 2 * RandomUniform({++seed, 0}, sizes, dtype) - 1;
+}
+
+std::function<void()> Compiled(const Program& program, const Tensors& inputs, const SessionOptions& options) {
+  const auto call = [function = Jit(program, options), inputs] {
+    const absl::Status status = function(inputs).front().status();
+    if (status.ok()) return;
+    std::fprintf(stderr, "%s\n", status.ToString().c_str());
+    std::exit(1);
+  };
+  call();
+  return call;
+}
+
+void PrintRatio(std::string_view title, const std::function<void()>& ours, const std::function<void()>& other) {
+  double least[2] = {HUGE_VAL, HUGE_VAL};
+  double spent = 0;
+  for (int turn = 0; turn < kLeastTurns || spent < kSecondsForBoth; ++turn) {
+    for (int side = 0; side < 2; ++side) {
+      const double seconds = SecondsOf(side == 0 ? ours : other);
+      least[side] = std::min(least[side], seconds);
+      spent += seconds;
+    }
+  }
+  std::printf("%-72s %9.3f ms %9.3f ms %6.2f\n", std::string(title).c_str(), 1e3 * least[0], 1e3 * least[1],
+              least[0] / least[1]);
+  std::fflush(stdout);
+}
+
+}  // namespace loopgrad::benchmarks
