@@ -76,7 +76,7 @@ std::string HeaderFor(const FuncGraph& function, const Program& program, const C
   for (int i = 0; i < std::ssize(program.sites); ++i) {
     const auto& [context, message, explain] = program.sites[i];
     const std::string cause = message.empty() ? "the list is full, or there is no memory for it"
-                                              : absl::StrReplaceAll(message, {{"$0", "i"}, {"$1", "n"}});
+                                              : absl::StrReplaceAll(message, {{"$0", "i"}, {"$1", "n"}, {"$$", "$"}});
     cases += Case(i + 1, Text(context, ": ", cause));
   }
   return absl::StrReplaceAll(

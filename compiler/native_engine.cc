@@ -39,6 +39,7 @@ class NativeExecutable : public Executable {
     return absl::OkStatus();
   }
 
+  bool is_native() const override { return true; }
   std::vector<KernelCall> fallbacks() const override { return lowered_.fallbacks; }
   std::vector<LoopPlacement> loops() const override { return lowered_.loops; }
 
@@ -79,6 +80,7 @@ class NativeExecutable : public Executable {
 absl::StatusOr<LoweredFunction> LowerAndPlan(const FuncGraph& function, const CompileOptions& options) {
   LG_ASSIGN_OR_RETURN(Target target, TargetFor(options.cpu));
   target.is_standalone = options.is_standalone;
+  target.keeps_subnormals = options.keeps_subnormals;
   target.threads =
       std::min(options.threads > 0 ? options.threads : kMaxParts, options.is_standalone ? kMaxParts : AvailableCores());
   LG_ASSIGN_OR_RETURN(LoweredFunction lowered, Lower(function, target));

@@ -18,6 +18,7 @@ struct CompileOptions {
   int threads = 0;
   // As in Target.
   bool is_standalone = false;
+  bool keeps_subnormals = false;
   // Where the code keeps its memory between runs. By default it shares that with no other code.
   std::shared_ptr<ScratchPool> pool = std::make_shared<ScratchPool>();
 };

@@ -12,6 +12,7 @@
 #include "loopgrad/graph/evaluate.h"
 #include "loopgrad/graph/memory.h"
 #include "loopgrad/graph/out_of_memory.h"
+#include "loopgrad/graph/subnormals.h"
 #include "loopgrad/ops/control/bodies.h"
 
 namespace loopgrad::internal::native {
@@ -28,6 +29,11 @@ void* AllocateFrame(size_t bytes) {
   void* memory = std::aligned_alloc(alignment, bytes);
   if (memory != nullptr && alignment == kHugePage) madvise(memory, bytes, MADV_HUGEPAGE);
   return memory;
+}
+
+int32_t Enter(EntryPoint entry, Frame* frame, const RunContext& context) {
+  const SubnormalMode mode(!context.limits().keeps_subnormals);
+  return entry(frame);
 }
 
 }  // namespace
@@ -127,7 +133,7 @@ absl::StatusOr<std::vector<Value>> Workspace::Run(EntryPoint entry, std::vector<
     LG_ASSIGN_OR_RETURN(Array array, Array::Allocate(result.dtype, result_types[i].sizes()));
     Put(result.place, std::move(array));
   }
-  if (const int32_t code = entry(frame_); code != kDone) return Failure(code);
+  if (const int32_t code = Enter(entry, frame_, context); code != kDone) return Failure(code);
   // Short code never polls, but compiling it may have taken all the time.
   if (context.alerted()) LG_RETURN_IF_ERROR(context.Poll({}));
   std::vector<Value> results;
@@ -157,7 +163,7 @@ absl::Status Workspace::RunOnBuffers(EntryPoint entry, const Buffers& buffers, R
     if (result.kind != Storage::Kind::kResult) continue;
     frame_->slots()[result.place].data = static_cast<std::byte*>(buffers.output(i));
   }
-  if (const int32_t code = entry(frame_); code != kDone) return Failure(code);
+  if (const int32_t code = Enter(entry, frame_, context); code != kDone) return Failure(code);
   for (size_t i = 0; i < program_.results.size(); ++i) {
     const Storage& result = program_.storages[program_.results[i]];
     if (result.kind == Storage::Kind::kResult) continue;

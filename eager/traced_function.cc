@@ -63,10 +63,11 @@ Type ArgumentType(const Tensor& tensor) {
 
 Backend InterpreterBackend() {
   return {.compile = [](const Function& function, RunContext*) -> absl::StatusOr<std::unique_ptr<Executable>> {
-    LG_ASSIGN_OR_RETURN(Function simple, Simplify(*function, BatchProducts));
-    LG_ASSIGN_OR_RETURN(simple, Prune(*simple));
-    return MakeInterpreter(simple);
-  }};
+            LG_ASSIGN_OR_RETURN(Function simple, Simplify(*function, BatchProducts));
+            LG_ASSIGN_OR_RETURN(simple, Prune(*simple));
+            return MakeInterpreter(simple);
+          },
+          .limits = {.keeps_subnormals = true}};
 }
 
 absl::StatusOr<std::shared_ptr<const Executable>> TracedFunction::executable(RunContext* run) const {

@@ -25,7 +25,7 @@ struct Backend {
   RunLimits limits;
 };
 
-// For a function that is called once, and so is not worth machine code.
+// For a function that is called once, and so is not worth machine code. It keeps subnormals, as eager ops do.
 Backend InterpreterBackend();
 
 // Its derivatives are traced functions too, made when they are first needed. Each runs the function again beside its

@@ -37,7 +37,7 @@ Frame InnerFrame(Frame& outer, const Node& owner, GraphBuilder& forward, GraphBu
 
 BodyGradient::BodyGradient(Frame& outer, NodeId owner, const FuncGraph& body, Activity activity)
     : outer_(outer),
-      site_{outer.forward, owner, outer.provenance, false},
+      site_{outer.forward, owner, outer.provenance, false, outer.loop != Frame::kNoLoop},
       original_size_(body.size()),
       forward_(GraphBuilder::CopyOf(body)),
       sketch_(GraphBuilder::Create(body.name() + "_grad", forward_.get())),

@@ -86,9 +86,21 @@ class Tracer {
     const Provenance outside =
         source < std::ssize(site_.outer_provenance) ? site_.outer_provenance[source] : Provenance();
     if (!site_.is_loop()) {
-      return {Kind::kOuter, i, outside.is_fixed, outside.is_free || !site_.in_loop, outside.is_inexact};
+      return {.kind = Kind::kOuter,
+              .argument = i,
+              .is_fixed = outside.is_fixed,
+              .is_free = outside.is_free || !site_.in_loop,
+              .is_inexact = outside.is_inexact,
+              .is_stored_outside = outside.is_stored_outside};
     }
-    if (body_.IsInvariant(i)) return {Kind::kOuter, i, /*is_fixed=*/true, /*is_free=*/true, outside.is_inexact};
+    if (body_.IsInvariant(i)) {
+      return {.kind = Kind::kOuter,
+              .argument = i,
+              .is_fixed = true,
+              .is_free = true,
+              .is_inexact = outside.is_inexact,
+              .is_stored_outside = outside.is_stored_outside || (site_.is_nested && !outside.is_free)};
+    }
     if (InductionOf(body_, i)) return {.kind = Kind::kInduction, .argument = i, .is_free = true};
     return {.argument = i};
   }

@@ -32,6 +32,8 @@ struct Provenance {
   bool is_inexact = false;
   // Whether what inference knows of its elements comes from outside the body, where a run may feed other values.
   bool may_be_fed = false;
+  // Of an invariant: whether a loop around this one would have to store it.
+  bool is_stored_outside = false;
 };
 
 // A body, the node that holds it, and that node's graph.
@@ -42,6 +44,8 @@ struct BodySite {
   absl::Span<const Provenance> outer_provenance;
   // Whether the body is a loop's, or lies in one.
   bool in_loop;
+  // Whether the node itself lies in a loop.
+  bool is_nested = false;
   // As the site was found. The node may gain more, such as tapes and a counter.
   int operand_count = CountOperands();
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "loopgrad/gradients/differentiate.h"
+#include "loopgrad/gradients/hoist_invariants.h"
 #include "loopgrad/gradients/naming.h"
 #include "loopgrad/gradients/rules.h"
 #include "loopgrad/graph/context.h"
@@ -111,6 +112,10 @@ absl::Status Sweep::Differentiate(NodeId id, const Tensors& cotangents) {
     const auto batch = frame_.forward.name().empty() ? BatchProductsOfFedLoop : BatchProducts;
     if (const Function batched = batch(node, frame_.forward.types(node.inputs)))
       return ThroughCall(id, batched, cotangents);
+    std::vector<bool> is_active;
+    for (Port input : node.inputs) is_active.push_back(IsActive(input));
+    if (const Function hoisted = HoistInvariants(node, frame_.forward.types(node.inputs), is_active))
+      return ThroughCall(id, hoisted, cotangents);
     return DifferentiateLoop(*this, id, frame_.activity.Inside(id, 1), cotangents);
   }
   if (node.op->is_control_flow()) {
@@ -165,7 +170,11 @@ absl::Status Sweep::ThroughCall(NodeId id, const Function& callee, const Tensors
   }
   Activity inside(*function);
   inside.Vary(sources);
-  inside.Use(function->results());
+  std::vector<Port> sinks;
+  for (size_t i = 0; i < cotangents.size(); ++i) {
+    if (cotangents[i].defined()) sinks.push_back(function->results()[i]);
+  }
+  inside.Use(sinks);
   return DifferentiateBranches(*this, id, {inside}, cotangents);
 }
 

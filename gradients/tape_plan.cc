@@ -31,6 +31,9 @@ constexpr int64_t kLaneTranscendentalCostPerByte = 20;
 // Guesses for what is not known until the graph runs.
 constexpr int64_t kGuessedDim = 32;
 constexpr int64_t kGuessedBytes = 8192;
+constexpr int64_t kGuessedTrips = 16;
+// A smaller invariant of an inner loop costs the outer loop too little to matter.
+constexpr int64_t kMinTableBytes = 1024;
 constexpr int64_t kMaxBytes = int64_t{1} << 32;
 // Each try of a carried value solves the cut again. This bounds the vertices of all tries together.
 constexpr size_t kMaxSearchSize = 500'000;
@@ -109,6 +112,8 @@ class Planner {
     if (provenance.kind == Kind::kOpaque) return FlowNetwork::kInfinite;
     // The graph around a branch may have to store its argument, but often does so anyway.
     if (provenance.kind == Kind::kOuter && !provenance.is_free) return StoreCost({id, 0}) / 2;
+    if (provenance.is_stored_outside && Bytes(node.outputs[0]) >= kMinTableBytes)
+      return StoreCost({id, 0}) / kGuessedTrips;
     if (provenance.kind != Kind::kComputable || provenance.is_fixed) return 0;
     if (request_.policy == TapePolicy::kSmallest || node.op->cost == Cost::kFree) return 1;
     if (node.op->cost == Cost::kHeavy) return FlowNetwork::kInfinite;
@@ -191,7 +196,7 @@ class Planner {
 };
 
 // Only what cannot fail leaves the loop, which may run no times.
-void HoistInvariants(const TapeRequest& request, std::vector<Supply>& supplies) {
+void HoistSupplies(const TapeRequest& request, std::vector<Supply>& supplies) {
   absl::flat_hash_set<Port> outside;
   for (Supply& supply : supplies) {
     const Node& node = request.body.node(supply.port.node);
@@ -238,7 +243,7 @@ absl::StatusOr<std::vector<Supply>> PlanTape(const TapeRequest& request) {
                            " cannot be stored");
     }
   }
-  if (request.site.is_loop()) HoistInvariants(request, supplies);
+  if (request.site.is_loop()) HoistSupplies(request, supplies);
   return supplies;
 }
 

@@ -7,6 +7,7 @@
 #include "loopgrad/runtime/interpreter.h"
 #include "loopgrad/runtime/interruptible.h"
 #include "loopgrad/runtime/speculation.h"
+#include "loopgrad/runtime/warming_up.h"
 #include "loopgrad/transforms/dataflow.h"
 
 namespace loopgrad::internal {
@@ -14,7 +15,6 @@ namespace {
 
 // What one compilation gives. Its size is charged only once a caller takes it, as abandoned work is thrown away.
 struct Code {
-  Engine engine;
   std::unique_ptr<Executable> executable;
   int64_t bytes;
 };
@@ -41,45 +41,71 @@ struct Compiler {
                         options.engine == Engine::kNative ? CompileWithNativeEngine(optimized, options.threads, pool)
                                                           : MakeInterpreter(optimized, options.check_numerics));
     const int64_t bytes = GraphBytes(*optimized, function.get()) + executable->bytes();
-    return Code{options.engine, std::move(executable), bytes};
+    return Code{std::move(executable), bytes};
   }
 
-  absl::StatusOr<std::unique_ptr<Executable>> CompileCareful(RunContext& run) const {
-    const auto compile = [*this]() -> absl::StatusOr<Code> {
-      const Context unrecorded(nullptr);
-      LG_ASSIGN_OR_RETURN(const Function careful, Optimize(function));
-      return Generate(careful);
+  // For code that a later run may need.
+  CompileLater Later(absl::StatusOr<Code> (Compiler::*compile)() const) const {
+    return [*this, compile](RunContext& run) -> absl::StatusOr<std::unique_ptr<Executable>> {
+      LG_ASSIGN_OR_RETURN(Code code, WhileWaiting(&run, [*this, compile] {
+                            const Context unrecorded(nullptr);
+                            return (this->*compile)();
+                          }));
+      charge(code.bytes);
+      return std::move(code.executable);
     };
-    LG_ASSIGN_OR_RETURN(Code code, WhileWaiting(&run, compile));
-    charge(code.bytes);
-    return std::move(code.executable);
+  }
+
+  Compiler For(Engine engine) const {
+    Compiler other = *this;
+    other.options.engine = engine;
+    return other;
+  }
+
+  absl::StatusOr<Code> CompileCareful() const {
+    LG_ASSIGN_OR_RETURN(const Function careful, Optimize(function, options.keep_subnormals));
+    return Generate(careful);
+  }
+
+  absl::StatusOr<Code> GenerateWithFallback(const Speculation& first) const {
+    LG_ASSIGN_OR_RETURN(Code code, Generate(first.function));
+    if (first.needs_fallback) {
+      code.executable = WithCarefulFallback(std::move(code.executable), Later(&Compiler::CompileCareful));
+    }
+    return code;
+  }
+
+  absl::StatusOr<Code> ChooseEngine(const Speculation& first) const {
+    if (CompileWithNativeEngine == nullptr) return For(Engine::kInterpreter).GenerateWithFallback(first);
+    const int64_t runs = HasLoop(*first.function) ? 0 : RunsBeforeCompiling(*first.function);
+    if (runs == 0) return For(Engine::kNative).GenerateWithFallback(first);
+    LG_ASSIGN_OR_RETURN(Code code, For(Engine::kInterpreter).GenerateWithFallback(first));
+    // Compiling could make a run miss a timeout that those before it met.
+    if (options.timeout != absl::InfiniteDuration()) return code;
+    code.executable = CompiledAfter(runs, std::move(code.executable), For(Engine::kNative).Later(&Compiler::Compile));
+    return code;
+  }
+
+  absl::StatusOr<Code> Compile() const {
+    LG_RETURN_IF_ERROR(CheckInlinedSize(*function));
+    // The passes would move and merge the nodes that a message should name.
+    if (options.check_numerics) {
+      LG_ASSIGN_OR_RETURN(const Function runnable, MakeRunnable(function));
+      return For(Engine::kInterpreter).Generate(runnable);
+    }
+    if (options.engine == Engine::kNative && CompileWithNativeEngine == nullptr) {
+      return absl::FailedPreconditionError("this program does not link the native engine");
+    }
+    LG_ASSIGN_OR_RETURN(const Speculation first, OptimizeSpeculatively(function, options.keep_subnormals));
+    return options.engine == Engine::kAuto ? ChooseEngine(first) : GenerateWithFallback(first);
   }
 };
 
-absl::StatusOr<Code> CompileHere(Compiler compiler) {
-  Engine& engine = compiler.options.engine;
-  LG_RETURN_IF_ERROR(CheckInlinedSize(*compiler.function));
-  // The passes would move and merge the nodes that a message should name.
-  if (compiler.options.check_numerics) {
-    engine = Engine::kInterpreter;
-    LG_ASSIGN_OR_RETURN(const Function runnable, MakeRunnable(compiler.function));
-    return compiler.Generate(runnable);
-  }
-  const bool has_native = CompileWithNativeEngine != nullptr;
-  if (engine == Engine::kNative && !has_native) {
-    return absl::FailedPreconditionError("this program does not link the native engine");
-  }
-  LG_ASSIGN_OR_RETURN(const Speculation first, OptimizeSpeculatively(compiler.function));
-  if (engine == Engine::kAuto) engine = has_native && HasLoop(*first.function) ? Engine::kNative : Engine::kInterpreter;
-  LG_ASSIGN_OR_RETURN(Code code, compiler.Generate(first.function));
-  if (first.needs_fallback) {
-    code.executable =
-        WithCarefulFallback(std::move(code.executable), std::bind_front(&Compiler::CompileCareful, compiler));
-  }
-  return code;
-}
-
 }  // namespace
+
+RunLimits LimitsOf(const SessionOptions& options) {
+  return {options.threads, options.timeout, options.memory_limit, options.keep_subnormals};
+}
 
 SessionOptions PreferringNative(SessionOptions options) {
   if (options.engine == Engine::kAuto && CompileWithNativeEngine != nullptr) options.engine = Engine::kNative;
@@ -90,10 +116,10 @@ absl::StatusOr<Compiled> CompileFor(const SessionOptions& options, const Functio
                                     const std::shared_ptr<ScratchPool>& pool, const ChargeBytes& charge,
                                     RunContext* run) {
   const Compiler compiler{options, function, pool, charge};
-  LG_ASSIGN_OR_RETURN(Code code, WhileWaiting(run, [compiler] { return CompileHere(compiler); }));
+  LG_ASSIGN_OR_RETURN(Code code, WhileWaiting(run, [compiler] { return compiler.Compile(); }));
   // A fallback or a Jit function keeps `function` too. Its constants are the caller's to count.
   charge(code.bytes + GraphBytes(*function, /*source=*/function.get()));
-  return Compiled{code.engine, std::move(code.executable), function->types(function->results())};
+  return Compiled{std::move(code.executable), function->types(function->results())};
 }
 
 }  // namespace loopgrad::internal

@@ -19,10 +19,11 @@ namespace loopgrad::internal {
                                                                                   std::shared_ptr<ScratchPool> pool);
 
 struct Compiled {
-  Engine engine;
   std::unique_ptr<Executable> executable;
   std::vector<Type> results;
 };
+
+RunLimits LimitsOf(const SessionOptions& options);
 
 // `options`, in which kAuto asks for the native engine whenever the program links it.
 SessionOptions PreferringNative(SessionOptions options);

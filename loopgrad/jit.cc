@@ -42,7 +42,7 @@ Backend BackendFor(const SessionOptions& options, const std::shared_ptr<ScratchP
                         CompileFor(options, function, pool, charge, may_be_interrupted ? run : nullptr));
     return std::move(compiled.executable);
   };
-  return {compile, {options.threads, options.timeout, options.memory_limit}};
+  return {compile, LimitsOf(options)};
 }
 
 // Calls the function on `given`, and notes how its results nest.

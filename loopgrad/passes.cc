@@ -5,6 +5,7 @@
 #include "loopgrad/gradients/differentiate.h"
 #include "loopgrad/graph/errors.h"
 #include "loopgrad/graph/op_def.h"
+#include "loopgrad/graph/subnormals.h"
 #include "loopgrad/graph/verify.h"
 #include "loopgrad/ops/names.h"
 #include "loopgrad/transforms/batch_products.h"
@@ -77,12 +78,14 @@ absl::StatusOr<Function> OptimizeLoops(const Function& simple) {
 
 }  // namespace
 
-absl::StatusOr<Function> Optimize(const Function& function) {
+absl::StatusOr<Function> Optimize(const Function& function, bool keeps_subnormals) {
+  const SubnormalMode of_folding(!keeps_subnormals);
   LG_ASSIGN_OR_RETURN(const Function simple, SimplifyAndPrune(function));
   return OptimizeLoops(simple);
 }
 
-absl::StatusOr<Speculation> OptimizeSpeculatively(const Function& function) {
+absl::StatusOr<Speculation> OptimizeSpeculatively(const Function& function, bool keeps_subnormals) {
+  const SubnormalMode of_folding(!keeps_subnormals);
   LG_ASSIGN_OR_RETURN(Function simple, SimplifyAndPrune(function));
   const Function plain = Speculate(*simple);
   if (plain) {

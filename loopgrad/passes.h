@@ -9,14 +9,14 @@
 namespace loopgrad::internal {
 
 // `function`, which is typed for its arguments, in the form that the engines run fastest.
-absl::StatusOr<Function> Optimize(const Function& function);
+absl::StatusOr<Function> Optimize(const Function& function, bool keeps_subnormals = false);
 
 // The same with plain products where Speculate allows them. Then it needs WithCarefulFallback.
 struct Speculation {
   Function function;
   bool needs_fallback;
 };
-absl::StatusOr<Speculation> OptimizeSpeculatively(const Function& function);
+absl::StatusOr<Speculation> OptimizeSpeculatively(const Function& function, bool keeps_subnormals = false);
 
 // `function` itself, unless it has a SymbolicGradient, which no engine can run as it is.
 absl::StatusOr<Function> MakeRunnable(const Function& function);

@@ -64,7 +64,7 @@ class Session::Implementation {
   }
 
   const std::shared_ptr<SharedState>& shared() const { return shared_; }
-  RunLimits limits() const { return {options_.threads, options_.timeout, options_.memory_limit}; }
+  RunLimits limits() const { return LimitsOf(options_); }
 
  private:
   using Key = std::vector<int64_t>;
@@ -115,7 +115,7 @@ absl::StatusOr<RunPlan> Session::Prepare(const Feeds& feeds, const std::vector<s
   return CatchOutOfMemory([&]() -> absl::StatusOr<RunPlan> {
     LG_ASSIGN_OR_RETURN(const Implementation::Call call,
                         implementation_->Resolve(feeds, fetches, targets, /*run=*/nullptr));
-    RunPlan plan{.engine = call.compiled->engine};
+    RunPlan plan{.engine = call.compiled->executable->is_native() ? Engine::kNative : Engine::kInterpreter};
     for (KernelCall& fallback : call.compiled->executable->fallbacks()) {
       plan.fallbacks.push_back({std::move(fallback.node), std::move(fallback.op), fallback.in_loop});
     }

@@ -21,7 +21,7 @@ struct SessionAccess;
 
 // What carries out a run.
 enum class Engine : uint8_t {
-  kAuto,         // Native if the program links it and the run has a loop; else the interpreter.
+  kAuto,         // Native, if the program links it, for a run that has a loop or much work, or is often repeated.
   kNative,       // Machine code, compiled for the fed shapes.
   kInterpreter,  // One kernel call per node.
 };
@@ -38,6 +38,8 @@ struct SessionOptions {
   // A run fails if a fetch has a NaN or an infinity, and names the first op, feed, constant or variable that one came
   // from. Runs use the interpreter.
   bool check_numerics = false;
+  // By default a run treats subnormal numbers as zeros, as TensorFlow does: many processors are slow on them.
+  bool keep_subnormals = false;
 };
 
 // Values for tensors, by name. A number takes the dtype of its tensor.

@@ -4,6 +4,7 @@
 #define LOOPGRAD_RUNTIME_EXECUTABLE_H_
 
 #include <condition_variable>
+#include <functional>
 #include <memory>
 #include <mutex>
 #include <string>
@@ -55,11 +56,15 @@ class Executable {
   virtual absl::StatusOr<std::vector<Value>> Run(std::vector<Value> arguments, RunContext& context) const = 0;
   // By default it calls Run, and copies the results.
   virtual absl::Status RunOnBuffers(const Buffers& buffers, RunContext& context) const;
+  virtual bool is_native() const { return false; }
   virtual std::vector<KernelCall> fallbacks() const { return {}; }
   virtual std::vector<LoopPlacement> loops() const { return {}; }
   // About how much memory it holds beside its graph.
   virtual int64_t bytes() const { return 0; }
 };
+
+// Compiles within the time of the run that is given.
+using CompileLater = std::function<absl::StatusOr<std::unique_ptr<Executable>>(RunContext&)>;
 
 // Code that the first thread to need it compiles, with no lock held. A failure is not kept: the next caller tries anew.
 template <typename Code>

@@ -5,6 +5,7 @@
 
 #include "loopgrad/graph/errors.h"
 #include "loopgrad/graph/evaluate.h"
+#include "loopgrad/graph/subnormals.h"
 #include "loopgrad/ops/control/bodies.h"
 #include "loopgrad/runtime/numerics.h"
 
@@ -160,6 +161,7 @@ class Interpreter : public Executable {
       : function_(std::move(function)), schedule_(MakeSchedule(*function_)), check_numerics_(check_numerics) {}
 
   absl::StatusOr<std::vector<Value>> Run(std::vector<Value> arguments, RunContext& context) const override {
+    const SubnormalMode mode(!context.limits().keeps_subnormals);
     Values values(std::make_move_iterator(arguments.begin()), std::make_move_iterator(arguments.end()));
     LG_RETURN_IF_ERROR(check_numerics_ ? RunChecked(values, context)
                                        : Machine(context, nullptr).Call(schedule_, values));

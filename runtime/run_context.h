@@ -53,6 +53,7 @@ struct RunLimits {
   int threads = 0;
   absl::Duration timeout = absl::InfiniteDuration();
   int64_t memory_limit = 0;
+  bool keeps_subnormals = false;
 };
 
 // Lives on the calling thread for the length of one run.

@@ -35,6 +35,7 @@ class SpeculativeExecutable : public Executable {
     return careful->RunOnBuffers(buffers, context);
   }
 
+  bool is_native() const override { return plain_->is_native(); }
   std::vector<KernelCall> fallbacks() const override { return plain_->fallbacks(); }
   std::vector<LoopPlacement> loops() const override { return plain_->loops(); }
 

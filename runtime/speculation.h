@@ -3,14 +3,11 @@
 #ifndef LOOPGRAD_RUNTIME_SPECULATION_H_
 #define LOOPGRAD_RUNTIME_SPECULATION_H_
 
-#include <functional>
 #include <memory>
 
 #include "loopgrad/runtime/executable.h"
 
 namespace loopgrad::internal {
-
-using CompileLater = std::function<absl::StatusOr<std::unique_ptr<Executable>>(RunContext&)>;
 
 // Runs `plain`, which was made by Speculate. If one of its assertions fails, the run starts again on the code that
 // `compile_careful` gives, which is called once.

@@ -99,10 +99,11 @@ absl::Status Bench(const Options& options, Outcome& outcome) {
   const Stopwatch preparing;
   Runner& runner = outcome.Keep(Runner(std::move(graph), std::move(feeds), options));
   LG_RETURN_IF_ERROR(runner.Initialize());
-  LG_ASSIGN_OR_RETURN(measured.plan, runner.Prepare());
+  LG_RETURN_IF_ERROR(runner.Prepare().status());
   measured.compile_seconds += preparing.seconds();
 
   LG_ASSIGN_OR_RETURN(const std::vector<Tensor> values, TimeRuns(runner, options.repeat, measured));
+  LG_ASSIGN_OR_RETURN(measured.plan, runner.Prepare());  // That of the last run, which may be native by now.
   measured.peak_rss_bytes = PeakResidentBytes();
   if (!options.output.empty()) LG_RETURN_IF_ERROR(WriteFetches(options, values));
   outcome.out = options.json ? AsJson(measured) : AsText(measured);

@@ -48,14 +48,16 @@ absl::StatusOr<native::LinkableCode> CompileGraph(const FuncGraph& graph, const 
   }
   LG_ASSIGN_OR_RETURN(const Function function, Extract(graph, inputs, fetches, {}));
   LG_RETURN_IF_ERROR(CheckInlinedSize(*function));
+  const bool keeps_subnormals = options.session.keep_subnormals;
   // The code has no effects, so after any failure of the plain products the careful ones can start again.
-  LG_ASSIGN_OR_RETURN(const Speculation first, OptimizeSpeculatively(function));
+  LG_ASSIGN_OR_RETURN(const Speculation first, OptimizeSpeculatively(function, keeps_subnormals));
   std::vector<Function> versions = {first.function};
   if (first.needs_fallback) {
-    LG_ASSIGN_OR_RETURN(versions.emplace_back(), Optimize(function));
+    LG_ASSIGN_OR_RETURN(versions.emplace_back(), Optimize(function, keeps_subnormals));
   }
-  return native::CompileAheadOfTime(versions, names,
-                                    {.cpu = options.cpu, .threads = std::max(options.session.threads, 1)});
+  return native::CompileAheadOfTime(
+      versions, names,
+      {.cpu = options.cpu, .threads = std::max(options.session.threads, 1), .keeps_subnormals = keeps_subnormals});
 }
 
 absl::Status Compile(const Options& options, Outcome& outcome) {

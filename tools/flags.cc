@@ -116,6 +116,11 @@ absl::Status SetCheckNumerics(const std::string& /*value*/, Options& options) {
   return absl::OkStatus();
 }
 
+absl::Status SetKeepSubnormals(const std::string& /*value*/, Options& options) {
+  options.session.keep_subnormals = true;
+  return absl::OkStatus();
+}
+
 absl::Status SetIgnoreCustomGradients(const std::string& /*value*/, Options& options) {
   options.gradient.ignore_custom_gradients = true;
   return absl::OkStatus();
@@ -141,6 +146,7 @@ constexpr Flag kGraphOutput =
 constexpr Flag kCheckpoints{"--checkpoints", "N", "keep at most N states per loop and recompute the rest",
                             SetCheckpoints};
 constexpr Flag kTape{"--tape", "POLICY", "what backward loops are planned for: fastest (default) or smallest", SetTape};
+constexpr Flag kKeepSubnormals{"--keep-subnormals", "", "do not treat subnormal numbers as zeros", SetKeepSubnormals};
 constexpr Flag kIgnoreCustomGradients{"--ignore-custom-gradients", "",
                                       "use the forward ops where the file lacks a custom rule",
                                       SetIgnoreCustomGradients};
@@ -158,6 +164,7 @@ std::vector<Flag> RunFlags() {
       {"--timeout", "SECONDS", "fail a run that lasts longer", SetTimeout},
       {"--memory-limit", "BYTES", "fail a run whose values take more, as in 512M or 2G", SetMemoryLimit},
       {"--check-numerics", "", "name the origin of a NaN or an infinity in a fetch", SetCheckNumerics},
+      kKeepSubnormals,
   };
 }
 
@@ -201,6 +208,7 @@ std::vector<Flag> CompileFlags() {
       {"--name", "NAME", "the function's name (default: the last part of PATH)", SetText<&Options::function>},
       {"--cpu", "CPU", "generic (default), native, or a name of LLVM's such as x86-64-v3", SetText<&Options::cpu>},
       {"--threads", "N", "let one call use N threads (default: 1)", SetThreads},
+      kKeepSubnormals,
   };
 }
 

@@ -24,7 +24,7 @@ namespace {
 using Kind = Sharing::Kind;
 
 // More problems go in blocks, so that their temporaries and tapes do not grow with their number.
-constexpr int64_t kMaxWholeBatch = 1024;
+constexpr int kMaxWholeBatch = 1024;
 constexpr int kBlock = 128;
 // Each problem has its own copy of a total until they are added up.
 constexpr int64_t kMaxTotal = 64;
@@ -52,13 +52,13 @@ class BatchedLoop {
     inputs_ = TensorsAt(graph_, loop_.inputs);
   }
 
-  absl::StatusOr<Tensors> Apply(bool in_blocks) {
+  // `likely_trips` is their number, unless a run feeds another.
+  absl::StatusOr<Tensors> Apply(std::optional<int64_t> likely_trips) {
     const std::optional<int64_t> known = KnownTrips(loop_, types_);
     const Tensor trips = known ? IntScalar(*known) : TripCountFormula(graph_, loop_);
     if (!trips.defined() || known > std::numeric_limits<int32_t>::max()) return Unimplemented("its count is no int32");
     const Tensor count = CastTo(trips, kInt32);
-    LG_ASSIGN_OR_RETURN(const Tensors results,
-                        in_blocks ? SolveInBlocks(count) : Solve(count, Iota(count), /*are_all=*/true));
+    LG_ASSIGN_OR_RETURN(const Tensors results, SolveAll(count, likely_trips));
     if (!has_gained_) return Unimplemented("it has no product with a shared matrix");
 
     Tensors outputs = inputs_;
@@ -78,6 +78,32 @@ class BatchedLoop {
     return GoesThroughRows(loop_, types_, index, RowCountOf(types_[i]));
   }
 
+  // A count that is a size will be known by the time of a run, and one way is then left. With no trip, there is no
+  // block, and nothing of the body runs.
+  absl::StatusOr<Tensors> SolveAll(const Tensor& count, std::optional<int64_t> likely_trips) {
+    const auto whole = [&] { return Solve(count, Iota(count), /*are_all=*/true); };
+    if (likely_trips) return *likely_trips > kMaxWholeBatch ? SolveInBlocks(count) : whole();
+    if (!CountIsSize()) return SolveInBlocks(count);
+    const auto flat = [](absl::StatusOr<Tensors> results) {
+      return results.ok() ? *std::move(results) : Tensors{Tensor(results.status())};
+    };
+    const Tensors results = If(
+        count > 0 && count <= kMaxWholeBatch, [&] { return flat(whole()); },
+        [&] { return flat(SolveInBlocks(count)); });
+    LG_RETURN_IF_ERROR(FirstError(results));
+    return results;
+  }
+
+  bool CountIsSize() const {
+    const FuncGraph& body = *WhileOp(loop_).body();
+    for (int i = 0; i < std::ssize(types_); ++i) {
+      for (int k = 0; k < std::ssize(types_) && sharing_[i].kind == Kind::kCounter; ++k) {
+        if (GoesThroughRowsOf(k, body.argument(i))) return true;
+      }
+    }
+    return false;
+  }
+
   // The results of the trips with the `numbers`, each with a row for each.
   absl::StatusOr<Tensors> Solve(const Tensor& count, const Tensor& numbers, bool are_all) {
     Tensors arguments = inputs_;
@@ -88,14 +114,14 @@ class BatchedLoop {
       if (sharing_[i].kind == Kind::kTotal) arguments[i] = Op("ZerosLike", {inputs_[i]});
     }
     Batcher batcher{Batch(count)};
-    absl::StatusOr<Tensors> results =
-        batcher.Apply(trip_, arguments, is_batched, are_all ? WholeReads() : std::map<NodeId, Tensor>());
+    absl::StatusOr<Tensors> results = batcher.Apply(trip_, arguments, is_batched, OwnReads(arguments, are_all));
     has_gained_ = batcher.has_gained();
     return results;
   }
 
-  // The trips' reads that together take each row of an input once, with that input's rows.
-  std::map<NodeId, Tensor> WholeReads() const {
+  // The trip's reads of an input's row at a counter, each with the rows for all the trips. They may be the input
+  // itself.
+  std::map<NodeId, Tensor> OwnReads(const Tensors& arguments, bool are_all) const {
     std::map<NodeId, Tensor> reads;
     for (NodeId id = 0; id < trip_->size(); ++id) {
       const Node& node = trip_->node(id);
@@ -104,12 +130,17 @@ class BatchedLoop {
       if (!reads_row) continue;
       const std::optional<int> source = trip_->ArgumentIndex(trip_->SkipIdentities(node.inputs[0]).node);
       const std::optional<int> counter = trip_->ArgumentIndex(trip_->SkipIdentities(node.inputs[1]).node);
-      if (!source || !counter || sharing_[*source].kind == Kind::kTotal || !node.outputs[0].is_static() ||
-          !GoesThroughRowsOf(*source, WhileOp(loop_).body()->argument(*counter))) {
+      if (!source || !counter || sharing_[*source].kind == Kind::kTotal || sharing_[*source].kind == Kind::kCounter ||
+          sharing_[*counter].kind != Kind::kCounter || !node.outputs[0].is_static()) {
         continue;
       }
       const Tensor& rows = inputs_[*source];
-      reads[id] = Is(node, "GatherV2") ? rows : Op("TensorListStack", {rows, StaticShape(node.outputs[0])}, node.attrs);
+      if (are_all && GoesThroughRowsOf(*source, WhileOp(loop_).body()->argument(*counter))) {
+        reads[id] =
+            Is(node, "GatherV2") ? rows : Op("TensorListStack", {rows, StaticShape(node.outputs[0])}, node.attrs);
+      } else if (Is(node, "GatherV2")) {
+        reads[id] = Op("GatherV2", {rows, arguments[*counter], 0});
+      }
     }
     return reads;
   }
@@ -164,7 +195,7 @@ Function Batched(const Node& loop, absl::Span<const Type> inputs, absl::Span<con
   const Function trip = TripOf(loop, *sharing).value_or(nullptr);
   if (trip == nullptr || trips.value_or(2) < 2) return nullptr;
   const auto batched = Trace(loop.name, nullptr, inputs, [&](const Tensors& /*arguments*/) {
-    absl::StatusOr<Tensors> outputs = BatchedLoop(loop, inputs, *sharing, trip).Apply(trips > kMaxWholeBatch);
+    absl::StatusOr<Tensors> outputs = BatchedLoop(loop, inputs, *sharing, trip).Apply(trips);
     return outputs.ok() ? *std::move(outputs) : Tensors{Tensor(outputs.status())};
   });
   return batched.ok() ? (*batched)->Finish() : nullptr;

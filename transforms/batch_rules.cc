@@ -50,12 +50,13 @@ class Rule {
     if (!std::ranges::all_of(types_, &Type::is_static) || node_.outputs.size() != 1 || !Output().is_static()) return {};
     if (node_.op->has(kElementwise)) return OnElements();
     if (IsProduct(node_)) return Multiply();
-    if (Is(node_, {"AddN", "StopGradient", "PreventGradient", "CheckNumerics", "Softmax", "LogSoftmax", "Cholesky"})) {
+    if (Is(node_, {"AddN", "StopGradient", "PreventGradient", "Softmax", "LogSoftmax", "Cholesky"})) {
       return RepeatFirst(std::ssize(inputs_)).Copy();
     }
-    if (Is(node_, {"MatrixSolve", "MatrixTriangularSolve"}) && types_[0].rank() == types_[1].rank())
-      return RepeatFirst(2).Copy();
+    if (Is(node_, "MatrixTriangularSolve") && types_[0].rank() == types_[1].rank()) return RepeatFirst(2).Copy();
     if (Is(node_, "ConcatV2")) return RepeatFirst(std::ssize(inputs_) - 1).ShiftAxes(std::ssize(inputs_) - 1, 0);
+    // What may fail for one problem alone is left to a Map, which names its row.
+    if (node_.op->has(kMayFail) && is_batched_.size() > 1 && is_batched_[1]) return std::nullopt;
     if (Is(node_, "GatherV2")) return Gather();
     if (Is(node_, {"GatherNd", "TensorScatterUpdate", "TensorScatterAdd", "TensorScatterMin", "TensorScatterMax"}))
       return AtCoordinates();
@@ -145,9 +146,7 @@ class Rule {
   std::optional<Tensors> Gather() {
     const int64_t batch_dims = node_.attrs.Int("batch_dims");
     if (batch_dims < 0) return std::nullopt;
-    if (!is_batched_[0])
-      return batch_dims == 0 && types_[2].known_values() == Sizes{0} ? std::optional(Copy()) : std::nullopt;
-    if (is_batched_[1] || batch_dims > 0) {
+    if (batch_dims > 0) {
       Repeat(1);
       node_.attrs.Set("batch_dims", batch_dims + 1);
     }
@@ -156,7 +155,6 @@ class Rule {
 
   // Each coordinate starts with the number of its problem.
   Tensors AtCoordinates() {
-    if (Is(node_, "GatherNd") && !is_batched_[0]) return Copy();
     RepeatFirst(std::ssize(inputs_));
     Sizes column = types_[1].sizes();
     column.back() = 1;

@@ -37,6 +37,8 @@ class Fusion {
     for (NodeId id = early_ + 1; id < late_; ++id) {
       if (LeavesTraces(graph_.node(id))) return false;
       is_delayed_[id] = std::ranges::any_of(graph_.node(id).inputs, [&](Port input) { return IsDelayed(input); });
+      // An assertion may be what keeps the later loop from running for ever.
+      if (is_delayed_[id] && HasEffects(graph_.node(id))) return false;
     }
     keeps_early_ = !std::ranges::includes(numbers.AssertionsIn(late_), numbers.AssertionsIn(early_));
     return FindRowReads() && FindRowSteps();

@@ -16,6 +16,8 @@
 #include "loopgrad/ops/state/philox.h"
 #include "loopgrad/ops/state/variable_handles.h"
 #include "loopgrad/ops/table.h"
+#include "loopgrad/transforms/schedule.h"
+#include "loopgrad/transforms/trip_count.h"
 
 namespace loopgrad::internal {
 namespace {
@@ -29,19 +31,6 @@ struct Level {
   const Node* loop;  // Whose condition or body it is, if any.
   absl::flat_hash_map<size_t, std::vector<NodeId>> by_hash;
 };
-
-// A list is measured as soon as it exists. A gradient asks for lengths last, and a list that is still to be measured
-// would have to be copied to be changed.
-std::vector<NodeId> OrderWithLengthsFirst(const FuncGraph& function) {
-  std::vector<NodeId> order = function.Order();
-  std::vector<int> position(function.size());
-  for (int k = 0; k < std::ssize(order); ++k) {
-    const Node& node = function.node(order[k]);
-    position[order[k]] = Is(node, "TensorListLength") ? position[node.inputs[0].node] : k;
-  }
-  std::ranges::stable_sort(order, {}, [&](NodeId id) { return position[id]; });
-  return order;
-}
 
 // Constants travel as eager tensors, and become nodes in whichever graph uses them.
 class Simplifier {
@@ -85,7 +74,7 @@ class Simplifier {
     };
     Rewriter rewriter(function, Rewriter::ControlEdges::kDrop);
     rewriter.BindArguments(arguments);
-    const absl::Status status = rewriter.Visit(OrderWithLengthsFirst(function), rule);
+    const absl::Status status = rewriter.Visit(ReadsBeforeUpdates(function), rule);
     return status.ok() ? rewriter.At(function.results()) : Tensors(function.results().size(), Fail(status));
   }
 
@@ -132,6 +121,7 @@ class Simplifier {
   // An invariant is no variable of the new loop, which captures it instead.
   Tensors VisitLoop(const Node& node, const Tensors& inputs) {
     const WhileOp old(node);
+    if (KnownTrips(node, TypesOf(inputs)) == 0 && !old.cond()->effects().has_effects) return inputs;
     std::vector<LoopVariable> varying = old.variables();
     std::erase_if(varying, [](const LoopVariable& variable) { return variable.is_invariant; });
     LoopBuilder loop(*levels_.back().graph, node.name);
@@ -191,6 +181,7 @@ class Simplifier {
         node.op->role == Role::kForeign ? absl::UnknownError("") : InferOutputs(*node.op, TypesOf(inputs), attrs);
     const bool settled = inferred.ok() && inferred->typing == Typing::kStatic && IsPure(node);
     if (settled) {
+      if (const Tensor result = OnEmptyTensors(node, inputs, inferred->outputs); result.defined()) return {result};
       if (std::optional<Tensors> folded = Fold(node, inputs, inferred->outputs)) return *std::move(folded);
     }
     if (inferred.ok() && !inputs.empty() && inferred->outputs.size() == 1) {
@@ -208,6 +199,31 @@ class Simplifier {
     // A new list costs nothing either, and one that is made where it is filled is that trip's own.
     const bool may_move = settled && !MayFail(node, inputs) && !Is(node, {"BroadcastTo", "EmptyTensorList"});
     return EmitAt(may_move ? OutermostLevelFor(inputs) : levels_.size() - 1, std::move(node), inputs);
+  }
+
+  static bool IsEmpty(const Type& type) { return type.is_static() && type.element_count() == 0; }
+
+  // The result of an op that makes or takes an empty tensor, and so needs no work; else undefined.
+  Tensor OnEmptyTensors(const Node& node, const Tensors& inputs, const Types& outputs) {
+    if (outputs.size() != 1 || !outputs[0].is_static()) return {};
+    const Type& result = outputs[0];
+    if (IsEmpty(result)) return EagerTensor(*Array::Zeros(result.dtype(), result.sizes()));
+    const auto is_empty = [](const Tensor& x) { return IsEmpty(TypeOf(x)); };
+    if (Is(node, {"TensorScatterUpdate", "TensorScatterAdd", "TensorScatterMin", "TensorScatterMax"})) {
+      return is_empty(inputs[2]) ? inputs[0] : Tensor();
+    }
+    if (Is(node, "ConcatV2") && std::ranges::any_of(inputs, is_empty)) {
+      Tensors rest = inputs;
+      std::erase_if(rest, is_empty);
+      Node shorter = node;
+      shorter.inputs.resize(rest.size());
+      return rest.size() == 2 ? rest[0] : Emit(std::move(shorter), rest)[0];
+    }
+    const bool sums_nothing = (Is(node, {"Sum", "MatMul", "BatchMatMulV2"}) && is_empty(inputs[0])) ||
+                              (Is(node, "StridedSliceGrad") && is_empty(inputs[4]));
+    if (!sums_nothing && !(Is(node, "PadV2") && is_empty(inputs[0]))) return {};
+    const Tensor fill = sums_nothing ? EagerTensor(Array::Scalar(result.dtype(), 0)) : inputs[2];
+    return Emit({.name = node.name, .op = &OpNamed("BroadcastTo"), .inputs = Ports(2)}, {fill, StaticShape(result)})[0];
   }
 
   // The tensor of static shape that `list` was made from; undefined if there is none.

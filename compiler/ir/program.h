@@ -31,6 +31,8 @@ struct Target {
   int threads = 1;
   // Whether the code runs in another process, and so can use neither the host nor any address in this one.
   bool is_standalone = false;
+  // Of such code. Any other runs in the mode that the host has set.
+  bool keeps_subnormals = false;
 
   int lanes(DType dtype) const { return vector_bytes / static_cast<int>(std::max<size_t>(SizeOf(dtype), 4)); }
 };

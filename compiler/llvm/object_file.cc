@@ -20,7 +20,8 @@ llvm::Value* EmitRun(Emitter& e, const Program& program, llvm::Value* tensors, i
   auto* spare = new llvm::GlobalVariable(module, e.getPtrTy(), /*isConstant=*/false, llvm::GlobalValue::InternalLinkage,
                                          llvm::ConstantPointerNull::get(e.getPtrTy()), "loopgrad.spare_frame");
   return e.CallC("LoopgradRunObject2", e.getInt32Ty(),
-                 {entry, spare, e.Int(program.frame_bytes), e.Int(program.slot_count), tensors, e.Int(count)});
+                 {entry, spare, e.Int(program.frame_bytes), e.Int(program.slot_count), tensors, e.Int(count),
+                  e.Int(program.target.keeps_subnormals ? 0 : 1)});
 }
 
 llvm::Function* EmitCFunction(absl::Span<const Program> attempts, llvm::Module& module) {

@@ -37,7 +37,7 @@ Dense LowerReverse(const TensorOp& op) {
 }
 
 Dense LowerRange(const TensorOp& op) {
-  if (!op.Ints(0) || !op.Ints(1) || !op.Ints(2)) return nullptr;
+  if (op.node.typing != Typing::kStatic) return nullptr;
   const Dense steps = Cast(op.b, IndicesAlong(op.b, op.shape(), 0), op.dtype());
   return Map(op.b, Opcode::kAdd, {op.inputs[0], Map(op.b, Opcode::kMul, {steps, op.inputs[2]})});
 }

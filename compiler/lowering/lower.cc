@@ -8,8 +8,10 @@
 #include "loopgrad/compiler/lowering/independent_loops.h"
 #include "loopgrad/compiler/lowering/list_ops.h"
 #include "loopgrad/compiler/lowering/list_plan.h"
+#include "loopgrad/compiler/lowering/orders.h"
 #include "loopgrad/compiler/lowering/random_ops.h"
 #include "loopgrad/compiler/lowering/rounding.h"
+#include "loopgrad/compiler/lowering/systems.h"
 #include "loopgrad/compiler/lowering/tensor_ops.h"
 #include "loopgrad/compiler/lowering/worker_lists.h"
 #include "loopgrad/graph/errors.h"
@@ -195,6 +197,7 @@ class Lowering {
     const bool may_fuse = IsFloat(node.outputs[0].dtype()) && rounding_.MayFuse(scope.graph, id);
     TensorOp op{.b = b_, .graph = scope.graph, .node = node, .may_fuse = may_fuse, .addend = addend};
     for (Port input : node.inputs) op.inputs.push_back(dense(input));
+    if (IsWindowOp(*node.op)) return LowerWindowOp(op);
     return IsArrayOp(*node.op) ? LowerArrayOp(op) : LowerMathOp(op);
   }
 
@@ -223,9 +226,18 @@ class Lowering {
       return {};
     }
     if (const Dense numbers = IsRandomOp(*node.op) ? LowerRandomOp(b_, node, inputs) : nullptr) return {numbers};
+    if (std::optional<Outputs> pair = LowerOpOfTwoResults(node, inputs)) return *std::move(pair);
     // A worker that calls a kernel is thrown away.
     if (!b_.is_worker()) result_.fallbacks.push_back({node.name, node.op_name(), b_.in_loop()});
     return CallKernel(b_, node, inputs);
+  }
+
+  std::optional<Outputs> LowerOpOfTwoResults(const Node& node, const Outputs& inputs) {
+    if (!Is(node, {"TopKV2", "LogMatrixDeterminant"}) || node.typing != Typing::kStatic) return std::nullopt;
+    const auto* x = std::get_if<Dense>(inputs.data());
+    if (x == nullptr || (*x)->size() == 0 || node.outputs[0].element_count() == 0) return std::nullopt;
+    return Is(node, "TopKV2") ? Largest(b_, *x, node.outputs[0].sizes().back(), node.outputs[1].dtype())
+                              : LogDeterminants(b_, *x);
   }
 
   // The type of the items of the raw list that a node takes or makes; null if there is none.
@@ -314,7 +326,7 @@ absl::StatusOr<LoweredFunction> Lower(const FuncGraph& function, const Target& t
 
 bool HasLowering(const OpDef& op) {
   return op.role == Role::kConstant || op.is_control_flow() || IsArrayOp(op) || IsMathOp(op) || FindListRule(op) ||
-         IsRandomOp(op) || Is(op, "Assert");
+         IsRandomOp(op) || IsWindowOp(op) || Is(op, {"Assert", "TopKV2", "LogMatrixDeterminant"});
 }
 
 }  // namespace loopgrad::internal::native

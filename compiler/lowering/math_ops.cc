@@ -1,10 +1,13 @@
 // Elementwise ops, reductions, products and solves.
 
+#include "absl/strings/str_replace.h"
 #include "loopgrad/compiler/lowering/arithmetic.h"
 #include "loopgrad/compiler/lowering/movement.h"
+#include "loopgrad/compiler/lowering/orders.h"
 #include "loopgrad/compiler/lowering/products.h"
 #include "loopgrad/compiler/lowering/systems.h"
 #include "loopgrad/compiler/lowering/tensor_ops.h"
+#include "loopgrad/graph/errors.h"
 #include "loopgrad/graph/op_def.h"
 
 namespace loopgrad::internal::native {
@@ -87,30 +90,28 @@ Dense Reduction(const TensorOp& op) {
   return axes ? Reshape(op.b, Reduce(op.b, kCombine, op.inputs[0], *axes), op.shape()) : nullptr;
 }
 
-// Each pass adds to every element the one twice as far back as the pass before did.
-Dense RunningSum(const TensorOp& op) {
-  constexpr int64_t kMaxLength = 64;  // The passes do log n times the kernel's work, which only short axes repay.
+template <Opcode kCombine>
+Dense Running(const TensorOp& op) {
+  const auto axes = op.Axes(1, op.inputs[0]->rank());
+  if (!axes) return nullptr;
+  const Attrs& attrs = op.node.attrs;
+  return RunningTotals(op.b, op.inputs[0], {kCombine, axes->front(), attrs.Bool("exclusive"), attrs.Bool("reverse")});
+}
+
+Dense CheckFinite(const TensorOp& op) {
   Builder& b = op.b;
-  Dense x = op.inputs[0];
-  const auto axes = op.Axes(1, x->rank());
-  if (!axes || x->shape[axes->front()] > kMaxLength) return nullptr;
-  const int axis = axes->front();
-  const int64_t length = x->shape[axis];
-  const bool reverse = op.node.attrs.Bool("reverse");
-  const auto part = [&](int64_t begin, int64_t end) {
-    return SliceAlong(b, x, axis, reverse ? Interval{length - end, length - begin} : Interval{begin, end});
-  };
-  const auto join = [&](const Dense& early, const Dense& late) {
-    return Concatenate(b, {reverse ? late : early, reverse ? early : late}, axis);
-  };
-  if (op.node.attrs.Bool("exclusive")) {
-    const Dense first = BroadcastTo(b, ZeroLike(op), part(0, 1)->shape);
-    x = length == 1 ? first : join(first, part(0, length - 1));
-  }
+  const Dense& x = op.inputs[0];
   if (IsComputed(x)) Materialize(b, x);
-  for (int64_t back = 1; back < length; back *= 2) {
-    x = join(part(0, back), Map(b, kAdd, {part(0, length - back), part(back, length)}));
-  }
+  const ValueId has_nan = ReduceAll(b, kOr, Map(b, kIsNan, {x}));
+  const ValueId has_infinity =
+      ReduceAll(b, kOr, Map(b, kEqual, {Map(b, kAbs, {x}), Number(b, IdentityOf(kMin, x->dtype))}));
+  const std::string message = absl::StrReplaceAll(Printable(op.node.attrs.String("message")), {{"$", "$$"}});
+  const auto refuse = [&](ValueId holds, std::string_view what) {
+    b.Require(b.Apply(kNot, {holds}), Text(message, ": the tensor holds ", what));
+  };
+  refuse(b.Apply(kAnd, {has_nan, has_infinity}), "NaN and Inf");
+  refuse(has_nan, "NaN");
+  refuse(has_infinity, "Inf");
   return x;
 }
 
@@ -202,7 +203,9 @@ constexpr TensorRule kRules[] = {
     {"Min", Reduction<kMin>},
     {"All", Reduction<kAnd>},
     {"Any", Reduction<kOr>},
-    {"Cumsum", RunningSum},
+    {"Cumsum", Running<kAdd>},
+    {"Cumprod", Running<kMul>},
+    {"CheckNumerics", CheckFinite},
     {"ArgMax", IndexOfExtreme<kMax>},
     {"ArgMin", IndexOfExtreme<kMin>},
     {"MatMul", MatrixProduct},

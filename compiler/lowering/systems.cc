@@ -72,7 +72,11 @@ class Unrolled {
     ValueId below = b_.Constant(ConstantOf(dtype_, 0));
     ValueId above = below;
     for (int64_t k = 0; k < n_; ++k) {
-      for (int64_t i = k + 1; i < n_ && exchanges_rows; ++i) RaiseIfLarger(i, k, rows);
+      for (int64_t i = k + 1; i < n_ && exchanges_rows; ++i) {
+        const Dense is_raised = FromScalar(b_, RaiseIfLarger(i, k));
+        const Dense upper = Map(b_, Opcode::kSelect, {is_raised, rows[i], rows[k]});
+        rows[i] = Map(b_, Opcode::kSelect, {is_raised, std::exchange(rows[k], upper), rows[i]});
+      }
       const ValueId inverse = Reciprocal(At(k, k));
       if (k > 0 || n_ == 1) above = b_.Apply(Opcode::kMulAdd, {SquaresAbove(k), Times(inverse, inverse), above});
       for (int64_t i = k + 1; i < n_; ++i) {
@@ -87,19 +91,38 @@ class Unrolled {
     return b_.Apply(Opcode::kLessEqual, {b_.Apply(Opcode::kMulAdd, {above, weight, below}), limit});
   }
 
+  // Its sign and its logarithm, rounded as the library does. Returns whether that was sound: no pivot was zero or NaN.
+  ValueId Determinant(ValueIds& parts) {
+    ValueId sign = b_.Constant(ConstantOf(dtype_, 1));
+    ValueId log = kNone;
+    for (int64_t k = 0; k < n_; ++k) {
+      for (int64_t i = k + 1; i < n_; ++i) {
+        sign = b_.Apply(Opcode::kSelect, {RaiseIfLarger(i, k), b_.Apply(Opcode::kNeg, {sign}), sign});
+      }
+      for (int64_t i = k + 1; i < n_; ++i) {
+        const ValueId factor = b_.Apply(Opcode::kDiv, {At(i, k), At(k, k)});
+        for (int64_t j = k + 1; j < n_; ++j) At(i, j) = b_.Apply(Opcode::kSub, {At(i, j), Times(factor, At(k, j))});
+      }
+      sign = Times(sign, b_.Apply(Opcode::kSign, {At(k, k)}));
+      const ValueId term = b_.Apply(Opcode::kLog, {b_.Apply(Opcode::kAbs, {At(k, k)})});
+      log = k == 0 ? term : b_.Apply(Opcode::kAdd, {log, term});
+    }
+    parts = {sign, log};
+    return b_.Apply(Opcode::kLess, {b_.Constant(IdentityOf(Opcode::kMax, dtype_)), log});
+  }
+
   const ValueIds& elements() const { return a_; }
 
  private:
-  // Exchanges rows i and k if row i has the larger element in column k. Each lane of a gang decides for itself.
-  void RaiseIfLarger(int64_t i, int64_t k, std::vector<Dense>& rows) {
+  // Exchanges rows i and k if row i has the larger element in column k, and returns whether it has.
+  ValueId RaiseIfLarger(int64_t i, int64_t k) {
     const ValueId is_larger =
         b_.Apply(Opcode::kLess, {b_.Apply(Opcode::kAbs, {At(k, k)}), b_.Apply(Opcode::kAbs, {At(i, k)})});
     for (int64_t j = k; j < n_; ++j) {
       const ValueId upper = b_.Apply(Opcode::kSelect, {is_larger, At(i, j), At(k, j)});
       At(i, j) = b_.Apply(Opcode::kSelect, {is_larger, std::exchange(At(k, j), upper), At(i, j)});
     }
-    const Dense upper = Map(b_, Opcode::kSelect, {FromScalar(b_, is_larger), rows[i], rows[k]});
-    rows[i] = Map(b_, Opcode::kSelect, {FromScalar(b_, is_larger), std::exchange(rows[k], upper), rows[i]});
+    return is_larger;
   }
 
   ValueId SquaresAbove(int64_t k) {
@@ -160,6 +183,27 @@ Dense SolveUnrolled(Builder& b, Method method, const Dense& matrix, const Dense&
 }
 
 }  // namespace
+
+std::optional<Outputs> LogDeterminants(Builder& b, const Dense& matrices) {
+  const int64_t order = matrices->shape.back();
+  if (order > elimination::kMaxOrder) return std::nullopt;
+  const Sizes batch(matrices->shape.begin(), matrices->shape.end() - 2);
+  // For each matrix, a row that starts with the two results.
+  const auto in_library = [&] {
+    const Sizes room = {ElementCount(batch), order, 2};
+    const Dense zeros = BroadcastTo(b, Number(b, ConstantOf(matrices->dtype, 0)), room);
+    return Reshape(b, SliceAlong(b, InLibrary(b, Method::kDeterminant, matrices, zeros), 1, {0, 1}), {room[0], 2});
+  };
+  Dense both;
+  if (matrices->is_small() && ElementCount(batch) == 1) {
+    ValueIds parts;
+    const ValueId sound = Unrolled(b, matrices).Determinant(parts);
+    both = OrElse(b, sound, FromScalars(b, matrices->dtype, {1, 2}, parts), in_library);
+  } else {
+    both = in_library();
+  }
+  return Outputs{Reshape(b, SliceAlong(b, both, 1, {0, 1}), batch), Reshape(b, SliceAlong(b, both, 1, {1, 2}), batch)};
+}
 
 Dense SolveSystems(Builder& b, Method method, const Dense& matrices, const Dense& sides) {
   const int64_t order = matrices->shape.back();

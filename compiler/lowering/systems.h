@@ -2,13 +2,16 @@
 #ifndef LOOPGRAD_COMPILER_LOWERING_SYSTEMS_H_
 #define LOOPGRAD_COMPILER_LOWERING_SYSTEMS_H_
 
-#include "loopgrad/compiler/lowering/dense.h"
+#include "loopgrad/compiler/lowering/lowered.h"
 
 namespace loopgrad::internal::native {
 
 // Factors `matrices`, or solves them for `sides`, which is null for kCholesky. The two have one batch, and are not
 // empty. The result is null if the matrices are so large that the interpreter's blocked kernel is faster.
 Dense SolveSystems(Builder& b, SmallSystems::Method method, const Dense& matrices, const Dense& sides);
+
+// The sign of each matrix's determinant, and the logarithm of its magnitude. Nothing if they are too large.
+std::optional<Outputs> LogDeterminants(Builder& b, const Dense& matrices);
 
 }  // namespace loopgrad::internal::native
 

@@ -36,9 +36,11 @@ struct TensorRule {
 
 bool IsArrayOp(const OpDef& op);
 bool IsMathOp(const OpDef& op);
+bool IsWindowOp(const OpDef& op);
 // Each gives null if the op, or this use of it, is not one of its family's.
 Dense LowerArrayOp(const TensorOp& op);
 Dense LowerMathOp(const TensorOp& op);
+Dense LowerWindowOp(const TensorOp& op);
 
 inline bool IsMatrixProduct(const Node& node) { return Is(node, {"MatMul", "BatchMatMulV2"}); }
 

@@ -13,6 +13,8 @@ bool FactorAll(const SmallSystems& systems, T* a, T* b) {
   for (int64_t i = 0; i < count; ++i, a += n * n, b += n * m) {
     if (method == Method::kCholesky) {
       elimination::Cholesky(a, n);
+    } else if (method == Method::kDeterminant) {
+      elimination::LogDeterminant(a, n, b[0], b[1]);
     } else if (method != Method::kGeneral) {
       elimination::SolveTriangular(a, b, n, m, method == Method::kLower);
     } else if (!elimination::Solve(a, b, n, m)) {

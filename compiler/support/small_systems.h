@@ -12,6 +12,7 @@ struct SmallSystems {
     kGeneral,   // These replace the right-hand sides by the solutions. This one overwrites the matrices.
     kLower,
     kUpper,
+    kDeterminant,  // Overwrites each matrix, and puts its sign and logarithm first among its right-hand sides.
   };
 
   Method method;

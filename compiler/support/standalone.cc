@@ -4,6 +4,8 @@
 #include <cstdlib>
 #include <new>
 
+#include "loopgrad/graph/subnormals.h"
+
 namespace loopgrad::internal::native {
 namespace {
 
@@ -27,7 +29,8 @@ Frame* NewFrame(int64_t bytes, int64_t slot_count) {
 }  // namespace
 
 int32_t LoopgradRunObject2(EntryPoint entry, std::atomic<Frame*>* spare, int64_t frame_bytes, int64_t slot_count,
-                           void* const* tensors, int64_t tensor_count) {
+                           void* const* tensors, int64_t tensor_count, int64_t flushes_subnormals) {
+  const SubnormalMode mode(flushes_subnormals != 0);
   Frame* frame = spare->exchange(nullptr);
   if (frame == nullptr) frame = NewFrame(frame_bytes, slot_count);
   if (frame == nullptr) return kNoFrame;

@@ -15,7 +15,8 @@ inline constexpr int32_t kNoFrame = -2;
 // taken makes its own. The number in its name changes with the layout of a Frame, so that an older object does not
 // link.
 extern "C" int32_t LoopgradRunObject2(EntryPoint entry, std::atomic<Frame*>* spare, int64_t frame_bytes,
-                                      int64_t slot_count, void* const* tensors, int64_t tensor_count);
+                                      int64_t slot_count, void* const* tensors, int64_t tensor_count,
+                                      int64_t flushes_subnormals);
 
 }  // namespace loopgrad::internal::native
 

@@ -9,6 +9,8 @@
 #include <csignal>
 #include <thread>
 
+#include "loopgrad/graph/subnormals.h"
+
 namespace loopgrad::internal::native {
 namespace {
 
@@ -33,6 +35,7 @@ struct alignas(64) Helper {
   sem_t wake = {};
   void (*work)(const void*, int64_t) = nullptr;
   const void* inputs = nullptr;
+  bool flushes_subnormals = false;
 
   bool Change(int from, int to) { return state.compare_exchange_strong(from, to); }
 };
@@ -46,6 +49,7 @@ void* Serve(void* own) {
     if (helper.state.load(std::memory_order_relaxed) == Helper::kOffered) {
       spins = 0;
       if (!helper.Change(Helper::kOffered, Helper::kWorking)) continue;
+      const SubnormalMode mode(helper.flushes_subnormals);
       helper.work(helper.inputs, &helper - helpers);
       helper.state.store(Helper::kIdle, std::memory_order_release);
     } else if (spins >= kSpinsBeforeSleep && helper.Change(Helper::kIdle, Helper::kAsleep)) {
@@ -86,6 +90,7 @@ void LoopgradRunParts(void (*work)(const void*, int64_t), const void* inputs, in
     if (!helper.is_started) Start(helper);
     helper.work = work;
     helper.inputs = inputs;
+    helper.flushes_subnormals = SubnormalMode::Flushes();
     if (helper.state.exchange(Helper::kOffered) == Helper::kAsleep) sem_post(&helper.wake);
   }
   work(inputs, 0);

@@ -126,9 +126,19 @@ Tensor StartOf(const OpValues& c, const SlicedAxis& sliced, int axis) {
   return sliced.stride.value() > 0 ? Op("Maximum", {index, 0}) : Op("Minimum", {index, size - 1});
 }
 
-// The spec of a slice that starts at an index that is not constant, and whose strides are. For an input of unknown
-// rank it covers the leading axes.
-MaybeSpec MovingSlice(const OpValues& c) {
+// Whether a slice takes so few rows of a large tensor that its gradient is better added to them than padded.
+bool TakesFewRows(const Type& whole, const StridedSliceSpec& spec) {
+  constexpr int64_t kMinElements = 256;
+  constexpr int64_t kMinRowsPerTaken = 32;
+  if (spec.axes.empty() || (whole.is_static() && whole.element_count().value() < kMinElements)) return false;
+  const SlicedAxis& rows = spec.axes[0];
+  if (!whole.dim(0).known()) return rows.shrunk;
+  return rows.length.known() && rows.length != 0 && rows.length.value() * kMinRowsPerTaken <= whole.dim(0).value();
+}
+
+// The spec of a slice that takes few rows or starts at an index that is not constant, and whose strides are. For an
+// input of unknown rank it covers the leading axes.
+MaybeSpec SparseSlice(const OpValues& c) {
   const std::optional<Dims> begin = PeekInts(c.type(kBegin));
   if (!begin || !c.Ints(kStrides)) return std::nullopt;
   Type whole = c.type(0);
@@ -139,8 +149,7 @@ MaybeSpec MovingSlice(const OpValues& c) {
     return axis.position >= 0 && !(*begin)[axis.position].known() &&
            (axis.shrunk || !HasMaskBit(c.attrs(), "begin_mask", axis.position));
   };
-  if (!spec || std::ranges::none_of(spec->axes, moves)) return std::nullopt;
-  return spec;
+  return spec && (std::ranges::any_of(spec->axes, moves) || TakesFewRows(c.type(0), *spec)) ? spec : std::nullopt;
 }
 
 Tensor WithoutNewAxes(const Tensor& part, const StridedSliceSpec& spec) {
@@ -154,7 +163,7 @@ Tensor WithoutNewAxes(const Tensor& part, const StridedSliceSpec& spec) {
 void StridedSliceVjp(VjpContext& c) {
   const Tensor g = c.cotangent();
   const DType dtype = c.input(kBegin).dtype();
-  const MaybeSpec spec = MovingSlice(c);
+  const MaybeSpec spec = SparseSlice(c);
   if (!spec) {
     const Tensor shape = ShapeOf(c.input(0), dtype);
     return c.Add(0, Op("StridedSliceGrad", {shape, c.input(kBegin), c.input(kEnd), c.input(kStrides), g}, c.attrs()));

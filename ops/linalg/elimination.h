@@ -49,14 +49,17 @@ static void SolveTriangular(const T* a, T* b, int64_t n, int64_t m, bool lower) 
   }
 }
 
-// The same for all of `a`, which it overwrites, with partial pivoting. Returns false if a pivot is zero.
+// Makes `a` upper triangular with partial pivoting, and does the same to the rows of `b`. Returns the sign of the
+// exchanges, or zero if a pivot is zero.
 template <typename T>
-static bool Solve(T* a, T* b, int64_t n, int64_t m) {
+static int Eliminate(T* a, T* b, int64_t n, int64_t m) {
+  int sign = 1;
   for (int64_t k = 0; k < n; ++k) {
     int64_t pivot = k;
     for (int64_t i = k + 1; i < n; ++i) pivot = std::abs(a[i * n + k]) > std::abs(a[pivot * n + k]) ? i : pivot;
-    if (a[pivot * n + k] == 0) return false;
+    if (a[pivot * n + k] == 0) return 0;
     if (pivot != k) {
+      sign = -sign;
       std::swap_ranges(a + k * n + k, a + k * n + n, a + pivot * n + k);
       std::swap_ranges(b + k * m, b + k * m + m, b + pivot * m);
     }
@@ -66,8 +69,28 @@ static bool Solve(T* a, T* b, int64_t n, int64_t m) {
       SubtractMultiple(b + i * m, factor, b + k * m, m);
     }
   }
+  return sign;
+}
+
+// As SolveTriangular, for all of `a`, which it overwrites. Returns false if a pivot is zero.
+template <typename T>
+static bool Solve(T* a, T* b, int64_t n, int64_t m) {
+  if (Eliminate(a, b, n, m) == 0) return false;
   SolveTriangular(a, b, n, m, /*lower=*/false);
   return true;
+}
+
+// The sign of the determinant, and the logarithm of its magnitude. It overwrites `a`.
+template <typename T>
+static void LogDeterminant(T* a, int64_t n, T& sign, T& log_magnitude) {
+  const bool has_nan = std::any_of(a, a + n * n, [](T element) { return std::isnan(element); });
+  sign = has_nan ? std::numeric_limits<T>::quiet_NaN() : static_cast<T>(Eliminate(a, a, n, 0));
+  log_magnitude = std::log(std::abs(sign));
+  for (int64_t i = 0; i < n && sign != 0; ++i) {
+    const T pivot = a[i * n + i];
+    sign *= std::isnan(pivot) ? pivot : std::copysign(T{1}, pivot);
+    log_magnitude += std::log(std::abs(pivot));
+  }
 }
 
 }  // namespace loopgrad::internal::elimination

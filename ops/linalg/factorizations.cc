@@ -75,9 +75,8 @@ void SquareMatrix<T>::SolveTriangular(bool lower, T* rhs, int64_t columns) const
 
 template <typename T>
 void SquareMatrix<T>::LogDeterminant(T& sign, T& log_magnitude) {
-  sign = 1;
+  if (order <= elimination::kMaxOrder) return elimination::LogDeterminant(data, order, sign, log_magnitude);
   log_magnitude = 0;
-  if (order == 0) return;
   View<T> matrix = ViewOf(data, order, order);
   sign = static_cast<T>(Eigen::PartialPivLU<View<T>>(matrix).permutationP().determinant());
   for (int64_t i = 0; i < order; ++i) {

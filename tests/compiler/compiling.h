@@ -24,6 +24,7 @@ Tensor Noise(const std::vector<int64_t>& sizes, DType dtype = kFloat64);
 internal::Function Traced(const Program& program, const Tensors& inputs);
 internal::Function Optimized(const Program& program, const Tensors& inputs);
 
+// It keeps subnormal numbers, as eager ops do.
 absl::StatusOr<Tensors> RunNatively(const Program& program, const Tensors& inputs, const std::string& cpu = "");
 
 // In a new session of `engine`.

@@ -70,6 +70,38 @@ TEST(Plan, AddsIntoOneRowOfAnInvariant) {
   EXPECT_THAT(InLoops(program, inputs, "copy"), IsEmpty());
 }
 
+TEST(Plan, TakesFunctionsOfATableOutOfTheBackwardLoop) {
+  const Program program = LoopAndGradients([](auto& i, auto& h, auto& x) {
+    const auto inner = [&](const Tensor& j, const Tensor& v) { return Sin(v) * Exp(x[2])[i + j] + x[2][7]; };
+    const auto flat = [&] { return h * Reshape(Transpose(x[2]), {5000, 100})[i]; };
+    return If(i % 2 == 0, [&] { return For(0, i, inner, h); }, flat);
+  });
+  EXPECT_THAT(InLoops(program, {Constant(3), Noise({100}), Noise({5000, 100})}, "kernel"), Each(HasSubstr("[100]")));
+}
+
+TEST(Plan, ReadsATableBeforeItIsUpdatedWhicheverWasTracedFirst) {
+  const Program program = [](const Tensors& x) {
+    const auto step = [](const Tensor& i, const Tensor& h, const Tensor& table, const Tensor& list) {
+      const Tensor next_table = SetRow(table, i, h);
+      const Tensor next_list = PushBack(list, h);
+      return std::tuple(Sin(table[i / 2]) + GetItem(list, i / 2), next_table, next_list);
+    };
+    return Tensors{std::get<0>(For(0, x[0], step, std::tuple(x[1], x[2], PushBack(EmptyList(kFloat64, {100}), x[1]))))};
+  };
+  const Tensors inputs = {Constant(9), Noise({100}), Noise({5000, 100})};
+  EXPECT_THAT(InLoops(program, inputs, "kernel"), Each(HasSubstr("[100]")));
+  EXPECT_THAT(InLoops(program, inputs, "copy"), IsEmpty());
+  EXPECT_TRUE(Succeeds(AgreesWithKernels(program, inputs)));
+}
+
+TEST(Plan, StoresOnlyTheRowsThatAnInnerLoopReads) {
+  const Program program = LoopAndGradients([](auto& i, auto& table, auto& x) {
+    const auto mix = [&](const Tensor& j, const Tensor& h) { return Sin(h * table[i - j]); };
+    return SetRow(table, i + 1, For(0, i, mix, x[2]));
+  });
+  EXPECT_THAT(InLoops(program, {Constant(3), Noise({500, 100}), Noise({100})}, "kernel"), Each(HasSubstr("[100]")));
+}
+
 // No two trips add to the same row, so there is no long sum to keep accurate.
 TEST(Plan, AddsIntoEachTripsOwnRowInFloat32) {
   const Program program = LoopAndGradients([](auto& i, auto& h, auto& x) { return Sin(h) * x[2][i]; });

@@ -168,6 +168,22 @@ TEST(Failures, StopTheProblemsThatTheLoopWouldNotReach) {
   EXPECT_TRUE(Fails(problems.Run().status(), "the fourth fails"));
 }
 
+TEST(Failures, OfAGuardComeBeforeTheLoopThatItGuards) {
+  const auto program = [](const Tensors& x) {
+    const Tensor roots = Map(SquareRoot, x[0]);
+    Assert(All(roots > 1), "a root is too small");
+    const auto both = [](const Tensor& a, const Tensor& root) {
+      return std::tuple(SquareRoot(a),
+                        While([](const Tensor& v) { return v < 9; }, [](const Tensor& v) { return v * v; }, root));
+    };
+    const auto [again, grown] = Map(both, std::tuple(x[0], roots));
+    return Tensors{again + grown};
+  };
+  EXPECT_TRUE(
+      Fails(Jit(program, {.timeout = absl::Minutes(1)})(Tensors{Where(Range(kCount) == 17, 0.25, 4.0)})[0].status(),
+            "too small"));
+}
+
 TEST(Limits, EndTheRunOfAGang) {
   const auto endless = [](const Tensor& a) {
     return While([](const Tensor& v) { return v < 2; }, [&](const Tensor& v) { return Sin(v * a); }, a);

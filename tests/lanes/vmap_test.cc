@@ -115,6 +115,50 @@ TEST(SharedProducts, OfManyProblemsGoBlockByBlock) {
   ExpectOneProductForAll([](const Tensors& x) { return Vmap(Sequence, {0, 0, kShared})(x[0], x[1], x[2]); }, 1031, 5);
 }
 
+TEST(SharedProducts, OfAFedCountGoBlockByBlockAndRunNothingForNone) {
+  const auto total = [](const Tensors& x) {
+    const auto add = [&](const Tensor& i, const Tensor& sum) {
+      const auto step = [&](const Tensor&, const Tensor& h) { return Tanh(MatMul(h, x[0])); };
+      return sum + Sum(For(0, 9, step, Take(x[0], x[2]) * Sin(Cast(i, kFloat64))));
+    };
+    return For(0, x[1], add, 0.0);
+  };
+  const Tensor w = Between(-1, 1, {12, 12}) / 3;
+  EXPECT_TRUE(IsScalar(Problems(WithGradients(total), {w, Constant(0), Constant(-1)}).Run().value()[0], 0));
+  const Problems many(WithGradients(total), {w, Constant(20'000), Constant(3)});
+  EXPECT_TRUE(Succeeds(many.Run({.memory_limit = 4 << 20}).status()));
+  const Tensors few = {w, Constant(131), Constant(3)};
+  EXPECT_TRUE(AreClose(Problems(WithGradients(total), few).Run().value()[1],
+                       Grad([&](const Tensor& own) { return total({own, few[1], few[2]}); })(w)));
+}
+
+TEST(SharedProducts, TakeAnyCountThatIsASize) {
+  const auto layer = [](const Tensor& row, const Tensor& w) { return Tanh(MatMul(row, w)); };
+  const Tensor w = Between(-1, 1, {12, 7});
+  Graph graph;
+  {
+    const GraphScope scope(graph);
+    const Tensor weights = Constant(w);
+    const Tensor rows = Placeholder("rows", kFloat64, {kUnknownDim, 12});
+    Output("slope", Gradient(Sin(Map([&](const Tensor& row) { return layer(row, weights); }, rows)), weights));
+  }
+  for (const int64_t count : {0, 3, 1031}) {
+    const Tensor rows = Between(-1, 1, {count, 12});
+    const Tensor expected = Grad([&](const Tensor& own) { return Sin(layer(rows, own)); })(w);
+    EXPECT_TRUE(AreClose(RunOnEveryEngine(graph, {{"rows", rows}}, {"slope"}).value()[0], expected)) << count;
+  }
+}
+
+TEST(SharedProducts, NameTheFirstRowThatFails) {
+  const auto looked_up = [](const Tensors& x) {
+    return Tensors{Vmap([&](const Tensor& k) { return MatMul(Take(x[0], k), x[0]); })(x[1])};
+  };
+  const Tensor keys = Where(Range(40) == 17, 50, Where(Range(40) == 33, 60, 1));
+  const absl::Status status = Problems(looked_up, {Between(-1, 1, {12, 12}), keys}).Run().status();
+  EXPECT_TRUE(Fails(status, "iteration 17"));
+  EXPECT_TRUE(Fails(status, "index 50"));
+}
+
 TEST(SharedProducts, GiveEachExampleItsGradient) {
   const auto loss = [](const Tensor& w, const Tensor& h, const Tensor& xs) { return Sum(Square(Sequence(h, xs, w))); };
   const Tensor w = Between(-1, 1, {11, 16});

@@ -63,6 +63,12 @@ TEST(Release02, DifferentiatesFunctionsInEitherMode) {
   }
 }
 
+TEST(Release02, KeepsSubnormalsIfAsked) {
+  const auto tiny = [](const Tensor& x) { return x * 1e-300; };
+  EXPECT_EQ(*lg::Jit(tiny)(1e-10).Item<double>(), 0);
+  EXPECT_GT(*lg::Jit(tiny, {.keep_subnormals = true})(1e-10).Item<double>(), 0);
+}
+
 TEST(Release02, SaysHowEachLoopRuns) {
   const lg::Feeds feeds = {{"xs", lg::Ones({5000})}};
   lg::Graph graph;
