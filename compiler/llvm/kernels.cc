@@ -206,16 +206,25 @@ class KernelEmitter {
     }
   }
 
+  // With only one axis, the parts share out the steps along it.
+  Value* ColumnOfPart(Interval columns, int lanes, bool is_end) {
+    if (kernel_.shape.size() > 1 || kernel_.parts == 1) return e_.Int(is_end ? columns.end : columns.begin);
+    Value* part = is_end ? e_.Plus(part_, e_.Int(1)) : part_;
+    return e_.Plus(e_.Int(columns.begin), e_.PartStart(part, kernel_.parts, (columns.end - columns.begin) / lanes),
+                   lanes);
+  }
+
   // A row with a long float32 sum goes block by block, each with sums of its own.
   void EmitSteps(const Values& terms, Interval columns, int lanes, Values& sums) {
-    const auto steps = [&](Value* begin, Value* end, Values& into) {
-      e_.For(begin, end, lanes, into, [&](Value* column) { EmitStep(terms, {column, lanes, columns.begin}, into); });
+    const auto steps = [&](Value* from, Value* to, Values& into) {
+      e_.For(from, to, lanes, into, [&](Value* column) { EmitStep(terms, {column, lanes, columns.begin}, into); });
     };
-    Value* end = e_.Int(columns.end);
+    Value* begin = ColumnOfPart(columns, lanes, /*is_end=*/false);
+    Value* end = ColumnOfPart(columns, lanes, /*is_end=*/true);
     if (std::ranges::none_of(kernel_.outputs, [&](const Kernel::Output& output) { return SumsLongRow(output); }))
-      return steps(e_.Int(columns.begin), end, sums);
+      return steps(begin, end, sums);
     const int64_t block = kMaxFloat32Chain * lanes;
-    e_.For(e_.Int(columns.begin), end, block, sums, [&](Value* first) {
+    e_.For(begin, end, block, sums, [&](Value* first) {
       Value* next = e_.Plus(first, e_.Int(block));
       Values own = NewSums(/*of_whole_row=*/false);
       steps(first, e_.CreateSelect(e_.CreateICmpSLT(next, end), next, end), own);

@@ -75,12 +75,6 @@ ValueId Builder::Parameter(ValueId like) {
   return Define({{Opcode::kParameter, (*this)[like].operation.dtype}, (*this)[like].lanes}, level());
 }
 
-bool Builder::IsNotNegative(ValueId value) const {
-  const Instruction& instruction = (*this)[value];
-  const bool is_widened = instruction.operation == Operation{Opcode::kCast, kInt64};
-  return not_negative_.contains(value) || (is_widened && not_negative_.contains(instruction.operands[0]));
-}
-
 std::optional<ValueId> Builder::Fold(const Operation& operation, absl::Span<const ValueId> operands) {
   const Opcode code = operation.code;
   const std::optional<int64_t> a = KnownInt(operands.front());
@@ -91,15 +85,17 @@ std::optional<ValueId> Builder::Fold(const Operation& operation, absl::Span<cons
   if (code == Opcode::kCast && (*this)[operands[0]].operation.dtype == operation.dtype) return operands[0];
   if (code == Opcode::kSelect && a) return operands[*a != 0 ? 1 : 2];
   // Adding zero to a float would change a negative zero.
-  if (code == Opcode::kMul || (code == Opcode::kAnd && operation.dtype == kBool) ||
-      (code == Opcode::kAdd && !IsFloat(operation.dtype))) {
+  const bool is_logic = (code == Opcode::kAnd || code == Opcode::kOr) && operation.dtype == kBool;
+  if (code == Opcode::kMul || is_logic || (code == Opcode::kAdd && !IsFloat(operation.dtype))) {
     const Operation identity = IdentityOf(code, operation.dtype);
     for (int side = 0; side < 2; ++side) {
       if ((*this)[operands[side]].operation == identity) return operands[1 - side];
+      if (is_logic && KnownInt(operands[side])) return operands[side];
     }
   }
-  if (code == Opcode::kLess && b && *b <= 0 && IsNotNegative(operands[0])) return number(0);
-  if (code == Opcode::kLessEqual && a && *a <= 0 && IsNotNegative(operands[1])) return number(1);
+  if (code == Opcode::kLess || code == Opcode::kLessEqual) {
+    if (const std::optional<bool> holds = ranges_.Compare(code, operands[0], operands[1])) return number(*holds);
+  }
   if (!a || !b) return std::nullopt;
   if (code == Opcode::kCast && IsInteger(operation.dtype)) return number(*a);
   if (code == Opcode::kAdd) return number(static_cast<uint64_t>(*a) + *b);
@@ -110,9 +106,7 @@ std::optional<ValueId> Builder::Fold(const Operation& operation, absl::Span<cons
   if (code == Opcode::kXor) return number(*a ^ *b);
   if (code == Opcode::kShiftRight && *a >= 0) return number(*a >> *b);
   if (code == Opcode::kMin || code == Opcode::kMax) return operands[(*a < *b) == (code == Opcode::kMin) ? 0 : 1];
-  if (code == Opcode::kLess) return number(*a < *b);
-  if (code == Opcode::kLessEqual) return number(*a <= *b);
-  if (code == Opcode::kEqual) return number(*a == *b);
+  if (code == Opcode::kEqual || code == Opcode::kNotEqual) return number((*a == *b) == (code == Opcode::kEqual));
   return std::nullopt;
 }
 
@@ -190,7 +184,8 @@ int Builder::AddLoopName(std::string name) {
 }
 
 void Builder::Require(ValueId condition, std::string message, absl::Span<const ValueId> details) {
-  if (KnownInt(condition) == 1 || levels_.back().checked.contains(condition)) return;
+  const auto has_checked = [&](const Level& level) { return level.checked.contains(condition); };
+  if (KnownInt(condition) == 1 || std::ranges::any_of(levels_, has_checked)) return;
   levels_.back().checked.insert(condition);
   Check check{condition, AddSite(std::move(message))};
   for (ValueId detail : details) check.details.push_back(Cast(detail, kInt64));

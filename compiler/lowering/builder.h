@@ -9,6 +9,7 @@
 #include "absl/container/flat_hash_map.h"
 #include "absl/container/flat_hash_set.h"
 #include "loopgrad/compiler/ir/program.h"
+#include "loopgrad/compiler/lowering/ranges.h"
 
 namespace loopgrad::internal::native {
 
@@ -81,8 +82,7 @@ class Builder {
   ValueId Parameter(ValueId like);
   // The int64 number of each lane of a gang.
   ValueId Lane() { return Pure({{Opcode::kLane, kInt64}}); }
-  // Spares the tests of the sign of an integer that is known not to be negative.
-  void NoteNotNegative(ValueId value) { not_negative_.insert(value); }
+  Ranges& ranges() { return ranges_; }
 
   ValueId Apply(const Operation& operation, absl::Span<const ValueId> operands);
   ValueId Apply(Opcode code, absl::Span<const ValueId> operands);
@@ -131,8 +131,6 @@ class Builder {
   ValueId Pure(Instruction instruction);
   std::optional<ValueId> Fold(const Operation& operation, absl::Span<const ValueId> operands);
 
-  bool IsNotNegative(ValueId value) const;
-
   Program& program_;
   Program& root_;
   int64_t max_small_;
@@ -141,7 +139,7 @@ class Builder {
   std::vector<Home> homes_;
   std::vector<int> storage_levels_;
   absl::flat_hash_map<Instruction, ValueId, Hash> shared_;
-  absl::flat_hash_set<ValueId> not_negative_;
+  Ranges ranges_{program_};
   std::vector<const Node*> nodes_;
 };
 

@@ -174,8 +174,9 @@ class LoopLowering {
     frame_.loop().trips = trips;
     frame_.loop().name = trips == kNone ? b_.AddLoopName(op_.node.Describe()) : kNone;
     const auto condition = [&](const Outputs& state) {
-      if (trips != kNone) return b_.Constant(ConstantOf(kBool, 1));
-      return SelectorOf(b_, op_.node, op_.lower_body(*while_.cond(), WithInvariants(state))[0]);
+      const ValueId goes_on = SelectorOf(b_, op_.node, op_.lower_body(*while_.cond(), WithInvariants(state))[0]);
+      NoteCounters(state, goes_on);
+      return trips == kNone ? goes_on : b_.Constant(ConstantOf(kBool, 1));
     };
     frame_.LowerTrip(condition, [&](const Outputs& state) {
       const Outputs results = op_.lower_body(*while_.body(), WithInvariants(state));
@@ -183,7 +184,9 @@ class LoopLowering {
       for (int i : varying_) next.push_back(results[i]);
       return next;
     });
-    return WithInvariants(frame_.Finish());
+    const Outputs last = frame_.Finish();
+    for (const auto& [v, range] : last_counters_) b_.ranges().Narrow(std::get<Dense>(last[v])->scalars[0], range);
+    return WithInvariants(last);
   }
 
  private:
@@ -203,6 +206,17 @@ class LoopLowering {
     if (!trip || trip->argument != i) return frame_.AddVariable(op_.representations[i], input);
     retraces_tape_ |= is_taped && Pops(trip->changes);
     frame_.AddVariable(op_.representations[i], input, [&](ValueId initial) { return SharedParameter(initial, *trip); });
+  }
+
+  void NoteCounters(const Outputs& state, ValueId goes_on) {
+    for (size_t v = 0; v < state.size(); ++v) {
+      const int64_t step = ConstantStep(*while_.body(), varying_[v]).value_or(0);
+      const auto* counter = std::get_if<Dense>(&state[v]);
+      const auto* start = std::get_if<Dense>(&op_.inputs[varying_[v]]);
+      if (step == 0 || counter == nullptr || start == nullptr || (*counter)->rank() != 0) continue;
+      last_counters_.emplace_back(v,
+                                  b_.ranges().NoteCounter((*counter)->scalars[0], (*start)->scalars[0], step, goes_on));
+    }
   }
 
   // Lists that grow together, as those of a tape do, keep their length in one register.
@@ -226,6 +240,7 @@ class LoopLowering {
   LoopFrame frame_;
   std::vector<int> varying_;
   std::vector<SharedLength> lengths_;
+  std::vector<std::pair<size_t, Ranges::Range>> last_counters_;
   bool retraces_tape_ = false;
 };
 
@@ -267,7 +282,9 @@ Outputs LowerCount(const Count& count, absl::FunctionRef<Outputs(ValueId index, 
   }
   LoopFrame frame(b);
   frame.loop().name = count.name;
-  for (size_t v = 0; v < initial.size(); ++v) frame.AddVariable(Representation(b, types[v]), initial[v]);
+  for (size_t v = 0; v < initial.size(); ++v) {
+    frame.AddVariable(Representation(b, types[v], {}, v < count.is_indexed.size() && count.is_indexed[v]), initial[v]);
+  }
   const auto index_in = [](const Outputs& state) { return std::get<Dense>(state.back())->scalars[0]; };
   frame.LowerTrip([&](const Outputs& state) { return b.Apply(Opcode::kLess, {index_in(state), count.end}); },
                   [&](const Outputs& state) {

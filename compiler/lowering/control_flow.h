@@ -35,6 +35,8 @@ struct Count {
   int64_t step = 1;
   // The tensors that it carries.
   Outputs initial;
+  // For each, whether it IsUpdatedByIndex; by default none is.
+  std::vector<bool> is_indexed;
   // Among the program's loop names, if it has one.
   int name = kNone;
 };

@@ -139,7 +139,7 @@ void Write(Builder& b, const Dense& x, const View& to, bool defines, std::option
 
 Address MutableCopy(Builder& b, const Dense& x) {
   Address copy = b.NewBuffer(x->dtype, x->size());
-  if (!x->is_small() && x->formula.back().is_plain_load()) {
+  if (x->size() > kMaxCheaplyStored && !x->formula.empty() && x->formula.back().is_plain_load()) {
     const View& view = x->formula.back().view;
     if (IsContiguous(view, x->shape) && b.program().storages[view.start.storage].size == x->size()) {
       b.Emit(Copy{view.start, copy});

@@ -50,6 +50,9 @@ bool IsComputed(const Dense& x);
 // Evaluates `x` into `to` here, as a Kernel::Output would.
 void Write(Builder& b, const Dense& x, const View& to, bool defines, std::optional<Opcode> combine = {});
 
+// Storing so few elements from registers costs less than keeping them in memory.
+inline constexpr int64_t kMaxCheaplyStored = 4;
+
 // A buffer of its own with the elements of `x`, which the caller may change before anything else reads it.
 Address MutableCopy(Builder& b, const Dense& x);
 

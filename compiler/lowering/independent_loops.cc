@@ -141,7 +141,8 @@ class Parallelizer {
 
   void Build(int lanes, DType dtype) {
     name_ = b_.AddLoopName(loop_.Describe());
-    worker_ = BuildWorker(b_, {loop_, sharing_, inputs_, trip_}, lanes, dtype, name_, lower_trip_);
+    worker_ = BuildWorker(b_, {loop_, sharing_, inputs_, trip_, known_trips_.value_or(kMaxElements)}, lanes, dtype,
+                          name_, lower_trip_);
   }
 
   bool GoesThroughAllRows(int i) const {

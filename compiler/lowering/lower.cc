@@ -274,7 +274,8 @@ class Lowering {
     }
     std::vector<Representation> representations;
     for (int i = 0; i < std::ssize(node.outputs); ++i)
-      representations.emplace_back(b_, node.outputs[i], worker_lists_.FormOf(graph, {id, i}));
+      representations.emplace_back(b_, node.outputs[i], worker_lists_.FormOf(graph, {id, i}),
+                                   IsUpdatedByIndex(graph, {id, i}));
     const auto lower_body = [&](const FuncGraph& body, const Outputs& arguments) {
       return LowerGraph(body, arguments);
     };

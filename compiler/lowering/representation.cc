@@ -1,14 +1,31 @@
 #include "loopgrad/compiler/lowering/representation.h"
 
+#include "loopgrad/ops/control/bodies.h"
+
 namespace loopgrad::internal::native {
 
-Representation::Representation(Builder& b, const Type& type, const ListForm& list) : b_(b), type_(type), list_(list) {}
+bool IsUpdatedByIndex(const FuncGraph& graph, Port port) {
+  const Node& node = graph.node(port.node);
+  if (Is(node, {"TensorScatterUpdate", "TensorScatterAdd", "TensorScatterMin", "TensorScatterMax"})) {
+    return graph.ConstantAt(node.inputs[1]) == nullptr;
+  }
+  if (!node.op->is_control_flow()) return false;
+  const std::vector<Function> bodies =
+      node.op->role == Role::kWhile ? std::vector{WhileOp(node).body()} : node.functions();
+  return std::ranges::any_of(
+      bodies, [&](const Function& body) { return IsUpdatedByIndex(*body, body->results()[port.index]); });
+}
+
+Representation::Representation(Builder& b, const Type& type, const ListForm& list, bool is_indexed)
+    : b_(b), type_(type), list_(list), is_in_registers_(IsDenseType(type) && b.IsSmall(type.sizes())) {
+  if (is_in_registers_ && is_indexed) is_in_registers_ = type.element_count().value() <= kMaxCheaplyStored;
+}
 
 StorageId Representation::NewStorage() const {
   if (list_.is_on_tape || list_.shared != kNone) return kNone;
   if (list_.item) return b_.Add({Storage::Kind::kList, list_.item->dtype(), list_.item->element_count().value()});
   if (!IsDenseType(type_)) return NewBox(b_, type_).storage;
-  return b_.IsSmall(type_.sizes()) ? kNone : b_.NewBuffer(type_.dtype(), type_.element_count().value()).storage;
+  return is_in_registers_ ? kNone : b_.NewBuffer(type_.dtype(), type_.element_count().value()).storage;
 }
 
 void Representation::Move(const FlatValue& flat, StorageId to) const {
@@ -20,7 +37,7 @@ FlatValue Representation::Flatten(const Lowered& value) const {
   FlatValue flat;
   if (IsDenseType(type_)) {
     const Dense x = AsDense(b_, value, type_);
-    if (!x->is_small()) return {.storage = MutableCopy(b_, x).storage};
+    if (!is_in_registers_) return {.storage = MutableCopy(b_, x).storage};
     for (const Interval run : VectorRuns(b_, x->dtype, x->shape)) flat.values.push_back(PackRun(b_, x->scalars, run));
     return flat;
   }

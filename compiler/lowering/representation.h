@@ -3,6 +3,7 @@
 #define LOOPGRAD_COMPILER_LOWERING_REPRESENTATION_H_
 
 #include "loopgrad/compiler/lowering/lowered.h"
+#include "loopgrad/graph/func_graph.h"
 
 namespace loopgrad::internal::native {
 
@@ -21,10 +22,14 @@ struct ListForm {
   bool is_on_tape = false;
 };
 
+// Whether a tensor may come from a scatter at an index that is not constant. That needs it in memory.
+bool IsUpdatedByIndex(const FuncGraph& graph, Port port);
+
 // The one form that all values of a type take where paths of control join.
 class Representation {
  public:
-  Representation(Builder& b, const Type& type, const ListForm& list = {});
+  // A tensor that `is_indexed` passes in memory, though it is small.
+  Representation(Builder& b, const Type& type, const ListForm& list = {}, bool is_indexed = false);
 
   // The storage is a copy, so that a loop's variables can be assigned in any order.
   FlatValue Flatten(const Lowered& value) const;
@@ -39,6 +44,7 @@ class Representation {
   Builder& b_;
   const Type& type_;
   ListForm list_;
+  bool is_in_registers_;
 };
 
 }  // namespace loopgrad::internal::native

@@ -1,6 +1,7 @@
 #include "loopgrad/compiler/lowering/worker.h"
 
 #include <algorithm>
+#include <limits>
 
 #include "loopgrad/compiler/lowering/arithmetic.h"
 #include "loopgrad/compiler/lowering/control_flow.h"
@@ -25,11 +26,18 @@ class WorkerBuilder {
         .b = b_, .begin = range->scalars[0], .end = range->scalars[1], .step = b_.program().lanes, .name = name};
     if (b_.is_gang()) count.begin = b_.Apply(Opcode::kAdd, {count.begin, b_.Lane()});
     outputs_.resize(problems_.sharing.size(), kNone);
+    auto result = problems_.trip->results().begin();
     for (int i = 0; i < std::ssize(problems_.sharing); ++i) {
       given_.push_back(Import(i));
-      if (problems_.sharing[i].kind == Kind::kTotal) count.initial.push_back(given_.back());
+      const Kind kind = problems_.sharing[i].kind;
+      if (kind == Kind::kTotal) {
+        count.initial.push_back(given_.back());
+        count.is_indexed.push_back(IsUpdatedByIndex(*problems_.trip, *result));
+      }
+      result += kind == Kind::kTotal ? 1 : (kind == Kind::kRows ? 2 : 0);
     }
     const Outputs totals = LowerCount(count, [&](ValueId trip, const Outputs& state) {
+      b_.ranges().Narrow(trip, {0, problems_.most_trips - 1});
       return WriteRows(lower_trip(b_, *problems_.trip, ArgumentsOf(trip, state)));
     });
     WriteTotals(totals, range->scalars[2]);
@@ -85,7 +93,7 @@ class WorkerBuilder {
       if (problems_.sharing[i].kind == Kind::kTotal) arguments[i] = *total++;
       if (problems_.sharing[i].kind != Kind::kCounter) continue;
       const ValueId counter = CounterAfter(b_, loop_, i, given_, trip);
-      if (NeverFallsBelowZero(i)) b_.NoteNotNegative(counter);
+      if (NeverFallsBelowZero(i)) b_.ranges().Narrow(counter, {0, std::numeric_limits<int64_t>::max()});
       arguments[i] = FromScalar(b_, counter);
     }
     return arguments;

@@ -29,6 +29,7 @@ struct Problems {
   const Outputs& inputs;
   // As TripOf gives it.
   Function trip;
+  int64_t most_trips;
 };
 
 // The value of the counter i after `trips`.

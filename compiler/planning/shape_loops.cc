@@ -15,19 +15,6 @@ constexpr int64_t kKernelBytesPerPart = 250'000;
 constexpr int64_t kProductBytesPerPart = 1'000'000;
 // Of each result of a reduction, so that joining the parts' results is little beside making them.
 constexpr int64_t kMinTermsPerPart = 64;
-// One long axis is cut into rows of about this length, for the parts to share out.
-constexpr int64_t kRowLength = 4096;
-constexpr int64_t kMinRowLength = kRowLength / 32;
-
-void CutIntoRows(Kernel& kernel) {
-  const int64_t length = kernel.shape[0];
-  if (kernel.shape.size() > 1 || length <= kRowLength) return;
-  for (int64_t rows = (length + kRowLength - 1) / kRowLength; rows * kMinRowLength <= length; ++rows) {
-    const bool shares_evenly = rows % 2 == 0 || rows > 8;
-    if (length % rows != 0 || !shares_evenly) continue;
-    if (Reshape(kernel, {rows, length / rows})) return;
-  }
-}
 
 int PartsFor(double work, int64_t work_per_part, int64_t most) {
   return static_cast<int>(std::clamp<double>(work / static_cast<double>(work_per_part), 1, static_cast<double>(most)));
@@ -87,7 +74,7 @@ void SplitReduction(Program& program, const Kernel& kernel, Kernel::Output& outp
 }
 
 void SplitKernel(Program& program, Kernel& kernel, Block& before, Block& after) {
-  if (kernel.shape.size() < 2 || Scatters(kernel)) return;
+  if (Scatters(kernel)) return;
   const auto bytes = static_cast<double>(ElementCount(kernel.shape) * SizeOf(kernel.terms.back().operation.dtype));
   const double work = bytes * (CostOf(kernel.terms) + 2.0 * kernel.outputs.size());
   const auto joins_parts = [](const Kernel::Output& output) { return output.combine && output.view.strides[0] == 0; };
@@ -124,7 +111,6 @@ void ShapeLoops(Program& program) {
   ExpandEach(program.body, [&](Statement& statement, Block& before, Block& after) {
     if (auto* kernel = statement.As<Kernel>()) {
       MergeAxes(*kernel);
-      if (program.lanes == 1) CutIntoRows(*kernel);
       WidenLongSums(program, *kernel, before, after);
       if (program.lanes == 1) SplitKernel(program, *kernel, before, after);
     } else if (auto* product = statement.As<Product>()) {

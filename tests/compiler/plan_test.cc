@@ -102,6 +102,47 @@ TEST(Plan, StoresOnlyTheRowsThatAnInnerLoopReads) {
   EXPECT_THAT(InLoops(program, {Constant(3), Noise({500, 100}), Noise({100})}, "kernel"), Each(HasSubstr("[100]")));
 }
 
+TEST(Plan, ChecksOnlyTheIndicesThatItsLoopsDoNotKeepInRange) {
+  const auto checks = [](int trips, const std::function<Tensor(const Tensor& i)>& index) {
+    const Program program = [&](const Tensors& x) {
+      const auto step = [&](const Tensor& i, const Tensor& h) { return Sin(h) + x[0][index(i)]; };
+      return Tensors{For(0, Minimum(x[1], trips), step, 0.0)};
+    };
+    const Tensors inputs = {Noise({100}), Constant(999)};
+    const bool is_in_range = program(inputs)[0].ok();
+    EXPECT_EQ(RunNatively(program, inputs).ok(), is_in_range) << trips;
+    return InLoops(program, inputs, "check").size();
+  };
+  EXPECT_EQ(checks(100, [](const Tensor& i) { return i; }), 0);
+  EXPECT_EQ(checks(101, [](const Tensor& i) { return i; }), 1);
+  EXPECT_EQ(checks(50, [](const Tensor& i) { return 99 - 2 * i; }), 0);
+  EXPECT_EQ(checks(101, [](const Tensor& i) { return 99 - 2 * i; }), 1);
+  EXPECT_EQ(checks(999, [](const Tensor& i) { return i * 7 % 100; }), 0);
+  EXPECT_EQ(checks(999, [](const Tensor& i) { return i / 9; }), 1);
+  EXPECT_EQ(checks(3, [](const Tensor& i) { return i * (1 << 30) / (1 << 24); }), 1);
+}
+
+TEST(Plan, AddsIntoASmallTableInMemory) {
+  const Program program = LoopAndGradients([](auto& i, auto& h, auto& x) { return Sin(h) * x[2][i]; });
+  const Tensors inputs = {Constant(40), Noise({}), Noise({40})};
+  EXPECT_THAT(InLoops(program, inputs, "store buffer"), SizeIs(1));
+  EXPECT_THAT(InLoops(program, inputs, "kernel"), IsEmpty());
+}
+
+TEST(Plan, SharesOutAVectorOfPrimeLength) {
+  const Program program = [](const Tensors& x) {
+    const Tensor padded = Pad(Sin(x[0]), {{3, 2}});
+    return Tensors{Sum(Exp(x[0])), padded(Slice(5, kOpen)) * Cos(padded(Slice(kOpen, -5)))};
+  };
+  for (const DType dtype : {kFloat32, kFloat64}) {
+    const Tensors inputs = {Noise({100'003}, dtype)};
+    const auto lowered =
+        internal::native::LowerAndPlan(*Optimized(program, inputs), {.threads = 2, .is_standalone = true});
+    EXPECT_THAT(lowered.value().program.ToString(), HasSubstr("kernel [100003] in "));
+    EXPECT_TRUE(Succeeds(AgreesWithKernels(program, inputs)));
+  }
+}
+
 // No two trips add to the same row, so there is no long sum to keep accurate.
 TEST(Plan, AddsIntoEachTripsOwnRowInFloat32) {
   const Program program = LoopAndGradients([](auto& i, auto& h, auto& x) { return Sin(h) * x[2][i]; });
