@@ -153,7 +153,7 @@ class Hoister {
         const NodeId id = pending.back();
         const auto is_missing = [&](Port input) { return !outside.At({input})[0].defined(); };
         const Ports& inputs = graph.node(id).inputs;
-        if (const auto input = std::ranges::find_if(inputs, is_missing); input != inputs.end()) {
+        if (const auto* input = std::ranges::find_if(inputs, is_missing); input != inputs.end()) {
           pending.push_back(input->node);
           continue;
         }

@@ -51,7 +51,7 @@ auto Vmap(Function function, std::vector<std::optional<int>> axes, int result_ax
 template <typename Function>
 auto Vmap(Function function, int axis = 0, int result_axis = 0,
           std::source_location location = std::source_location::current()) {
-  return Vmap(std::move(function), std::vector<std::optional<int>>{axis}, result_axis, location);
+  return Vmap(std::move(function), std::vector<std::optional<int>>(1, axis), result_axis, location);
 }
 
 }  // namespace loopgrad

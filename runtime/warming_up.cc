@@ -55,7 +55,7 @@ class WarmingUp : public Executable {
   // One run compiles, and those of other threads go on meanwhile. If that fails, all go on as they were.
   absl::StatusOr<std::vector<Value>> Run(std::vector<Value> arguments, RunContext& context) const override {
     if (runs_left_-- == 0) {
-      const absl::Status status = compiled_.Get([&] { return compile_(context); }, &context).status();
+      absl::Status status = compiled_.Get([&] { return compile_(context); }, &context).status();
       if (absl::IsCancelled(status)) return status;
     }
     return Current().Run(std::move(arguments), context);

@@ -87,7 +87,7 @@ class BatchedLoop {
     const auto flat = [](absl::StatusOr<Tensors> results) {
       return results.ok() ? *std::move(results) : Tensors{Tensor(results.status())};
     };
-    const Tensors results = If(
+    Tensors results = If(
         count > 0 && count <= kMaxWholeBatch, [&] { return flat(whole()); },
         [&] { return flat(SolveInBlocks(count)); });
     LG_RETURN_IF_ERROR(FirstError(results));

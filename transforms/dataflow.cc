@@ -85,7 +85,8 @@ bool Dataflow::Follows(const Node& node, int input) const {
       return true;
     case Edges::kValues:
       // The mask of a careful select changes no finite value.
-      return !node.op->has(kReadsShapeOnly) && !(input == 0 && IsCareful(node) && Is(node, "SelectV2"));
+      if (input == 0 && IsCareful(node) && Is(node, "SelectV2")) return false;
+      return !node.op->has(kReadsShapeOnly);
     case Edges::kDifferentiable:
       return !node.op->has(kZeroDerivative) || HasLostGradient(node);
     case Edges::kLinear:

@@ -56,7 +56,7 @@ class Pruner {
       live_outputs.push_back(i);
       narrow.outputs.push_back(node.outputs[i]);
     }
-    const Tensors copied = CopyWithBodies(std::move(narrow), live_inputs, [&](const FuncGraph& body, int b) {
+    Tensors copied = CopyWithBodies(std::move(narrow), live_inputs, [&](const FuncGraph& body, int b) {
       if (control.IsCondition(b)) return Prune(body, scope.Inner(id, b), has_operand, body.results());
       std::vector<Port> results;
       for (int i : live_outputs) results.push_back(body.results()[i]);

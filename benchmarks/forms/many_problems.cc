@@ -32,7 +32,7 @@ void TimeCells(int64_t batch, int64_t width) {
     };
     return Compiled(step, inputs);
   };
-  const auto through = [](const auto& cell) {
+  const auto through = [](auto cell) {
     return [=](const Tensor& xs, const Tensor& start, const Tensors& w) {
       return For(0, kSteps, [&](const Tensor& t, const Tensor& h) { return cell(h, xs[t], w); }, start);
     };

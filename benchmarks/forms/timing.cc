@@ -27,7 +27,7 @@ Tensor Numbers(const std::vector<int64_t>& sizes, DType dtype) {
 }
 
 std::function<void()> Compiled(const Program& program, const Tensors& inputs, const SessionOptions& options) {
-  const auto call = [function = Jit(program, options), inputs] {
+  auto call = [function = Jit(program, options), inputs] {
     const absl::Status status = function(inputs).front().status();
     if (status.ok()) return;
     std::fprintf(stderr, "%s\n", status.ToString().c_str());

@@ -297,6 +297,24 @@ Outputs LowerCount(const Count& count, absl::FunctionRef<Outputs(ValueId index, 
   return last;
 }
 
+Dense OrElse(Builder& b, ValueId sound, const Dense& guess, absl::FunctionRef<Dense()> find) {
+  Switch choice{.selector = sound, .branches = {{}, {}}, .last_is_cold = true};
+  ValueIds found;
+  {
+    const Builder::Inside inside(b, choice.branches[1].block, /*is_loop=*/false);
+    found = find()->scalars;
+  }
+  ValueIds scalars = guess->scalars;
+  for (size_t i = 0; i < scalars.size(); ++i) {
+    if (b[scalars[i]].operation.code == Opcode::kConstant) continue;  // The zeros of a factor.
+    choice.branches[0].results.push_back(scalars[i]);
+    choice.branches[1].results.push_back(found[i]);
+    scalars[i] = choice.results.emplace_back(b.Parameter(scalars[i]));
+  }
+  b.Emit(std::move(choice));
+  return FromScalars(b, guess->dtype, guess->shape, std::move(scalars));
+}
+
 Outputs LowerBranches(const ControlFlowOp& op) {
   Builder& b = op.b;
   Switch choice{.selector = SelectorOf(b, op.node, op.inputs[0])};

@@ -5,6 +5,7 @@
 #include "loopgrad/compiler/lowering/movement.h"
 #include "loopgrad/compiler/lowering/orders.h"
 #include "loopgrad/compiler/lowering/products.h"
+#include "loopgrad/compiler/lowering/special_functions.h"
 #include "loopgrad/compiler/lowering/systems.h"
 #include "loopgrad/compiler/lowering/tensor_ops.h"
 #include "loopgrad/graph/errors.h"
@@ -36,7 +37,10 @@ Dense ByLibrary(const TensorOp& op) {
   if (Dense result = ByLibm(op, *op.node.op)) return result;
   if (!op.node.op->scalar_function || op.b.target().is_standalone) return nullptr;
   void* function = op.node.op->scalar_function(op.inputs[0]->dtype);
-  return function ? Map(op.b, {kCall, op.dtype(), reinterpret_cast<intptr_t>(function)}, op.inputs) : nullptr;
+  if (function == nullptr) return nullptr;
+  const auto call = [&] { return Map(op.b, {kCall, op.dtype(), reinterpret_cast<intptr_t>(function)}, op.inputs); };
+  const Dense on_lanes = SpecialFunctionOnLanes(op, call);
+  return on_lanes ? on_lanes : call();
 }
 
 Dense ZeroLike(const TensorOp& op) { return Number(op.b, ConstantOf(op.dtype(), 0)); }

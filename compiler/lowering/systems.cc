@@ -4,6 +4,7 @@
 #include <limits>
 
 #include "loopgrad/compiler/lowering/arithmetic.h"
+#include "loopgrad/compiler/lowering/control_flow.h"
 #include "loopgrad/compiler/lowering/movement.h"
 #include "loopgrad/ops/linalg/elimination.h"
 
@@ -146,25 +147,6 @@ class Unrolled {
   ValueIds a_;
 };
 
-// `guess` if it is `sound`, else what `find` gives.
-Dense OrElse(Builder& b, ValueId sound, const Dense& guess, absl::FunctionRef<Dense()> find) {
-  Switch choice{.selector = sound, .branches = {{}, {}}, .last_is_cold = true};
-  ValueIds found;
-  {
-    const Builder::Inside inside(b, choice.branches[1].block, /*is_loop=*/false);
-    found = find()->scalars;
-  }
-  ValueIds scalars = guess->scalars;
-  for (size_t i = 0; i < scalars.size(); ++i) {
-    if (b[scalars[i]].operation.code == Opcode::kConstant) continue;  // The zeros of a factor.
-    choice.branches[0].results.push_back(scalars[i]);
-    choice.branches[1].results.push_back(found[i]);
-    scalars[i] = choice.results.emplace_back(b.Parameter(scalars[i]));
-  }
-  b.Emit(std::move(choice));
-  return FromScalars(b, guess->dtype, guess->shape, std::move(scalars));
-}
-
 // Of one small system. Most need no rows exchanged, so that is tried first. A gang then tries with exchanges, as the
 // library takes its lanes one at a time.
 Dense SolveUnrolled(Builder& b, Method method, const Dense& matrix, const Dense& sides, bool exchanges_rows) {
@@ -174,7 +156,7 @@ Dense SolveUnrolled(Builder& b, Method method, const Dense& matrix, const Dense&
   for (int64_t i = 0; i < matrix->shape.back(); ++i) rows.push_back(SliceAlong(b, sides, axis, {i, i + 1}));
   const ValueId sound = method == Method::kGeneral ? steps.Eliminate(rows, exchanges_rows) : kNone;
   steps.Substitute(method == Method::kLower, rows);
-  const Dense solution = Concatenate(b, rows, axis);
+  Dense solution = Concatenate(b, rows, axis);
   if (method != Method::kGeneral) return solution;
   return OrElse(b, sound, solution, [&] {
     return b.is_gang() && !exchanges_rows ? SolveUnrolled(b, method, matrix, sides, /*exchanges_rows=*/true)

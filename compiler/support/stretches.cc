@@ -114,7 +114,7 @@ class Job {
     }
     auto* worker = new (memory) Worker{parent_};
     const auto charge = [](Frame* frame, int64_t bytes) { return ChargeTo(WorkerOf(frame).parent, bytes); };
-    Frame* frame = new (worker->frame()) Frame{.poll = Poll, .charge = charge, .host = worker};
+    auto* frame = new (worker->frame()) Frame{.poll = Poll, .charge = charge, .host = worker};
     frame->trips = reinterpret_cast<int64_t*>(reinterpret_cast<std::byte*>(frame) + plan_.frame_bytes);
     frame->loop_count = parent_->loop_count;
     std::fill_n(frame->trips, frame->loop_count, -1);

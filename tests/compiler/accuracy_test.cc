@@ -153,6 +153,61 @@ TEST(Accuracy, Float32OnLanes) { ExpectAccurateOnLanes<float>(); }
 
 TEST(Accuracy, Float64OnLanes) { ExpectAccurateOnLanes<double>(); }
 
+// By Newton's method on the nearer tail, from the kernel's answer.
+long double ExactInverseErf(long double y, long double complement, long double x) {
+  for (int i = 0; i < 4 && std::isfinite(x); ++i) {
+    const long double excess =
+        complement < 0.5 ? std::copysign(1, y) * (complement - std::erfc(std::abs(x))) : std::erf(x) - y;
+    x -= excess * std::exp(x * x) / (2 * std::numbers::inv_sqrtpi_v<long double>);
+  }
+  return x;
+}
+
+long double ExactDigamma(long double x) {
+  long double sum = 0;
+  for (; x < 1000; ++x) sum -= 1 / x;
+  return sum + std::log(x) - 1 / (2 * x) - 1 / (12 * x * x) + 1 / (120 * x * x * x * x);
+}
+
+// Outside the usual arguments a lane gets the kernel's result. Digamma's error is against its value or 1, if that is
+// more.
+template <typename T>
+void ExpectSpecialFunctionsOnLanes() {
+  constexpr double kMaxUlps = 16;  // As docs/performance.md states.
+  std::vector<T> xs = Arguments<T>();
+  for (int k = 1; k < 400; ++k)
+    xs.insert(xs.end(), {static_cast<T>(k / 32.0), static_cast<T>(1 - std::exp2(-k / 10.0))});
+  const Tensor arguments = Constant(xs, {std::ssize(xs)});
+  const auto each = [](const Tensor& x) { return Tensors{Lgamma(x), Digamma(x), Erfinv(x), Ndtri(x)}; };
+  const Tensors kernels = each(arguments);
+  const auto error = [&](size_t f, size_t i, T actual) -> double {
+    const long double x = xs[i];
+    const T given = kernels[f].Data<T>().value()[i];
+    const long double root = std::numbers::sqrt2_v<long double>;
+    if (actual == given || (std::isnan(actual) && std::isnan(given))) return 0;
+    if (f == 0) return UlpsOff(actual, std::lgamma(x));
+    if (f == 2) return UlpsOff(actual, ExactInverseErf(x, 1 - std::abs(x), given));
+    if (f == 3) return UlpsOff(actual, root * ExactInverseErf(2 * x - 1, 2 * std::min(x, 1 - x), given / root));
+    const long double exact = ExactDigamma(x);
+    return std::abs(actual - exact) / std::max(std::abs(exact), 1.0L) / std::numeric_limits<T>::epsilon();
+  };
+  for (const char* cpu : kCpus) {
+    const Tensors results = RunNatively([&](const Tensors& x) { return Map(each, x[0]); }, {arguments}, cpu).value();
+    for (size_t f = 0; f < results.size(); ++f) {
+      std::pair<double, T> worst;
+      for (size_t i = 0; i < xs.size(); ++i) {
+        const double ulps = error(f, i, results[f].Data<T>().value()[i]);
+        worst = std::max(worst, {std::isnan(ulps) ? HUGE_VAL : ulps, xs[i]});
+      }
+      EXPECT_LE(worst.first, kMaxUlps) << "function " << f << " of " << worst.second << " on " << cpu;
+    }
+  }
+}
+
+TEST(Accuracy, SpecialFunctionsOfFloat32OnLanes) { ExpectSpecialFunctionsOnLanes<float>(); }
+
+TEST(Accuracy, SpecialFunctionsOfFloat64OnLanes) { ExpectSpecialFunctionsOnLanes<double>(); }
+
 // A backward pass may compute again in a vector what the forward pass computed alone.
 template <typename T>
 void ExpectScalarsLikeVectors() {

@@ -52,7 +52,7 @@ TEST(IndependentLoops, MayAddInBranchesAndInnerLoops) {
   const auto total = [](const Tensors& x) {
     const auto add = [&](const Tensor& i, const Tensor& sum) {
       const Tensor a = x[0][i];
-      const Tensor some = Where(a > 40, sum + x[1], sum);
+      Tensor some = Where(a > 40, sum + x[1], sum);
       const auto many = [&] {
         return For(0, i % 5, [&](const Tensor&, const Tensor& s) { return s + Sin(a * x[1]); }, some);
       };
