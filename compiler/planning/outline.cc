@@ -18,6 +18,8 @@ namespace {
 // stack of 128 KiB by tests/compiler/long_programs_test.cc.
 constexpr int64_t kMaxRoutineWeight = 3000;
 constexpr int64_t kLoopNestWeight = 20;
+// The results of a loop or a switch are all live at once, and may take room on both sides of it.
+constexpr int64_t kJoinWeight = 2;
 // The time to compile a function grows fastest with the number of its loops.
 constexpr int64_t kLoopWeight = 100;
 // A program with more kernels and products than this most likely repeats them, as an unrolled network does.
@@ -44,7 +46,7 @@ template <typename StatementOrBlock>
 int64_t WeightOf(StatementOrBlock& code) {
   int64_t weight = 0;
   ForEachWithin(code, [&](const Statement& statement) {
-    weight += std::max<int64_t>(std::ssize(ResultsOf(statement)), 1);
+    weight += statement.As<Compute>() ? 1 : 1 + kJoinWeight * std::ssize(ResultsOf(statement));
     if (statement.As<Kernel>() || statement.As<Product>()) weight += kLoopNestWeight;
     if (statement.As<Loop>()) weight += kLoopWeight;
   });
