@@ -6,6 +6,9 @@
 //     while trip < end - 1:
 //       push (trip, state), and replay as many trips as the schedule says
 //     pull the cotangents back through the one trip that starts from state
+//
+// A state with a large table takes longer to copy than a trip to run. The same is then done for blocks of trips, each
+// with a tape that is about as large as one state.
 
 #include <algorithm>
 #include <limits>
@@ -15,6 +18,7 @@
 #include "loopgrad/gradients/naming.h"
 #include "loopgrad/gradients/retype.h"
 #include "loopgrad/gradients/rules.h"
+#include "loopgrad/gradients/table_blocks.h"
 #include "loopgrad/gradients/trip.h"
 #include "loopgrad/graph/errors.h"
 #include "loopgrad/graph/rewriter.h"
@@ -25,11 +29,15 @@
 #include "loopgrad/ops/math/elementwise.h"
 #include "loopgrad/ops/math/operators.h"
 #include "loopgrad/ops/sources.h"
+#include "loopgrad/ops/table.h"
 #include "loopgrad/transforms/prune.h"
 #include "loopgrad/transforms/trip_count.h"
 
 namespace loopgrad::internal {
 namespace {
+
+constexpr int64_t kLeastBlock = 4;
+constexpr int64_t kMostBlock = 1 << 24;
 
 // While, but a variable may change its shape unannounced.
 template <typename Cond, typename Body, typename State>
@@ -96,12 +104,26 @@ class CheckpointedGradient {
     std::vector<Explanation::Loop>& explained = outer_.job.explanation.loops;
     const size_t entry = explained.size();
     explained.push_back({.name = outer_.path + loop_.name, .bytes_per_iteration = 0, .checkpoints = checkpoints_});
-    LG_ASSIGN_OR_RETURN(pullback_, Pullback(*trip_, active, active, outer_.job, outer_.path + loop_.name + "/"));
+    const std::string path = outer_.path + loop_.name + "/";
+    LG_ASSIGN_OR_RETURN(pullback_, Pullback(*trip_, active, active, outer_.job, path));
+    const Function whole_trip = trip_;
     LG_RETURN_IF_ERROR(ShrinkWrittenLists());
+    if (const std::vector<int> tables = LargeTables(); !tables.empty()) {
+      explained.resize(entry + 1);
+      trip_ = whole_trip;
+      is_length_.assign(variable_count(), false);
+      LG_ASSIGN_OR_RETURN(const Function block, BlockOfTrips());
+      LG_ASSIGN_OR_RETURN(pullback_, Pullback(*block, active, active, outer_.job, path));
+      LG_RETURN_IF_ERROR(ShrinkWrittenLists());
+      block_ = BlockLength(tables, ElementsPerTrip(*whole_trip).value());
+    }
     LG_ASSIGN_OR_RETURN(explained[entry].values, SortVariables());
 
     LG_ASSIGN_OR_RETURN(const Tensor trips, CountTrips(outer_, id_));
     trip_dtype_ = trips.dtype();
+    trips_ = trips;
+    if (block_.defined()) block_ = Cast(block_, trip_dtype_);
+    const Tensor steps = block_.defined() ? Op("FloorDiv", {trips - 1, block_}) + 1 : trips;
     Tensors sums;
     Tensors stack;
     {
@@ -112,13 +134,13 @@ class CheckpointedGradient {
     const auto has_trips = [](const Tensor& left, const auto&...) { return left > 0; };
     std::tie(std::ignore, std::ignore, sums, std::ignore) =
         Loop(BackwardScope(loop_.name), has_trips, std::bind_front(&CheckpointedGradient::ReverseOneTrip, this),
-             std::tuple(trips, checkpoints_ - 1, sums, stack), inherited_);
+             std::tuple(steps, checkpoints_ - 1, sums, stack), inherited_);
     for (size_t k = 0; k < active.size(); ++k) sweep_.Add(loop_.inputs[active[k]], sums[k]);
     return FirstError(sums);
   }
 
  private:
-  // The number of a trip, and then the stored variables at its start.
+  // The number of a trip, or of a block, and then the stored variables at its start.
   using State = Tensors;
 
   int variable_count() const { return static_cast<int>(loop_.inputs.size()); }
@@ -145,6 +167,51 @@ class CheckpointedGradient {
     }
     return needed;
   }
+
+  // Those among the variables that checkpoints hold, if they may dwarf the work of a trip.
+  std::vector<int> LargeTables() const {
+    const std::vector<bool> needed = NeededVariables();
+    const Dim work = ElementsPerTrip(*trip_);
+    std::vector<int> tables;
+    for (int i = 0; i < variable_count() && work.known(); ++i) {
+      if (!needed[i] || !IsStorable(i) || is_length_[i] || !IsTable(*trip_, i)) continue;
+      const Type& type = loop_.outputs[i];
+      if (type.is_list() || (type.is_tensor() && type.element_count().most() > kLeastBlock * work.value()))
+        tables.push_back(i);
+    }
+    return tables;
+  }
+
+  Tensor BlockLength(const std::vector<int>& tables, int64_t work) const {
+    Tensor elements = Constant(0, kInt64);
+    for (int i : tables) {
+      const Tensor table = TensorAt(graph_, {id_, i});
+      const Type& type = loop_.outputs[i];
+      const Dim item = type.is_list() ? type.element().element_count() : 1;
+      elements = elements + (type.is_list() ? Cast(LengthOf(table), kInt64) * (item.known() ? item.value() : 1)
+                                            : Op("Size", {table}, {{"out_type", kInt64}}));
+    }
+    return Minimum(Op("FloorDiv", {elements, work}) + 1, kMostBlock);
+  }
+
+  // The trip, repeated as often as one more int32 argument says.
+  absl::StatusOr<Function> BlockOfTrips() const {
+    std::vector<Type> types = trip_->argument_types();
+    types.push_back(Type::Scalar(kInt32));
+    const auto repeat = [&](Tensors state) {
+      const Tensor count = state.back();
+      state.pop_back();
+      const auto goes_on = [&](const Tensor& done, const Tensors& /*state*/) { return done < count; };
+      const auto step = [&](const Tensor& done, const Tensors& now) {
+        return std::tuple(done + 1, Inline(*trip_, now));
+      };
+      return std::get<1>(Loop("block", goes_on, step, std::tuple(0, state), {{std::string(kKeepsTapeAttr), true}}));
+    };
+    LG_ASSIGN_OR_RETURN(const std::shared_ptr<GraphBuilder> block, Trace("block", nullptr, types, repeat));
+    return block->Finish();
+  }
+
+  Tensor FirstTripOf(const Tensor& step) const { return block_.defined() ? step * block_ : step; }
 
   // Of a list that is only written, the gradient may still need the length. Checkpoints then hold just that.
   absl::Status ShrinkWrittenLists() {
@@ -214,7 +281,8 @@ class CheckpointedGradient {
     return stack;
   }
 
-  // For the trip and its pullback. Those that neither needs are undefined.
+  // For the trip and its pullback, from the number of a trip and the stored variables. Those that neither needs are
+  // undefined.
   Tensors Arguments(const State& state) const {
     Tensors arguments = invariants_;
     for (int i : inductions_) arguments[i] = InductionValue(graph_, loop_, i, state[0]);
@@ -222,10 +290,14 @@ class CheckpointedGradient {
     return arguments;
   }
 
-  State Replay(const State& from, const Tensor& until) const {
-    return Loop(
-        "replay", [&](const State& state) { return state[0] < until; },
-        [&](const State& state) { return Joined({state[0] + 1}, Inline(*trip_, Arguments(state))); }, from, inherited_);
+  State Replay(State state, const Tensor& until) const {
+    const Tensor end = FirstTripOf(until);
+    state[0] = FirstTripOf(state[0]);
+    state = Loop(
+        "replay", [&](const State& now) { return now[0] < end; },
+        [&](const State& now) { return Joined({now[0] + 1}, Inline(*trip_, Arguments(now))); }, state, inherited_);
+    if (block_.defined()) state[0] = until;
+    return state;
   }
 
   // The state at the start of trip `end` - 1. Updates the stack, and the count of its free slots.
@@ -248,8 +320,11 @@ class CheckpointedGradient {
   std::tuple<Tensor, Tensor, Tensors, Tensors> ReverseOneTrip(const Tensor& trips_left, Tensor room,
                                                               const Tensors& cotangents, Tensors stack) const {
     const Tensor trip = trips_left - 1;
-    const State state = stack.empty() ? State{trip} : Restore(trips_left, room, stack);
-    return {trip, room, Inline(*pullback_, Joined(Arguments(state), cotangents)), stack};
+    State state = stack.empty() ? State{trip} : Restore(trips_left, room, stack);
+    state[0] = FirstTripOf(state[0]);
+    Tensors arguments = Arguments(state);
+    if (block_.defined()) arguments.push_back(Cast(Minimum(trips_ - state[0], block_), kInt32));
+    return {trip, room, Inline(*pullback_, Joined(arguments, cotangents)), stack};
   }
 
   Sweep& sweep_;
@@ -259,6 +334,8 @@ class CheckpointedGradient {
   const Node loop_;  // As it was.
   int checkpoints_;
   DType trip_dtype_ = kInt32;
+  Tensor trips_;
+  Tensor block_;  // The number of trips in one; undefined if there are no blocks.
   Attrs inherited_;
   Function trip_;
   Function pullback_;
@@ -271,6 +348,7 @@ class CheckpointedGradient {
 }  // namespace
 
 int CheckpointsFor(const Node& loop, const GradientOptions& options) {
+  if (loop.attrs.Find(kKeepsTapeAttr)) return 0;
   const auto* own = loop.attrs.FindAs<int64_t>(kCheckpointsAttr);
   const int64_t count = own && *own > 0 ? *own : options.checkpoints;
   return static_cast<int>(std::clamp<int64_t>(count, 0, std::numeric_limits<int32_t>::max()));

@@ -191,6 +191,7 @@ absl::Status DifferentiateLoop(Sweep& sweep, NodeId id, const Activity& inside, 
   if (const auto sharing = SharingForGradient(frame.forward, loop, active)) {
     return DifferentiateEachProblem(sweep, id, *sharing, active, cotangents);
   }
+  if (const std::optional<absl::Status> done = DifferentiateExtreme(sweep, id, active, cotangents)) return *done;
   if (CheckpointsFor(loop, frame.job.options) > 0) {
     const absl::StatusOr<Function> trip = PureTrip(frame.forward, loop);
     if (trip.ok()) return DifferentiateFromCheckpoints(sweep, id, *trip, active, cotangents);

@@ -19,6 +19,8 @@ Tensor InitialCotangent(Sweep& sweep, NodeId id, int i, const Tensor& given);
 LoopBuilder::Group AddCotangents(Sweep& sweep, NodeId id, absl::Span<const int> active, const Tensors& given,
                                  LoopBuilder& backward);
 
+// On a While whose trips are few enough for a tape, whatever the options say.
+inline constexpr std::string_view kKeepsTapeAttr = "_keeps_tape";
 // The number of states that the gradient of `loop` may keep; zero for all.
 int CheckpointsFor(const Node& loop, const GradientOptions& options);
 
@@ -34,6 +36,11 @@ std::optional<std::vector<Sharing>> SharingForGradient(const FuncGraph& graph, c
 // DifferentiateLoop for such a loop.
 absl::Status DifferentiateEachProblem(Sweep& sweep, NodeId id, absl::Span<const Sharing> sharing,
                                       absl::Span<const int> active, const Tensors& cotangents);
+
+// DifferentiateLoop for an independent loop whose one active result is the largest or the least of scalar terms;
+// nothing for any other.
+std::optional<absl::Status> DifferentiateExtreme(Sweep& sweep, NodeId id, absl::Span<const int> active,
+                                                 const Tensors& cotangents);
 
 }  // namespace loopgrad::internal
 

@@ -43,6 +43,18 @@ TEST(Tables, AreNotUsedByALoopThatMakesNoTrip) {
   EXPECT_EQ(EveryWay(slope, {-Table(), Constant(0), Constant(999)}).Item<double>().value(), 2);
 }
 
+TEST(Tables, AreCheckpointedInBlocksOfTrips) {
+  const Program program = [](const Tensors& x) {
+    const auto step = [&](const Tensor& i, const Tensor& table, const Tensor& h) {
+      const Tensor next = Sin(h * table[i * 7 % 130] + x[1]);
+      return std::tuple(SetRow(table, i * 3 % 130, next), next);
+    };
+    const auto [table, h] = For(0, x[2], step, std::tuple(x[0], x[1]));
+    return Tensors{table[3], h};
+  };
+  for (const int trips : {0, 1, 61}) ExpectRightDerivatives(program, {Table(), Ones({2}), Constant(trips)});
+}
+
 TEST(Tables, MayBeFilledFromTheirEarlierRows) {
   const Program program = [](const Tensors& x) {
     const auto fill = [&](const Tensor& i, const Tensor& table) {
