@@ -1,6 +1,7 @@
 #include "loopgrad/compiler/ahead_of_time.h"
 
 #include <algorithm>
+#include <map>
 #include <set>
 
 #include "absl/strings/escaping.h"
@@ -29,8 +30,9 @@ constexpr const char* kHeader =
 extern "C" {
 #endif
 
-/* Tensors are in row-major order, and no output may overlap another tensor. Any number of threads may call this at
-   once. It returns 0, or else a status for @NAME@_error, and the outputs are then undefined. */
+/* Tensors are in row-major order, and no output may overlap another tensor. A call reads and updates any var_.
+   Any number of threads may call this at once. It returns 0, or else a status for @NAME@_error, and the outputs are
+   then undefined. */
 int @NAME@(@PARAMETERS@);
 
 static inline const char* @NAME@_error(int status) {
@@ -51,36 +53,68 @@ std::string_view CTypeOf(DType dtype) {
   return dtype == kBool ? "bool" : (dtype == kInt32 ? "int32_t" : "int64_t");
 }
 
-std::string Parameter(const Type& type, bool is_input, std::string name, std::set<std::string>& taken) {
-  std::ranges::replace_if(name, std::not_fn(IsIdentifierCharacter), '_');
-  name = Text(is_input ? "in_" : "out_", name);
-  while (!taken.insert(name).second) name += '_';
-  return Text("\n    ", is_input ? "const " : "", CTypeOf(type.dtype()), "* ", name, " /* ", type.shape(), " */");
+// The C function's parameters, each with a name of its own.
+class Parameters {
+ public:
+  void AddSize(const std::string& name, const RunTimeSize& size) {
+    sizes_.push_back(Unique(name));
+    list_.push_back(Text("\n    int64_t ", sizes_.back(), " /* from ", size.least, " to ", size.most, " */"));
+  }
+
+  void AddTensor(std::string_view qualifier, const std::string& name, const Type& type) {
+    const auto spell = [&](std::string* text, Dim dim) {
+      *text += dim.known() ? dim.ToString()
+                           : dim.polynomial().ToString([&](const RunTimeSize& size) { return sizes_[size.index]; });
+    };
+    list_.push_back(Text("\n    ", qualifier, CTypeOf(type.dtype()), "* ", Unique(name), " /* [",
+                         absl::StrJoin(type.dims(), ",", spell), "] */"));
+  }
+
+  std::string ToString() const { return absl::StrJoin(list_, ","); }
+
+ private:
+  std::string Unique(std::string name) {
+    std::ranges::replace_if(name, std::not_fn(IsIdentifierCharacter), '_');
+    while (!taken_.insert(name).second) name += '_';
+    return name;
+  }
+
+  std::vector<std::string> list_;
+  std::vector<std::string> sizes_;
+  std::set<std::string> taken_;
+};
+
+std::string ParametersOf(const FuncGraph& function, const LoweredFunction& lowered, const CNames& names) {
+  Parameters parameters;
+  for (const SizeSource& source : lowered.program.sizes)
+    parameters.AddSize("size_" + names.sizes[source.size.index], source.size);
+  for (int i = 0; i < function.argument_count(); ++i)
+    parameters.AddTensor("const ", "in_" + names.arguments[i], function.type(function.argument(i)));
+  for (size_t i = 0; i < names.results.size(); ++i)
+    parameters.AddTensor("", "out_" + names.results[i], function.type(function.results()[i]));
+  for (const PassedVariable& variable : lowered.variables)
+    parameters.AddTensor("", "var_" + variable.name, variable.type);
+  return parameters.ToString();
 }
 
-std::string Case(int status, const std::string& message) {
-  return Text("    case ", status, ": return \"", absl::StrReplaceAll(absl::CEscape(message), {{"?", "\\?"}}), "\";\n");
-}
-
-std::string HeaderFor(const FuncGraph& function, const Program& program, const CNames& names) {
-  std::set<std::string> taken;
-  std::vector<std::string> parameters;
-  parameters.reserve(names.arguments.size() + names.results.size());
-  for (int i = 0; i < function.argument_count(); ++i) {
-    parameters.push_back(Parameter(function.type(function.argument(i)), true, names.arguments[i], taken));
-  }
-  for (size_t i = 0; i < names.results.size(); ++i) {
-    parameters.push_back(Parameter(function.type(function.results()[i]), false, names.results[i], taken));
-  }
-  std::string cases = Case(kDone, "no error") + Case(kNoFrame, "there is no memory for the buffers");
+// Each message stands once, under all the statuses that have it.
+std::string CasesOf(const Program& program) {
+  std::map<std::string, std::vector<int>> statuses = {{"no error", {kDone}},
+                                                      {"there is no memory for the buffers", {kNoBuffers}}};
+  if (!program.sizes.empty()) statuses["a size is out of its range"] = {kBadSize};
   for (int i = 0; i < std::ssize(program.sites); ++i) {
     const auto& [context, message, explain] = program.sites[i];
-    const std::string cause = message.empty() ? "the list is full, or there is no memory for it"
-                                              : absl::StrReplaceAll(message, {{"$0", "i"}, {"$1", "n"}, {"$$", "$"}});
-    cases += Case(i + 1, Text(context, ": ", cause));
+    const std::string cause = message.empty()
+                                  ? "the list is full, or there is no memory for it"
+                                  : absl::StrReplaceAll(message, {{"$0", "i"}, {"$1", "n"}, {"$2", "k"}, {"$$", "$"}});
+    statuses[Text(context, ": ", cause)].push_back(i + 1);
   }
-  return absl::StrReplaceAll(
-      kHeader, {{"@NAME@", names.function}, {"@PARAMETERS@", absl::StrJoin(parameters, ",")}, {"@CASES@", cases}});
+  std::map<int, std::string> lines;
+  for (const auto& [message, own] : statuses) {
+    lines[own[0]] = Text("    case ", absl::StrJoin(own, ": case "), ": return \"",
+                         absl::StrReplaceAll(absl::CEscape(message), {{"?", "\\?"}}), "\";\n");
+  }
+  return absl::StrJoin(lines, "", [](std::string* text, const auto& line) { *text += line.second; });
 }
 
 absl::Status CheckSelfContained(const FuncGraph& function, LoweredFunction& lowered, const CNames& names) {
@@ -112,13 +146,17 @@ absl::StatusOr<LinkableCode> CompileAheadOfTime(absl::Span<const Function> versi
   LG_RETURN_IF_ERROR(CheckFunctionName(names.function));
   options.is_standalone = true;
   std::vector<Program> attempts;
+  std::string parameters;
   for (const Function& version : versions) {
     LG_ASSIGN_OR_RETURN(LoweredFunction lowered, LowerAndPlan(*version, options));
     LG_RETURN_IF_ERROR(CheckSelfContained(*version, lowered, names));
+    parameters = ParametersOf(*version, lowered, names);
     attempts.push_back(std::move(lowered.program));
   }
   LG_ASSIGN_OR_RETURN(std::string object, CompileToObject(attempts, options.cpu, names.function));
-  return LinkableCode{std::move(object), HeaderFor(*versions.back(), attempts.back(), names)};
+  return LinkableCode{std::move(object), absl::StrReplaceAll(kHeader, {{"@NAME@", names.function},
+                                                                       {"@PARAMETERS@", parameters},
+                                                                       {"@CASES@", CasesOf(attempts.back())}})};
 }
 
 }  // namespace loopgrad::internal::native

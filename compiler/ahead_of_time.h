@@ -14,6 +14,8 @@ struct CNames {
   std::string function;
   std::vector<std::string> arguments;
   std::vector<std::string> results;
+  // Of the run-time sizes.
+  std::vector<std::string> sizes;
 };
 
 struct LinkableCode {

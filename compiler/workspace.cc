@@ -14,6 +14,7 @@
 #include "loopgrad/graph/out_of_memory.h"
 #include "loopgrad/graph/subnormals.h"
 #include "loopgrad/ops/control/bodies.h"
+#include "loopgrad/ops/state/random_streams.h"
 
 namespace loopgrad::internal::native {
 namespace {
@@ -31,10 +32,7 @@ void* AllocateFrame(size_t bytes) {
   return memory;
 }
 
-int32_t Enter(EntryPoint entry, Frame* frame, const RunContext& context) {
-  const SubnormalMode mode(!context.limits().keeps_subnormals);
-  return entry(frame);
-}
+static_assert(kMaxRunTimeSizes <= kFrameSizes);
 
 }  // namespace
 
@@ -123,17 +121,34 @@ void Workspace::Prepare(RunContext& context) {
   for (const Storage* constant : constants_) Put(constant->place, constant->constant);
 }
 
+absl::Status Workspace::ReturnLoans() {
+  absl::Status status;
+  for (const Loan& loan : std::exchange(loans_, {})) status.Update(loan.Return());
+  return status;
+}
+
+// What a run wrote before it failed stays written.
+absl::Status Workspace::Enter(EntryPoint entry) {
+  const SubnormalMode mode(!context_->limits().keeps_subnormals);
+  const int32_t code = entry(frame_);
+  if (code == kDone) return absl::OkStatus();
+  ReturnLoans().IgnoreError();
+  return Failure(code);
+}
+
 absl::StatusOr<std::vector<Value>> Workspace::Run(EntryPoint entry, std::vector<Value> arguments,
                                                   absl::Span<const Type> result_types, RunContext& context) {
   Prepare(context);
+  for (const auto& [size, argument, axis] : program_.sizes)
+    frame_->sizes[size.index] = arguments[argument].array().dim(axis);
   for (size_t i = 0; i < arguments.size(); ++i) Put(PlaceOf(program_.arguments[i]), std::move(arguments[i]));
   for (size_t i = 0; i < result_types.size(); ++i) {
     const Storage& result = program_.storages[program_.results[i]];
     if (result.kind != Storage::Kind::kResult) continue;
-    LG_ASSIGN_OR_RETURN(Array array, Array::Allocate(result.dtype, result_types[i].sizes()));
+    LG_ASSIGN_OR_RETURN(Array array, Array::Allocate(result.dtype, SizesAt(result_types[i].dims(), frame_->sizes)));
     Put(result.place, std::move(array));
   }
-  if (const int32_t code = Enter(entry, frame_, context); code != kDone) return Failure(code);
+  LG_RETURN_IF_ERROR(Enter(entry));
   // Short code never polls, but compiling it may have taken all the time.
   if (context.alerted()) LG_RETURN_IF_ERROR(context.Poll({}));
   std::vector<Value> results;
@@ -163,7 +178,7 @@ absl::Status Workspace::RunOnBuffers(EntryPoint entry, const Buffers& buffers, R
     if (result.kind != Storage::Kind::kResult) continue;
     frame_->slots()[result.place].data = static_cast<std::byte*>(buffers.output(i));
   }
-  if (const int32_t code = Enter(entry, frame_, context); code != kDone) return Failure(code);
+  LG_RETURN_IF_ERROR(Enter(entry));
   for (size_t i = 0; i < program_.results.size(); ++i) {
     const Storage& result = program_.storages[program_.results[i]];
     if (result.kind == Storage::Kind::kResult) continue;
@@ -177,9 +192,41 @@ absl::Status Workspace::RunOnBuffers(EntryPoint entry, const Buffers& buffers, R
   return absl::OkStatus();
 }
 
+absl::Status Workspace::Answer(const HostCall& call, internal::Values& inputs, internal::Values& outputs) {
+  switch (call.kind) {
+    case HostCall::Kind::kKernel:
+      return Evaluate(*call.node, absl::MakeSpan(inputs), context_->environment(), outputs);
+    case HostCall::Kind::kBox:
+      outputs = std::move(inputs);
+      break;
+    case HostCall::Kind::kRows:
+      outputs = {Array::FromInts(kInt64, {}, {inputs[0].array().dim(0)})};
+      break;
+    case HostCall::Kind::kBranch: {
+      const Array& selector = inputs[0].array();
+      const int branch =
+          call.node->op->role == Role::kCase ? TakenBranch(*call.node, selector) : (IsTrue(selector) ? 0 : 1);
+      outputs = {Array::FromInts(kInt32, {}, {branch})};
+      break;
+    }
+    case HostCall::Kind::kBorrow: {
+      LG_ASSIGN_OR_RETURN(const Loan loan, Loan::Of(inputs[0], call.use));
+      outputs = {loan.elements(), loan.state()};
+      loans_.push_back(loan);
+      break;
+    }
+    case HostCall::Kind::kReturn:
+      return ReturnLoans();
+    case HostCall::Kind::kStream:
+      outputs = {StreamPosition(*context_->environment(), call.node->attrs)};
+      break;
+  }
+  return absl::OkStatus();
+}
+
 absl::Status Workspace::Carry(const HostCall& call, const void* const* tensors, int64_t rows) {
   // A kernel that gives only tensors keeps no input, so it can read them where they lie.
-  const bool borrows = call.node && std::ranges::all_of(call.node->outputs, &Type::is_tensor);
+  const bool borrows = call.node != nullptr && std::ranges::all_of(call.node->outputs, &Type::is_tensor);
   internal::Values inputs;
   for (const HostCall::Input& input : call.inputs) {
     const Storage& storage = program_.storages[input.address.storage];
@@ -188,7 +235,7 @@ absl::Status Workspace::Carry(const HostCall& call, const void* const* tensors, 
                         : inputs.push_back(held_[storage.place]);
       continue;
     }
-    Sizes shape = *input.shape;
+    Sizes shape = SizesAt(*input.shape, frame_->sizes);
     if (call.rows != kNone) shape[0] = rows;
     const void* data = tensors[inputs.size()];
     LG_ASSIGN_OR_RETURN(Array array,
@@ -197,18 +244,7 @@ absl::Status Workspace::Carry(const HostCall& call, const void* const* tensors, 
   }
 
   internal::Values outputs;
-  if (call.kind == HostCall::Kind::kBox) {
-    outputs = std::move(inputs);
-  } else if (call.kind == HostCall::Kind::kKernel) {
-    LG_RETURN_IF_ERROR(Evaluate(*call.node, absl::MakeSpan(inputs), context_->environment(), outputs));
-  } else if (call.kind == HostCall::Kind::kRows) {
-    outputs.emplace_back(Array::FromInts(kInt64, {}, {inputs[0].array().dim(0)}));
-  } else {
-    const Array& selector = inputs[0].array();
-    const int branch =
-        call.node->op->role == Role::kCase ? TakenBranch(*call.node, selector) : (IsTrue(selector) ? 0 : 1);
-    outputs.emplace_back(Array::FromInts(kInt32, {}, {branch}));
-  }
+  LG_RETURN_IF_ERROR(Answer(call, inputs, outputs));
   for (Value& output : outputs) {
     for (size_t i = 0; borrows && i < call.inputs.size(); ++i) {
       if (call.inputs[i].shape && output.is_array() && output.array().raw() == tensors[i])
@@ -222,7 +258,8 @@ absl::Status Workspace::Carry(const HostCall& call, const void* const* tensors, 
 absl::Status Workspace::CauseAt(const Site& site) const {
   const int64_t first = frame_->details[0];
   if (site.explain) return site.explain(frame_->details);
-  if (!site.message.empty()) return InvalidArgument(absl::Substitute(site.message, first, frame_->details[1]));
+  if (!site.message.empty())
+    return InvalidArgument(absl::Substitute(site.message, first, frame_->details[1], frame_->details[2]));
   if (!status_.ok()) return status_;
   return first >= 0 ? InvalidArgument("the list is full: it is bounded to ", first, " elements")
                     : absl::ResourceExhaustedError("there is no memory for the list");
@@ -230,6 +267,8 @@ absl::Status Workspace::CauseAt(const Site& site) const {
 
 // A site's context names the loops around it, from the outside in, which is also the order of their numbers.
 absl::Status Workspace::Failure(int32_t code) const {
+  if (code == kNoBuffers)
+    return status_.ok() ? absl::ResourceExhaustedError("there is no memory for the buffers") : status_;
   absl::Status cause = code == kStopped ? status_ : CauseAt(program_.sites[code - 1]);
   std::string_view rest;
   if (code != kStopped) rest = program_.sites[code - 1].context;

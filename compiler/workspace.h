@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "loopgrad/compiler/ir/program.h"
+#include "loopgrad/compiler/loan.h"
 #include "loopgrad/compiler/support/frame.h"
 #include "loopgrad/runtime/executable.h"
 #include "loopgrad/runtime/scratch_pool.h"
@@ -44,6 +45,10 @@ class Workspace : public Scratch {
   void Prepare(RunContext& context);
   void Put(int64_t place, Value value);
   absl::Status Carry(const HostCall& call, const void* const* tensors, int64_t rows);
+  // For the kinds of call that take and give values.
+  absl::Status Answer(const HostCall& call, internal::Values& inputs, internal::Values& outputs);
+  absl::Status ReturnLoans();
+  absl::Status Enter(EntryPoint entry);
   absl::Status Failure(int32_t code) const;
   absl::Status CauseAt(const Site& site) const;
   template <typename Work>
@@ -58,6 +63,7 @@ class Workspace : public Scratch {
   // For each slot, what it points into, unless it is a list's.
   std::vector<Value> held_;
   std::vector<const Storage*> constants_;
+  std::vector<Loan> loans_;
   RunContext* context_;
   absl::Status status_;
 };

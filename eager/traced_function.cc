@@ -1,6 +1,7 @@
 #include "loopgrad/eager/traced_function.h"
 
 #include <algorithm>
+#include <atomic>
 
 #include "loopgrad/eager/listeners.h"
 #include "loopgrad/gradients/differentiate.h"
@@ -10,6 +11,7 @@
 #include "loopgrad/graph/graph.h"
 #include "loopgrad/graph/out_of_memory.h"
 #include "loopgrad/ops/state/variable_handles.h"
+#include "loopgrad/ops/table.h"
 #include "loopgrad/runtime/interpreter.h"
 #include "loopgrad/transforms/batch_products.h"
 #include "loopgrad/transforms/checks.h"
@@ -53,13 +55,12 @@ Tensors LastValues(GraphBuilder& graph, const std::vector<int>& arguments) {
   return values;
 }
 
-// A later call may bring other numbers, and other variables.
+}  // namespace
+
 Type ArgumentType(const Tensor& tensor) {
   const Type type = TypeOf(tensor);
   return type.is_resource() ? Type::Resource(type.element(), "") : type.WithoutValues();
 }
-
-}  // namespace
 
 Backend InterpreterBackend() {
   return {.compile = [](const Function& function, RunContext*) -> absl::StatusOr<std::unique_ptr<Executable>> {
@@ -67,8 +68,21 @@ Backend InterpreterBackend() {
             LG_ASSIGN_OR_RETURN(simple, Prune(*simple));
             return MakeInterpreter(simple);
           },
-          .limits = {.keeps_subnormals = true}};
+          .limits = {.keeps_subnormals = true},
+          .is_reused = false};
 }
+
+struct TracedFunction::EarlyGradient {
+  std::shared_ptr<const TracedFunction> function;
+  Request request;
+  Tensors gradients;  // One for each input.
+  std::atomic<bool> was_used = false;
+
+  ~EarlyGradient() {
+    const std::lock_guard lock(function->mutex_);
+    if (!was_used) function->expected_.reset();
+  }
+};
 
 absl::StatusOr<std::shared_ptr<const Executable>> TracedFunction::executable(RunContext* run) const {
   const auto compile = [&]() -> CompiledOnce<Executable>::Result {
@@ -99,13 +113,48 @@ Tensors TracedFunction::Call(const Tensors& inputs) const {
   if (listeners) listeners->ShowVariables(inputs);
   const bool is_recorded = listeners && listeners->Follows(inputs);
   const Tensors before = is_recorded ? Snapshot(inputs) : Tensors();
-  absl::StatusOr<Tensors> outputs = CatchOutOfMemory([&] { return Run(inputs); });
-  if (!outputs.ok()) return {graph_->results().size(), Tensor(outputs.status())};
-  if (is_recorded) Record(*listeners, inputs, before, *outputs);
-  return *std::move(outputs);
+  Tensors outputs;
+  const std::shared_ptr<EarlyGradient> early = is_recorded ? RunWithGradient(before, outputs) : nullptr;
+  if (early == nullptr) {
+    absl::StatusOr<Tensors> results = CatchOutOfMemory([&] { return Run(inputs); });
+    if (!results.ok()) return {graph_->results().size(), Tensor(results.status())};
+    outputs = *std::move(results);
+  }
+  if (is_recorded) Record(*listeners, inputs, before, outputs, early);
+  return outputs;
 }
 
-void TracedFunction::Record(Listeners& listeners, const Tensors& inputs, const Tensors& before, Tensors outputs) const {
+bool TracedFunction::MayComeEarly(const Request& request) const {
+  const auto results = request.marks.begin() + graph_->argument_count();
+  if (request.is_forward || !backend_.is_reused || !graph_->effects().written.empty() ||
+      std::count(results, request.marks.end(), true) != 1)
+    return false;
+  const auto is_variant = [](const Type& type) { return type.dtype() == kVariant; };
+  if (std::ranges::any_of(graph_->argument_types(), is_variant)) return false;
+  return graph_->type(graph_->results()[std::find(results, request.marks.end(), true) - results]).rank() == 0;
+}
+
+std::shared_ptr<TracedFunction::EarlyGradient> TracedFunction::RunWithGradient(const Tensors& inputs,
+                                                                               Tensors& outputs) const {
+  std::unique_lock lock(mutex_);
+  const std::optional<Request> request = expected_;
+  lock.unlock();
+  if (!request) return nullptr;
+  const auto early = std::make_shared<EarlyGradient>(shared_from_this(), *request, Tensors(inputs.size()));
+  const auto derived = FindDerivative(*request);
+  if (!derived.ok()) return nullptr;
+  const auto& [function, indices, has_results] = **derived;
+  const FuncGraph& graph = *function->graph();
+  const Tensor one = EagerTensor(Array::Scalar(graph.type(graph.argument(graph.argument_count() - 1)).dtype(), 1));
+  const absl::StatusOr<Tensors> results = CatchOutOfMemory([&] { return function->Run(Joined(inputs, {one})); });
+  if (!results.ok()) return nullptr;
+  for (size_t k = 0; k < indices.size(); ++k) early->gradients[indices[k]] = (*results)[k];
+  outputs.assign(results->begin() + std::ssize(indices), results->end());
+  return early;
+}
+
+void TracedFunction::Record(Listeners& listeners, const Tensors& inputs, const Tensors& before, Tensors outputs,
+                            const std::shared_ptr<EarlyGradient>& early) const {
   const size_t count = outputs.size();
   Written written;
   for (int i = 0; i < std::ssize(inputs); ++i) {
@@ -119,7 +168,7 @@ void TracedFunction::Record(Listeners& listeners, const Tensors& inputs, const T
   const std::shared_ptr<const TracedFunction> self = shared_from_this();
   CustomRule rule{.name = "a traced function",
                   .reads_inputs = true,
-                  .backward = std::bind_front(&TracedFunction::GoBackward, self, written),
+                  .backward = std::bind_front(&TracedFunction::GoBackward, self, written, early),
                   .forward = std::bind_front(&TracedFunction::GoForward, self, written)};
   const Attrs none;
   const Operation call{
@@ -162,28 +211,35 @@ CompiledOnce<TracedFunction::Derivative>::Result TracedFunction::Derive(const Re
   }
   const Tensors derived = request.is_forward ? PushForward({.ys = ends, .xs = starts, .is_prepared = true}, seeds)
                                              : Differentiate({.ys = starts, .xs = ends, .is_prepared = true}, seeds);
+  const bool has_results = MayComeEarly(request);
+  const Tensors own = has_results ? TensorsAt(*graph, graph->results()) : Tensors();
   graph->set_results({});
-  LG_RETURN_IF_ERROR(graph->AddResults(derived));
+  LG_RETURN_IF_ERROR(graph->AddResults(Joined(derived, own)));
   return std::make_shared<const Derivative>(
-      Derivative{std::make_shared<const TracedFunction>(graph->Finish(), backend_), std::move(indices)});
+      Derivative{std::make_shared<const TracedFunction>(graph->Finish(), backend_), std::move(indices), has_results});
+}
+
+CompiledOnce<TracedFunction::Derivative>::Result TracedFunction::FindDerivative(const Request& request) const {
+  std::unique_lock lock(mutex_);
+  CompiledOnce<Derivative>& once = derivatives_[request];
+  lock.unlock();
+  return once.Get([&] { return Derive(request); }, /*run=*/nullptr);
 }
 
 Tensors TracedFunction::CallDerivative(const Request& request, absl::Span<const Tensor> inputs, const Tensors& seeds,
                                        int count) const {
-  std::unique_lock lock(mutex_);
-  CompiledOnce<Derivative>& once = derivatives_[request];
-  lock.unlock();
-  const auto derived = once.Get([&] { return Derive(request); }, /*run=*/nullptr);
+  const auto derived = FindDerivative(request);
   if (!derived.ok()) return Tensors(count, Tensor(derived.status()));
-  const auto& [function, indices] = **derived;
+  const auto& [function, indices, has_results] = **derived;
   Tensors all(count);
   if (indices.empty()) return all;
   const Tensors results = function->Call(Joined(Snapshot(inputs), seeds));
-  for (size_t k = 0; k < results.size(); ++k) all[indices[k]] = results[k];
+  for (size_t k = 0; k < indices.size(); ++k) all[indices[k]] = results[k];
   return all;
 }
 
-void TracedFunction::GoBackward(const Written& written, VjpContext& context) const {
+void TracedFunction::GoBackward(const Written& written, const std::shared_ptr<EarlyGradient>& early,
+                                VjpContext& context) const {
   Request request{.is_forward = false, .written = written};
   Tensors cotangents;
   for (int i = 0; i < context.input_count(); ++i) request.marks.push_back(context.wants(i));
@@ -191,7 +247,24 @@ void TracedFunction::GoBackward(const Written& written, VjpContext& context) con
     request.marks.push_back(context.has_cotangent(i));
     if (context.has_cotangent(i)) cotangents.push_back(context.cotangent(i));
   }
-  const Tensors gradients = CallDerivative(request, context.inputs(), cotangents, context.input_count());
+  // A derivative of this gradient needs the call that made it.
+  auto* listeners = static_cast<Listeners*>(Context::Current().listening_recorder());
+  const bool is_final =
+      listeners == nullptr ||
+      !listeners->Follows(Joined(Tensors(context.inputs().begin(), context.inputs().end()), cotangents));
+  Tensors gradients;
+  if (is_final && early && early->request == request) {
+    early->was_used = true;
+    const bool is_one = ValueOf(cotangents[0]) && ValueOf(cotangents[0])->array().DoubleAt(0) == 1;
+    for (const Tensor& gradient : early->gradients)
+      gradients.push_back(is_one || !gradient.defined()
+                              ? gradient
+                              : Op("MulNoNan", {gradient, Op("Cast", {cotangents[0]}, {{"DstT", gradient.dtype()}})}));
+  } else {
+    gradients = CallDerivative(request, context.inputs(), cotangents, context.input_count());
+    const std::lock_guard lock(mutex_);
+    if (is_final && MayComeEarly(request)) expected_ = request;
+  }
   for (int i = 0; i < context.input_count(); ++i) context.Add(i, gradients[i]);
 }
 
@@ -216,8 +289,13 @@ absl::StatusOr<Closure> TraceClosure(absl::FunctionRef<Tensors(const Tensors&)> 
   LG_RETURN_IF_ERROR(FirstError(arguments));
   std::vector<Type> types;
   for (const Tensor& argument : arguments) types.push_back(ArgumentType(argument));
+  return TraceClosure(build, types, std::move(backend));
+}
+
+absl::StatusOr<Closure> TraceClosure(absl::FunctionRef<Tensors(const Tensors&)> build,
+                                     const std::vector<Type>& arguments, Backend backend) {
   LG_ASSIGN_OR_RETURN(const std::shared_ptr<GraphBuilder> graph,
-                      Trace("traced", nullptr, types, [&](const Tensors& given) {
+                      Trace("traced", nullptr, arguments, [&](const Tensors& given) {
                         Context::Current().graph()->CaptureEagerTensors();
                         return build(given);
                       }));

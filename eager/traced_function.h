@@ -23,13 +23,17 @@ class Listeners;
 struct Backend {
   std::function<absl::StatusOr<std::unique_ptr<Executable>>(const Function&, RunContext* run)> compile;
   RunLimits limits;
+  // Whether its functions are called again and again.
+  bool is_reused = true;
 };
 
 // For a function that is called once, and so is not worth machine code. It keeps subnormals, as eager ops do.
 Backend InterpreterBackend();
 
 // Its derivatives are traced functions too, made when they are first needed. Each runs the function again beside its
-// own work, so that a tape keeps only the inputs and an engine sees both passes at once. Any thread may call it.
+// own work, so that a tape keeps only the inputs and an engine sees both passes at once. Once a tape has asked for the
+// gradient of a scalar result, recorded calls compute that along with the results, until one of those goes unused.
+// Any thread may call it.
 class TracedFunction : public std::enable_shared_from_this<TracedFunction> {
  public:
   TracedFunction(Function graph, Backend backend) : graph_(std::move(graph)), backend_(std::move(backend)) {}
@@ -57,24 +61,35 @@ class TracedFunction : public std::enable_shared_from_this<TracedFunction> {
   // Takes the arguments, and then the marked arguments' tangents or the marked results' cotangents.
   struct Derivative {
     std::shared_ptr<const TracedFunction> function;
-    // The result that each of its results is the tangent of, or the argument that it is the cotangent of.
+    // The result that each of its first results is the tangent of, or the argument that it is the cotangent of.
     std::vector<int> indices;
+    // Whether the function's own results follow those.
+    bool has_results = false;
   };
+  // What one call found for `request` with a cotangent of one.
+  struct EarlyGradient;
 
   absl::StatusOr<Tensors> Run(const Tensors& inputs) const;
   // `before` is the snapshot of `inputs` from before the run.
-  void Record(Listeners& listeners, const Tensors& inputs, const Tensors& before, Tensors outputs) const;
+  void Record(Listeners& listeners, const Tensors& inputs, const Tensors& before, Tensors outputs,
+              const std::shared_ptr<EarlyGradient>& early) const;
+  // Null unless a gradient is expected, and the run succeeds. Else it sets `outputs`.
+  std::shared_ptr<EarlyGradient> RunWithGradient(const Tensors& inputs, Tensors& outputs) const;
+  CompiledOnce<Derivative>::Result FindDerivative(const Request& request) const;
+  // Whether the request is for the gradient of one scalar, of a function that changes nothing.
+  bool MayComeEarly(const Request& request) const;
   CompiledOnce<Derivative>::Result Derive(const Request& request) const;
   // Gives `count` derivatives, undefined where nothing flows.
   Tensors CallDerivative(const Request& request, absl::Span<const Tensor> inputs, const Tensors& seeds,
                          int count) const;
-  void GoBackward(const Written& written, VjpContext& context) const;
+  void GoBackward(const Written& written, const std::shared_ptr<EarlyGradient>& early, VjpContext& context) const;
   Tensors GoForward(const Written& written, const OpValues& values, const Tensors& tangents) const;
 
   Function graph_;
   Backend backend_;
   mutable CompiledOnce<Executable> executable_;
-  mutable std::mutex mutex_;  // Held only to find or add a key of `derivatives_`.
+  mutable std::mutex mutex_;  // Held only to use `expected_`, or to find or add a key of `derivatives_`.
+  mutable std::optional<Request> expected_;
   mutable std::map<Request, CompiledOnce<Derivative>> derivatives_;
 };
 
@@ -86,7 +101,12 @@ struct Closure {
   Tensors Call(Tensors arguments) const;
 };
 
-// Traces `build` for the dtypes and shapes of the eager `arguments`.
+// What a trace may count on of an eager argument. A later call may bring other numbers, and other variables.
+Type ArgumentType(const Tensor& tensor);
+
+absl::StatusOr<Closure> TraceClosure(absl::FunctionRef<Tensors(const Tensors&)> build,
+                                     const std::vector<Type>& arguments, Backend backend);
+// For the dtypes and shapes of the eager `arguments`.
 absl::StatusOr<Closure> TraceClosure(absl::FunctionRef<Tensors(const Tensors&)> build, const Tensors& arguments,
                                      Backend backend);
 

@@ -106,6 +106,7 @@ struct AttrWriter {
   void operator()(const RawAttr& raw) const { value.ParseFromString(raw.bytes); }
   void operator()(const Function&) const {}
   void operator()(const std::vector<Function>&) const {}
+  void operator()(const std::vector<Dim>&) const {}
 
   void operator()(const std::string& text) const {
     if (kind != "tensor") return value.set_s(text);

@@ -30,7 +30,7 @@ struct RawAttr {
 };
 
 using Attr = std::variant<bool, int64_t, float, std::string, DType, Shape, Array, Function, std::vector<int64_t>,
-                          std::vector<DType>, std::vector<Shape>, std::vector<Function>, RawAttr>;
+                          std::vector<DType>, std::vector<Shape>, std::vector<Function>, std::vector<Dim>, RawAttr>;
 
 // Names a gradient that was registered in Python, in the place of that of the node's op.
 inline constexpr std::string_view kGradientOpTypeAttr = "_gradient_op_type";

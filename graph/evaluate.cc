@@ -73,7 +73,8 @@ absl::Status Evaluate(const OpDef& op, const Attrs& attrs, absl::Span<Value> inp
 
 absl::Status Evaluate(const Node& node, absl::Span<Value> inputs, Environment* environment, Values& outputs) {
   const OpDef& op = *node.op;
-  const bool checked = op.kernel && (node.typing == Typing::kStatic || op.has(kSelfChecking));
+  const bool has_sizes = node.typing == Typing::kStatic && std::ranges::all_of(node.outputs, &Type::is_static);
+  const bool checked = op.kernel && (has_sizes || op.has(kSelfChecking));
   absl::Status status = checked ? RunKernel(op, node.attrs, inputs, node.outputs, environment, outputs)
                                 : Evaluate(op, node.attrs, inputs, environment, outputs);
   if (status.ok()) return status;

@@ -29,11 +29,19 @@ absl::StatusOr<Inferred> FromExpansion(const OpDef& op, absl::Span<const Type> i
   return inferred;
 }
 
+// Rules refuse only the numbers that are.
+bool MayBeNegative(Dim size) { return size.is_formula() && size.least() < 0; }
+
 absl::StatusOr<Inferred> FromRule(const OpDef& op, absl::Span<const Type> inputs, Attrs& attrs) {
   ShapeContext context(inputs, {}, attrs);
   LG_RETURN_IF_ERROR(op.shape(context));
-  const bool settled = !context.asked_in_vain() && std::ranges::all_of(inputs, &Type::is_static) &&
-                       std::ranges::all_of(context.outputs(), &Type::is_static);
+  for (const Type& output : context.outputs()) {
+    if (output.is_list() ? MayBeNegative(output.length()) : std::ranges::any_of(output.dims(), MayBeNegative)) {
+      return InvalidArgument("a size of its result, ", output, ", may be negative");
+    }
+  }
+  const bool settled = !context.asked_in_vain() && std::ranges::all_of(inputs, &Type::is_fixed) &&
+                       std::ranges::all_of(context.outputs(), &Type::is_fixed);
   return Inferred{std::move(context.outputs()), settled ? Typing::kStatic : Typing::kDynamic};
 }
 

@@ -13,6 +13,11 @@ absl::Status ConstShape(ShapeContext& c) {
   return c.Output(array ? array->type() : Type::Any(dtype));
 }
 
+absl::Status SizesShape(ShapeContext& c) {
+  const Type type = Type::OfShape(c.attrs().Get<DType>("dtype"), c.attrs().Get<Shape>("shape"));
+  return c.Output(type.WithValues(c.attrs().Get<std::vector<Dim>>("_values")));
+}
+
 absl::Status ConstKernel(KernelContext& c) {
   if (const auto* array = c.attrs().FindAs<Array>("value")) return c.SetOutput(0, *array);
   const DType dtype = c.attrs().Get<DType>("dtype");
@@ -52,6 +57,20 @@ const OpDef& ConstOp() {
                                            .shape = ConstShape,
                                            .kernel = ConstKernel};
   return *kOp;
+}
+
+const OpDef& SizesOp() {
+  static const auto* const kOp = new OpDef{.name = "_Sizes",
+                                           .signature = "-> output: dtype; dtype: type, shape: shape",
+                                           .traits = kZeroDerivative,
+                                           .cost = Cost::kFree,
+                                           .shape = SizesShape};
+  return *kOp;
+}
+
+Attrs SizesAttrs(const Type& type, absl::Span<const Dim> values) {
+  return {
+      {"dtype", type.dtype()}, {"shape", type.shape()}, {"_values", std::vector<Dim>(values.begin(), values.end())}};
 }
 
 const OpDef& ForeignOp() {

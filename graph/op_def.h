@@ -117,6 +117,11 @@ class OpTable {
 const OpDef& ArgumentOp();
 // Const: `value` and `dtype`.
 const OpDef& ConstOp();
+// Integers that are formulas of run-time sizes. Only passes make such a node, and only native code runs it.
+const OpDef& SizesOp();
+// Its attributes, for the `values` of a tensor of `type`.
+Attrs SizesAttrs(const Type& type, absl::Span<const Dim> values);
+
 // A node that is kept but cannot run, as its op or one of its dtypes is unknown here. It keeps its file's
 // attributes, and these two.
 const OpDef& ForeignOp();

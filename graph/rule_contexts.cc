@@ -16,6 +16,7 @@ std::optional<Sizes> ShapeContext::Ints(int i) {
 }
 
 std::optional<Dims> ShapeContext::PartialInts(int i) {
+  if (std::optional<Dims> fixed = values_.empty() ? inputs_[i].fixed_values() : std::nullopt) return fixed;
   if (const std::optional<Sizes> known = Ints(i)) return ToDims(*known);
   if (const std::vector<Dim>* values = inputs_[i].values()) return Dims(values->begin(), values->end());
   const Dim count = inputs_[i].element_count();

@@ -37,7 +37,7 @@ class ShapeContext {
   // The elements of integer input i, if all are known. Asking in vain makes the rule run again at run time, so
   // ask only for what the shapes depend on.
   std::optional<Sizes> Ints(int i);
-  // The same, each element as far as it is known, if their number is.
+  // The same, each element as far as it is known, if their number is. To get formulas is not to ask in vain.
   std::optional<Dims> PartialInts(int i);
   // Input i itself, at run time only; else null. Like Ints, it makes the rule run again.
   const Array* Actual(int i);

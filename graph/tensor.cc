@@ -22,6 +22,7 @@ absl::Status Tensor::status() const { return state_ ? state_->error : InvalidArg
 DType Tensor::dtype() const { return internal::TypeOf(*this).dtype(); }
 
 Shape Tensor::shape() const {
+  if (internal::GraphOf(*this)) ++internal::shapes_asked_for;
   const internal::Type type = internal::TypeOf(*this);
   return type.is_resource() ? type.element().shape() : type.shape();
 }

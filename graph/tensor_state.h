@@ -47,6 +47,10 @@ struct TensorAccess {
 
 using Tensors = std::vector<Tensor>;
 
+// How often this thread has called Tensor::shape in a graph. Code that does may have built the sizes into the graph,
+// so the library itself asks TypeOf.
+inline thread_local int64_t shapes_asked_for = 0;
+
 // A computed tensor. In a graph, the first op that uses it makes it a Const, or a traced function captures it.
 Tensor EagerTensor(Value value);
 Tensor EagerTensor(absl::StatusOr<Array> array);

@@ -1,7 +1,6 @@
 #include "loopgrad/graph/type.h"
 
 #include <algorithm>
-#include <atomic>
 
 #include "absl/strings/str_join.h"
 #include "loopgrad/graph/errors.h"
@@ -24,50 +23,6 @@ absl::StatusOr<int64_t> CountElements(absl::Span<const int64_t> sizes) {
 }
 
 std::string ToString(absl::Span<const int64_t> sizes) { return Text("[", absl::StrJoin(sizes, ","), "]"); }
-
-Dim Dim::Fresh() {
-  static std::atomic<int64_t> last = kKnown;
-  Dim dim;
-  dim.symbol_ = last.fetch_add(1, std::memory_order_relaxed) + 1;
-  return dim;
-}
-
-Dim operator+(Dim a, Dim b) {
-  if (a == 0) return b;
-  if (b == 0) return a;
-  int64_t sum = 0;
-  return a.known() && b.known() && !__builtin_add_overflow(a.value(), b.value(), &sum) ? Dim(sum) : Dim();
-}
-
-Dim operator-(Dim a, Dim b) {
-  if (b == 0) return a;
-  if (a.SameAs(b)) return 0;
-  int64_t gap = 0;
-  return a.known() && b.known() && !__builtin_sub_overflow(a.value(), b.value(), &gap) ? Dim(gap) : Dim();
-}
-
-Dim operator*(Dim a, Dim b) {
-  if (a == 1 || b == 0) return b;
-  if (b == 1 || a == 0) return a;
-  int64_t product = 0;
-  return a.known() && b.known() && !__builtin_mul_overflow(a.value(), b.value(), &product) ? Dim(product) : Dim();
-}
-
-std::optional<Dim> Merge(Dim a, Dim b) {
-  if (a.Contradicts(b)) return std::nullopt;
-  return b.known() || a == Dim() ? b : a;
-}
-
-std::optional<Sizes> KnownSizes(absl::Span<const Dim> dims) {
-  Sizes sizes;
-  for (Dim dim : dims) {
-    if (!dim.known()) return std::nullopt;
-    sizes.push_back(dim.value());
-  }
-  return sizes;
-}
-
-Dims ToDims(absl::Span<const int64_t> sizes) { return {sizes.begin(), sizes.end()}; }
 
 struct Type::Details {
   std::vector<Dim> values;
@@ -109,13 +64,15 @@ Type Type::Container(Kind kind, Type element, bool filled) {
 
 Type Type::UnfilledList(Type element, Dim length) {
   element = element.WithoutValues();
-  Type type = List(std::move(element), length);
+  const bool declares_shape = element.is_fixed();
+  Type type = List(std::move(element), length, declares_shape);
   type.filled_ = false;
   return type;
 }
 
-Type Type::List(Type element, Dim length) {
+Type Type::List(Type element, Dim length, bool declares_shape) {
   Type type = Container(Kind::kList, std::move(element), /*filled=*/true);
+  type.declares_shape_ = declares_shape;
   type.dims_ = {length};
   return type;
 }
@@ -189,6 +146,11 @@ std::optional<Sizes> Type::known_values() const {
   return std::nullopt;
 }
 
+std::optional<Dims> Type::fixed_values() const {
+  if (values() && AreFixed(*values())) return Dims(values()->begin(), values()->end());
+  return known_values() ? std::optional(Dims()) : std::nullopt;
+}
+
 Type Type::WithValues(absl::Span<const Dim> values) const {
   Type type = WithoutValues();
   const bool informative = std::ranges::any_of(values, [](Dim dim) { return dim != Dim(); });
@@ -236,7 +198,7 @@ Type Type::WithoutSymbols() const {
 std::string Type::ToString() const {
   switch (kind_) {
     case Kind::kTensor:
-      return ShortName(dtype_) + shape().ToString();
+      return ShortName(dtype_) + (is_fixed() ? DimsText(dims_) : shape().ToString());
     case Kind::kList:
       return Text("list<", element(), ">");
     case Kind::kOptional:
@@ -250,7 +212,8 @@ std::string Type::ToString() const {
 
 bool operator==(const Type& a, const Type& b) {
   return a.kind_ == b.kind_ && a.dtype_ == b.dtype_ && a.has_rank_ == b.has_rank_ && a.filled_ == b.filled_ &&
-         a.dims_ == b.dims_ && (a.details_ == b.details_ || (a.details_ && b.details_ && *a.details_ == *b.details_));
+         a.declares_shape_ == b.declares_shape_ && a.dims_ == b.dims_ &&
+         (a.details_ == b.details_ || (a.details_ && b.details_ && *a.details_ == *b.details_));
 }
 
 namespace {
@@ -273,13 +236,16 @@ Type JoinTensors(const Type& a, const Type& b) {
 Type JoinLists(const Type& a, const Type& b) {
   if (a.element().dtype() != b.element().dtype()) return Type::Any(kVariant);
   const Dim length = JoinDim(a.length(), b.length());
+  const bool declares_shape = a.declares_shape() && b.declares_shape();
   if (a.is_filled() != b.is_filled() && Merge(a.element(), b.element())) {
     // Unset slots are zeros, so known values last only if there are none.
     const Type& element = (a.is_filled() ? a : b).element();
-    return Type::List((a.is_filled() ? b : a).length() == 0 ? element : element.WithoutValues(), length);
+    return Type::List((a.is_filled() ? b : a).length() == 0 ? element : element.WithoutValues(), length,
+                      declares_shape);
   }
   Type element = Join(a.element(), b.element());
-  return a.is_filled() || b.is_filled() ? Type::List(element, length) : Type::UnfilledList(element, length);
+  return a.is_filled() || b.is_filled() ? Type::List(element, length, declares_shape)
+                                        : Type::UnfilledList(element, length);
 }
 
 // The size that `a` and `b` broadcast to, if they can.

@@ -13,13 +13,11 @@
 #include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
 #include "absl/types/span.h"
+#include "loopgrad/graph/dim.h"
 #include "loopgrad/graph/dtype_util.h"
 #include "loopgrad/graph/shape.h"
 
 namespace loopgrad::internal {
-
-// Concrete sizes, strides or indices, one per dimension.
-using Sizes = absl::InlinedVector<int64_t, 4>;
 
 // No tensor has more dimensions, or more elements, than these.
 inline constexpr int kMaxRank = 254;
@@ -29,51 +27,6 @@ inline constexpr int64_t kMaxElements = int64_t{1} << 56;
 absl::StatusOr<int64_t> CountElements(absl::Span<const int64_t> sizes);
 // As in "[2,3]".
 std::string ToString(absl::Span<const int64_t> sizes);
-
-// An integer as inference sees it: a number, a symbol, or unknown. Dims with one symbol are equal at run time.
-class Dim {
- public:
-  // Unknown, and not known to equal anything.
-  constexpr Dim() = default;
-  constexpr Dim(int64_t value) : value_(value), symbol_(kKnown) {}  // NOLINT(google-explicit-constructor)
-  // A symbol that nothing has yet.
-  static Dim Fresh();
-
-  bool known() const { return symbol_ == kKnown; }
-  // The number, if known().
-  int64_t value() const { return value_; }
-  bool is_symbol() const { return symbol_ > kKnown; }
-  int64_t symbol() const { return symbol_; }
-
-  // Whether the two are sure to be equal at run time. Two unknown Dims are not.
-  bool SameAs(Dim other) const { return symbol_ != kAnonymous && *this == other; }
-  // Whether the two are sure to differ.
-  bool Contradicts(Dim other) const { return known() && other.known() && value_ != other.value_; }
-
-  std::string ToString() const { return known() ? std::to_string(value_) : "?"; }
-
-  // Compares what is known, not the values at run time.
-  friend bool operator==(Dim, Dim) = default;
-
- private:
-  static constexpr int64_t kAnonymous = -1;
-  static constexpr int64_t kKnown = 0;
-
-  int64_t value_ = 0;
-  int64_t symbol_ = kAnonymous;
-};
-
-using Dims = absl::InlinedVector<Dim, 3>;
-
-// Arithmetic that keeps what can be known, symbols times one and plus zero included. Overflow gives unknown.
-Dim operator+(Dim a, Dim b);
-Dim operator-(Dim a, Dim b);
-Dim operator*(Dim a, Dim b);
-// The better known of two Dims that must be equal, or nothing if they cannot be.
-std::optional<Dim> Merge(Dim a, Dim b);
-// The numbers, if all are known.
-std::optional<Sizes> KnownSizes(absl::Span<const Dim> dims);
-Dims ToDims(absl::Span<const int64_t> sizes);
 
 // A tensor, a list of a type, an optional or a resource, with as much as is known of it.
 class Type {
@@ -101,7 +54,7 @@ class Type {
   static Type OfShape(DType dtype, const Shape& shape);
   // A list in which nothing has been put, whose elements were declared as `element`.
   static Type UnfilledList(Type element, Dim length);
-  static Type List(Type element, Dim length);
+  static Type List(Type element, Dim length, bool declares_shape = false);
   static Type NoneOptional();
   static Type Optional(Type element);
   // The handle of the variable called `variable`, or of an unknown one if that is empty.
@@ -128,6 +81,8 @@ class Type {
   Shape shape() const;
   // Whether it is a tensor whose every size is known.
   bool is_static() const;
+  // The same, where a formula of run-time sizes counts too.
+  bool is_fixed() const { return has_rank_ && AreFixed(dims_); }
   // The sizes of a static tensor.
   Sizes sizes() const;
   // Whether two tensors are sure to have one shape at run time.
@@ -139,6 +94,8 @@ class Type {
   const std::vector<Dim>* values() const;
   // The same, if every one is a number.
   std::optional<Sizes> known_values() const;
+  // The same, if every one is fixed.
+  std::optional<Dims> fixed_values() const;
   // This type with `values`, if it is small enough to carry them.
   Type WithValues(absl::Span<const Dim> values) const;
   Type WithoutValues() const { return is_tensor() ? WithDType(dtype_) : *this; }
@@ -147,6 +104,8 @@ class Type {
   const Type& element() const;
   // Whether anything may have been put in a list or optional.
   bool is_filled() const { return filled_; }
+  // Whether a list was made with every size of its elements given.
+  bool declares_shape() const { return declares_shape_; }
   // A list's length.
   Dim length() const { return is_list() ? dims_[0] : Dim(); }
   // The name of a resource's variable; empty if it may be any.
@@ -173,6 +132,7 @@ class Type {
   Kind kind_ = Kind::kForeign;
   bool has_rank_ = false;
   bool filled_ = true;
+  bool declares_shape_ = false;
   DType dtype_ = kNoDType;
   Dims dims_;  // A tensor's sizes, or one Dim that stands for its whole shape, or a list's length.
   std::shared_ptr<const Details> details_;

@@ -9,6 +9,7 @@
 #include "loopgrad/runtime/speculation.h"
 #include "loopgrad/runtime/warming_up.h"
 #include "loopgrad/transforms/dataflow.h"
+#include "loopgrad/transforms/run_time_sizes.h"
 
 namespace loopgrad::internal {
 namespace {
@@ -79,6 +80,7 @@ struct Compiler {
     if (CompileWithNativeEngine == nullptr) return For(Engine::kInterpreter).GenerateWithFallback(first);
     const int64_t runs = HasLoop(*first.function) ? 0 : RunsBeforeCompiling(*first.function);
     if (runs == 0) return For(Engine::kNative).GenerateWithFallback(first);
+    if (!SizeSourcesOf(*function).empty()) return Unimplemented("the interpreter takes no sizes at run time");
     LG_ASSIGN_OR_RETURN(Code code, For(Engine::kInterpreter).GenerateWithFallback(first));
     // Compiling could make a run miss a timeout that those before it met.
     if (options.timeout != absl::InfiniteDuration()) return code;
@@ -112,6 +114,10 @@ SessionOptions PreferringNative(SessionOptions options) {
   return options;
 }
 
+bool MayRunNatively(const SessionOptions& options) {
+  return CompileWithNativeEngine != nullptr && options.engine != Engine::kInterpreter && !options.check_numerics;
+}
+
 absl::StatusOr<Compiled> CompileFor(const SessionOptions& options, const Function& function,
                                     const std::shared_ptr<ScratchPool>& pool, const ChargeBytes& charge,
                                     RunContext* run) {
@@ -119,7 +125,7 @@ absl::StatusOr<Compiled> CompileFor(const SessionOptions& options, const Functio
   LG_ASSIGN_OR_RETURN(Code code, WhileWaiting(run, [compiler] { return compiler.Compile(); }));
   // A fallback or a Jit function keeps `function` too. Its constants are the caller's to count.
   charge(code.bytes + GraphBytes(*function, /*source=*/function.get()));
-  return Compiled{std::move(code.executable), function->types(function->results())};
+  return Compiled{std::move(code.executable), function->types(function->results()), !SizeSourcesOf(*function).empty()};
 }
 
 }  // namespace loopgrad::internal

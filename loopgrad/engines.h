@@ -21,12 +21,17 @@ namespace loopgrad::internal {
 struct Compiled {
   std::unique_ptr<Executable> executable;
   std::vector<Type> results;
+  // Whether it takes sizes at run time.
+  bool is_general = false;
 };
 
 RunLimits LimitsOf(const SessionOptions& options);
 
 // `options`, in which kAuto asks for the native engine whenever the program links it.
 SessionOptions PreferringNative(SessionOptions options);
+
+// Only native code can take sizes at run time.
+bool MayRunNatively(const SessionOptions& options);
 
 // Optimises `function`, which is typed for its arguments, and gives it to the engine that `options` ask for.
 // The code keeps its scratch in `pool`, and calls `charge` with its size, now and whenever it grows. If a `run` is

@@ -1,6 +1,6 @@
 #include "loopgrad/session.h"
 
-#include "loopgrad/code_cache.h"
+#include "loopgrad/code_by_shape.h"
 #include "loopgrad/compiled_state.h"
 #include "loopgrad/engines.h"
 #include "loopgrad/graph/errors.h"
@@ -24,22 +24,25 @@ class Session::Implementation {
 
   Implementation(Graph graph, SessionOptions options) : graph_(std::move(graph)), options_(options) {}
 
-  // `run` is the one that waits for this, if any does.
+  // `run` is the one that waits for this, if any does. Code that `is_for_buffers` is native, and for these shapes
+  // alone.
   absl::StatusOr<Call> Resolve(const Feeds& feeds, const std::vector<std::string>& fetches,
-                               const std::vector<std::string>& targets, RunContext* run, bool prefers_native = false) {
-    const SessionOptions options = prefers_native ? PreferringNative(options_) : options_;
+                               const std::vector<std::string>& targets, RunContext* run, bool is_for_buffers = false) {
+    const SessionOptions options = is_for_buffers ? PreferringNative(options_) : options_;
     const FuncGraph& graph = RootOf(graph_);
     LG_RETURN_IF_ERROR(graph_.status());
     Call call;
     std::vector<FedTensor> fed;
-    Key key = {static_cast<int64_t>(options.engine), std::ssize(feeds), std::ssize(fetches)};
+    std::vector<Type> types;
+    std::vector<int64_t> key = {static_cast<int64_t>(options.engine), std::ssize(feeds), std::ssize(fetches)};
     for (const auto& [name, operand] : feeds) {
       LG_ASSIGN_OR_RETURN(const Port port, graph.FindTensor(name));
       if (std::ranges::count(fed, port, &FedTensor::port) > 0) return InvalidArgument(Quoted(name), " is fed twice");
       LG_ASSIGN_OR_RETURN(Array value, FedValue(name, graph.type(port), operand));
-      fed.push_back({port, Type::Tensor(value.dtype(), ToDims(value.sizes()))});
+      fed.push_back({port});
+      types.push_back(Type::Tensor(value.dtype(), ToDims(value.sizes())));
       key.insert(key.end(), {port.node, port.index, static_cast<int64_t>(value.dtype()), value.rank()});
-      key.insert(key.end(), value.sizes().begin(), value.sizes().end());
+
       call.arguments.emplace_back(std::move(value));
     }
     std::vector<Port> fetched;
@@ -54,12 +57,12 @@ class Session::Implementation {
       key.push_back(nodes.emplace_back(id));
     }
 
-    const auto compile = [&](const ChargeBytes& charge) -> Cache::Result {
-      LG_ASSIGN_OR_RETURN(const Function function, Extract(graph, fed, fetched, nodes));
-      LG_ASSIGN_OR_RETURN(Compiled compiled, CompileFor(options, function, pool_, charge, run));
-      return std::make_shared<const Compiled>(std::move(compiled));
+    const auto typed_for = [&](absl::Span<const Type> given) {
+      for (size_t i = 0; i < fed.size(); ++i) fed[i].type = given[i];
+      return Extract(graph, fed, fetched, nodes);
     };
-    LG_ASSIGN_OR_RETURN(call.compiled, cache_->FindOrCompile(key, compile, run));
+    const CodeByShape::Request request{std::move(key), options, typed_for, types, run};
+    LG_ASSIGN_OR_RETURN(call.compiled, is_for_buffers ? code_.FindSpecialized(request) : code_.Find(request));
     return call;
   }
 
@@ -67,9 +70,6 @@ class Session::Implementation {
   RunLimits limits() const { return LimitsOf(options_); }
 
  private:
-  using Key = std::vector<int64_t>;
-  using Cache = CodeCache<Key, Compiled>;
-
   static absl::StatusOr<Array> FedValue(const std::string& name, const Type& type, const Operand& operand) {
     const Tensor tensor = TensorAccess::Materialize(operand, type.dtype());
     if (!tensor.ok()) return WithContext(tensor.status(), Text("the feed for ", Quoted(name)));
@@ -87,8 +87,7 @@ class Session::Implementation {
   Graph graph_;
   SessionOptions options_;
   std::shared_ptr<SharedState> shared_ = std::make_shared<SharedState>();
-  std::shared_ptr<ScratchPool> pool_ = std::make_shared<ScratchPool>();
-  std::shared_ptr<Cache> cache_ = std::make_shared<Cache>();
+  CodeByShape code_;
 };
 
 Session::Session(Graph graph, SessionOptions options)
@@ -115,7 +114,8 @@ absl::StatusOr<RunPlan> Session::Prepare(const Feeds& feeds, const std::vector<s
   return CatchOutOfMemory([&]() -> absl::StatusOr<RunPlan> {
     LG_ASSIGN_OR_RETURN(const Implementation::Call call,
                         implementation_->Resolve(feeds, fetches, targets, /*run=*/nullptr));
-    RunPlan plan{.engine = call.compiled->executable->is_native() ? Engine::kNative : Engine::kInterpreter};
+    RunPlan plan{.engine = call.compiled->executable->is_native() ? Engine::kNative : Engine::kInterpreter,
+                 .is_general = call.compiled->is_general};
     for (KernelCall& fallback : call.compiled->executable->fallbacks()) {
       plan.fallbacks.push_back({std::move(fallback.node), std::move(fallback.op), fallback.in_loop});
     }
@@ -130,7 +130,7 @@ absl::StatusOr<CompiledFunction> Session::Compile(const Feeds& feeds, const std:
                                                   const std::vector<std::string>& targets) {
   return CatchOutOfMemory([&]() -> absl::StatusOr<CompiledFunction> {
     LG_ASSIGN_OR_RETURN(const Implementation::Call call,
-                        implementation_->Resolve(feeds, fetches, targets, /*run=*/nullptr, /*prefers_native=*/true));
+                        implementation_->Resolve(feeds, fetches, targets, /*run=*/nullptr, /*is_for_buffers=*/true));
     CompiledState state{.executable = {call.compiled, call.compiled->executable.get()},
                         .outputs = call.compiled->results,
                         .shared = implementation_->shared(),

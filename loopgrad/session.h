@@ -69,6 +69,8 @@ struct RunPlan {
   Engine engine = Engine::kInterpreter;
   std::vector<Fallback> fallbacks;
   std::vector<Loop> loops;
+  // Whether the code takes some sizes of the feeds at run time, and so serves other shapes too.
+  bool is_general = false;
 };
 
 // Runs one graph and holds its variables. Any number of threads may call it at once, while none changes the graph.

@@ -26,6 +26,8 @@ struct KernelCall {
   std::string node;
   std::string op;
   bool in_loop = false;
+  // Whether it may have had machine code if its sizes had been numbers.
+  bool lacks_static_sizes = false;
 };
 
 // How native code runs one loop.

@@ -17,7 +17,9 @@ constexpr double kPerElement = 1;
 constexpr double kPerTranscendental = 8;
 constexpr double kPerMultiplyAndAdd = 0.2;
 
-double ElementsOf(const Type& type) { return type.is_static() ? static_cast<double>(type.element_count().value()) : 0; }
+double ElementsOf(const Type& type) {
+  return type.element_count().is_fixed() ? static_cast<double>(type.element_count().typical()) : 0;
+}
 
 struct Estimate {
   double compiling = kToStartCompiling;
@@ -43,7 +45,7 @@ struct Estimate {
     if (!node.op->has(kMultilinear) || node.op->has(kElementwise) || made == 0 || result.rank() == 0) {
       return made * kPerElement;
     }
-    return read * static_cast<double>(result.sizes().back()) * kPerMultiplyAndAdd;
+    return read * static_cast<double>(result.dims().back().typical()) * kPerMultiplyAndAdd;
   }
 };
 

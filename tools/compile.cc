@@ -2,6 +2,7 @@
 
 #include <filesystem>
 
+#include "absl/strings/str_join.h"
 #include "loopgrad/compiler/ahead_of_time.h"
 #include "loopgrad/formats/file.h"
 #include "loopgrad/graph/graph_state.h"
@@ -9,12 +10,25 @@
 #include "loopgrad/passes.h"
 #include "loopgrad/transforms/dataflow.h"
 #include "loopgrad/transforms/extract.h"
+#include "loopgrad/transforms/run_time_sizes.h"
 #include "tools/commands.h"
 
 namespace loopgrad::internal::cli {
 namespace {
 
-absl::StatusOr<FedTensor> FindInput(const FuncGraph& graph, const InputText& input) {
+// Code with named sizes is tuned for this one. It takes the first of these limits at which its tensors are not absurd.
+constexpr int64_t kTypicalSize = 1024;
+constexpr int64_t kMostSizes[] = {1 << 28, 1 << 24, 1 << 20, 1 << 16, 1 << 12};
+
+// Adds a new name to `names`.
+Dim NamedSize(const std::string& name, std::vector<std::string>& names, int64_t most) {
+  const auto index = static_cast<int>(std::ranges::find(names, name) - names.begin());
+  if (index == std::ssize(names)) names.push_back(name);
+  return Dim(Polynomial({index, 1, kTypicalSize, most}));
+}
+
+absl::StatusOr<FedTensor> FindInput(const FuncGraph& graph, const InputText& input,
+                                    std::vector<std::string>& size_names, int64_t most) {
   LG_ASSIGN_OR_RETURN(const Port port, graph.FindTensor(input.name));
   const Type declared = graph.type(port).WithoutValues();
   if (!declared.is_tensor())
@@ -24,34 +38,67 @@ absl::StatusOr<FedTensor> FindInput(const FuncGraph& graph, const InputText& inp
     return InvalidArgument("--input: ", Quoted(input.name), " is ", declared, "; give its sizes, as in ",
                            Printable(input.name), "=8x3");
   }
-  LG_RETURN_IF_ERROR(CountElements(*input.sizes).status());
-  const Type given = Type::Tensor(declared.dtype(), ToDims(*input.sizes));
+  Dims dims;
+  Sizes least;
+  for (const auto& size : *input.sizes) {
+    const auto* name = std::get_if<std::string>(&size);
+    least.push_back(dims.emplace_back(name ? NamedSize(*name, size_names, most) : std::get<int64_t>(size)).least());
+  }
+  LG_RETURN_IF_ERROR(CountElements(least).status());
+  const Type given = Type::Tensor(declared.dtype(), dims);
   if (!Merge(declared, given))
     return InvalidArgument("--input: ", Quoted(input.name), " is ", declared, ", not ", given);
   return FedTensor{port, given};
 }
 
-absl::StatusOr<native::LinkableCode> CompileGraph(const FuncGraph& graph, const Options& options) {
-  native::CNames names{.function = options.function.value_or(std::filesystem::path(options.output).filename()),
-                       .results = options.fetches};
+// Fills in the `names` of its arguments and sizes.
+absl::StatusOr<Function> ExtractFor(const FuncGraph& graph, const Options& options, int64_t most,
+                                    native::CNames& names) {
   std::vector<FedTensor> inputs;
+  std::vector<Type> types;
+  names.arguments.clear();
   for (const InputText& input : options.inputs) {
-    LG_ASSIGN_OR_RETURN(const FedTensor fed, FindInput(graph, input));
+    LG_ASSIGN_OR_RETURN(const FedTensor fed, FindInput(graph, input, names.sizes, most));
     if (std::ranges::count(inputs, fed.port, &FedTensor::port) > 0)
       return InvalidArgument("--input: ", Quoted(input.name), " is given twice");
     inputs.push_back(fed);
+    types.push_back(fed.type);
     names.arguments.push_back(input.name);
   }
+  if (names.sizes.size() > kMaxRunTimeSizes)
+    return InvalidArgument("--input: at most ", kMaxRunTimeSizes, " sizes can have names");
   std::vector<Port> fetches;
   for (const std::string& name : options.fetches) {
     LG_ASSIGN_OR_RETURN(fetches.emplace_back(), graph.FindTensor(name));
   }
-  LG_ASSIGN_OR_RETURN(const Function function, Extract(graph, inputs, fetches, {}));
+  const auto typed_for = [&](absl::Span<const Type> given) {
+    for (size_t i = 0; i < inputs.size(); ++i) inputs[i].type = given[i];
+    return Extract(graph, inputs, fetches, {});
+  };
+  if (names.sizes.empty()) return typed_for(types);
+  absl::StatusOr<GeneralFunction> general = Generalize(typed_for, types);
+  if (general.ok()) return general->function;
+  std::vector<std::string> meanings;
+  for (const std::string& name : names.sizes) meanings.push_back(Text("n", meanings.size(), " for ", name));
+  return WithContext(general.status(), Text("with ", absl::StrJoin(meanings, " and ")));
+}
+
+absl::StatusOr<native::LinkableCode> CompileGraph(const FuncGraph& graph, const Options& options) {
+  native::CNames names{.function = options.function.value_or(std::filesystem::path(options.output).filename()),
+                       .results = options.fetches};
+  absl::StatusOr<Function> extracted;
+  for (const int64_t most : kMostSizes) {
+    extracted = ExtractFor(graph, options, most, names);
+    if (extracted.ok() || names.sizes.empty()) break;
+  }
+  LG_ASSIGN_OR_RETURN(const Function function, extracted);
   LG_RETURN_IF_ERROR(CheckInlinedSize(*function));
   const bool keeps_subnormals = options.session.keep_subnormals;
-  // The code has no effects, so after any failure of the plain products the careful ones can start again.
+  // After any failure of the plain products the careful ones start again, which they cannot once state has changed.
   LG_ASSIGN_OR_RETURN(const Speculation first, OptimizeSpeculatively(function, keeps_subnormals));
-  std::vector<Function> versions = {first.function};
+  const Effects& effects = first.function->effects();
+  std::vector<Function> versions;
+  if (!first.needs_fallback || (effects.written.empty() && !effects.reads_state)) versions.push_back(first.function);
   if (first.needs_fallback) {
     LG_ASSIGN_OR_RETURN(versions.emplace_back(), Optimize(function, keeps_subnormals));
   }

@@ -37,6 +37,11 @@ absl::Status AddFeed(const std::string& value, Options& options) {
   return absl::OkStatus();
 }
 
+bool IsSizeName(absl::string_view word) {
+  return !word.empty() && absl::ascii_isalpha(word[0]) &&
+         std::ranges::all_of(word, [](char c) { return absl::ascii_isalnum(c) || c == '_'; });
+}
+
 absl::Status AddInput(const std::string& value, Options& options) {
   const size_t equals = value.find('=');
   InputText& input = options.inputs.emplace_back(InputText{value.substr(0, equals)});
@@ -44,8 +49,13 @@ absl::Status AddInput(const std::string& value, Options& options) {
   input.sizes.emplace();
   if (equals + 1 == value.size()) return absl::OkStatus();
   for (const absl::string_view word : absl::StrSplit(value.substr(equals + 1), 'x')) {
-    int64_t& size = input.sizes->emplace_back();
-    if (!absl::SimpleAtoi(word, &size) || size < 0) return InvalidArgument("NAME, or NAME=SIZES as in x=8x3");
+    if (int64_t size = 0; absl::SimpleAtoi(word, &size) && size >= 0) {
+      input.sizes->emplace_back(size);
+    } else if (IsSizeName(word)) {
+      input.sizes->emplace_back(std::string(word));
+    } else {
+      return InvalidArgument("NAME, or NAME=SIZES as in x=8x3 or x=nx3");
+    }
   }
   return absl::OkStatus();
 }
@@ -203,7 +213,8 @@ std::vector<Flag> ExplainFlags() { return {kOf, kWrt, kCheckpoints, kTape, kIgno
 std::vector<Flag> CompileFlags() {
   return {
       kFetch,
-      Repeated({"--input", "NAME[=SIZES]", "a tensor that the caller passes, with sizes such as 8x3", AddInput}),
+      Repeated({"--input", "NAME[=SIZES]", "a tensor that the caller passes, with sizes such as 8x3, or nx3 for any n",
+                AddInput}),
       Required({"-o", "PATH", "write PATH.o and PATH.h", SetOutput}),
       {"--name", "NAME", "the function's name (default: the last part of PATH)", SetText<&Options::function>},
       {"--cpu", "CPU", "generic (default), native, or a name of LLVM's such as x86-64-v3", SetText<&Options::cpu>},

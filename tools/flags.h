@@ -6,6 +6,7 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <variant>
 #include <vector>
 
 #include "absl/status/status.h"
@@ -25,7 +26,8 @@ struct FeedText {
 // The two sides of `--input NAME[=SIZES]`.
 struct InputText {
   std::string name;
-  std::optional<std::vector<int64_t>> sizes;
+  // Each is a number, or the name of a size that the caller passes.
+  std::optional<std::vector<std::variant<int64_t, std::string>>> sizes;
 };
 
 // All that a command line can say. Each command reads the parts that its flags set.

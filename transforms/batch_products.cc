@@ -137,7 +137,7 @@ class BatchedLoop {
       const Tensor& rows = inputs_[*source];
       if (are_all && GoesThroughRowsOf(*source, WhileOp(loop_).body()->argument(*counter))) {
         reads[id] =
-            Is(node, "GatherV2") ? rows : Op("TensorListStack", {rows, StaticShape(node.outputs[0])}, node.attrs);
+            Is(node, "GatherV2") ? rows : Op("TensorListStack", {rows, FixedShape(node.outputs[0])}, node.attrs);
       } else if (Is(node, "GatherV2")) {
         reads[id] = Op("GatherV2", {rows, arguments[*counter], 0});
       }
@@ -167,7 +167,7 @@ class BatchedLoop {
   Tensor WithRows(int i, const Tensor& rows, const Tensor& indices) const {
     const Type row = RowTypeOf(loop_.outputs[i]);
     if (GoesThroughRowsOf(i, sharing_[i].index)) {
-      return types_[i].is_list() ? Op("TensorListFromTensor", {rows, StaticShape(row)}) : rows;
+      return types_[i].is_list() ? Op("TensorListFromTensor", {rows, FixedShape(row)}) : rows;
     }
     if (!types_[i].is_list()) return Op("TensorScatterUpdate", {inputs_[i], Op("ExpandDims", {indices, 1}), rows});
     // Scattering would add the slots that setting one by one fails for.

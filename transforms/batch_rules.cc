@@ -190,7 +190,7 @@ class Rule {
     const auto give_shape = [&](int i, const Type& type) { inputs_[i] = batch_.ShapeFor(type.sizes()); };
     if (Is(node_, {"TensorListGetItem", "TensorListSetItem"}) && is_batched_[1]) {
       if (!Is(node_, "TensorListGetItem") || is_batched_[0]) return std::nullopt;
-      return Tensors{Op("TensorListGather", {inputs_[0], inputs_[1], StaticShape(item)}, OfElements(item.dtype()))};
+      return Tensors{Op("TensorListGather", {inputs_[0], inputs_[1], FixedShape(item)}, OfElements(item.dtype()))};
     }
     if (Is(node_, {"TensorListPushBack", "TensorListSetItem"})) {
       if (!is_batched_[0]) inputs_[0] = batch_.Repeat(inputs_[0], result);

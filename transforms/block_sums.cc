@@ -10,6 +10,7 @@
 #include "absl/strings/match.h"
 #include "loopgrad/graph/context.h"
 #include "loopgrad/graph/errors.h"
+#include "loopgrad/ops/array/array_rules.h"
 #include "loopgrad/ops/control/bodies.h"
 #include "loopgrad/ops/control/control_flow.h"
 #include "loopgrad/ops/math/elementwise.h"
@@ -116,7 +117,7 @@ class ChainFinder {
 
   // From an input of `node` to one of its outputs.
   std::optional<Chain> Through(const FuncGraph& graph, const Node& node, int input) const {
-    const auto adds = [](const Type& term) { return Chain{0, term.is_static() ? term.element_count().value() : 1}; };
+    const auto adds = [](const Type& term) { return Chain{0, term.is_fixed() ? term.element_count().typical() : 1}; };
     if (node.typing == Typing::kDeferred) return std::nullopt;
     if (Is(node, "AddV2") || (Is(node, "Sub") && input == 0)) return adds(node.outputs[0]);
     if (Is(node, "TensorScatterAdd") && input == 0) {
@@ -147,10 +148,10 @@ Sums FindSums(const Node& loop, bool is_outermost) {
   Sums sums;
   for (int i = 0; i < std::ssize(loop.outputs); ++i) {
     const Type& type = loop.outputs[i];
-    if (type.dtype() != kFloat32 || !type.is_static()) continue;
+    if (type.dtype() != kFloat32 || !type.is_fixed()) continue;
     const std::optional<Chain> chain = chains.OfVariable(loop, i);
     if (!chain || chain->largest_term == 0) continue;
-    const int64_t size = type.element_count().value();
+    const int64_t size = type.element_count().typical();
     if (!is_outermost && size > std::max(kMaxTinySum, chain->largest_term)) continue;
     int block = kMinBlock;
     while (block <= kMaxBlock && block * std::max(chain->largest_term, kMinTerm) < kPassCost * size) block *= 2;
@@ -160,7 +161,7 @@ Sums FindSums(const Node& loop, bool is_outermost) {
 }
 
 // Negative zeros, which change nothing that they are added to.
-Tensor EmptySum(const Tensor& like) { return Op("BroadcastTo", {Constant(-0.0F), like.shape().dims()}); }
+Tensor EmptySum(const Tensor& like) { return Op("BroadcastTo", {Constant(-0.0F), FixedShape(TypeOf(like))}); }
 
 Tensor Plus(const Tensor& total, const Tensor& sum) { return total + Cast(sum, kFloat64); }
 

@@ -52,7 +52,8 @@ std::vector<Accumulation> FindAccumulations(const Node& loop) {
       const bool is_own = uses[port] == 1 && node.typing == Typing::kStatic && body.type(port).SameShape(type);
       if (is_own && Is(node, "AddV2")) {
         pending.insert(pending.end(), node.inputs.rbegin(), node.inputs.rend());
-      } else if (is_own && Is(node, "MatMul") && DepthOf(body, node) > 0 && DepthOf(body, node) < kFullDepth / 4) {
+      } else if (is_own && Is(node, "MatMul") && body.type(node.inputs[0]).is_static() && DepthOf(body, node) > 0 &&
+                 DepthOf(body, node) < kFullDepth / 4) {
         sum.products.push_back(port.node);
       } else {
         sum.other_terms.push_back(port);

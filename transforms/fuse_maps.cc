@@ -88,7 +88,7 @@ class Fusion {
     for (NodeId id = 0; id < body_.size(); ++id) {
       const Node& node = body_.node(id);
       if (std::ranges::none_of(node.inputs, is_delayed_argument)) continue;
-      if (!Is(node, "GatherV2") || !KnownTrips(loop_, types_) ||
+      if (!Is(node, "GatherV2") || !FixedTrips(loop_, types_).is_fixed() ||
           body_.type(node.inputs[2]).known_values() != Sizes{0} ||
           !GoesThroughRows(loop_, types_, node.inputs[1], RowCountOf(body_.type(node.inputs[0])))) {
         return false;
@@ -114,7 +114,7 @@ class Fusion {
       }
       if (steps_.contains(port.node)) continue;
       const Node& node = graph_.node(port.node);
-      const std::optional<std::vector<bool>> by_row = RowInputs(graph_, node, *KnownTrips(loop_, types_));
+      const std::optional<std::vector<bool>> by_row = RowInputs(graph_, node, FixedTrips(loop_, types_));
       if (!by_row) return false;
       for (size_t i = 0; i < node.inputs.size(); ++i) {
         if (!IsDelayed(node.inputs[i])) continue;

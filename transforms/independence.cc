@@ -151,8 +151,7 @@ class Analysis {
     uses.index = index;
     uses.is_always_used |= scope.outer == nullptr;
     uses.uses_much_of_row |=
-        whole.is_list() || scope.IsInInnerLoop() ||
-        (row.known() && part.is_static() && row.value() <= kMaxCheapRow * part.element_count().value());
+        whole.is_list() || scope.IsInInnerLoop() || IsAtMost(row, kMaxCheapRow * part.element_count());
   }
 
   absl::StatusOr<Carried> ThroughBodies(const BodyScope& scope, const Node& node, const Carried& inputs, int variable) {
@@ -199,7 +198,7 @@ bool GoesThroughRows(const Node& loop, absl::Span<const Type> inputs, Port index
   const FuncGraph& body = *WhileOp(loop).body();
   const std::optional<int> counter = body.ArgumentIndex(index.node);
   if (!counter || ConstantStep(body, *counter) != 1 || inputs[*counter].known_values() != Sizes{0}) return false;
-  if (rows.known()) return KnownTrips(loop, inputs) == rows.value();
+  if (rows.is_fixed()) return FixedTrips(loop, inputs) == rows;
   const auto ends_at_rows = [&](const CountingTerm& term) {
     const std::optional<int> bound = WhileOp(loop).cond()->ArgumentIndex(term.bound.node);
     const std::vector<Dim>* values = bound ? inputs[*bound].values() : nullptr;

@@ -53,12 +53,13 @@ Tensors OnOwnRow(const FuncGraph& graph, const Node& node, const Tensors& inputs
     if (Is(node, "TensorScatterAdd")) return {row + ReshapedTo(inputs[2], TypeOf(row))};
   }
   // The row becomes the only one of a tensor, and its index zero.
-  Sizes sizes = TypeOf(row).sizes();
-  sizes.insert(sizes.begin(), 1);
+  const Type row_type = TypeOf(row);
+  Dims sizes = {1};
+  sizes.insert(sizes.end(), row_type.dims().begin(), row_type.dims().end());
   Sizes keeps(coordinates.sizes().back(), 1);
   keeps[0] = 0;
   Tensors local = inputs;
-  local[0] = Op("Reshape", {row, IntVector(sizes)});
+  local[0] = Op("Reshape", {row, DimVector(sizes, kInt64)});
   local[1] = inputs[1] * IntVector(keeps, coordinates.dtype());
   const Tensor result = CopyNode(kNoNode, node, local)[0];
   return {Is(node, {"GatherNd", "StridedSlice"}) ? result : ReshapedTo(result, TypeOf(row))};
@@ -145,16 +146,16 @@ Tensor RowAt(const Tensor& rows, const Tensor& index, const Type& row) {
     const bool repeats = Is(maker, "BroadcastTo") && graph->type(maker.inputs[0]).rank() <= row.rank();
     if (repeats || Is(maker, "TensorListReserve")) {
       const Tensor each = repeats ? TensorAt(*graph, maker.inputs[0]) : EagerTensor(Array::Scalar(row.dtype(), 0));
-      return Op("BroadcastTo", {each, StaticShape(row)});
+      return Op("BroadcastTo", {each, FixedShape(row)});
     }
   }
   if (!TypeOf(rows).is_list()) return Op("GatherV2", {rows, index, 0});
-  return Op("TensorListGetItem", {rows, CastTo(index, kInt32), IntVector(row.sizes())},
+  return Op("TensorListGetItem", {rows, CastTo(index, kInt32), DimVector(row.dims(), kInt32)},
             {{"element_dtype", row.dtype()}});
 }
 
 Tensor ReshapedTo(const Tensor& x, const Type& type) {
-  return TypeOf(x).SameShape(type) ? x : Op("Reshape", {x, StaticShape(type)});
+  return TypeOf(x).SameShape(type) ? x : Op("Reshape", {x, FixedShape(type)});
 }
 
 absl::StatusOr<Function> RebuildDeeply(const FuncGraph& function, DeepRule rule) {

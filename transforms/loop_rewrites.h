@@ -35,7 +35,7 @@ absl::StatusOr<Function> TripOf(const Node& loop, absl::Span<const Sharing> shar
 // The row at `index`, which is in range, of a tensor or a list. It looks through the ops that only hold rows.
 Tensor RowAt(const Tensor& rows, const Tensor& index, const Type& row);
 
-// `x` in the static shape of `type`.
+// `x` in the fixed shape of `type`.
 Tensor ReshapedTo(const Tensor& x, const Type& type);
 
 // `function` with `rule` for each node at any depth, inner ones first. It gets each node with its bodies rebuilt.

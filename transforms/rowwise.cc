@@ -23,11 +23,15 @@ bool SliceKeepsRows(const FuncGraph& graph, const Node& node, const Type& whole)
 bool KeepsRows(const FuncGraph& graph, const Node& node, int data) {
   const Type& whole = graph.type(node.inputs[data]);
   const auto ints = [&](size_t i) { return graph.type(node.inputs[i]).known_values(); };
+  const auto starts_at_zero = [&](size_t i) {
+    const std::optional<Dims> values = graph.type(node.inputs[i]).fixed_values();
+    return values && values->front() == 0;
+  };
   const auto spares_first_axis = [&](size_t i) {
     const auto is_first = [&](int64_t axis) { return axis == 0 || axis == -whole.rank(); };
     return ints(i) && std::ranges::none_of(*ints(i), is_first);
   };
-  if (Is(node, {"Reshape", "Slice", "PadV2"})) return Is(node, "Reshape") || (ints(1) && ints(1)->front() == 0);
+  if (Is(node, {"Reshape", "Slice", "PadV2"})) return Is(node, "Reshape") || starts_at_zero(1);
   if (Is(node, "BroadcastTo")) return whole.rank() == node.outputs[0].rank();
   if (Is(node, "Transpose")) return ints(1) && ints(1)->front() == 0;
   if (Is(node, "MatMul")) return !node.attrs.Bool("transpose_a");
@@ -41,8 +45,8 @@ bool KeepsRows(const FuncGraph& graph, const Node& node, int data) {
 
 }  // namespace
 
-std::optional<std::vector<bool>> RowInputs(const FuncGraph& graph, const Node& node, int64_t rows) {
-  const auto has_rows = [&](const Type& type) { return type.is_static() && type.rank() > 0 && type.dim(0) == rows; };
+std::optional<std::vector<bool>> RowInputs(const FuncGraph& graph, const Node& node, Dim rows) {
+  const auto has_rows = [&](const Type& type) { return type.is_fixed() && type.rank() > 0 && type.dim(0) == rows; };
   if (node.typing != Typing::kStatic || node.outputs.size() != 1 || !has_rows(node.outputs[0])) return std::nullopt;
   std::vector<bool> by_row(node.inputs.size());
   if (node.op->has(kElementwise)) {
@@ -61,7 +65,7 @@ std::optional<std::vector<bool>> RowInputs(const FuncGraph& graph, const Node& n
 }
 
 Tensor ApplyToOneRow(const Node& node, Tensors inputs) {
-  const auto give_shape = [&](int i) { inputs[i] = IntVector(WithOneRow(node.outputs[0]).sizes(), inputs[i].dtype()); };
+  const auto give_shape = [&](int i) { inputs[i] = DimVector(WithOneRow(node.outputs[0]).dims(), inputs[i].dtype()); };
   if (Is(node, "StridedSliceGrad")) give_shape(0);
   if (Is(node, {"Reshape", "BroadcastTo"})) give_shape(1);
   if (Is(node, "Slice")) give_shape(2);
@@ -69,9 +73,9 @@ Tensor ApplyToOneRow(const Node& node, Tensors inputs) {
 }
 
 Type WithOneRow(const Type& rows) {
-  Sizes sizes = rows.sizes();
-  sizes[0] = 1;
-  return Type::Tensor(rows.dtype(), ToDims(sizes));
+  Dims dims(rows.dims().begin(), rows.dims().end());
+  dims[0] = 1;
+  return Type::Tensor(rows.dtype(), std::move(dims));
 }
 
 }  // namespace loopgrad::internal

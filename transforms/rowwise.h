@@ -10,14 +10,14 @@
 
 namespace loopgrad::internal {
 
-// For a primitive with static shapes whose result has `rows` rows: whether each input has as many, of which row i of
+// For a primitive with fixed shapes whose result has `rows` rows: whether each input has as many, of which row i of
 // the result takes only row i. It takes all of the other inputs. Nothing if it is no such node.
-std::optional<std::vector<bool>> RowInputs(const FuncGraph& graph, const Node& node, int64_t rows);
+std::optional<std::vector<bool>> RowInputs(const FuncGraph& graph, const Node& node, Dim rows);
 
 // Such a node where each of those inputs has only one row, as has the result.
 Tensor ApplyToOneRow(const Node& node, Tensors inputs);
 
-// The static tensor type `rows`, with only one.
+// The fixed tensor type `rows`, with only one.
 Type WithOneRow(const Type& rows);
 
 }  // namespace loopgrad::internal

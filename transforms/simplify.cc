@@ -1,6 +1,7 @@
 #include "loopgrad/transforms/simplify.h"
 
 #include <algorithm>
+#include <cmath>
 #include <deque>
 
 #include "absl/hash/hash.h"
@@ -24,6 +25,7 @@ namespace {
 
 // Folding may grow constants up to this size. Beyond it, computing a tensor is cheaper than keeping it.
 constexpr int64_t kMaxGrownConstant = 64;
+constexpr double kMaxFloatRange = 1 << 24;
 
 // A graph that is being built, inside those before it on the stack.
 struct Level {
@@ -78,11 +80,15 @@ class Simplifier {
     return status.ok() ? rewriter.At(function.results()) : Tensors(function.results().size(), Fail(status));
   }
 
-  static Tensor AsConstantIfKnown(const Tensor& value) {
+  // What is a formula of run-time sizes no longer needs the tensor whose shape it came from.
+  Tensor AsConstantIfKnown(const Tensor& value) {
     if (!GraphOf(value)) return value;
     const Type type = TypeOf(value);
-    const std::optional<Sizes> known = type.is_tensor() ? type.known_values() : std::nullopt;
-    return known ? EagerTensor(Array::FromInts(type.dtype(), type.sizes(), *known)) : value;
+    const std::optional<Dims> fixed = type.is_tensor() ? type.fixed_values() : std::nullopt;
+    if (!fixed) return value;
+    if (const std::optional<Sizes> known = KnownSizes(*fixed))
+      return EagerTensor(Array::FromInts(type.dtype(), type.sizes(), *known));
+    return EmitAt(0, {.name = "sizes", .op = &SizesOp(), .attrs = SizesAttrs(type, *fixed)}, {})[0];
   }
 
   Tensors Visit(const Node& node, const Tensors& inputs) {
@@ -189,9 +195,11 @@ class Simplifier {
       const Type& output = inferred->outputs[0];
       if (same.defined() && same.dtype() == output.dtype() && output.SameShape(TypeOf(same))) return {same};
     }
-    if (inferred.ok() && Is(node, {"TensorListGetItem", "TensorListStack"}) && inferred->outputs[0].is_static()) {
+    if (inferred.ok() && Is(node, {"TensorListGetItem", "TensorListStack"}) && inferred->outputs[0].is_fixed()) {
       if (const Tensor rows = RowsOfList(inputs[0]); rows.defined()) return ReadRows(std::move(node), rows, inputs[1]);
     }
+    if (const Tensor numbers = Is(node, "Range") ? FloatRange(node, inputs) : Tensor(); numbers.defined())
+      return {numbers};
     if (Is(node, "ReadVariableOp") && OutermostLevelForRead(inputs[0]) < levels_.size() - 1) {
       return ReadEarly(std::move(node), inputs[0]);
     }
@@ -199,6 +207,16 @@ class Simplifier {
     // A new list costs nothing either, and one that is made where it is filled is that trip's own.
     const bool may_move = settled && !MayFail(node, inputs) && !Is(node, {"BroadcastTo", "EmptyTensorList"});
     return EmitAt(may_move ? OutermostLevelFor(inputs) : levels_.size() - 1, std::move(node), inputs);
+  }
+
+  // Types know no floats, and so not the length of a Range of them. Undefined unless it can be a constant.
+  static Tensor FloatRange(const Node& node, const Tensors& inputs) {
+    const auto is_number = [](const Tensor& x) { return ValueOf(x) && IsFloat(x.dtype()) && TypeOf(x).rank() == 0; };
+    if (!std::ranges::all_of(inputs, is_number)) return {};
+    const auto number = [&](int i) { return ValueOf(inputs[i])->array().DoubleAt(0); };
+    const double length = (number(1) - number(0)) / number(2);
+    if (std::isnan(length) || length > kMaxFloatRange) return {};
+    return Fold(node, inputs, {}).value_or(Tensors(1))[0];
   }
 
   static bool IsEmpty(const Type& type) { return type.is_static() && type.element_count() == 0; }
@@ -223,15 +241,15 @@ class Simplifier {
                               (Is(node, "StridedSliceGrad") && is_empty(inputs[4]));
     if (!sums_nothing && !(Is(node, "PadV2") && is_empty(inputs[0]))) return {};
     const Tensor fill = sums_nothing ? EagerTensor(Array::Scalar(result.dtype(), 0)) : inputs[2];
-    return Emit({.name = node.name, .op = &OpNamed("BroadcastTo"), .inputs = Ports(2)}, {fill, StaticShape(result)})[0];
+    return Emit({.name = node.name, .op = &OpNamed("BroadcastTo"), .inputs = Ports(2)}, {fill, FixedShape(result)})[0];
   }
 
-  // The tensor of static shape that `list` was made from; undefined if there is none.
+  // The tensor of fixed shape that `list` was made from; undefined if there is none.
   static Tensor RowsOfList(const Tensor& list) {
     GraphBuilder* graph = GraphOf(list);
     const Node* maker = graph ? &graph->node(PortOf(list).node) : nullptr;
     if (maker == nullptr || !Is(*maker, "TensorListFromTensor") || maker->typing == Typing::kDeferred) return {};
-    return graph->type(maker->inputs[0]).is_static() ? TensorAt(*graph, maker->inputs[0]) : Tensor();
+    return graph->type(maker->inputs[0]).is_fixed() ? TensorAt(*graph, maker->inputs[0]) : Tensor();
   }
 
   // What `read` gives for a list of `rows`, without the list.
@@ -299,10 +317,11 @@ class Simplifier {
     return {};
   }
 
-  // A slice with constant bounds was checked with its shape.
+  // A slice with fixed bounds was checked with its shape.
   static bool MayFail(const Node& node, const Tensors& inputs) {
+    const auto is_fixed = [](const Tensor& bound) { return ValueOf(bound) || TypeOf(bound).fixed_values(); };
     const bool is_slice = node.op->has(kMovesData) && node.op->cost == Cost::kFree;
-    return node.op->has(kMayFail) && !(is_slice && std::all_of(inputs.begin() + 1, inputs.end(), ValueOf));
+    return node.op->has(kMayFail) && !(is_slice && std::all_of(inputs.begin() + 1, inputs.end(), is_fixed));
   }
 
   // Just outside the outermost loop that does not write the variable.

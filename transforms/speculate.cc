@@ -46,7 +46,7 @@ Tensors PlainForm(NodeId id, Node node, const Tensors& inputs, bool has_fixed_di
     const Type kept = TypeOf(inputs[2]);
     const Type type = Broadcast(kept, TypeOf(inputs[0])).value_or(Type());
     if (type.SameShape(kept)) return as("Identity", {inputs[2]});
-    if (type.is_static()) return as("BroadcastTo", {inputs[2], IntVector(type.sizes(), kInt64)});
+    if (type.is_fixed()) return as("BroadcastTo", {inputs[2], FixedShape(type)});
   }
   return CopyNode(id, node, inputs);
 }

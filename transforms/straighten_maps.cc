@@ -17,8 +17,7 @@ bool IsFilledWhole(const Node& loop, absl::Span<const Type> inputs, int i, const
   if (sharing.kind != Sharing::Kind::kRows || sharing.is_sparse) return false;
   const Type row = RowTypeOf(loop.outputs[i]);
   const Dim count = RowCountOf(loop.outputs[i]);
-  return row.is_static() && row.element_count() != 0 && count.known() && count != 0 &&
-         GoesThroughRows(loop, inputs, sharing.index, count);
+  return row.element_count().least() > 0 && count.least() > 0 && GoesThroughRows(loop, inputs, sharing.index, count);
 }
 
 Tensors Straighten(const Node& loop, const Tensors& inputs) {
@@ -34,7 +33,7 @@ Tensors Straighten(const Node& loop, const Tensors& inputs) {
   Tensors initial = inputs;
   for (int i : whole) {
     const Type stacked = Stacked(RowCountOf(loop.outputs[i]), RowTypeOf(loop.outputs[i]));
-    initial[i] = Op("BroadcastTo", {EagerTensor(Array::Scalar(stacked.dtype(), 0)), StaticShape(stacked)});
+    initial[i] = Op("BroadcastTo", {EagerTensor(Array::Scalar(stacked.dtype(), 0)), FixedShape(stacked)});
   }
   Tensors outputs = RebuildLoop(loop, initial, [&](const Tensors& state) {
     Tensors indices(state.size());
@@ -47,7 +46,7 @@ Tensors Straighten(const Node& loop, const Tensors& inputs) {
   });
   for (int i : whole) {
     if (!loop.outputs[i].is_list()) continue;
-    outputs[i] = Op("TensorListFromTensor", {outputs[i], IntVector(RowTypeOf(loop.outputs[i]).sizes())});
+    outputs[i] = Op("TensorListFromTensor", {outputs[i], FixedShape(RowTypeOf(loop.outputs[i]))});
   }
   return outputs;
 }

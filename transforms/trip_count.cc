@@ -155,6 +155,22 @@ std::optional<int64_t> KnownTrips(const Node& loop, absl::Span<const Type> input
   return trips <= kMaxElements ? std::optional(static_cast<int64_t>(trips)) : std::nullopt;
 }
 
+Dim FixedTrips(const Node& loop, absl::Span<const Type> inputs) {
+  if (const std::optional<int64_t> known = KnownTrips(loop, inputs)) return *known;
+  const FuncGraph& cond = *WhileOp(loop).cond();
+  const auto value_of = [](const Type& scalar) { return scalar.values() ? scalar.values()->front() : Dim(); };
+  std::optional<Dim> trips;
+  for (const CountingTerm& term : CountingTerms(loop).value_or(std::vector<CountingTerm>())) {
+    const std::optional<int> invariant = cond.ArgumentIndex(term.bound.node);
+    const Dim bound = value_of(invariant ? inputs[*invariant] : cond.type(term.bound));
+    const Dim distance =
+        (bound - value_of(inputs[term.variable])) * (term.step > 0 ? 1 : -1) + (term.includes_bound ? 1 : 0);
+    const Dim own = Larger(ExactQuotient(distance, std::abs(term.step)), 0);
+    trips = trips ? Smaller(*trips, own) : own;
+  }
+  return trips.value_or(Dim());
+}
+
 Tensor InductionValue(GraphBuilder& graph, const Node& loop, int variable, const Tensor& trip) {
   const Tensor initial = TensorAt(graph, loop.inputs[variable]);
   if (CountsFromZero(graph, loop, variable) && IsAlwaysZero(initial)) return CastTo(trip, initial.dtype());

@@ -33,6 +33,8 @@ std::optional<std::vector<CountingTerm>> CountingTerms(const Node& loop);
 
 // The number of trips of a loop that only counts, if the types of its `inputs` tell it.
 std::optional<int64_t> KnownTrips(const Node& loop, absl::Span<const Type> inputs);
+// The same, or else a formula of run-time sizes, or else unknown.
+Dim FixedTrips(const Node& loop, absl::Span<const Type> inputs);
 
 // The value of such a variable of `loop`, a node of `graph`, at the start of trip number `trip`.
 Tensor InductionValue(GraphBuilder& graph, const Node& loop, int variable, const Tensor& trip);

@@ -8,12 +8,6 @@
 namespace loopgrad::benchmarks {
 namespace {
 
-Tensors WithGradients(const Tensor& loss, const Tensors& xs) {
-  Tensors results = Gradients(loss, xs);
-  results.push_back(loss);
-  return results;
-}
-
 // A gated recurrent cell, for one example or for a batch of them.
 Tensor Cell(const Tensor& h, const Tensor& x, const Tensors& w) {
   const Tensor update = Sigmoid(MatMul(x, w[0]) + MatMul(h, w[1]));

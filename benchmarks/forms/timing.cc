@@ -26,6 +26,12 @@ Tensor Numbers(const std::vector<int64_t>& sizes, DType dtype) {
   return 2 * RandomUniform({++seed, 0}, sizes, dtype) - 1;
 }
 
+Tensors WithGradients(const Tensor& loss, const Tensors& xs) {
+  Tensors results = Gradients(loss, xs);
+  results.push_back(loss);
+  return results;
+}
+
 std::function<void()> Compiled(const Program& program, const Tensors& inputs, const SessionOptions& options) {
   auto call = [function = Jit(program, options), inputs] {
     const absl::Status status = function(inputs).front().status();

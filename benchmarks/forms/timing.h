@@ -17,6 +17,9 @@ using Program = std::function<Tensors(const Tensors&)>;
 // Seeded, between -1 and 1.
 Tensor Numbers(const std::vector<int64_t>& sizes, DType dtype = kFloat64);
 
+// The gradients of `loss`, and then itself.
+Tensors WithGradients(const Tensor& loss, const Tensors& xs);
+
 // A call of `program` on `inputs`, compiled beforehand. A failure ends the process.
 std::function<void()> Compiled(const Program& program, const Tensors& inputs, const SessionOptions& options = {});
 

@@ -46,6 +46,9 @@ void ForEachAccess(Program& program, Statement& statement, absl::FunctionRef<voi
                         },
                         [&](Reserve& reserve) { write(reserve.list, reserve.bound != kNone); },
                         [&](Append& append) { update(append.tape); }, [&](Seek& seek) { update(seek.tape); },
+                        [&](Draw& draw) {
+                          if (draw.position.storage != kNone) update(draw.position);
+                        },
                         [&](Parallel& parallel) {
                           for (Address& input : parallel.inputs) read(input);
                           for (auto& [address, defines] : parallel.outputs) visit({address, !defines, true, defines});
@@ -150,6 +153,11 @@ bool IsContiguousCopy(const Kernel& kernel) {
          IsContiguous(output.view, kernel.shape) && IsContiguous(kernel.terms[0].view, kernel.shape);
 }
 
+double WorkOf(const Product& product) {
+  return static_cast<double>((ElementCount(product.batch) * product.rows * product.columns).typical()) *
+         static_cast<double>(product.depth.typical());
+}
+
 bool Scatters(const Kernel& kernel) {
   return std::ranges::any_of(kernel.outputs, [](const Kernel::Output& output) { return output.scatter != kNone; });
 }
@@ -161,7 +169,7 @@ void ForEachView(Kernel& kernel, absl::FunctionRef<void(View&)> visit) {
   for (Kernel::Output& output : kernel.outputs) visit(output.view);
 }
 
-bool Reshape(Kernel& kernel, const Sizes& shape) {
+bool Reshape(Kernel& kernel, const Dims& shape) {
   std::vector<std::optional<View>> views;
   ForEachView(kernel, [&](View& view) { views.push_back(Reshaped(view, kernel.shape, shape)); });
   if (std::ranges::count(views, false, &std::optional<View>::has_value) > 0) return false;
@@ -173,7 +181,7 @@ bool Reshape(Kernel& kernel, const Sizes& shape) {
 
 void MergeAxes(Kernel& kernel) {
   for (size_t axis = kernel.shape.size() - 1; axis > 0; --axis) {
-    Sizes shape = kernel.shape;
+    Dims shape = kernel.shape;
     shape[axis - 1] *= shape[axis];
     shape.erase(shape.begin() + axis);
     Reshape(kernel, shape);

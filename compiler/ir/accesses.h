@@ -37,6 +37,9 @@ std::vector<int> CountAccesses(Program& program);
 // Whether a kernel with one output only copies one run of memory to another.
 bool IsContiguousCopy(const Kernel& kernel);
 
+// Its multiplications, for typical sizes.
+double WorkOf(const Product& product);
+
 // Whether any of its outputs goes to places that it computes.
 bool Scatters(const Kernel& kernel);
 
@@ -44,7 +47,7 @@ bool Scatters(const Kernel& kernel);
 void ForEachView(Kernel& kernel, absl::FunctionRef<void(View&)> visit);
 
 // Gives the kernel another shape with as many elements, if all its views allow it.
-bool Reshape(Kernel& kernel, const Sizes& shape);
+bool Reshape(Kernel& kernel, const Dims& shape);
 
 // Makes one axis of each two that every view goes through as one.
 void MergeAxes(Kernel& kernel);
@@ -54,7 +57,7 @@ void PruneTerms(Kernel& kernel);
 
 // Room for the partial results of a reduction, and where they belong. Both views have `shape`.
 struct PartialResults {
-  Sizes shape;
+  Dims shape;
   View partial;
   View result;
   Opcode combine;

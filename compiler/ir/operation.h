@@ -20,6 +20,7 @@ enum class Opcode : uint8_t {
   kScalar,   // In a formula: the value whose id is the immediate.
   kIndex,    // In a formula: the int64 offset that its view would load from.
   kLane,     // In a gang: the int64 number of each lane.
+  kSize,     // The run-time size whose index is the immediate.
   kNeg,
   kAbs,
   kSign,

@@ -53,11 +53,11 @@ class Printer {
     if (address.storage != kNone)
       text = Text(kKinds[static_cast<int>(program_.storages[address.storage].kind)], address.storage);
     for (ValueId index : address.indices) text += Text("+", Name(index));
-    return address.offset == 0 ? text : Text(text, address.offset > 0 ? "+" : "", address.offset);
+    return address.offset == 0 ? text : Text(text, address.offset.typical() > 0 ? "+" : "", address.offset);
   }
 
   std::string Name(const View& view) const {
-    std::string text = Name(view.start) + internal::ToString(view.strides);
+    std::string text = Name(view.start) + DimsText(view.strides);
     for (const auto& [begin, end] : view.bounds) text += Text(" ", begin, ":", end);
     return text;
   }
@@ -81,7 +81,8 @@ class Printer {
     Line(Name(compute.value), ": ", ShortName(instruction.operation.dtype),
          instruction.lanes > 1 ? Text("x", instruction.lanes) : "", VariationOf(compute.value), " = ", NameOf(code),
          " ", code == Opcode::kLoad ? Name(instruction.address) : Names(instruction.operands),
-         code == Opcode::kExtract ? Text(", ", instruction.operation.immediate) : "");
+         code == Opcode::kExtract ? ", " : "",
+         code == Opcode::kExtract || code == Opcode::kSize ? Text(instruction.operation.immediate) : "");
   }
 
   void Print(const Store& store) { Line("store ", Name(store.address), " = ", Name(store.value)); }
@@ -95,6 +96,8 @@ class Printer {
   void Print(const Append& append) { Line(Name(append.record), " = append ", Name(append.tape)); }
   void Print(const Seek& seek) { Line(Name(seek.record), " = seek ", Name(seek.tape), ", ", Name(seek.position)); }
 
+  void Print(const Draw& draw) { Line(Name(draw.result), " = draw ", Name(draw.position)); }
+
   void Print(const Parallel& parallel) {
     std::string text = Text("parallel ", Name(parallel.count), " by ", Name(parallel.length), " on ",
                             parallel.worker->lanes, " lanes");
@@ -107,7 +110,7 @@ class Printer {
   static std::string Parts(int parts) { return parts > 1 ? Text(" in ", parts, " parts") : ""; }
 
   void Print(const Kernel& kernel) {
-    Line("kernel ", internal::ToString(kernel.shape), Parts(kernel.parts));
+    Line("kernel ", DimsText(kernel.shape), Parts(kernel.parts));
     for (size_t i = 0; i < kernel.terms.size(); ++i) Line("  t", i, " = ", Name(kernel.terms[i]));
     for (const Kernel::Output& output : kernel.outputs) {
       Line("  ", Name(output.view), output.scatter == kNone ? "" : Text(" t", output.scatter), " ",
@@ -116,13 +119,15 @@ class Printer {
   }
 
   void Print(const Product& product) {
-    Line("product ", internal::ToString({product.rows, product.depth, product.columns}), Parts(product.parts), " ",
+    Line("product ", DimsText({product.rows, product.depth, product.columns}), Parts(product.parts), " ",
          Name(product.out), " = ", Name(product.a), " * ", product.packs ? "packed " : "", Name(product.b),
          product.addend ? " + " + Name(*product.addend) : "");
   }
 
   void Print(const HostCall& call) {
-    std::string text = Text("host ", call.node ? call.node->op_name() : "box");
+    static constexpr const char* kKinds[] = {"", "box", "rows", "branch", "borrow", "return", "stream"};
+    const bool is_kernel = call.kind == HostCall::Kind::kKernel;
+    std::string text = Text("host ", is_kernel ? call.node->op_name() : kKinds[static_cast<int>(call.kind)]);
     for (const HostCall::Input& input : call.inputs)
       text += Text(input.is_last_use ? " move " : " ", Name(input.address));
     for (const Address& output : call.outputs) text += Text(" -> ", Name(output));

@@ -15,6 +15,7 @@
 #include "loopgrad/compiler/support/small_systems.h"
 #include "loopgrad/graph/node.h"
 #include "loopgrad/graph/value.h"
+#include "loopgrad/transforms/run_time_sizes.h"
 
 namespace loopgrad::internal::native {
 
@@ -33,6 +34,8 @@ struct Target {
   bool is_standalone = false;
   // Of such code. Any other runs in the mode that the host has set.
   bool keeps_subnormals = false;
+  // The number of its run-time sizes.
+  int size_count = 0;
 
   int lanes(DType dtype) const { return vector_bytes / static_cast<int>(std::max<size_t>(SizeOf(dtype), 4)); }
 };
@@ -60,20 +63,22 @@ struct Storage {
 
   Kind kind;
   DType dtype = kNoDType;
-  int64_t size = 0;  // Its elements; of a list, those of one item.
-  Value constant;    // Of a kConstant, or of a box that never changes.
-  // Set by layout: a buffer's offset in the frame, or the slot of any other storage but a kConstant.
+  Dim size = 0;    // Its elements; of a list, those of one item.
+  Value constant;  // Of a kConstant, or of a box that never changes.
+  // Set by layout: the offset in the frame of a buffer that is not growing, or the slot of any other but a kConstant.
   int64_t place = kNone;
 
   // Whether each lane of a gang has its own.
   bool is_private() const { return kind == Kind::kBuffer || kind == Kind::kList || kind == Kind::kTape; }
-  int64_t bytes() const { return size * static_cast<int64_t>(SizeOf(dtype)); }
+  // Whether it is a buffer that has a slot, as its size is known only at run time.
+  bool is_growing() const { return kind == Kind::kBuffer && !size.known(); }
+  Dim bytes() const { return size * static_cast<int64_t>(SizeOf(dtype)); }
 };
 
 // A place where the program may fail.
 struct Site {
   std::string context;
-  std::string message;  // $0 and $1 stand for the details.
+  std::string message;  // $0, $1 and $2 stand for the details.
   // If set, it words the failure instead, from details that have the bits of doubles for floats.
   std::function<absl::Status(const int64_t* details)> explain;
 };
@@ -113,12 +118,12 @@ struct Kernel {
     bool defines = false;
     // If set, the term is combined with what is there. Along strides of zero that makes a reduction.
     std::optional<Opcode> combine;
-    int scatter = kNone;      // An int64 term that is added to the offset.
-    int64_t part_stride = 0;  // Between the places of two parts' results.
-    bool widens = false;      // Whether a float32 term is added to float64 memory.
+    int scatter = kNone;  // An int64 term that is added to the offset.
+    Dim part_stride = 0;  // Between the places of two parts' results.
+    bool widens = false;  // Whether a float32 term is added to float64 memory.
   };
 
-  Sizes shape;
+  Dims shape;
   Formula terms;
   std::vector<Output> outputs;
   // The first axis is cut into this many parts, which may run at once.
@@ -130,20 +135,22 @@ struct Kernel {
 // out = a b + addend, for each element of a batch. Views have the batch's axes first.
 struct Product {
   DType dtype;
-  Sizes batch;
-  int64_t rows;
-  int64_t depth;
-  int64_t columns;
+  Dims batch;
+  Dim rows;
+  Dim depth;
+  Dim columns;
   View a;
   View b;
   std::optional<View> addend;
   View out;
   bool defines = false;
+  // Whether float32 products are added to a float64 `out`.
+  bool widens = false;
   // The tile that stays in registers. The columns of `b` come in panels as wide as it, `panel_stride` apart.
   int tile_rows;
   int tile_columns;
-  int64_t panel_stride;
-  // A divisor of `depth`. If it is less, `addend` is `out`.
+  Dim panel_stride;
+  // A divisor of `depth`, if that is a number. Unless the two are equal, `addend` is `out`.
   int64_t depth_block;
   // Whether each panel is first copied to `packed`, where the parts' copies lie `packed_stride` apart.
   bool packs = false;
@@ -156,7 +163,10 @@ struct Product {
 
 // Factors or solves in place, with the support library. The matrices and right-hand sides are contiguous.
 struct Factor {
-  SmallSystems systems;
+  SmallSystems::Method method;
+  Dim count;
+  int64_t order;
+  int64_t columns;
   DType dtype;
   Address matrices;
   Address sides;
@@ -218,6 +228,19 @@ struct Parallel {
   int site;
 };
 
+// Gives a stateful random op numbers that no other run of it gets.
+struct Draw {
+  // With seeds, it is the first of so many `blocks` in the op's stream. Else it is a key for a stream of its own.
+  ValueId result;
+  std::optional<int64_t> blocks;
+  // Of the stream. Code that stands alone has no storage for it, and keeps it by itself.
+  Address position;
+};
+
+// Of a variable that machine code has borrowed.
+enum class LoanUse : uint8_t { kReads, kAdds, kWrites };
+enum class LoanState : uint8_t { kHasNoValue, kIsUnchanged, kIsChanged };
+
 // Work for the host, on boxes and on contiguous tensors.
 struct HostCall {
   enum class Kind : uint8_t {
@@ -225,12 +248,15 @@ struct HostCall {
     kBox,     // Puts its input in a box.
     kRows,    // Gives the int64 first size of the tensor in a box.
     kBranch,  // Gives the int32 index of the branch that `node` takes; for a While, 0 to go on.
+    kBorrow,  // Gives a copy of the value of a variable for the code to work on, and its int32 LoanState.
+    kReturn,  // Gives back all that was borrowed, which is among its inputs.
+    kStream,  // Gives the int64 position of the random `node` in its stream.
   };
 
   struct Input {
     Address address;
     // Unless it is a whole box. A first size of -1 stands for `rows`.
-    std::optional<Sizes> shape;
+    std::optional<Dims> shape;
     bool is_last_use = false;
   };
 
@@ -240,6 +266,8 @@ struct HostCall {
   std::vector<Address> outputs;
   ValueId rows = kNone;
   int site = kNone;
+  // Of a kBorrow: the most that the code does with the variable.
+  LoanUse use = LoanUse::kReads;
 };
 
 struct Loop {
@@ -277,8 +305,8 @@ struct Routine {
 };
 
 struct Statement {
-  std::variant<Compute, Store, Check, Kernel, Product, Factor, Copy, Reserve, Append, Seek, Parallel, HostCall, Loop,
-               Switch, Routine>
+  std::variant<Compute, Store, Check, Kernel, Product, Factor, Copy, Reserve, Append, Seek, Draw, Parallel, HostCall,
+               Loop, Switch, Routine>
       held;
 
   template <typename T>
@@ -310,15 +338,20 @@ struct Program {
   std::vector<Site> sites;
   std::vector<std::string> loop_names;
   Block body;
-  // Each is a kArgument or a kResult if its type is static, else a box.
+  // Each is a kArgument or a kResult if its type is fixed, else a box. Code that stands alone has its variables as
+  // further results.
   std::vector<StorageId> arguments;
   std::vector<StorageId> results;
+  // Of the outermost program.
+  std::vector<SizeSource> sizes;
   // Of each value of a gang, once it is planned.
   std::vector<Variation> variations;
   std::vector<int> use_counts;
   // Set by layout.
   int slot_count = 0;
   int64_t frame_bytes = 0;
+  // One for each slot of growing buffers.
+  std::vector<StorageId> growing;
 
   StorageId AddStorage(Storage storage) {
     storages.push_back(std::move(storage));

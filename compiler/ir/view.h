@@ -1,4 +1,5 @@
-// Places in memory, and tensors laid out over them.
+// Places in memory, and tensors laid out over them. Every Dim of the loop IR is fixed, and no size in a shape can be 0
+// unless it is that number.
 #ifndef LOOPGRAD_COMPILER_IR_VIEW_H_
 #define LOOPGRAD_COMPILER_IR_VIEW_H_
 
@@ -17,7 +18,7 @@ inline constexpr int32_t kNone = -1;
 // An element of a storage: `offset` plus the int64 values in `indices`.
 struct Address {
   StorageId storage = kNone;
-  int64_t offset = 0;
+  Dim offset = 0;
   absl::InlinedVector<ValueId, 2> indices;
 
   friend bool operator==(const Address&, const Address&) = default;
@@ -31,12 +32,20 @@ struct Interval {
   friend bool operator==(Interval, Interval) = default;
 };
 
+// The same along an axis of a tensor.
+struct Bounds {
+  Dim begin;
+  Dim end;
+
+  friend bool operator==(Bounds, Bounds) = default;
+};
+
 // Where each element of a tensor lies. Its shape is kept beside it.
 struct View {
   Address start;
-  Sizes strides;
+  Dims strides;
   // Empty, or one for each axis. Outside them the tensor is zero and no memory is read.
-  std::vector<Interval> bounds;
+  std::vector<Bounds> bounds;
 
   friend bool operator==(const View&, const View&) = default;
 };
@@ -45,33 +54,39 @@ struct View {
 // first axis, j steps of the second, and so on. Slices, transposes, reversals and broadcasts are all of this form.
 struct AxisMap {
   struct Axis {
-    int64_t size;
+    Dim size;
     int source = kNone;  // The source's axis; none if the elements repeat.
     int64_t step = 1;
   };
 
   // The map that changes nothing.
-  static AxisMap Over(const Sizes& shape);
-  Sizes shape() const;
+  static AxisMap Over(const Dims& shape);
+  Dims shape() const;
 
-  Sizes origin;
+  Dims origin;
   std::vector<Axis> axes;
 };
 
-int64_t ElementCount(absl::Span<const int64_t> shape);
+Dim ElementCount(absl::Span<const Dim> shape);
+
+// Whether it is none of -1, 0 and 1, so that a vector's elements lie apart.
+bool IsScattered(Dim stride);
 
 // Row-major, from `start`.
-View DenseView(Address start, const Sizes& shape);
-bool IsContiguous(const View& view, const Sizes& shape);
+View DenseView(Address start, const Dims& shape);
+bool IsContiguous(const View& view, const Dims& shape);
 
 // The view of the rearranged tensor; nothing if all of that lies outside the bounds.
 std::optional<View> Remapped(const View& view, const AxisMap& map);
 
+// False if run-time sizes decide where the bounds of `view` would come to lie.
+bool CanRemap(const View& view, const AxisMap& map);
+
 // The view of the same elements in another shape, if strides can express it.
-std::optional<View> Reshaped(const View& view, const Sizes& from, const Sizes& to);
+std::optional<View> Reshaped(const View& view, const Dims& from, const Dims& to);
 
 // Whether two views of one shape are sure to have no element in common.
-bool AreDisjoint(const View& a, const View& b, const Sizes& shape);
+bool AreDisjoint(const View& a, const View& b, const Dims& shape);
 
 }  // namespace loopgrad::internal::native
 

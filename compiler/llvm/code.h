@@ -26,8 +26,9 @@ struct MachineCode {
 // `program` must be planned for that CPU's Target, and must outlive the code.
 absl::StatusOr<MachineCode> CompileInProcess(const Program& program, const std::string& cpu);
 
-// An object file with the C function `name`, which takes a pointer to each argument and then to each result, and
-// returns the status of an EntryPoint. It runs each of `attempts` in turn until one succeeds. Their target must be
+// An object file with the C function `name`, which takes each int64 run-time size, and a pointer to each argument and
+// then to each result. It returns kBadSize or the status of an EntryPoint.
+// It runs each of `attempts` in turn until one succeeds. Their target must be
 // standalone, and they may have no boxes. `name` must not be that of a function that the code calls.
 absl::StatusOr<std::string> CompileToObject(absl::Span<const Program> attempts, const std::string& cpu,
                                             const std::string& name);

@@ -3,6 +3,7 @@
 #include "llvm/IR/MDBuilder.h"
 #include "llvm/IR/Module.h"
 #include "loopgrad/compiler/support/frame.h"
+#include "loopgrad/graph/polynomial.h"
 
 namespace loopgrad::internal::native {
 
@@ -30,6 +31,23 @@ llvm::Constant* Emitter::Number(const Operation& constant, int lanes) {
   return IsFloat(constant.dtype)
              ? llvm::ConstantFP::get(type, FloatOf(constant))
              : llvm::ConstantInt::get(type, constant.immediate, /*IsSigned=*/constant.dtype != kBool);
+}
+
+llvm::Value* Emitter::RunTimeSize(int64_t index) { return Load(Offset(function()->getArg(0), kInt64, index), kInt64); }
+
+llvm::Value* Emitter::Int(Dim value) {
+  if (value.known()) return getInt64(value.value());
+  if (const auto found = formulas_.find({function(), value}); found != formulas_.end()) return found->second;
+  const InsertPointGuard resume(*this);
+  if (llvm::Instruction* end = function()->getEntryBlock().getTerminator()) SetInsertPoint(end);
+  llvm::Value* sum = Int(0);
+  const Polynomial formula = value.polynomial();
+  for (const auto& [factors, coefficient] : formula.terms()) {
+    llvm::Value* term = Int(coefficient);
+    for (const auto& size : factors) term = CreateMul(RunTimeSize(size.index), term);
+    sum = CreateAdd(term, sum);
+  }
+  return formulas_[{function(), value}] = sum;
 }
 
 llvm::Value* Emitter::Spread(llvm::Value* value, int lanes) {
@@ -73,7 +91,7 @@ llvm::Value* Emitter::Pack(absl::Span<llvm::Value* const> scalars) {
   return packed;
 }
 
-llvm::Value* Emitter::Plus(llvm::Value* index, llvm::Value* other, int64_t factor) {
+llvm::Value* Emitter::Plus(llvm::Value* index, llvm::Value* other, Dim factor) {
   if (factor == 0 || other == Int(0)) return index;
   if (factor != 1) other = CreateNSWMul(other, Int(factor));
   return index == Int(0) ? other : CreateNSWAdd(index, other);
@@ -92,6 +110,56 @@ llvm::Value* Emitter::Load(llvm::Value* pointer, DType dtype, int lanes) {
 void Emitter::Store(llvm::Value* pointer, llvm::Value* value) {
   if (value->getType()->isIntOrIntVectorTy(1)) value = CreateZExt(value, value->getType()->getWithNewBitWidth(8));
   CreateAlignedStore(value, pointer, llvm::Align(value->getType()->getScalarSizeInBits() / 8));
+}
+
+llvm::Value* Emitter::LaneOffsets(int lanes, Dim stride) {
+  return CreateMul(CreateStepVector(TypeOf(kInt64, lanes)), Spread(Int(stride), lanes));
+}
+
+llvm::Value* Emitter::LoadWhere(llvm::Value* mask, llvm::Value* pointer, DType dtype, Dim stride,
+                                llvm::Value* offsets) {
+  const int lanes = LanesOf(mask);
+  if (lanes == 1) {
+    if (offsets != nullptr) pointer = Offset(pointer, dtype, offsets);
+    return CreateSelect(mask, Load(CreateSelect(mask, pointer, Scratch(8)), dtype), Number(ConstantOf(dtype, 0)));
+  }
+  llvm::Type* type = dtype == kBool ? TypeOf(dtype, lanes)->getWithNewBitWidth(8) : TypeOf(dtype, lanes);
+  const llvm::Align alignment(SizeOf(dtype));
+  llvm::Value* zeros = llvm::Constant::getNullValue(type);
+  llvm::Value* loaded = nullptr;
+  if (stride == 1 && offsets == nullptr) {
+    loaded = CreateMaskedLoad(type, pointer, alignment, mask, zeros);
+  } else if (stride == -1 && offsets == nullptr) {
+    loaded = CreateVectorReverse(
+        CreateMaskedLoad(type, Offset(pointer, dtype, 1 - lanes), alignment, CreateVectorReverse(mask), zeros));
+  } else {
+    offsets = offsets ? CreateAdd(offsets, LaneOffsets(lanes, stride)) : LaneOffsets(lanes, stride);
+    loaded = CreateMaskedGather(type, Offset(pointer, dtype, offsets), alignment, mask, zeros);
+  }
+  return dtype == kBool ? CreateIsNotNull(loaded) : loaded;
+}
+
+void Emitter::StoreWhere(llvm::Value* mask, llvm::Value* pointer, llvm::Value* value, Dim stride) {
+  if (value->getType()->isIntOrIntVectorTy(1)) value = CreateZExt(value, value->getType()->getWithNewBitWidth(8));
+  const llvm::Align alignment(value->getType()->getScalarSizeInBits() / 8);
+  if (stride == 1) {
+    CreateMaskedStore(value, pointer, alignment, mask);
+  } else {
+    llvm::Value* pointers = CreateGEP(value->getType()->getScalarType(), pointer, LaneOffsets(LanesOf(mask), stride));
+    CreateMaskedScatter(value, pointers, alignment, mask);
+  }
+}
+
+// Clamped, the two ends fit in 32 bits, which a vector holds more of.
+llvm::Value* Emitter::LanesBelow(llvm::Value* first, llvm::Value* end, int lanes) {
+  if (lanes == 1) return CreateICmpULT(first, end);
+  llvm::Value* numbers = CreateStepVector(TypeOf(kInt32, lanes));
+  const auto lane_of = [&](llvm::Value* index) {
+    llvm::Value* lane = CreateBinaryIntrinsic(llvm::Intrinsic::smax, CreateSub(index, first), Int(0));
+    return Spread(CreateTrunc(Least(lane, Int(lanes)), getInt32Ty()), lanes);
+  };
+  llvm::Value* are_below = CreateICmpSLT(numbers, lane_of(end));
+  return first == Int(0) ? are_below : CreateAnd(are_below, CreateICmpSGE(numbers, lane_of(Int(0))));
 }
 
 llvm::Value* Emitter::Scratch(int64_t bytes) {
@@ -180,20 +248,23 @@ void Emitter::InParts(int parts, bool is_called, const Values& inputs, PartBody 
   llvm::Function* work = llvm::Function::Create(type, llvm::Function::InternalLinkage, "loopgrad.part", module());
   work->setUnnamedAddr(llvm::GlobalValue::UnnamedAddr::Global);  // Equal ones may be merged.
   Emitter inside(work, target_);
-  llvm::Value* cells = Scratch(kCell * std::ssize(inputs));
+  const int sizes = target_.size_count;
+  llvm::Value* cells = Scratch(kCell * (sizes + std::ssize(inputs)));
+  for (int i = 0; i < sizes; ++i) CreateStore(RunTimeSize(i), Offset(cells, kInt64, i));
   Values received = inputs;
   for (int i = 0; i < std::ssize(inputs); ++i) {
     if (inputs[i] == nullptr || (llvm::isa<llvm::Constant>(inputs[i]) && !is_called)) continue;
-    CreateStore(inputs[i], Offset(cells, kInt64, i));
-    received[i] = inside.CreateLoad(inputs[i]->getType(), inside.Offset(work->getArg(0), kInt64, i));
+    CreateStore(inputs[i], Offset(cells, kInt64, sizes + i));
+    received[i] = inside.CreateLoad(inputs[i]->getType(), inside.Offset(work->getArg(0), kInt64, sizes + i));
   }
   const int threads = std::min(parts, target_.threads);
   llvm::Value* thread = threads == 1 ? Int(0) : work->getArg(1);
   if (threads == parts) {
     body(inside, received, thread);
   } else {
-    inside.For(inside.PartStart(thread, threads, parts), inside.PartStart(inside.Plus(thread, Int(1)), threads, parts),
-               1, [&](llvm::Value* part) { body(inside, received, part); });
+    inside.For(inside.PartStart(thread, threads, Int(parts)),
+               inside.PartStart(inside.Plus(thread, Int(1)), threads, Int(parts)), 1,
+               [&](llvm::Value* part) { body(inside, received, part); });
   }
   inside.CreateRetVoid();
   if (threads == 1) {
@@ -203,8 +274,9 @@ void Emitter::InParts(int parts, bool is_called, const Values& inputs, PartBody 
   }
 }
 
-llvm::Value* Emitter::PartStart(llvm::Value* part, int parts, int64_t count) {
-  return CreateUDiv(CreateNUWMul(part, Int(count)), Int(parts));
+llvm::Value* Emitter::PartStart(llvm::Value* part, int parts, llvm::Value* count) {
+  if (parts == 1) return part == Int(0) ? part : count;
+  return CreateUDiv(CreateNUWMul(part, count), Int(parts));
 }
 
 }  // namespace loopgrad::internal::native

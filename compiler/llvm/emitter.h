@@ -4,6 +4,7 @@
 
 #include <vector>
 
+#include "absl/container/flat_hash_map.h"
 #include "absl/functional/function_ref.h"
 #include "llvm/IR/IRBuilder.h"
 #include "loopgrad/compiler/ir/program.h"
@@ -26,19 +27,28 @@ class Emitter : public llvm::IRBuilder<> {
   static int LanesOf(const llvm::Value* value);
 
   llvm::Constant* Number(const Operation& constant, int lanes = 1);
-  llvm::Value* Int(int64_t value) { return getInt64(value); }
+  // A formula is computed once, where the function begins.
+  llvm::Value* Int(Dim value);
+  llvm::Value* RunTimeSize(int64_t index);
   // `value` in each of `lanes`, unless it has them already.
   llvm::Value* Spread(llvm::Value* value, int lanes);
   llvm::Value* Lane(llvm::Value* value, int lane);
   llvm::Value* Pack(absl::Span<llvm::Value* const> scalars);
 
-  llvm::Value* Plus(llvm::Value* index, llvm::Value* other, int64_t factor = 1);
+  llvm::Value* Plus(llvm::Value* index, llvm::Value* other, Dim factor = 1);
   llvm::Value* Offset(llvm::Value* pointer, DType dtype, llvm::Value* elements);
-  llvm::Value* Offset(llvm::Value* pointer, DType dtype, int64_t elements) {
-    return Offset(pointer, dtype, Int(elements));
-  }
+  llvm::Value* Offset(llvm::Value* pointer, DType dtype, Dim elements) { return Offset(pointer, dtype, Int(elements)); }
   llvm::Value* Load(llvm::Value* pointer, DType dtype, int lanes = 1);
   void Store(llvm::Value* pointer, llvm::Value* value);
+  // The same for the lanes that `mask` has, of elements that lie `stride` apart, or else at `offsets`. Others read as
+  // zero.
+  llvm::Value* LoadWhere(llvm::Value* mask, llvm::Value* pointer, DType dtype, Dim stride = 1,
+                         llvm::Value* offsets = nullptr);
+  void StoreWhere(llvm::Value* mask, llvm::Value* pointer, llvm::Value* value, Dim stride = 1);
+  // The mask of the lanes whose number, plus the int64 `first`, is from zero to below the int64 `end`.
+  llvm::Value* LanesBelow(llvm::Value* first, llvm::Value* end, int lanes);
+  llvm::Value* Least(llvm::Value* a, llvm::Value* b) { return CreateSelect(CreateICmpSLT(a, b), a, b); }
+
   // Memory on the stack for the arguments of one call. Every use in a function gets the same.
   llvm::Value* Scratch(int64_t bytes);
 
@@ -60,10 +70,13 @@ class Emitter : public llvm::IRBuilder<> {
   using PartBody = absl::FunctionRef<void(Emitter&, const Values& inputs, llvm::Value* part)>;
   void InParts(int parts, bool is_called, const Values& inputs, PartBody body);
   // Where part number `part` of `count` things begins.
-  llvm::Value* PartStart(llvm::Value* part, int parts, int64_t count);
+  llvm::Value* PartStart(llvm::Value* part, int parts, llvm::Value* count);
 
  private:
+  llvm::Value* LaneOffsets(int lanes, Dim stride);
+
   const Target& target_;
+  absl::flat_hash_map<std::pair<llvm::Function*, Dim>, llvm::Value*> formulas_;
 };
 
 }  // namespace loopgrad::internal::native

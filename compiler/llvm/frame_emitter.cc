@@ -19,6 +19,9 @@ constexpr double kWorkBetweenPolls = 1 << 22;
 // LLVM's schedulers compare each access to memory with all since the last fence, which itself is no instruction.
 constexpr int kStoresBetweenFences = 128;
 
+// How far into the memory of its slot a storage starts.
+int64_t SkewOf(const Storage& storage) { return storage.is_growing() ? storage.place * kSkew % 4096 : 0; }
+
 }  // namespace
 
 llvm::Function* NewEntryPoint(llvm::Module& module, const char* name, llvm::GlobalValue::LinkageTypes linkage) {
@@ -55,10 +58,11 @@ llvm::Value* FrameEmitter::StartOfConstant(StorageId id, const Array& array) {
 
 llvm::Value* FrameEmitter::StartOf(StorageId id) {
   const Storage& storage = program_.storages[id];
-  if (storage.kind == Storage::Kind::kBuffer) return InFrame(storage.place);
+  if (storage.kind == Storage::Kind::kBuffer && !storage.is_growing()) return InFrame(storage.place);
   if (storage.kind == Storage::Kind::kConstant) return StartOfConstant(id, storage.constant.array());
   llvm::Value*& start = starts_[id];
-  if (start == nullptr) start = e_.CreateLoad(e_.getPtrTy(), InSlot(id, offsetof(Slot, data)));
+  if (start == nullptr)
+    start = e_.Offset(e_.CreateLoad(e_.getPtrTy(), InSlot(id, offsetof(Slot, data))), kBool, SkewOf(storage));
   return start;
 }
 
@@ -100,15 +104,26 @@ llvm::Value* FrameEmitter::CallThrough(size_t field, const Values& arguments) {
                        e_.CreateLoad(e_.getPtrTy(), InFrame(static_cast<int64_t>(field))), arguments);
 }
 
-void FrameEmitter::Grow(StorageId list, llvm::Value* length, int64_t item_bytes, bool is_push, int site) {
+void FrameEmitter::Grow(StorageId list, llvm::Value* length, Dim item_bytes, bool is_push, int site) {
   starts_.erase(list);
   const Values arguments = {frame_, InSlot(list), length, e_.Int(item_bytes), e_.getInt32(is_push ? 1 : 0)};
   FailUnless(e_.CallC("LoopgradGrowList", e_.getInt8Ty(), arguments), site + 1);
 }
 
-void FrameEmitter::MakeRoom(StorageId list, llvm::Value* length, int64_t item_bytes, bool is_push, int site) {
+void FrameEmitter::MakeRoom(StorageId list, llvm::Value* length, Dim item_bytes, bool is_push, int site) {
   Unless(e_.CreateICmpSLE(length, e_.Load(InSlot(list, offsetof(Slot, capacity)), kInt64)),
          [&] { Grow(list, length, item_bytes, is_push, site); });
+}
+
+void FrameEmitter::GrowBuffers() {
+  for (StorageId id : program_.growing) {
+    const Storage& buffer = program_.storages[id];
+    llvm::Value* bytes = e_.Int(buffer.bytes() * program_.lanes + SkewOf(buffer));
+    Unless(e_.CreateICmpSLE(bytes, e_.Load(InSlot(id, offsetof(Slot, allocated_bytes)), kInt64)), [&] {
+      FailUnless(e_.CallC("LoopgradGrowList", e_.getInt8Ty(), {frame_, InSlot(id), bytes, e_.Int(1), e_.getInt32(0)}),
+                 kNoBuffers);
+    });
+  }
 }
 
 void FrameEmitter::Poll() {

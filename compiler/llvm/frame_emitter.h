@@ -49,10 +49,12 @@ class FrameEmitter {
   llvm::Value* CallThrough(size_t field, const Values& arguments);
 
   // Has the list hold `length` items of `item_bytes`.
-  void Grow(StorageId list, llvm::Value* length, int64_t item_bytes, bool is_push, int site);
+  void Grow(StorageId list, llvm::Value* length, Dim item_bytes, bool is_push, int site);
   // The same, but it calls nothing if the list has room.
-  void MakeRoom(StorageId list, llvm::Value* length, int64_t item_bytes, bool is_push, int site);
+  void MakeRoom(StorageId list, llvm::Value* length, Dim item_bytes, bool is_push, int site);
 
+  // Call it first in a program.
+  void GrowBuffers();
   void Poll();
   // Polls once the straight code since the last poll has done enough `work`.
   void PollAfter(double work);

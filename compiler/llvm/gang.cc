@@ -28,6 +28,7 @@ class GangEmitter : public GangSurroundings, FrameEmitter {
       : FrameEmitter(gang, function, /*polls=*/true), lanes_(e_, gang), values_(gang.values.size()) {}
 
   void Run() {
+    GrowBuffers();
     Emit(program_.body);
     e_.CreateRet(e_.getInt32(kDone));
   }
@@ -94,6 +95,8 @@ class GangEmitter : public GangSurroundings, FrameEmitter {
     Value*& result = values_[compute.value];
     if (operation.code == Opcode::kLane) {
       result = lanes_.Numbers();
+    } else if (operation.code == Opcode::kSize) {
+      result = e_.RunTimeSize(operation.immediate);
     } else if (operation.code == Opcode::kLoad) {
       result = lanes_.Read(PlaceOf(instruction.address, operation.dtype));
     } else {
@@ -136,15 +139,14 @@ class GangEmitter : public GangSurroundings, FrameEmitter {
 
   void Emit(const Kernel& kernel) {
     EmitGangKernel(e_, lanes_, kernel, *this);
-    PollAfter(static_cast<double>(ElementCount(kernel.shape) * lanes_.count() * std::ssize(kernel.terms)));
+    PollAfter(static_cast<double>(ElementCount(kernel.shape).typical() * lanes_.count() * std::ssize(kernel.terms)));
   }
 
   void Emit(const Factor& factor) {
-    const auto [method, count, order, columns] = factor.systems;
-    const Values arguments = {e_.Int(static_cast<int64_t>(method)),
-                              e_.Int(count),
-                              e_.Int(order),
-                              e_.Int(columns),
+    const Values arguments = {e_.Int(static_cast<int64_t>(factor.method)),
+                              e_.Int(factor.count),
+                              e_.Int(factor.order),
+                              e_.Int(factor.columns),
                               e_.Int(static_cast<int64_t>(SizeOf(factor.dtype))),
                               StartOf(factor.matrices.storage),
                               StartOf(factor.sides.storage),
@@ -153,7 +155,13 @@ class GangEmitter : public GangSurroundings, FrameEmitter {
     FailUnless(e_.CallC("LoopgradFactorLanes", e_.getInt8Ty(), arguments), factor.site + 1);
   }
 
-  int64_t ItemBytes(StorageId list) const { return program_.storages[list].bytes() * lanes_.count(); }
+  // A list's capacity is from an earlier run, whose items may have had another size.
+  void MakeRoomForEach(StorageId list, ValueId lengths, int site) {
+    const Dim item_bytes = program_.storages[list].bytes() * lanes_.count();
+    Value* length = lanes_.Greatest(ValueOf(lengths));
+    item_bytes.known() ? MakeRoom(list, length, item_bytes, /*is_push=*/false, site)
+                       : Grow(list, length, item_bytes, /*is_push=*/false, site);
+  }
 
   // Sets each element of the items of `list` from each lane's `begin` to its `end` to what `element` gives for its
   // place.
@@ -178,7 +186,7 @@ class GangEmitter : public GangSurroundings, FrameEmitter {
 
   void Emit(const Copy& copy) {
     const StorageId list = copy.to.storage;
-    MakeRoom(list, lanes_.Greatest(ValueOf(copy.length)), ItemBytes(list), /*is_push=*/false, copy.site);
+    MakeRoomForEach(list, copy.length, copy.site);
     Value* source = StartOf(copy.from.storage);
     FillItems(list, e_.Int(0), ValueOf(copy.length), [&](Lanes::Place place) {
       place.start = source;
@@ -194,7 +202,7 @@ class GangEmitter : public GangSurroundings, FrameEmitter {
       e_.Store(InSlot(list, offsetof(Slot, bound)), e_.Int(std::numeric_limits<int32_t>::max()));
       return e_.Store(InSlot(list, offsetof(Slot, used)), e_.Int(storage.size));
     }
-    MakeRoom(list, lanes_.Greatest(ValueOf(reserve.length)), ItemBytes(list), /*is_push=*/false, reserve.site);
+    MakeRoomForEach(list, reserve.length, reserve.site);
     if (reserve.zeros_from == kNone) return;
     FillItems(list, ValueOf(reserve.zeros_from), ValueOf(reserve.length),
               [&](const Lanes::Place& /*place*/) { return e_.Number(ConstantOf(storage.dtype, 0)); });

@@ -30,10 +30,10 @@ class GangKernelEmitter {
       EmitElements();
       indices_.pop_back();
     };
-    const int64_t size = kernel_.shape[indices_.size()];
-    if (ElementCount(kernel_.shape) * (CostOf(kernel_.terms) + 1) > kMaxUnrolled)
+    const Dim size = kernel_.shape[indices_.size()];
+    if (ElementCount(kernel_.shape).most() * (CostOf(kernel_.terms) + 1) > kMaxUnrolled)
       return e_.For(e_.Int(0), e_.Int(size), 1, at);
-    for (int64_t i = 0; i < size; ++i) at(e_.Int(i));
+    for (int64_t i = 0; i < size.value(); ++i) at(e_.Int(i));
   }
 
  private:

@@ -6,6 +6,7 @@
 #include "loopgrad/compiler/llvm/code.h"
 #include "loopgrad/compiler/llvm/machine.h"
 #include "loopgrad/compiler/llvm/statements.h"
+#include "loopgrad/compiler/support/fresh_key.h"
 #include "loopgrad/compiler/support/stretches.h"
 #include "loopgrad/compiler/support/threads.h"
 #include "loopgrad/graph/abandonment.h"
@@ -28,6 +29,7 @@ llvm::Error DefineSupportFunctions(orc::LLJIT& jit) {
   define("LoopgradCopyList", LoopgradCopyList);
   define("LoopgradFactor", LoopgradFactor);
   define("LoopgradFactorLanes", LoopgradFactorLanes);
+  define("LoopgradFreshKey", LoopgradFreshKey);
   define("LoopgradGatherRecord", LoopgradGatherRecord);
   define("LoopgradRunParts", LoopgradRunParts);
   define("LoopgradRunStretches", LoopgradRunStretches);

@@ -30,6 +30,8 @@ struct Step {
   // The column of the first step in its loop. Cuts sees to it that a lane is within a load's bounds either in all the
   // steps of a loop or in none, so this constant decides for all.
   int64_t first_column;
+  // Of a step near an end of a row whose length is known only at run time: the lanes that the row has. Else null.
+  Value* mask = nullptr;
 };
 
 class KernelEmitter {
@@ -39,7 +41,7 @@ class KernelEmitter {
       : e_(e), kernel_(kernel), inputs_(inputs), part_(part), length_(kernel.shape.back()) {
     for (const Term& term : kernel.terms) {
       const bool moves =
-          term.has_view() && (term.view.strides.back() != 0 || RowBounds(term.view) != Interval{0, length_});
+          term.has_view() && (term.view.strides.back() != 0 || RowBounds(term.view) != Bounds{0, length_});
       varies_.push_back(moves || std::ranges::any_of(term.operands, [&](int operand) { return varies_[operand]; }));
     }
     lanes_ = ChooseLanes();
@@ -48,7 +50,7 @@ class KernelEmitter {
   void EmitRows() {
     const size_t axis = indices_.size();
     if (axis + 1 == kernel_.shape.size()) return EmitRow();
-    const int64_t size = kernel_.shape[axis];
+    Value* size = e_.Int(kernel_.shape[axis]);
     const int parts = axis == 0 ? kernel_.parts : 1;
     Value* part = axis == 0 ? part_ : e_.Int(0);
     e_.For(e_.PartStart(part, parts, size), e_.PartStart(e_.Plus(part, e_.Int(1)), parts, size), 1, [&](Value* index) {
@@ -59,7 +61,7 @@ class KernelEmitter {
   }
 
  private:
-  Interval RowBounds(const View& view) const { return view.bounds.empty() ? Interval{0, length_} : view.bounds.back(); }
+  Bounds RowBounds(const View& view) const { return view.bounds.empty() ? Bounds{0, length_} : view.bounds.back(); }
   DType DTypeOf(const Kernel::Output& output) const { return kernel_.terms[output.term].operation.dtype; }
   bool ScattersAlongRow(const Kernel::Output& output) const {
     return output.scatter != kNone && varies_[output.scatter];
@@ -70,7 +72,7 @@ class KernelEmitter {
 
   bool SumsLongRow(const Kernel::Output& output) const {
     return ReducesRow(output) && output.combine == Opcode::kAdd && DTypeOf(output) == kFloat32 &&
-           length_ > kMaxFloat32Chain * lanes_;
+           length_.most() > kMaxFloat32Chain * lanes_;
   }
 
   // The elements in one step: a register's worth of the widest dtype, or more or fewer as the body suggests.
@@ -83,9 +85,9 @@ class KernelEmitter {
       if (!varies_[i]) continue;
       lanes = std::min(lanes, e_.target().lanes(term.operation.dtype));
       const bool is_load = term.operation.code == Opcode::kLoad;
-      by_lane |= IsCall(term.operation.code) ||
-                 (is_load && (std::abs(term.view.strides.back()) > 1 || !term.operands.empty()));
-      is_bounded |= is_load && RowBounds(term.view) != Interval{0, length_};
+      by_lane |=
+          IsCall(term.operation.code) || (is_load && (IsScattered(term.view.strides.back()) || !term.operands.empty()));
+      is_bounded |= is_load && RowBounds(term.view) != Bounds{0, length_};
     }
     bool reduces = false;
     for (const Kernel::Output& output : kernel_.outputs) {
@@ -102,7 +104,8 @@ class KernelEmitter {
       // Several registers at a time. With bounds, that would widen the slow steps at the edges.
       lanes *= reduces && cost <= kTinyBody ? 4 : 2;
     }
-    return static_cast<int>(std::min<int64_t>(lanes, static_cast<int64_t>(std::bit_floor<uint64_t>(length_))));
+    return static_cast<int>(
+        std::min<int64_t>(lanes, static_cast<int64_t>(std::bit_floor<uint64_t>(length_.typical()))));
   }
 
   Value* RowOffset(const View& view) {
@@ -111,18 +114,30 @@ class KernelEmitter {
     return offset;
   }
 
-  // A row that is out of bounds is read from zeros instead.
-  Value* GuardRow(const Term& load, Value* row) {
+  // Whether the bounds of a load are tested in each step, rather than settled by Cuts and GuardRow.
+  bool IsTestedInSteps(const View& view) const {
+    if (view.bounds.empty()) return false;
+    return !KnownSizes({length_, view.strides.back(), view.bounds.back().begin, view.bounds.back().end});
+  }
+
+  // Null if every row is.
+  Value* IsRowInside(const View& view) {
     Value* is_inside = nullptr;
-    for (size_t axis = 0; axis < indices_.size() && !load.view.bounds.empty(); ++axis) {
-      const auto [begin, end] = load.view.bounds[axis];
+    for (size_t axis = 0; axis < indices_.size() && !view.bounds.empty(); ++axis) {
+      const auto [begin, end] = view.bounds[axis];
       if (begin == 0 && end == kernel_.shape[axis]) continue;
       Value* along = e_.CreateICmpULT(e_.CreateSub(indices_[axis], e_.Int(begin)), e_.Int(end - begin));
       is_inside = is_inside ? e_.CreateAnd(is_inside, along) : along;
     }
+    return is_inside;
+  }
+
+  // A row that is out of bounds is read from zeros instead.
+  Value* GuardRow(const Term& load, Value* row) {
+    Value* is_inside = IsTestedInSteps(load.view) ? nullptr : IsRowInside(load.view);
     if (is_inside == nullptr) return row;
-    const int64_t stride = load.view.strides.back();
-    const int64_t span = std::abs(stride) * length_ + 1;
+    const int64_t stride = load.view.strides.back().value();
+    const int64_t span = std::abs(stride) * length_.value() + 1;
     auto* type = llvm::ArrayType::get(e_.getInt64Ty(), span);
     auto* zeros =
         llvm::cast<llvm::GlobalVariable>(e_.module().getOrInsertGlobal("loopgrad.zeros" + std::to_string(span), type));
@@ -131,13 +146,21 @@ class KernelEmitter {
     return e_.CreateSelect(is_inside, row, e_.Offset(zeros, load.operation.dtype, stride < 0 ? span - 1 : 0));
   }
 
+  // Whether a load is within its bounds either in all of the steps without a mask, or in none.
+  bool EndsNearEdges(const View& view) const {
+    const auto is_near = [&](Dim edge) { return edge.known() || (length_ - edge).known(); };
+    return !length_.known() && lanes_ > 1 && is_near(RowBounds(view).begin) && is_near(RowBounds(view).end);
+  }
+
   // Finds where each view's row starts, and evaluates the terms that are the same all along it.
   void StartRow() {
     rows_.assign(inputs_.size(), nullptr);
+    are_rows_inside_.assign(kernel_.terms.size(), nullptr);
     uniform_.assign(kernel_.terms.size(), nullptr);
     for (size_t i = 0; i < kernel_.terms.size(); ++i) {
       const Term& term = kernel_.terms[i];
       if (term.has_view()) {
+        if (IsTestedInSteps(term.view)) are_rows_inside_[i] = IsRowInside(term.view);
         Value* offset = RowOffset(term.view);
         if (!term.operands.empty() && !varies_[term.operands[0]]) offset = e_.Plus(offset, uniform_[term.operands[0]]);
         rows_[i] = term.operation.code == Opcode::kIndex
@@ -158,11 +181,12 @@ class KernelEmitter {
   // The columns at which one loop along the row ends and the next begins. A step that a load's bound runs through gets
   // a loop to itself, as does the short step at the end.
   std::set<int64_t> Cuts() const {
-    std::set<int64_t> cuts = {length_ / lanes_ * lanes_, length_};
+    const int64_t length = length_.value();
+    std::set<int64_t> cuts = {length / lanes_ * lanes_, length};
     for (const Term& term : kernel_.terms) {
-      if (term.operation.code != Opcode::kLoad) continue;
-      for (int64_t edge : {RowBounds(term.view).begin, RowBounds(term.view).end}) {
-        cuts.insert({edge / lanes_ * lanes_, std::min((edge + lanes_ - 1) / lanes_ * lanes_, length_)});
+      if (term.operation.code != Opcode::kLoad || IsTestedInSteps(term.view)) continue;
+      for (int64_t edge : {RowBounds(term.view).begin.value(), RowBounds(term.view).end.value()}) {
+        cuts.insert({edge / lanes_ * lanes_, std::min((edge + lanes_ - 1) / lanes_ * lanes_, length)});
       }
     }
     cuts.erase(0);
@@ -190,15 +214,47 @@ class KernelEmitter {
     return terms;
   }
 
-  void EmitRow() {
-    StartRow();
-    Values sums = NewSums(/*of_whole_row=*/true);
+  void EmitBetweenCuts(Values& sums) {
     int64_t begin = 0;
     for (int64_t end : Cuts()) {
       const int lanes = static_cast<int>(std::min<int64_t>(lanes_, end - begin));
-      EmitSteps(SpreadUniformTerms(lanes), {begin, end}, lanes, sums);
+      EmitSteps(SpreadUniformTerms(lanes), begin, e_.Int((end - begin) / lanes), lanes, sums);
       begin = end;
     }
+  }
+
+  // The steps that an end of the row or a bound near it runs through have masks, and come last.
+  void EmitWithMaskedEnds(Values& sums) {
+    int64_t head = 0;
+    int64_t tail = 0;
+    for (const Term& term : kernel_.terms) {
+      if (term.operation.code != Opcode::kLoad || !EndsNearEdges(term.view)) continue;
+      for (const Dim edge : {RowBounds(term.view).begin, RowBounds(term.view).end}) {
+        edge.known() ? head = std::max(head, edge.value()) : tail = std::max(tail, (length_ - edge).value());
+      }
+    }
+    const int64_t head_steps = (head + lanes_ - 1) / lanes_;
+    const Values terms = SpreadUniformTerms(lanes_);
+    Value* between = e_.CreateSDiv(e_.Int(length_ - tail - head_steps * lanes_), e_.Int(lanes_));
+    between = e_.CreateBinaryIntrinsic(llvm::Intrinsic::smax, between, e_.Int(0));
+    EmitSteps(terms, head_steps * lanes_, between, lanes_, sums);
+    if (lanes_ == 1) return;
+    Value* others = e_.CreateSub(e_.CreateUDiv(e_.Int(length_ + (lanes_ - 1)), e_.Int(lanes_)), between);
+    if (SharesRow()) others = e_.CreateSelect(e_.CreateIsNull(part_), others, e_.Int(0));
+    e_.For(e_.Int(0), others, 1, sums, [&](Value* i) {
+      Value* number = head_steps == 0
+                          ? e_.Plus(i, between)
+                          : e_.CreateSelect(e_.CreateICmpSLT(i, e_.Int(head_steps)), i, e_.Plus(i, between));
+      Value* column = e_.Plus(e_.Int(0), number, lanes_);
+      EmitStep(terms, {column, lanes_, 0, e_.LanesBelow(e_.Int(0), e_.CreateSub(e_.Int(length_), column), lanes_)},
+               sums);
+    });
+  }
+
+  void EmitRow() {
+    StartRow();
+    Values sums = NewSums(/*of_whole_row=*/true);
+    length_.known() ? EmitBetweenCuts(sums) : EmitWithMaskedEnds(sums);
     auto sum = sums.begin();
     for (size_t k = 0; k < kernel_.outputs.size(); ++k) {
       if (ReducesRow(kernel_.outputs[k]))
@@ -207,27 +263,26 @@ class KernelEmitter {
   }
 
   // With only one axis, the parts share out the steps along it.
-  Value* ColumnOfPart(Interval columns, int lanes, bool is_end) {
-    if (kernel_.shape.size() > 1 || kernel_.parts == 1) return e_.Int(is_end ? columns.end : columns.begin);
-    Value* part = is_end ? e_.Plus(part_, e_.Int(1)) : part_;
-    return e_.Plus(e_.Int(columns.begin), e_.PartStart(part, kernel_.parts, (columns.end - columns.begin) / lanes),
-                   lanes);
-  }
+  bool SharesRow() const { return kernel_.shape.size() == 1 && kernel_.parts > 1; }
 
   // A row with a long float32 sum goes block by block, each with sums of its own.
-  void EmitSteps(const Values& terms, Interval columns, int lanes, Values& sums) {
+  void EmitSteps(const Values& terms, int64_t first_column, Value* count, int lanes, Values& sums) {
     const auto steps = [&](Value* from, Value* to, Values& into) {
-      e_.For(from, to, lanes, into, [&](Value* column) { EmitStep(terms, {column, lanes, columns.begin}, into); });
+      e_.For(from, to, lanes, into, [&](Value* column) { EmitStep(terms, {column, lanes, first_column}, into); });
     };
-    Value* begin = ColumnOfPart(columns, lanes, /*is_end=*/false);
-    Value* end = ColumnOfPart(columns, lanes, /*is_end=*/true);
+    const auto column_of = [&](int later_parts) {
+      Value* part = e_.Plus(SharesRow() ? part_ : e_.Int(0), e_.Int(later_parts));
+      return e_.Plus(e_.Int(first_column), e_.PartStart(part, SharesRow() ? kernel_.parts : 1, count), lanes);
+    };
+    Value* begin = column_of(0);
+    Value* end = column_of(1);
     if (std::ranges::none_of(kernel_.outputs, [&](const Kernel::Output& output) { return SumsLongRow(output); }))
       return steps(begin, end, sums);
     const int64_t block = kMaxFloat32Chain * lanes;
     e_.For(begin, end, block, sums, [&](Value* first) {
       Value* next = e_.Plus(first, e_.Int(block));
       Values own = NewSums(/*of_whole_row=*/false);
-      steps(first, e_.CreateSelect(e_.CreateICmpSLT(next, end), next, end), own);
+      steps(first, e_.Least(next, end), own);
       size_t k = 0;
       for (const Kernel::Output& output : kernel_.outputs) {
         if (!ReducesRow(output)) continue;
@@ -246,14 +301,21 @@ class KernelEmitter {
       const Kernel::Output& output = kernel_.outputs[k];
       Value* value = e_.Spread(terms[output.term], step.lanes);
       if (ReducesRow(output)) {
+        if (step.mask)
+          value = e_.CreateSelect(step.mask, value, e_.Number(IdentityOf(*output.combine, DTypeOf(output)), lanes_));
         *sum = Combine(output, *sum, Widen(output, value));
         ++sum;
         continue;
       }
-      const int64_t stride = output.view.strides.back();
+      const Dim stride = output.view.strides.back();
       Value* offset = e_.Plus(ScattersAlongRow(output) ? terms[output.scatter] : e_.Int(0), step.column, stride);
       const DType dtype = StoredDType(kernel_, output);
       Value* place = e_.Offset(rows_[terms.size() + k], dtype, offset);
+      if (step.mask) {
+        if (output.combine) value = Combine(output, e_.LoadWhere(step.mask, place, dtype, stride), value);
+        e_.StoreWhere(step.mask, place, value, stride);
+        continue;
+      }
       if (stride == 1) {
         Write(output, place, value);
         continue;
@@ -276,7 +338,7 @@ class KernelEmitter {
       case Opcode::kLoad:
         return Read(i, !operands.empty() && varies_[term.operands[0]] ? operands[0] : nullptr, step);
       case Opcode::kIndex: {
-        const int64_t stride = term.view.strides.back();
+        const Dim stride = term.view.strides.back();
         for (int lane = 0; lane < step.lanes; ++lane) operands.push_back(e_.Int(lane * stride));
         return e_.CreateAdd(e_.Spread(e_.Plus(rows_[i], step.column, stride), step.lanes), e_.Pack(operands));
       }
@@ -287,15 +349,28 @@ class KernelEmitter {
 
   // Load i, with zeros outside its bounds. `offsets` is null unless it gathers.
   Value* Read(size_t i, Value* offsets, const Step& step) {
-    const auto [column, lanes, first] = step;
+    const auto [column, lanes, first, row_mask] = step;
     const Term& load = kernel_.terms[i];
     const DType dtype = load.operation.dtype;
-    const int64_t stride = load.view.strides.back();
-    const Interval bounds = RowBounds(load.view);
+    const Dim stride = load.view.strides.back();
+    Value* place = e_.Offset(rows_[i], dtype, e_.Plus(e_.Int(0), column, stride));
+    const auto [begin, end] = RowBounds(load.view);
     Value* zeros = e_.Number(ConstantOf(dtype, 0), lanes);
+    Interval bounds = {begin.most(), end.most()};
+    if (IsTestedInSteps(load.view)) {
+      const bool is_settled = row_mask == nullptr && lanes > 1 && EndsNearEdges(load.view);
+      if (is_settled && (!begin.known() || end.known())) return zeros;
+      Value* mask =
+          is_settled ? nullptr : e_.LanesBelow(e_.CreateSub(column, e_.Int(begin)), e_.Int(end - begin), lanes);
+      if (Value* row = are_rows_inside_[i])
+        mask = mask ? e_.CreateAnd(mask, e_.Spread(row, lanes)) : e_.Spread(row, lanes);
+      if (mask != nullptr) return e_.LoadWhere(mask, place, dtype, stride, offsets);
+    } else if (row_mask != nullptr) {
+      return e_.LoadWhere(row_mask, place, dtype, stride, offsets);
+    }
+    if (!length_.known()) bounds = {first, first + lanes};
     if (first + lanes <= bounds.begin || first >= bounds.end) return zeros;
     const bool is_whole = first >= bounds.begin && first + lanes <= bounds.end;
-    Value* place = e_.Offset(rows_[i], dtype, e_.Plus(e_.Int(0), column, stride));
     if (is_whole && offsets == nullptr) {
       if (stride == 1 || lanes == 1) return e_.Load(place, dtype, lanes);
       if (stride == -1) return e_.CreateVectorReverse(e_.Load(e_.Offset(place, dtype, 1 - lanes), dtype, lanes));
@@ -357,13 +432,14 @@ class KernelEmitter {
   const Kernel& kernel_;
   const Values& inputs_;
   Value* part_;
-  int64_t length_;
+  Dim length_;
   int lanes_;
   std::vector<bool> varies_;  // Whether each term changes along a row.
   // Of the current row.
   Values indices_;
-  Values rows_;     // Where it starts in each of the inputs.
-  Values uniform_;  // The terms that do not vary.
+  Values rows_;             // Where it starts in each of the inputs.
+  Values are_rows_inside_;  // For each term whose bounds are tested in steps, IsRowInside.
+  Values uniform_;          // The terms that do not vary.
 };
 
 }  // namespace

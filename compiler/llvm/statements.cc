@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <numeric>
 
+#include "loopgrad/compiler/ir/accesses.h"
 #include "loopgrad/compiler/llvm/frame_emitter.h"
 #include "loopgrad/compiler/llvm/gang.h"
 #include "loopgrad/compiler/llvm/loop_nests.h"
@@ -14,8 +15,6 @@ namespace {
 
 using llvm::BasicBlock;
 
-double ElementCount(const Sizes& shape) { return std::accumulate(shape.begin(), shape.end(), 1.0, std::multiplies()); }
-
 llvm::Function* EmitWorker(const Program& worker, llvm::Module& module);
 
 class ProgramEmitter : public Surroundings, FrameEmitter {
@@ -24,6 +23,7 @@ class ProgramEmitter : public Surroundings, FrameEmitter {
       : FrameEmitter(program, function, polls), values_(program.values.size()) {}
 
   void Run() {
+    GrowBuffers();
     Emit(program_.body);
     e_.CreateRet(e_.getInt32(kDone));
   }
@@ -60,6 +60,8 @@ class ProgramEmitter : public Surroundings, FrameEmitter {
     llvm::Value*& result = values_[compute.value];
     if (operation.code == Opcode::kLoad) {
       result = e_.Load(PointerTo(instruction.address, operation.dtype), operation.dtype, instruction.lanes);
+    } else if (operation.code == Opcode::kSize) {
+      result = e_.RunTimeSize(operation.immediate);
     } else if (operation.code == Opcode::kExtract) {
       result = e_.Lane(operands[0], static_cast<int>(operation.immediate));
     } else if (operation.code == Opcode::kPack) {
@@ -80,22 +82,22 @@ class ProgramEmitter : public Surroundings, FrameEmitter {
 
   void Emit(const Kernel& kernel) {
     EmitKernel(e_, kernel, *this);
-    PollAfter(ElementCount(kernel.shape) * static_cast<double>(kernel.terms.size()));
+    PollAfter(static_cast<double>(ElementCount(kernel.shape).typical() * std::ssize(kernel.terms)));
   }
 
   void Emit(const Product& product) {
     EmitProduct(e_, product, *this);
-    PollAfter(ElementCount(product.batch) * ElementCount({product.rows, product.depth, product.columns}));
+    PollAfter(WorkOf(product));
   }
 
   void Emit(const Factor& factor) {
-    const auto [method, count, order, columns] = factor.systems;
-    FailUnless(e_.CallC("LoopgradFactor", e_.getInt8Ty(),
-                        {e_.Int(static_cast<int64_t>(method)), e_.Int(count), e_.Int(order), e_.Int(columns),
-                         e_.Int(static_cast<int64_t>(SizeOf(factor.dtype))), PointerTo(factor.matrices, factor.dtype),
-                         PointerTo(factor.sides, factor.dtype)}),
-               factor.site + 1);
-    PollAfter(ElementCount({count, order, order, order + columns}));
+    const auto& [method, count, order, columns, dtype, matrices, sides, site] = factor;
+    FailUnless(
+        e_.CallC("LoopgradFactor", e_.getInt8Ty(),
+                 {e_.Int(static_cast<int64_t>(method)), e_.Int(count), e_.Int(order), e_.Int(columns),
+                  e_.Int(static_cast<int64_t>(SizeOf(dtype))), PointerTo(matrices, dtype), PointerTo(sides, dtype)}),
+        site + 1);
+    PollAfter(static_cast<double>(count.typical() * order * order * (order + columns)));
   }
 
   // Only lists are still copied by now.
@@ -109,7 +111,7 @@ class ProgramEmitter : public Surroundings, FrameEmitter {
 
   void Emit(const Reserve& reserve) {
     const StorageId list = reserve.list.storage;
-    const int64_t item_bytes = program_.storages[list].bytes();
+    const Dim item_bytes = program_.storages[list].bytes();
     llvm::Value* length = ValueOf(reserve.length);
     if (reserve.bound != kNone) {
       e_.Store(InSlot(list, offsetof(Slot, bound)), ValueOf(reserve.bound));
@@ -132,6 +134,21 @@ class ProgramEmitter : public Surroundings, FrameEmitter {
   // Only a gang has tapes.
   void Emit(const Append& /*append*/) {}
   void Emit(const Seek& /*seek*/) {}
+
+  void Emit(const Draw& draw) {
+    if (!draw.blocks) {
+      values_[draw.result] = e_.CallC("LoopgradFreshKey", e_.getInt64Ty(), {});
+      return;
+    }
+    // The module owns a global.
+    llvm::Value* position =
+        draw.position.storage != kNone
+            ? PointerTo(draw.position, kInt64)
+            : new llvm::GlobalVariable(e_.module(), e_.getInt64Ty(), /*isConstant=*/false,
+                                       llvm::GlobalValue::InternalLinkage, e_.getInt64(0), "loopgrad.stream");
+    values_[draw.result] = e_.CreateAtomicRMW(llvm::AtomicRMWInst::Add, position, e_.Int(*draw.blocks), llvm::Align(8),
+                                              llvm::AtomicOrdering::Monotonic);
+  }
 
   void Emit(const Parallel& parallel) {
     const Program& worker = *parallel.worker;

@@ -39,7 +39,7 @@ void MapRun(Builder& b, const Operation& operation, const std::vector<Dense>& op
 // Halving keeps the chain of additions short, and whole vectors together.
 Dense FoldAxis(Builder& b, Opcode combine, Dense x, int axis) {
   Dense odd;
-  for (int64_t size = x->shape[axis]; size > 1; size /= 2) {
+  for (int64_t size = x->shape[axis].value(); size > 1; size /= 2) {
     if (size % 2 == 1) {
       const Dense last = SliceAlong(b, x, axis, {size - 1, size});
       odd = odd ? Map(b, combine, {last, odd}) : last;
@@ -51,16 +51,17 @@ Dense FoldAxis(Builder& b, Opcode combine, Dense x, int axis) {
 
 }  // namespace
 
-Sizes BroadcastShape(const Sizes& a, const Sizes& b) {
+Dims BroadcastShape(const Dims& a, const Dims& b) {
   if (a.size() < b.size()) return BroadcastShape(b, a);
-  Sizes shape = a;
-  for (size_t back = 1; back <= b.size(); ++back)
-    shape[a.size() - back] = std::max(a[a.size() - back], b[b.size() - back]);
+  Dims shape = a;
+  for (size_t back = 1; back <= b.size(); ++back) {
+    if (a[a.size() - back] == 1) shape[a.size() - back] = b[b.size() - back];
+  }
   return shape;
 }
 
 Dense Map(Builder& b, const Operation& operation, std::vector<Dense> operands) {
-  Sizes shape;
+  Dims shape;
   for (const Dense& x : operands) shape = BroadcastShape(shape, x->shape);
   for (Dense& x : operands) {
     if (x->formula.size() > kMaxTerms) Materialize(b, x);
@@ -68,13 +69,18 @@ Dense Map(Builder& b, const Operation& operation, std::vector<Dense> operands) {
   }
   if (b.IsSmall(shape)) {
     const DType dtype = operands.back()->dtype;
-    const int64_t size = ElementCount(shape);
+    const int64_t size = ElementCount(shape).value();
     // A polynomial is long enough to repay packing even a few elements, of any rows, into one vector.
     const bool is_one_vector = IsPolynomial(operation.code) && size <= b.lanes(dtype);
     const std::vector<Interval> runs = is_one_vector ? RowRuns(b, dtype, size) : VectorRuns(b, dtype, shape);
     ValueIds results;
     for (const Interval run : runs) MapRun(b, operation, operands, run, results);
     return FromScalars(b, operation.dtype, shape, std::move(results));
+  }
+  if (const Term& last = operands[0]->formula.back(); operation.code == Opcode::kNeg &&
+                                                      last.operation.code == Opcode::kNeg &&
+                                                      last.operands[0] + 2 == std::ssize(operands[0]->formula)) {
+    return FromFormula(b, shape, {operands[0]->formula.begin(), operands[0]->formula.end() - 1});
   }
   Formula formula;
   Term term{operation};
@@ -95,7 +101,7 @@ Dense Cast(Builder& b, const Dense& x, DType dtype) {
 Dense Number(Builder& b, const Operation& constant) { return FromScalar(b, b.Constant(constant)); }
 
 Dense Reduce(Builder& b, Opcode combine, const Dense& x, absl::Span<const int> axes) {
-  Sizes shape = x->shape;
+  Dims shape = x->shape;
   for (int axis : axes) shape[axis] = 1;
   if (shape == x->shape) return x;
   if (x->is_small()) {
@@ -104,7 +110,7 @@ Dense Reduce(Builder& b, Opcode combine, const Dense& x, absl::Span<const int> a
       folded = shape[axis] == 1 ? FoldAxis(b, combine, folded, axis) : folded;
     return folded;
   }
-  if (axes.size() == 1 && x->shape[axes[0]] <= kMaxFolded) return FoldAxis(b, combine, x, axes[0]);
+  if (axes.size() == 1 && x->shape[axes[0]].most() <= kMaxFolded) return FoldAxis(b, combine, x, axes[0]);
   const Address result = MutableCopy(b, BroadcastTo(b, Number(b, IdentityOf(combine, x->dtype)), shape));
   View view = DenseView(result, shape);
   for (int axis : axes) view.strides[axis] = 0;

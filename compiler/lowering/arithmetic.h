@@ -6,7 +6,7 @@
 
 namespace loopgrad::internal::native {
 
-Sizes BroadcastShape(const Sizes& a, const Sizes& b);
+Dims BroadcastShape(const Dims& a, const Dims& b);
 
 // The operands broadcast.
 Dense Map(Builder& b, const Operation& operation, std::vector<Dense> operands);

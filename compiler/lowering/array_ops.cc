@@ -15,9 +15,11 @@ namespace {
 
 std::string OutOfRange(int axis) { return Text("index $0 is out of range for axis ", axis, " of size $1"); }
 
-Dense LowerReshape(const TensorOp& op) { return op.Ints(1) ? Reshape(op.b, op.inputs[0], op.shape()) : nullptr; }
+Dense LowerReshape(const TensorOp& op) { return op.FixedInts(1) ? Reshape(op.b, op.inputs[0], op.shape()) : nullptr; }
 
-Dense LowerBroadcast(const TensorOp& op) { return op.Ints(1) ? BroadcastTo(op.b, op.inputs[0], op.shape()) : nullptr; }
+Dense LowerBroadcast(const TensorOp& op) {
+  return op.FixedInts(1) ? BroadcastTo(op.b, op.inputs[0], op.shape()) : nullptr;
+}
 
 Dense LowerTranspose(const TensorOp& op) {
   const auto order = op.Axes(1, op.inputs[0]->rank());
@@ -49,8 +51,8 @@ Dense LowerConcat(const TensorOp& op) {
 }
 
 Dense LowerPad(const TensorOp& op) {
-  const std::optional<Sizes> margins = op.Ints(1);
-  if (!margins) return nullptr;
+  const std::optional<Dims> margins = op.FixedInts(1);
+  if (!margins || std::ranges::any_of(*margins, [](Dim margin) { return margin.least() < 0; })) return nullptr;
   AxisMap map = AxisMap::Over(op.inputs[0]->shape);
   for (size_t axis = 0; axis < map.origin.size(); ++axis) map.origin[axis] = (*margins)[2 * axis];
   return Embed(op.b, op.inputs[0], op.shape(), map, op.inputs[2]->scalars[0]);
@@ -62,26 +64,25 @@ struct StridedMap {
   ValueIds shifts;
 };
 
-std::optional<StridedMap> ResolveSlice(const TensorOp& op, const Sizes& whole) {
+std::optional<StridedMap> ResolveSlice(const TensorOp& op, const Dims& whole) {
   const auto bounds = [&](int i) {
     const std::vector<Dim>* known = op.graph.type(op.node.inputs[i]).values();
-    return known ? Dims(known->begin(), known->end()) : Dims(op.inputs[i]->size());
+    return known ? Dims(known->begin(), known->end()) : Dims(op.inputs[i]->size().value());
   };
-  const auto spec = ResolveStridedSlice(ToDims(whole), bounds(1), bounds(2), bounds(3), op.node.attrs);
-  const std::optional<Sizes> shape = spec.ok() && op.Ints(3) ? KnownSizes(spec->shape) : std::nullopt;
-  if (!shape) return std::nullopt;
+  const auto spec = ResolveStridedSlice(whole, bounds(1), bounds(2), bounds(3), op.node.attrs);
+  if (!spec.ok() || !op.Ints(3) || !AreFixed(spec->shape)) return std::nullopt;
   Builder& b = op.b;
   StridedMap result{.shifts = ValueIds(whole.size(), kNone)};
-  for (int64_t size : *shape) result.map.axes.push_back({size});
+  for (Dim size : spec->shape) result.map.axes.push_back({size});
   for (int axis = 0; axis < std::ssize(whole); ++axis) {
     const SlicedAxis& sliced = spec->axes[axis];
-    if (!sliced.start.known() && !(sliced.shrunk && op.inputs[1]->is_small())) return std::nullopt;
-    result.map.origin.push_back(sliced.start.known() ? sliced.start.value() : 0);
-    if (!sliced.shrunk) result.map.axes[sliced.result_axis] = {sliced.length.value(), axis, sliced.stride.value()};
-    if (sliced.start.known()) continue;
+    if (!sliced.start.is_fixed() && !(sliced.shrunk && op.inputs[1]->is_small())) return std::nullopt;
+    result.map.origin.push_back(sliced.start.is_fixed() ? sliced.start : 0);
+    if (!sliced.shrunk) result.map.axes[sliced.result_axis] = {sliced.length, axis, sliced.stride.value()};
+    if (sliced.start.is_fixed()) continue;
     const ValueId size = b.Int(whole[axis]);
     const ValueId given = b.Cast(op.inputs[1]->scalars[sliced.position], kInt64);
-    b.Require(b.Apply(Opcode::kAnd, {b.Apply(Opcode::kLessEqual, {b.Int(-whole[axis]), given}),
+    b.Require(b.Apply(Opcode::kAnd, {b.Apply(Opcode::kLessEqual, {b.Int(0 - whole[axis]), given}),
                                      b.Apply(Opcode::kLess, {given, size})}),
               OutOfRange(axis), {given, size});
     result.shifts[axis] = b.Apply(
@@ -97,12 +98,12 @@ Dense LowerStridedSlice(const TensorOp& op) {
 
 Dense LowerStridedSliceGrad(const TensorOp& op) {
   Builder& b = op.b;
-  const Sizes shape = op.shape();
-  const std::optional<StridedMap> slice = op.Ints(0) ? ResolveSlice(op, shape) : std::nullopt;
+  const Dims shape = op.shape();
+  const std::optional<StridedMap> slice = op.FixedInts(0) ? ResolveSlice(op, shape) : std::nullopt;
   if (!slice || op.inputs[4]->size() == 0) return nullptr;
   const ValueId zero = b.Constant(ConstantOf(op.dtype(), 0));
   if (std::ranges::count(slice->shifts, kNone) == std::ssize(shape))
-    return Embed(b, op.inputs[4], shape, slice->map, zero);
+    return EmbedInZeros(b, op.inputs[4], shape, slice->map);
   const View whole = DenseView(MutableCopy(b, BroadcastTo(b, FromScalar(b, zero), shape)), shape);
   View part = *Remapped(whole, slice->map);
   for (size_t axis = 0; axis < shape.size(); ++axis) {
@@ -115,38 +116,44 @@ Dense LowerStridedSliceGrad(const TensorOp& op) {
 Dense LowerSlice(const TensorOp& op) {
   Builder& b = op.b;
   const Dense& x = op.inputs[0];
-  if (!op.Ints(2) || !op.inputs[1]->is_small()) return nullptr;
-  const Sizes shape = op.shape();
+  if (!op.FixedInts(2) || !op.inputs[1]->is_small()) return nullptr;
+  const Dims shape = op.shape();
+  const std::vector<Dim>* typed = op.graph.type(op.node.inputs[1]).values();
   AxisMap map = AxisMap::Over(shape);
   ValueIds shifts(x->rank(), kNone);
   for (int axis = 0; axis < x->rank(); ++axis) {
-    const int64_t starts = x->shape[axis] - shape[axis] + 1;
+    const Dim starts = x->shape[axis] - shape[axis] + 1;
     const ValueId begin = op.inputs[1]->scalars[axis];
-    if (const std::optional<int64_t> known = b.KnownInt(begin); known && *known >= 0 && *known < starts) {
-      map.origin[axis] = *known;
+    const std::optional<int64_t> known = b.KnownInt(begin);
+    if (const Dim origin = known ? *known : (typed ? (*typed)[axis] : Dim());
+        origin.least() >= 0 && IsAtMost(origin + 1, starts)) {
+      map.origin[axis] = origin;
       continue;
     }
-    const std::string message =
-        Text("cannot take ", shape[axis], " elements from index $0 of axis ", axis, " of size ", x->shape[axis]);
-    shifts[axis] = CheckIndices(b, FromScalar(b, begin), b.Int(starts), message)->scalars[0];
+    const ValueId start = shifts[axis] = b.Cast(begin, kInt64);
+    b.Require(b.Apply(Opcode::kAnd,
+                      {b.Apply(Opcode::kLessEqual, {b.Int(0), start}), b.Apply(Opcode::kLess, {start, b.Int(starts)})}),
+              Text("cannot take $2 elements from index $0 of axis ", axis, " of size $1"),
+              {start, b.Int(x->shape[axis]), b.Int(shape[axis])});
   }
   return RemapFrom(b, x, map, shifts);
 }
 
-Dense Scaled(Builder& b, const Dense& indices, int64_t stride) {
+Dense Scaled(Builder& b, const Dense& indices, Dim stride) {
   return Map(b, Opcode::kMul, {indices, FromScalar(b, b.Int(stride))});
 }
 
 // Gather, but known elements of a small tensor stay in their registers.
-Dense GatherFrom(Builder& b, const Dense& x, const Sizes& shape,
+Dense GatherFrom(Builder& b, const Dense& x, const Dims& shape,
                  const std::function<std::pair<View, Dense>(const View&)>& locate) {
   if (x->is_small() && b.IsSmall(shape)) {
     const auto [view, offsets] = locate(DenseView({}, x->shape));
     const Dense shifts = BroadcastTo(b, offsets, shape);
     ValueIds scalars;
-    for (int64_t position : OffsetsIn(view, shape)) {
+    for (Dim offset : OffsetsIn(view, shape)) {
+      const int64_t position = offset.value();
       const std::optional<int64_t> shift = b.KnownInt(shifts->scalars[scalars.size()]);
-      if (!shift || *shift < 0 || *shift >= x->size() - position) break;
+      if (!shift || *shift < 0 || *shift >= std::ssize(x->scalars) - position) break;
       scalars.push_back(x->scalars[position + *shift]);
     }
     if (std::ssize(scalars) == ElementCount(shape)) return FromScalars(b, x->dtype, shape, std::move(scalars));
@@ -164,22 +171,24 @@ Dense LowerGather(const TensorOp& op) {
   const Dense indices = CheckIndices(b, op.inputs[1], b.Int(x->shape[axis]), OutOfRange(axis));
   const int64_t batch_dims = op.node.attrs.Int("batch_dims");
   const int64_t batch = batch_dims < 0 ? batch_dims + indices->rank() : batch_dims;
-  Sizes aligned = indices->shape;
+  Dims aligned = indices->shape;
   aligned.insert(aligned.begin() + batch, axis - batch, 1);
   aligned.insert(aligned.end(), x->rank() - axis - 1, 1);
   return GatherFrom(b, x, op.shape(), [&](View view) {
-    const int64_t stride = view.strides[axis];
+    const Dim stride = view.strides[axis];
     view.strides.erase(view.strides.begin() + axis);
     view.strides.insert(view.strides.begin() + axis, indices->rank() - batch, 0);
     return std::pair(view, Scaled(b, Reshape(b, indices, aligned), stride));
   });
 }
 
+bool NamesParts(const Dense& indices) { return indices->size() != 0 && indices->shape.back().known(); }
+
 // For GatherNd and the scatters: the view and the offsets of the parts of `whole` that `indices` name.
-std::pair<View, Dense> LocateParts(Builder& b, const Dense& indices, const Sizes& shape, View whole) {
+std::pair<View, Dense> LocateParts(Builder& b, const Dense& indices, const Dims& shape, View whole) {
   const int last = indices->rank() - 1;
-  const int depth = static_cast<int>(indices->shape[last]);
-  Sizes aligned(indices->shape.begin(), indices->shape.end() - 1);
+  const int depth = static_cast<int>(indices->shape[last].value());
+  Dims aligned(indices->shape.begin(), indices->shape.end() - 1);
   aligned.insert(aligned.end(), shape.size() - depth, 1);
   if (IsComputed(indices)) Materialize(b, indices);
   Dense offsets;
@@ -196,24 +205,27 @@ std::pair<View, Dense> LocateParts(Builder& b, const Dense& indices, const Sizes
 
 Dense LowerGatherNd(const TensorOp& op) {
   const Dense& x = op.inputs[0];
-  if (op.inputs[1]->size() == 0) return nullptr;
+  if (!NamesParts(op.inputs[1])) return nullptr;
   return GatherFrom(op.b, x, op.shape(),
                     [&](const View& whole) { return LocateParts(op.b, op.inputs[1], x->shape, whole); });
 }
 
+// Whether so many float32 terms may fall on one element that they are added in float64.
+bool NeedsWideSums(const Dims& shape, const Dense& indices, DType dtype, std::optional<Opcode> combine) {
+  const Dim depth = indices->shape.back();
+  const Dim rows = ElementCount(absl::MakeConstSpan(shape).first(depth.value()));
+  return combine == Opcode::kAdd && IsLongScatter(dtype, ExactQuotient(indices->size(), depth).most(), rows.least());
+}
+
+// The updates may be computed from the tensor, which must be read before it can be changed in place.
+void SettleUpdates(Builder& b, const Dense& updates, const Dims& shape) {
+  if (!updates->is_small() && (IsComputed(updates) || updates->size().typical() < ElementCount(shape).typical()))
+    Materialize(b, updates);
+}
+
 Dense ScatterWith(const TensorOp& op, std::optional<Opcode> combine) {
-  Builder& b = op.b;
-  const Dense& x = op.inputs[0];
-  const Dense& updates = op.inputs[2];
-  if (op.inputs[1]->size() == 0 || updates->size() == 0) return nullptr;
-  // The updates may be computed from `x`, which must be read before it can be changed in place.
-  if (!updates->is_small() && (IsComputed(updates) || updates->size() < x->size())) Materialize(b, updates);
-  auto [view, offsets] = LocateParts(b, op.inputs[1], x->shape, DenseView({}, x->shape));
-  const int64_t rows = x->size() / (updates->size() / offsets->size());
-  const DType dtype = combine == Opcode::kAdd && IsLongScatter(x->dtype, offsets->size(), rows) ? kFloat64 : x->dtype;
-  view.start = MutableCopy(b, Cast(b, x, dtype));
-  Scatter(b, Cast(b, updates, dtype), view, offsets, combine);
-  return Cast(b, FromMemory(b, dtype, x->shape, view.start), x->dtype);
+  if (!NamesParts(op.inputs[1]) || op.inputs[2]->size() == 0) return nullptr;
+  return Scattered(op.b, op.inputs[0], op.inputs[1], op.inputs[2], combine);
 }
 
 template <Opcode kCombine>
@@ -250,6 +262,27 @@ std::optional<std::vector<int>> TensorOp::Axes(int i, int rank) const {
   std::vector<int> axes;
   for (int64_t axis : *given) axes.push_back(static_cast<int>(axis < 0 ? axis + rank : axis));
   return axes;
+}
+
+Dense Scattered(Builder& b, const Dense& x, const Dense& indices, const Dense& updates, std::optional<Opcode> combine) {
+  SettleUpdates(b, updates, x->shape);
+  auto [view, offsets] = LocateParts(b, indices, x->shape, DenseView({}, x->shape));
+  const DType dtype = NeedsWideSums(x->shape, indices, x->dtype, combine) ? kFloat64 : x->dtype;
+  view.start = MutableCopy(b, Cast(b, x, dtype));
+  Scatter(b, Cast(b, updates, dtype), view, offsets, combine);
+  return Cast(b, FromMemory(b, dtype, x->shape, view.start), x->dtype);
+}
+
+void ScatterInPlace(Builder& b, const Address& start, const Dims& shape, const Dense& indices, const Dense& updates,
+                    std::optional<Opcode> combine) {
+  const View whole = DenseView(start, shape);
+  if (NeedsWideSums(shape, indices, updates->dtype, combine)) {
+    return Write(b, Scattered(b, Snapshot(b, updates->dtype, shape, whole), indices, updates, combine), whole,
+                 /*defines=*/false);
+  }
+  SettleUpdates(b, updates, shape);
+  const auto [view, offsets] = LocateParts(b, indices, shape, whole);
+  Scatter(b, updates, view, offsets, combine);
 }
 
 bool IsArrayOp(const OpDef& op) { return FindRule(kRules, op) != nullptr; }

@@ -50,9 +50,9 @@ bool TryCheck(Builder& b, const Node& node, ValueId holds, absl::Span<const Lowe
       continue;
     }
     const Dense* x = std::get_if<Dense>(&value);
-    if (x == nullptr || !(*x)->is_small()) return false;
-    const int64_t count = std::min((*x)->size(), std::max<int64_t>(node.attrs.Int("summarize"), 1));
-    printed.push_back({{}, (*x)->dtype, (*x)->shape, count});
+    if (x == nullptr || !(*x)->is_small() || !KnownSizes((*x)->shape)) return false;
+    const int64_t count = std::min((*x)->size().value(), std::max<int64_t>(node.attrs.Int("summarize"), 1));
+    printed.push_back({{}, (*x)->dtype, *KnownSizes((*x)->shape), count});
     for (int64_t i = 0; i < count; ++i) {
       check.details.push_back(b.Cast((*x)->scalars[i], IsFloat((*x)->dtype) ? kFloat64 : kInt64));
     }

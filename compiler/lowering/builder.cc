@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "loopgrad/graph/errors.h"
+#include "loopgrad/graph/polynomial.h"
 
 namespace loopgrad::internal::native {
 namespace {
@@ -43,6 +44,11 @@ int Builder::HoistedLevel(int needed) const {
   return needed;
 }
 
+int Builder::LoopsBelow(int level) const {
+  return static_cast<int>(
+      std::count_if(levels_.begin() + level + 1, levels_.end(), [](const Level& each) { return each.is_loop; }));
+}
+
 ValueId Builder::Define(Instruction instruction, int level) {
   const auto value = static_cast<ValueId>(program_.values.size());
   const Opcode code = instruction.operation.code;
@@ -63,6 +69,20 @@ ValueId Builder::Pure(Instruction instruction) {
   // What only names a part of a value stays beside it, so that it is as visible as that.
   const bool is_part = !IsArithmetic(instruction.operation.code) && instruction.operation.code != Opcode::kPack;
   return entry->second = Define(std::move(instruction), is_part ? needed : HoistedLevel(needed));
+}
+
+ValueId Builder::Int(Dim value) {
+  if (value.known()) return Constant(IntConstant(kInt64, value.value()));
+  ValueId sum = Int(0);
+  const Polynomial formula = value.polynomial();
+  for (const auto& [factors, coefficient] : formula.terms()) {
+    ValueId term = Int(coefficient);
+    for (const RunTimeSize& size : factors)
+      term = Apply(Opcode::kMul, {term, Pure({{Opcode::kSize, kInt64, size.index}})});
+    sum = Apply(Opcode::kAdd, {sum, term});
+  }
+  ranges_.Narrow(sum, {value.least(), value.most()});
+  return sum;
 }
 
 std::optional<int64_t> Builder::KnownInt(ValueId value) const {
@@ -153,7 +173,7 @@ ValueId Builder::LoadNow(const Address& address, DType dtype, int lanes) {
   return Define({.operation = {Opcode::kLoad, dtype, kPinned}, .lanes = lanes, .address = address}, level());
 }
 
-Address Builder::Advance(Address address, ValueId index, int64_t stride) {
+Address Builder::Advance(Address address, ValueId index, Dim stride) {
   const ValueId distance = Apply(Opcode::kMul, {Cast(index, kInt64), Int(stride)});
   if (const std::optional<int64_t> known = KnownInt(distance); known && *known >= 0 && *known < kMaxElements) {
     address.offset += *known;

@@ -37,7 +37,10 @@ class Builder {
   // A gang has no vectors of its own, as its lanes take them.
   bool is_gang() const { return program_.lanes > 1; }
   int lanes(DType dtype) const { return is_gang() ? 1 : target().lanes(dtype); }
-  bool IsSmall(const Sizes& shape) const { return ElementCount(shape) <= max_small_; }
+  bool IsSmall(const Dims& shape) const {
+    const Dim size = ElementCount(shape);
+    return size.known() && size.value() <= max_small_;
+  }
   const Instruction& operator[](ValueId value) const { return program_.values[value]; }
 
   // While one lives, statements go to a block inside the current one.
@@ -71,12 +74,15 @@ class Builder {
   // The depth of the current block, and of the one in which a storage was made.
   int level() const { return static_cast<int>(levels_.size()) - 1; }
   int LevelOf(StorageId storage) const { return storage_levels_[storage]; }
+  int LevelOfValue(ValueId value) const { return homes_[value].level; }
+  // The number of loops that lie deeper than `level`.
+  int LoopsBelow(int level) const;
   // Just outside the outermost loop that lies deeper than `needed`; the current level if there is none.
   int HoistedLevel(int needed) const;
   bool in_loop() const { return HoistedLevel(0) < level(); }
 
   ValueId Constant(const Operation& constant) { return Pure({constant}); }
-  ValueId Int(int64_t value) { return Constant(IntConstant(kInt64, value)); }
+  ValueId Int(Dim value);
   std::optional<int64_t> KnownInt(ValueId value) const;
   // A variable or a result of a Loop or a Switch, of the type of `like`.
   ValueId Parameter(ValueId like);
@@ -98,10 +104,10 @@ class Builder {
   // From anywhere, here and now.
   ValueId LoadNow(const Address& address, DType dtype, int lanes = 1);
   // `address`, moved by `index` times `stride`.
-  Address Advance(Address address, ValueId index, int64_t stride);
+  Address Advance(Address address, ValueId index, Dim stride);
 
   StorageId Add(Storage storage);
-  Address NewBuffer(DType dtype, int64_t size) { return {Add({Storage::Kind::kBuffer, dtype, size})}; }
+  Address NewBuffer(DType dtype, Dim size) { return {Add({Storage::Kind::kBuffer, dtype, size})}; }
 
   template <typename Held>
   void Emit(Held statement) {

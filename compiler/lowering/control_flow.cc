@@ -278,7 +278,7 @@ Outputs LowerCount(const Count& count, absl::FunctionRef<Outputs(ValueId index, 
   initial.emplace_back(FromScalar(b, count.begin));
   std::vector<Type> types;
   for (const Lowered& value : initial) {
-    types.push_back(Type::Tensor(std::get<Dense>(value)->dtype, ToDims(std::get<Dense>(value)->shape)));
+    types.push_back(Type::Tensor(std::get<Dense>(value)->dtype, std::get<Dense>(value)->shape));
   }
   LoopFrame frame(b);
   frame.loop().name = count.name;

@@ -28,7 +28,7 @@ bool IsUniform(const ValueIds& scalars) {
 }
 
 void WriteScalars(Builder& b, const Dense& x, const View& to, bool defines, std::optional<Opcode> combine) {
-  const std::vector<int64_t> offsets = OffsetsIn(to, x->shape);
+  const std::vector<Dim> offsets = OffsetsIn(to, x->shape);
   const auto write = [&](Interval run) {
     const Address address{to.start.storage, offsets[run.begin], to.start.indices};
     ValueId value = PackRun(b, x->scalars, run);
@@ -46,7 +46,7 @@ void WriteScalars(Builder& b, const Dense& x, const View& to, bool defines, std:
   }
 }
 
-Address Evaluate(Builder& b, const Sizes& shape, const Formula& formula) {
+Address Evaluate(Builder& b, const Dims& shape, const Formula& formula) {
   Address buffer = b.NewBuffer(formula.back().operation.dtype, ElementCount(shape));
   EmitKernel(b, {shape, formula, {{static_cast<int>(formula.size()) - 1, DenseView(buffer, shape), /*defines=*/true}}});
   return buffer;
@@ -54,38 +54,39 @@ Address Evaluate(Builder& b, const Sizes& shape, const Formula& formula) {
 
 }  // namespace
 
-Dense FromScalars(Builder& b, DType dtype, Sizes shape, ValueIds scalars) {
+Dense FromScalars(Builder& b, DType dtype, Dims shape, ValueIds scalars) {
   return std::make_shared<DenseValue>(DenseValue{dtype, std::move(shape), b.level(), std::move(scalars)});
 }
 
 Dense FromScalar(Builder& b, ValueId scalar) { return FromScalars(b, b[scalar].operation.dtype, {}, {scalar}); }
 
 Dense FromConstant(Builder& b, const Array& array) {
+  const Dims shape = ToDims(array.sizes());
   const size_t element_bytes = SizeOf(array.dtype());
   if (array.size() > 0 && std::memcmp(array.raw(), array.raw() + element_bytes, array.bytes() - element_bytes) == 0) {
-    return FromFormula(b, array.sizes(), {{ElementOf(array, 0)}});
+    return FromFormula(b, shape, {{ElementOf(array, 0)}});
   }
   const Address start{b.Add({Storage::Kind::kConstant, array.dtype(), array.size(), array})};
-  Dense x = FromScalars(b, array.dtype(), array.sizes(), {});
-  x->formula = {LoadOf(array.dtype(), DenseView(start, array.sizes()))};
+  Dense x = FromScalars(b, array.dtype(), shape, {});
+  x->formula = {LoadOf(array.dtype(), DenseView(start, shape))};
   if (!b.IsSmall(x->shape)) return x;
   for (int64_t i = 0; i < array.size(); ++i) x->scalars.push_back(b.Constant(ElementOf(array, i)));
   return x;
 }
 
-Dense FromFormula(Builder& b, Sizes shape, Formula formula) {
+Dense FromFormula(Builder& b, Dims shape, Formula formula) {
   const Term last = formula.back();
   const DType dtype = last.operation.dtype;
   Dense x = std::make_shared<DenseValue>(DenseValue{dtype, std::move(shape), b.level(), {}, std::move(formula)});
   if (!b.IsSmall(x->shape)) return x;
   if (last.operation.code == Opcode::kConstant || last.operation.code == Opcode::kScalar) {
     const bool is_constant = last.operation.code == Opcode::kConstant;
-    x->scalars.assign(x->size(),
+    x->scalars.assign(x->size().value(),
                       is_constant ? b.Constant(last.operation) : static_cast<ValueId>(last.operation.immediate));
   } else if (last.operation.code == Opcode::kIndex) {
-    for (int64_t offset : OffsetsIn(last.view, x->shape)) x->scalars.push_back(b.Int(offset));
+    for (Dim offset : OffsetsIn(last.view, x->shape)) x->scalars.push_back(b.Int(offset));
   } else if (last.is_plain_load()) {
-    for (int64_t offset : OffsetsIn(last.view, x->shape))
+    for (Dim offset : OffsetsIn(last.view, x->shape))
       x->scalars.push_back(b.Load({last.view.start.storage, offset}, dtype));
   } else {
     return FromMemory(b, dtype, x->shape, Evaluate(b, x->shape, x->formula));
@@ -93,15 +94,15 @@ Dense FromFormula(Builder& b, Sizes shape, Formula formula) {
   return x;
 }
 
-Dense FromView(Builder& b, DType dtype, Sizes shape, View view) {
+Dense FromView(Builder& b, DType dtype, Dims shape, View view) {
   return FromFormula(b, std::move(shape), {LoadOf(dtype, std::move(view))});
 }
 
-Dense FromMemory(Builder& b, DType dtype, const Sizes& shape, Address start) {
+Dense FromMemory(Builder& b, DType dtype, const Dims& shape, Address start) {
   return FromView(b, dtype, shape, DenseView(std::move(start), shape));
 }
 
-Dense Snapshot(Builder& b, DType dtype, const Sizes& shape, const View& view) {
+Dense Snapshot(Builder& b, DType dtype, const Dims& shape, const View& view) {
   if (ElementCount(shape) == 0) return FromScalars(b, dtype, shape, {});
   if (ElementCount(shape) == 1) return FromScalars(b, dtype, shape, {b.LoadNow(view.start, dtype)});
   return FromMemory(b, dtype, shape, Evaluate(b, shape, {LoadOf(dtype, view)}));
@@ -139,7 +140,7 @@ void Write(Builder& b, const Dense& x, const View& to, bool defines, std::option
 
 Address MutableCopy(Builder& b, const Dense& x) {
   Address copy = b.NewBuffer(x->dtype, x->size());
-  if (x->size() > kMaxCheaplyStored && !x->formula.empty() && x->formula.back().is_plain_load()) {
+  if (x->size().most() > kMaxCheaplyStored && !x->formula.empty() && x->formula.back().is_plain_load()) {
     const View& view = x->formula.back().view;
     if (IsContiguous(view, x->shape) && b.program().storages[view.start.storage].size == x->size()) {
       b.Emit(Copy{view.start, copy});
@@ -151,9 +152,9 @@ Address MutableCopy(Builder& b, const Dense& x) {
 }
 
 void EmitKernel(Builder& b, Kernel kernel) {
-  Sizes shape;
+  Dims shape;
   std::ranges::remove_copy(kernel.shape, std::back_inserter(shape), 1);
-  Reshape(kernel, shape.empty() ? Sizes{1} : shape);
+  Reshape(kernel, shape.empty() ? Dims{1} : shape);
   PruneTerms(kernel);
   b.Emit(std::move(kernel));
 }
@@ -166,10 +167,10 @@ std::vector<Interval> RowRuns(const Builder& b, DType dtype, int64_t length) {
 }
 
 // Rows start vectors of their own, which is how products and broadcasts want them.
-std::vector<Interval> VectorRuns(const Builder& b, DType dtype, const Sizes& shape) {
-  const int64_t size = ElementCount(shape);
+std::vector<Interval> VectorRuns(const Builder& b, DType dtype, const Dims& shape) {
+  const int64_t size = ElementCount(shape).value();
   int64_t last = 1;
-  for (int64_t dim : shape) last = dim > 1 ? dim : last;
+  for (Dim dim : shape) last = dim.most() > 1 ? dim.most() : last;
   const int64_t row = size <= kMaxUnpacked ? 1 : (last > 2 ? last : size);
   std::vector<Interval> runs;
   for (int64_t start = 0; start < size; start += row) {
@@ -182,13 +183,13 @@ ValueId PackRun(Builder& b, absl::Span<const ValueId> scalars, Interval run) {
   return b.Pack(scalars.subspan(run.begin, run.end - run.begin));
 }
 
-std::vector<int64_t> OffsetsIn(const View& view, const Sizes& shape) {
+std::vector<Dim> OffsetsIn(const View& view, const Dims& shape) {
   if (ElementCount(shape) == 0) return {};
-  std::vector<int64_t> offsets = {view.start.offset};
+  std::vector<Dim> offsets = {view.start.offset};
   for (size_t axis = 0; axis < shape.size(); ++axis) {
-    std::vector<int64_t> longer;
-    for (int64_t offset : offsets) {
-      for (int64_t i = 0; i < shape[axis]; ++i) longer.push_back(offset + i * view.strides[axis]);
+    std::vector<Dim> longer;
+    for (Dim offset : offsets) {
+      for (int64_t i = 0; i < shape[axis].value(); ++i) longer.push_back(offset + i * view.strides[axis]);
     }
     offsets = std::move(longer);
   }

@@ -1,10 +1,11 @@
-// Tensors of static shape while they are lowered, and their ways into and out of memory.
+// Tensors of fixed shape while they are lowered, and their ways into and out of memory.
 #ifndef LOOPGRAD_COMPILER_LOWERING_DENSE_H_
 #define LOOPGRAD_COMPILER_LOWERING_DENSE_H_
 
 #include <memory>
 
 #include "loopgrad/compiler/lowering/builder.h"
+#include "loopgrad/graph/type.h"
 
 namespace loopgrad::internal::native {
 
@@ -12,29 +13,31 @@ namespace loopgrad::internal::native {
 // vectors. A large one is a formula that is not evaluated until something needs it in memory, so chains fuse.
 struct DenseValue {
   DType dtype;
-  Sizes shape;
+  Dims shape;
   int level;
   ValueIds scalars;
   // Its last term is the tensor. A small one has a formula too if it is also in memory.
   Formula formula;
 
-  bool is_small() const { return std::ssize(scalars) == size(); }
+  bool is_small() const { return size() == std::ssize(scalars); }
   int rank() const { return static_cast<int>(shape.size()); }
-  int64_t size() const { return ElementCount(shape); }
+  Dim size() const { return ElementCount(shape); }
 };
 
 // Shared, so that all users see it once it is in memory.
 using Dense = std::shared_ptr<DenseValue>;
 
-Dense FromScalars(Builder& b, DType dtype, Sizes shape, ValueIds scalars);
+inline Dims DimsOf(const Type& type) { return {type.dims().begin(), type.dims().end()}; }
+
+Dense FromScalars(Builder& b, DType dtype, Dims shape, ValueIds scalars);
 Dense FromScalar(Builder& b, ValueId scalar);
 Dense FromConstant(Builder& b, const Array& array);
-Dense FromFormula(Builder& b, Sizes shape, Formula formula);
+Dense FromFormula(Builder& b, Dims shape, Formula formula);
 // Of memory that will not change, at an address with no indices.
-Dense FromView(Builder& b, DType dtype, Sizes shape, View view);
-Dense FromMemory(Builder& b, DType dtype, const Sizes& shape, Address start);
+Dense FromView(Builder& b, DType dtype, Dims shape, View view);
+Dense FromMemory(Builder& b, DType dtype, const Dims& shape, Address start);
 // Of any memory, as it is now. The copy that this makes is removed later, if the memory stays unchanged long enough.
-Dense Snapshot(Builder& b, DType dtype, const Sizes& shape, const View& view);
+Dense Snapshot(Builder& b, DType dtype, const Dims& shape, const View& view);
 
 // These put `x` in memory if they must.
 const Formula& FormulaOf(Builder& b, const Dense& x);
@@ -60,13 +63,13 @@ Address MutableCopy(Builder& b, const Dense& x);
 void EmitKernel(Builder& b, Kernel kernel);
 
 // The runs of a small tensor's elements that arithmetic takes as one vector each.
-std::vector<Interval> VectorRuns(const Builder& b, DType dtype, const Sizes& shape);
+std::vector<Interval> VectorRuns(const Builder& b, DType dtype, const Dims& shape);
 // The same for a row of `length`, however short.
 std::vector<Interval> RowRuns(const Builder& b, DType dtype, int64_t length);
 ValueId PackRun(Builder& b, absl::Span<const ValueId> scalars, Interval run);
 
 // The offset in `view` of each element of a small tensor.
-std::vector<int64_t> OffsetsIn(const View& view, const Sizes& shape);
+std::vector<Dim> OffsetsIn(const View& view, const Dims& shape);
 
 }  // namespace loopgrad::internal::native
 

@@ -49,11 +49,12 @@ struct Census {
       const Node& node = graph.node(id);
       for (const Function& body : node.functions()) Add(*body);
       if (IsIndependentLoop(graph, node)) {
-        inner_trips = std::max(inner_trips, KnownTrips(node, graph.types(node.inputs)).value_or(0));
+        const Dim trips = FixedTrips(node, graph.types(node.inputs));
+        inner_trips = std::max(inner_trips, trips.is_fixed() ? trips.typical() : 0);
       }
       if (node.op->role != Role::kOrdinary || node.op->has(kMovesData) || node.outputs.empty()) continue;
       const Type& type = node.outputs[0];
-      const int64_t size = IsDenseType(type) ? std::min<int64_t>(type.element_count().value(), 64) : 0;
+      const int64_t size = IsDenseType(type) ? std::min<int64_t>(type.element_count().typical(), 64) : 0;
       if (type.is_float()) (type.dtype() == kFloat32 ? singles : doubles) += size;
     }
   }
@@ -67,8 +68,8 @@ class Parallelizer {
   // The error says why the loop runs trip by trip.
   absl::Status Plan(LoopPlacement& placement) {
     LG_ASSIGN_OR_RETURN(sharing_, FindIndependence(loop_, types_));
-    known_trips_ = KnownTrips(loop_, types_);
-    if (known_trips_ && *known_trips_ < 2) return Refusal("it has too few trips");
+    trips_ = FixedTrips(loop_, types_);
+    if (trips_.most() < 2) return Refusal("it has too few trips");
     for (int i = 0; i < std::ssize(sharing_); ++i) LG_RETURN_IF_ERROR(CheckVariable(i));
     LG_ASSIGN_OR_RETURN(trip_, TripOf(loop_, sharing_));
     Census census;
@@ -92,7 +93,7 @@ class Parallelizer {
       if (profile.calls_host || ExpectedTrips() * work_ < 2 * StretchWork()) return Refusal(placement.reason);
       Build(1, dtype);
     }
-    placement.shares_cores = b_.target().threads > 1 && (!known_trips_ || *known_trips_ > worker_->lanes * MinGangs());
+    placement.shares_cores = b_.target().threads > 1 && trips_.most() > worker_->lanes * MinGangs();
     return absl::OkStatus();
   }
 
@@ -141,7 +142,7 @@ class Parallelizer {
 
   void Build(int lanes, DType dtype) {
     name_ = b_.AddLoopName(loop_.Describe());
-    worker_ = BuildWorker(b_, {loop_, sharing_, inputs_, trip_, known_trips_.value_or(kMaxElements)}, lanes, dtype,
+    worker_ = BuildWorker(b_, {loop_, sharing_, inputs_, trip_, std::min(trips_.most(), kMaxElements)}, lanes, dtype,
                           name_, lower_trip_);
   }
 
@@ -176,11 +177,12 @@ class Parallelizer {
   }
 
   double ExpectedTrips() const {
-    return known_trips_ ? static_cast<double>(*known_trips_) : (b_.in_loop() ? kGuessedInnerTrips : kGuessedTrips);
+    return trips_.is_fixed() ? static_cast<double>(trips_.typical())
+                             : (b_.in_loop() ? kGuessedInnerTrips : kGuessedTrips);
   }
 
-  int64_t TotalElements() const {
-    int64_t elements = 0;
+  Dim TotalElements() const {
+    Dim elements = 0;
     for (size_t i = 0; i < sharing_.size(); ++i) {
       if (sharing_[i].kind == Kind::kTotal) elements += std::get<Dense>(inputs_[i])->size();
     }
@@ -189,13 +191,13 @@ class Parallelizer {
 
   // The least that repays a stretch of its own.
   double StretchWork() const {
-    return std::max(kMinStretchWork, 4 * kWorkPerTotalElement * static_cast<double>(TotalElements()));
+    return std::max(kMinStretchWork, 4 * kWorkPerTotalElement * static_cast<double>(TotalElements().typical()));
   }
 
   int64_t MinGangs() const { return static_cast<int64_t>(std::ceil(StretchWork() / work_)); }
 
   int64_t MaxStretches() const {
-    return std::clamp(kMaxWaitingElements / std::max<int64_t>(TotalElements(), 1), kMinStretches, kMaxStretches);
+    return std::clamp(kMaxWaitingElements / std::max<int64_t>(TotalElements().most(), 1), kMinStretches, kMaxStretches);
   }
 
   std::string WhyNoGang(const Profile& profile, const Census& census) const {
@@ -209,7 +211,7 @@ class Parallelizer {
     }
     if (trips < 4 * lanes && static_cast<double>(census.inner_trips) > 4 * trips)
       return "a loop inside it has more trips";
-    if (trips * work_ < lanes * kWorkPerTotalElement * static_cast<double>(TotalElements()) / 2) {
+    if (trips * work_ < lanes * kWorkPerTotalElement * static_cast<double>(TotalElements().typical()) / 2) {
       return "its totals are too large for each lane to have its own";
     }
     return "";
@@ -272,7 +274,7 @@ class Parallelizer {
   std::vector<Type> types_;
   LowerTrip lower_trip_;
   std::vector<Sharing> sharing_;
-  std::optional<int64_t> known_trips_;
+  Dim trips_;
   Function trip_;
   std::shared_ptr<Program> worker_;
   int name_ = kNone;

@@ -10,7 +10,7 @@ namespace {
 
 constexpr const char* kOutOfRange = "index $0 is out of range for a list of $1 elements";
 
-Sizes WithRows(int64_t rows, Sizes item) {
+Dims WithRows(Dim rows, Dims item) {
   item.insert(item.begin(), rows);
   return item;
 }
@@ -31,16 +31,16 @@ StorageId NewListStorage(Builder& b, const RawList& list) {
 
 RawList NewList(const ListOp& op, ValueId length, bool zeroed, ValueId bound) {
   Builder& b = op.b;
-  RawList list{kNone, length, op.item.dtype(), op.item.sizes()};
+  RawList list{kNone, length, op.item.dtype(), DimsOf(op.item)};
   list.storage = NewListStorage(b, list);
   // A kernel can share a large fill among the cores.
-  const int64_t rows = b.KnownInt(length).value_or(0);
-  const bool by_kernel = zeroed && rows > 0 && rows <= kMaxElements / ElementCount(list.item);
+  const Dim rows = b.KnownInt(length).value_or(0);
+  const bool by_kernel = zeroed && rows.least() > 0 && (rows * ElementCount(list.item)).most() <= kMaxElements;
   const ValueId zeros_from = zeroed && !by_kernel ? b.Int(0) : kNone;
   b.Emit(
       Reserve{.list = {list.storage}, .length = length, .site = b.AddSite(), .bound = bound, .zeros_from = zeros_from});
   if (by_kernel) {
-    const Sizes shape = WithRows(rows, list.item);
+    const Dims shape = WithRows(rows, list.item);
     Write(b, BroadcastTo(b, Number(b, ConstantOf(list.dtype, 0)), shape), DenseView({list.storage}, shape),
           /*defines=*/false);
   }
@@ -110,7 +110,7 @@ Outputs Resized(const ListOp& op) {
 Outputs Length(const ListOp& op) { return {FromScalar(op.b, op.b.Cast(op.list().length, kInt32))}; }
 
 Outputs ElementShape(const ListOp& op) {
-  return {ConstantBox(op.b, Array::FromInts(op.node.outputs[0].dtype(), {op.item.rank()}, op.item.sizes()))};
+  return {FromInts(op.b, op.node.outputs[0].dtype(), {op.item.rank()}, op.item.dims())};
 }
 
 // Of a tensor with any number of rows.
@@ -118,7 +118,7 @@ Outputs FromBox(const ListOp& op, const Box& box) {
   Builder& b = op.b;
   const Address rows{NewBox(b, Type::Scalar(kInt64)).storage};
   b.Emit(HostCall{.kind = HostCall::Kind::kRows, .inputs = {{{box.storage}}}, .outputs = {rows}, .site = b.AddSite()});
-  return {MutableCopy(b, {box.storage, b.LoadNow(rows, kInt64), op.item.dtype(), op.item.sizes()})};
+  return {MutableCopy(b, {box.storage, b.LoadNow(rows, kInt64), op.item.dtype(), DimsOf(op.item)})};
 }
 
 Outputs FromTensor(const ListOp& op) {
@@ -133,12 +133,12 @@ Outputs Stack(const ListOp& op) {
   Builder& b = op.b;
   const RawList& list = op.list();
   const Type& type = op.node.outputs[0];
-  if (type.dim(0).known()) {
-    const ValueId rows = b.Int(type.dim(0).value());
+  if (type.dim(0).is_fixed()) {
+    const ValueId rows = b.Int(type.dim(0));
     b.Require(b.Apply(Opcode::kEqual, {list.length, rows}), "expects $0 elements, but the list has $1",
               {rows, list.length});
   }
-  if (IsDenseType(type)) return {Snapshot(b, list.dtype, type.sizes(), DenseView({list.storage}, type.sizes()))};
+  if (IsDenseType(type)) return {Snapshot(b, list.dtype, DimsOf(type), DenseView({list.storage}, DimsOf(type)))};
   const Box box = NewBox(b, type);
   b.Emit(HostCall{.kind = HostCall::Kind::kBox,
                   .inputs = {{{list.storage}, WithRows(-1, list.item)}},
@@ -155,7 +155,7 @@ std::pair<View, Dense> LocateSlots(Builder& b, const RawList& list, const Dense&
   view.strides[0] = 0;
   const Dense checked = CheckIndices(b, indices, list.length, kOutOfRange);
   return {view,
-          Map(b, Opcode::kMul, {Reshape(b, checked, WithRows(indices->size(), Sizes(list.item.size(), 1))), stride})};
+          Map(b, Opcode::kMul, {Reshape(b, checked, WithRows(indices->size(), Dims(list.item.size(), 1))), stride})};
 }
 
 Outputs GatherItems(const ListOp& op) {
@@ -167,11 +167,11 @@ Outputs ScatterItems(const ListOp& op) {
   Builder& b = op.b;
   const Dense& rows = op.dense(1);
   const Dense& indices = op.dense(2);
-  if (rows->shape[0] != indices->size()) {
-    b.Require(b.Constant(ConstantOf(kBool, 0)),
-              Text("cannot put ", rows->shape[0], " rows at ", indices->size(), " indices"));
-    return {op.list()};
-  }
+  const ValueId row_count = b.Int(rows->shape[0]);
+  const ValueId index_count = b.Int(indices->size());
+  b.Require(b.Apply(Opcode::kEqual, {row_count, index_count}), "cannot put $0 rows at $1 indices",
+            {row_count, index_count});
+  if (rows->shape[0] != indices->size()) return {op.list()};
   RawList list = MutableCopy(b, op.list());
   GrowToHold(b, list, b.Cast(ReduceAll(b, Opcode::kMax, indices), kInt64));
   const auto [view, offsets] = LocateSlots(b, list, indices);

@@ -2,12 +2,14 @@
 
 #include <algorithm>
 #include <numeric>
+#include <set>
 
 #include "loopgrad/compiler/lowering/assertions.h"
 #include "loopgrad/compiler/lowering/control_flow.h"
 #include "loopgrad/compiler/lowering/independent_loops.h"
 #include "loopgrad/compiler/lowering/list_ops.h"
 #include "loopgrad/compiler/lowering/list_plan.h"
+#include "loopgrad/compiler/lowering/movement.h"
 #include "loopgrad/compiler/lowering/orders.h"
 #include "loopgrad/compiler/lowering/random_ops.h"
 #include "loopgrad/compiler/lowering/rounding.h"
@@ -36,7 +38,7 @@ int64_t UnrolledElements(const FuncGraph& graph) {
     for (const Function& body : node.functions()) total += UnrolledElements(*body);
     if (node.op->cost == Cost::kFree || node.op->role != Role::kOrdinary) continue;
     for (const Type& type : node.outputs) {
-      const int64_t size = IsDenseType(type) ? type.element_count().value() : 0;
+      const int64_t size = IsDenseType(type) ? type.element_count().most() : 0;
       if (size > kMaxTiny && size <= kMaxSmall) total += size;
     }
   }
@@ -47,16 +49,20 @@ int64_t MaxSmallFor(const FuncGraph& function) {
   return UnrolledElements(function) > kMaxUnrolledElements ? kMaxTiny : kMaxSmall;
 }
 
-// Whether a tensor with several users is better evaluated once. One cheap op on one full-size load is not.
-bool IsWorthSharing(const Dense& x) {
+// Whether a tensor with several users is better evaluated once. One cheap op on one full-size load is not. Nor are a
+// few if it `is_only_shifted`, as in a stencil: its users could then never share its loop.
+bool IsWorthSharing(const Dense& x, bool is_only_shifted) {
   if (!IsComputed(x)) return false;
   int cost = 0;
+  std::set<StorageId> streams;
   for (const Term& term : x->formula) {
     const bool is_broadcast =
         term.has_view() && std::ranges::count(term.view.strides, 0) > std::ranges::count(x->shape, 1);
-    cost += is_broadcast ? 0 : CostOf(term.operation.code);
+    const bool is_in_cache = term.operation.code == Opcode::kLoad && term.operands.empty() && !is_broadcast &&
+                             !streams.insert(term.view.start.storage).second;
+    cost += is_broadcast || is_in_cache ? 0 : CostOf(term.operation.code);
   }
-  return cost > 2;
+  return cost > (is_only_shifted ? 5 : 2);
 }
 
 // The nodes in their order, but with each push on a loop's own list right after the value that it stores. That value
@@ -82,9 +88,17 @@ std::vector<std::optional<Type>> ItemsOfRawLists(const Outputs& values) {
   std::vector<std::optional<Type>> items;
   for (const Lowered& value : values) {
     const auto* list = std::get_if<RawList>(&value);
-    items.push_back(list ? std::optional(Type::Tensor(list->dtype, ToDims(list->item))) : std::nullopt);
+    items.push_back(list ? std::optional(Type::Tensor(list->dtype, list->item)) : std::nullopt);
   }
   return items;
+}
+
+bool LacksStaticSizes(const FuncGraph& graph, const Node& node) {
+  const auto has_formula = [](const Type& type) { return std::ranges::any_of(type.dims(), &Dim::is_formula); };
+  const auto depends_on_data = [](const Type& type) { return type.is_tensor() && !type.is_fixed(); };
+  const std::vector<Type> inputs = graph.types(node.inputs);
+  return HasLowering(*node.op) && std::ranges::none_of(inputs, depends_on_data) &&
+         (std::ranges::any_of(inputs, has_formula) || std::ranges::any_of(node.outputs, has_formula));
 }
 
 // Lowers one function, which is a whole program's or a worker's trip.
@@ -98,6 +112,7 @@ class Lowering {
         arguments_(arguments),
         lists_(function, ItemsOfRawLists(arguments)),
         worker_lists_(b, function, lists_, arguments),
+        variables_(b),
         rounding_(function),
         result_(result),
         status_(status) {}
@@ -112,6 +127,8 @@ class Lowering {
     }
     return LowerGraph(function_, arguments);
   }
+
+  const Variables& variables() const { return variables_; }
 
  private:
   // One use of a graph.
@@ -150,10 +167,22 @@ class Lowering {
       b_.nodes().pop_back();
       for (int i = 0; i < std::ssize(scope.values[id]); ++i) {
         const auto* x = std::get_if<Dense>(&scope.values[id][i]);
-        if (x && scope.users[Port{id, i}].size() > 1 && IsWorthSharing(*x)) Materialize(b_, *x);
+        if (x && scope.users[Port{id, i}].size() > 1 && IsWorthSharing(*x, IsOnlyShifted(scope, {id, i})))
+          Materialize(b_, *x);
       }
     }
     return scope.At(graph.results());
+  }
+
+  static bool IsOnlyShifted(const Scope& scope, Port port) {
+    const auto shifts = [&](NodeId user) {
+      if (user == kNoNode) return false;
+      const Node& node = scope.graph.node(user);
+      return Is(node, "Neg") ? IsOnlyShifted(scope, {user, 0})
+                             : Is(node, {"StridedSlice", "Slice", "StridedSliceGrad"});
+    };
+    const auto users = scope.users.find(port);
+    return users != scope.users.end() && users->second.size() <= 2 && std::ranges::all_of(users->second, shifts);
   }
 
   // Whether the node is what a TensorOp must be. Only a later input of integers may be empty, as a list of no axes is.
@@ -211,6 +240,10 @@ class Lowering {
         return {ConstantBox(b_, values[0])};
       }
     }
+    if (node.op == &SizesOp()) {
+      const Type& type = node.outputs[0];
+      return {FromInts(b_, type.dtype(), DimsOf(type), *type.values())};
+    }
     if (IsTensorOp(graph, node)) {
       if (const Dense result = LowerTensorOp(scope, id)) return {result};
     }
@@ -221,6 +254,7 @@ class Lowering {
       // ListPlan leaves a list raw only if all of its ops have rules.
       return Typed(FindListRule(*node.op)->lower({b_, node, inputs, *item}), node);
     }
+    if (std::optional<Outputs> outputs = variables_.Lower(graph, node, inputs)) return *std::move(outputs);
     if (Is(node, "Assert") && graph.type(node.inputs[0]).rank() == 0) {
       LowerAssert(b_, node, inputs);
       return {};
@@ -228,7 +262,8 @@ class Lowering {
     if (const Dense numbers = IsRandomOp(*node.op) ? LowerRandomOp(b_, node, inputs) : nullptr) return {numbers};
     if (std::optional<Outputs> pair = LowerOpOfTwoResults(node, inputs)) return *std::move(pair);
     // A worker that calls a kernel is thrown away.
-    if (!b_.is_worker()) result_.fallbacks.push_back({node.name, node.op_name(), b_.in_loop()});
+    if (!b_.is_worker())
+      result_.fallbacks.push_back({node.name, node.op_name(), b_.in_loop(), LacksStaticSizes(graph, node)});
     return CallKernel(b_, node, inputs);
   }
 
@@ -236,7 +271,7 @@ class Lowering {
     if (!Is(node, {"TopKV2", "LogMatrixDeterminant"}) || node.typing != Typing::kStatic) return std::nullopt;
     const auto* x = std::get_if<Dense>(inputs.data());
     if (x == nullptr || (*x)->size() == 0 || node.outputs[0].element_count() == 0) return std::nullopt;
-    return Is(node, "TopKV2") ? Largest(b_, *x, node.outputs[0].sizes().back(), node.outputs[1].dtype())
+    return Is(node, "TopKV2") ? Largest(b_, *x, node.outputs[0].dims().back().most(), node.outputs[1].dtype())
                               : LogDeterminants(b_, *x);
   }
 
@@ -280,7 +315,11 @@ class Lowering {
       return LowerGraph(body, arguments);
     };
     const ControlFlowOp op{b_, node, inputs, representations, lower_body};
-    return node.op->role == Role::kWhile ? LowerLoop(op) : LowerBranches(op);
+    if (node.op->role != Role::kWhile) return LowerBranches(op);
+    const bool borrows = variables_.Borrow(graph, node, inputs);
+    Outputs outputs = LowerLoop(op);
+    if (borrows) variables_.Return();
+    return outputs;
   }
 
   Builder& b_;
@@ -288,46 +327,51 @@ class Lowering {
   const Outputs& arguments_;
   ListPlan lists_;
   WorkerLists worker_lists_;
+  Variables variables_;
   Rounding rounding_;
   LoweredFunction& result_;
   absl::Status& status_;
 };
 
 StorageId External(Builder& b, Storage::Kind kind, const Type& type) {
-  return IsDenseType(type) ? b.Add({kind, type.dtype(), type.element_count().value()}) : NewBox(b, type).storage;
+  return IsDenseType(type) ? b.Add({kind, type.dtype(), type.element_count()}) : NewBox(b, type).storage;
 }
 
 }  // namespace
 
 absl::StatusOr<LoweredFunction> Lower(const FuncGraph& function, const Target& target) {
-  LoweredFunction lowered{.program = {.target = target}};
+  LoweredFunction lowered{.program = {.target = target, .sizes = SizeSourcesOf(function)}};
   Program& program = lowered.program;
+  program.target.size_count = static_cast<int>(program.sizes.size());
   Builder b(program, MaxSmallFor(function));
   Outputs arguments;
   for (const Type& type : function.argument_types()) {
     const StorageId storage = program.arguments.emplace_back(External(b, Storage::Kind::kArgument, type));
-    arguments.push_back(IsDenseType(type) ? Lowered(FromMemory(b, type.dtype(), type.sizes(), {storage}))
+    arguments.push_back(IsDenseType(type) ? Lowered(FromMemory(b, type.dtype(), DimsOf(type), {storage}))
                                           : Box{storage});
   }
   absl::Status status;
-  const Outputs results = Lowering(b, function, arguments, lowered, status).Run();
+  Lowering lowering(b, function, arguments, lowered, status);
+  const Outputs results = lowering.Run();
   LG_RETURN_IF_ERROR(status);
   for (size_t i = 0; i < results.size(); ++i) {
     const Type& type = function.type(function.results()[i]);
     const StorageId storage = program.results.emplace_back(External(b, Storage::Kind::kResult, type));
-    if (IsDenseType(type) && b.IsSmall(type.sizes())) {
-      Write(b, AsDense(b, results[i], type), DenseView({storage}, type.sizes()), /*defines=*/true);
+    if (IsDenseType(type) && b.IsSmall(DimsOf(type))) {
+      Write(b, AsDense(b, results[i], type), DenseView({storage}, DimsOf(type)), /*defines=*/true);
     } else {
       const Representation representation(b, type);
       representation.Move(representation.Flatten(results[i]), storage);
     }
   }
+  lowered.variables = lowering.variables().passed();
+  for (const PassedVariable& variable : lowered.variables) program.results.push_back(variable.storage);
   return lowered;
 }
 
 bool HasLowering(const OpDef& op) {
   return op.role == Role::kConstant || op.is_control_flow() || IsArrayOp(op) || IsMathOp(op) || FindListRule(op) ||
-         IsRandomOp(op) || IsWindowOp(op) || Is(op, {"Assert", "TopKV2", "LogMatrixDeterminant"});
+         IsRandomOp(op) || IsWindowOp(op) || IsVariableOp(op) || Is(op, {"Assert", "TopKV2", "LogMatrixDeterminant"});
 }
 
 }  // namespace loopgrad::internal::native

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "loopgrad/compiler/ir/program.h"
+#include "loopgrad/compiler/lowering/variables.h"
 #include "loopgrad/graph/func_graph.h"
 #include "loopgrad/runtime/executable.h"
 
@@ -14,6 +15,8 @@ struct LoweredFunction {
   Program program;
   std::vector<KernelCall> fallbacks;
   std::vector<LoopPlacement> loops;
+  // Of code that stands alone, in the order in which they follow its results.
+  std::vector<PassedVariable> variables;
 };
 
 // `function` must have been through Optimize, and must outlive the program.

@@ -5,8 +5,6 @@
 namespace loopgrad::internal::native {
 namespace {
 
-constexpr int64_t kMaxDenseElements = int64_t{1} << 28;
-
 HostCall::Input InputOf(Builder& b, const Lowered& value) {
   if (const auto* box = std::get_if<Box>(&value)) return {{box->storage}};
   const auto& x = std::get<Dense>(value);
@@ -23,8 +21,6 @@ int SiteAround(Builder& b) {
 }
 
 }  // namespace
-
-bool IsDenseType(const Type& type) { return type.is_static() && type.element_count().value() <= kMaxDenseElements; }
 
 Box NewBox(Builder& b, const Type& type) { return {b.Add({Storage::Kind::kBox, type.dtype()})}; }
 
@@ -44,7 +40,7 @@ Dense AsDense(Builder& b, const Lowered& value, const Type& type) {
   if (const auto* x = std::get_if<Dense>(&value)) return *x;
   const StorageId box = std::get<Box>(value).storage;
   b.program().storages[box].dtype = type.dtype();
-  return Snapshot(b, type.dtype(), type.sizes(), DenseView({box}, type.sizes()));
+  return Snapshot(b, type.dtype(), DimsOf(type), DenseView({box}, DimsOf(type)));
 }
 
 std::vector<Lowered> CallKernel(Builder& b, const Node& node, absl::Span<const Lowered> inputs) {

@@ -7,15 +7,16 @@
 
 #include "loopgrad/compiler/lowering/dense.h"
 #include "loopgrad/ops/names.h"
+#include "loopgrad/transforms/run_time_sizes.h"
 
 namespace loopgrad::internal::native {
 
-// A list whose items have one static shape. Slots that were never set hold zeros.
+// A list whose items have one fixed shape. Slots that were never set hold zeros.
 struct RawList {
   StorageId storage;
   ValueId length;  // int64.
   DType dtype;
-  Sizes item;
+  Dims item;
 };
 
 // A list of a gang whose items are on a tape.
@@ -38,9 +39,6 @@ const Rule* FindRule(const Rule (&table)[kCount], const OpDef& op) {
   const Rule* rule = std::ranges::find_if(table, [&](const Rule& row) { return Is(op, row.op); });
   return rule == std::end(table) ? nullptr : rule;
 }
-
-// Whether tensors of `type` are Dense. Huge ones are not, so that they take memory only when a run reaches them.
-bool IsDenseType(const Type& type);
 
 Box NewBox(Builder& b, const Type& type = {});
 Box ConstantBox(Builder& b, Value value);

@@ -152,10 +152,16 @@ Dense Solve(const TensorOp& op) {
   const Attrs& attrs = op.node.attrs;
   Method method = Method::kGeneral;
   if (attrs.Find("lower")) method = attrs.Bool("lower") != attrs.Bool("adjoint") ? Method::kLower : Method::kUpper;
-  Sizes square = op.shape();
+  Dims square = op.shape();
   square.back() = op.inputs[0]->shape.back();
   const Dense matrices = BroadcastTo(op.b, Matrices(op, 0, "adjoint"), square);
   return SolveSystems(op.b, method, matrices, BroadcastTo(op.b, op.inputs[1], op.shape()));
+}
+
+Dense Banded(const TensorOp& op) {
+  const Attrs& attrs = op.node.attrs;
+  return SolveBanded(op.b, op.inputs[0], BroadcastTo(op.b, op.inputs[1], op.shape()),
+                     {attrs.Bool("lower"), attrs.Bool("adjoint")});
 }
 
 Dense Cholesky(const TensorOp& op) {
@@ -216,6 +222,7 @@ constexpr TensorRule kRules[] = {
     {"BatchMatMulV2", MatrixProduct},
     {"MatrixSolve", Solve},
     {"MatrixTriangularSolve", Solve},
+    {"BandedTriangularSolve", Banded},
     {"Cholesky", Cholesky},
 };
 

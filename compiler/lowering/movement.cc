@@ -9,6 +9,7 @@ namespace {
 // A part that is this many times smaller than its whole is copied out, lest it keep the whole from being updated in
 // place.
 constexpr int64_t kSnapshotRatio = 8;
+constexpr int64_t kMaxStagedRow = 256;
 
 Formula RemapFormula(Formula formula, const AxisMap& map) {
   for (Term& term : formula) {
@@ -19,7 +20,7 @@ Formula RemapFormula(Formula formula, const AxisMap& map) {
   return formula;
 }
 
-std::optional<Formula> ReshapeFormula(Formula formula, const Sizes& from, const Sizes& to) {
+std::optional<Formula> ReshapeFormula(Formula formula, const Dims& from, const Dims& to) {
   for (Term& term : formula) {
     if (!term.has_view()) continue;
     const std::optional<View> view = Reshaped(term.view, from, to);
@@ -30,31 +31,53 @@ std::optional<Formula> ReshapeFormula(Formula formula, const Sizes& from, const 
 }
 
 // The row-major position in a tensor of `shape` of each element that `map` picks.
-std::vector<int64_t> PositionsOf(const Sizes& shape, const AxisMap& map) {
-  return OffsetsIn(*Remapped(DenseView({}, shape), map), map.shape());
+Sizes PositionsOf(const Dims& shape, const AxisMap& map) {
+  return *KnownSizes(OffsetsIn(*Remapped(DenseView({}, shape), map), map.shape()));
 }
 
-// Embedding in zeros, as a view with bounds. Only for a map with unit steps.
-View Padded(const View& view, const Sizes& shape, const AxisMap& map) {
-  View padded{view.start, Sizes(shape.size(), 0)};
-  for (int64_t origin : map.origin) padded.bounds.push_back({origin, origin + 1});
+// Embedding in zeros, as a view with bounds.
+std::optional<View> Padded(const View& view, const Dims& shape, const AxisMap& map) {
+  if (std::ranges::count(map.axes, 1, &AxisMap::Axis::step) != std::ssize(map.axes)) return std::nullopt;
+  View padded{view.start, Dims(shape.size(), 0)};
+  for (Dim origin : map.origin) padded.bounds.push_back({origin, origin + 1});
   for (size_t axis = 0; axis < map.axes.size(); ++axis) {
     const int source = map.axes[axis].source;
     if (source == kNone) continue;
-    const int64_t origin = map.origin[source];
-    const Interval own = view.bounds.empty() ? Interval{0, map.axes[axis].size} : view.bounds[axis];
+    const Dim origin = map.origin[source];
+    const Bounds own = view.bounds.empty() ? Bounds{0, map.axes[axis].size} : view.bounds[axis];
     padded.bounds[source] = {origin + own.begin, origin + own.end};
     padded.strides[source] = view.strides[axis];
     padded.start.offset -= origin * view.strides[axis];
   }
-  return *Remapped(padded, AxisMap::Over(shape));
+  const AxisMap all = AxisMap::Over(shape);
+  return CanRemap(padded, all) ? Remapped(padded, all) : std::nullopt;
 }
+
+// Whether a gang reads each lane's own `row` of a shared tensor in nested loops. Each such read would be a gather, and
+// is a plain load from a copy of the row.
+bool RepaysStaging(const Builder& b, const Dense& x, const View& whole, ValueId row) {
+  constexpr int kTripLevel = 1;
+  return b.is_gang() && row != kNone && b.LevelOfValue(row) == kTripLevel && b.LoopsBelow(kTripLevel) >= 2 &&
+         b.program().storages[whole.start.storage].kind == Storage::Kind::kArgument &&
+         ExactQuotient(x->size(), x->shape[0]).most() <= kMaxStagedRow;
+}
+
+// The loops may make no trip, so the index is not yet checked.
+Dense StagedRow(Builder& b, const Dense& x, const View& whole, ValueId row) {
+  const Builder::Outside outside(b, b.HoistedLevel(b.LevelOfValue(row)));
+  row = b.Apply(Opcode::kMax, {b.Apply(Opcode::kMin, {row, b.Int(x->shape[0] - 1)}), b.Int(0)});
+  Dims shape = x->shape;
+  shape[0] = 1;
+  return Snapshot(b, x->dtype, shape, {b.Advance(whole.start, row, whole.strides[0]), whole.strides});
+}
+
+bool IsViewed(const Term& term) { return term.operation.code == Opcode::kLoad && term.operands.empty(); }
 
 }  // namespace
 
 Dense Remap(Builder& b, const Dense& x, const AxisMap& map) {
-  const Sizes shape = map.shape();
-  const int64_t size = ElementCount(shape);
+  const Dims shape = map.shape();
+  const int64_t size = ElementCount(shape).typical();
   if (x->is_small() && b.IsSmall(shape)) {
     ValueIds scalars;
     for (int64_t position : PositionsOf(x->shape, map)) scalars.push_back(x->scalars[position]);
@@ -62,17 +85,18 @@ Dense Remap(Builder& b, const Dense& x, const AxisMap& map) {
     result->formula = RemapFormula(x->formula, map);
     return result;
   }
-  if (size > x->size() && IsComputed(x)) Materialize(b, x);
+  const auto follows = [&](const Term& term) { return !term.has_view() || CanRemap(term.view, map); };
+  if ((size > x->size().typical() && IsComputed(x)) || !std::ranges::all_of(x->formula, follows)) Materialize(b, x);
   Formula formula = RemapFormula(FormulaOf(b, x), map);
   const Term& last = formula.back();
-  if (last.is_plain_load() && size * kSnapshotRatio <= x->size() &&
+  if (last.is_plain_load() && size * kSnapshotRatio <= x->size().typical() &&
       b.HoistedLevel(b.LevelOf(last.view.start.storage)) == b.level()) {
     return Snapshot(b, x->dtype, shape, last.view);
   }
   return FromFormula(b, shape, std::move(formula));
 }
 
-Dense Reshape(Builder& b, const Dense& x, const Sizes& shape) {
+Dense Reshape(Builder& b, const Dense& x, const Dims& shape) {
   if (shape == x->shape) return x;
   std::optional<Formula> formula = ReshapeFormula(x->formula, x->shape, shape);
   if (!formula && !x->is_small()) {
@@ -82,11 +106,11 @@ Dense Reshape(Builder& b, const Dense& x, const Sizes& shape) {
   return std::make_shared<DenseValue>(DenseValue{x->dtype, shape, x->level, x->scalars, formula.value_or(Formula())});
 }
 
-Dense BroadcastTo(Builder& b, const Dense& x, const Sizes& shape) {
+Dense BroadcastTo(Builder& b, const Dense& x, const Dims& shape) {
   if (ElementCount(shape) == x->size()) return Reshape(b, x, shape);
-  AxisMap map{.origin = Sizes(x->rank(), 0)};
+  AxisMap map{.origin = Dims(x->rank(), 0)};
   int source = x->rank() - static_cast<int>(shape.size());
-  for (int64_t size : shape) {
+  for (Dim size : shape) {
     map.axes.push_back({size, source >= 0 && x->shape[source] == size ? source : kNone});
     ++source;
   }
@@ -94,7 +118,7 @@ Dense BroadcastTo(Builder& b, const Dense& x, const Sizes& shape) {
 }
 
 Dense Transpose(Builder& b, const Dense& x, absl::Span<const int64_t> order) {
-  AxisMap map{.origin = Sizes(x->rank(), 0)};
+  AxisMap map{.origin = Dims(x->rank(), 0)};
   for (int64_t source : order) map.axes.push_back({x->shape[source], static_cast<int>(source)});
   return Remap(b, x, map);
 }
@@ -106,7 +130,7 @@ Dense TransposeMatrices(Builder& b, const Dense& x) {
   return Transpose(b, x, order);
 }
 
-Dense SliceAlong(Builder& b, const Dense& x, int axis, Interval range) {
+Dense SliceAlong(Builder& b, const Dense& x, int axis, Bounds range) {
   AxisMap map = AxisMap::Over(x->shape);
   map.origin[axis] = range.begin;
   map.axes[axis].size = range.end - range.begin;
@@ -116,6 +140,14 @@ Dense SliceAlong(Builder& b, const Dense& x, int axis, Interval range) {
 Dense RemapFrom(Builder& b, const Dense& x, const AxisMap& map, absl::Span<const ValueId> shifts) {
   if (std::ranges::count(shifts, kNone) == std::ssize(shifts)) return Remap(b, x, map);
   const View whole = ViewOf(b, x);
+  const bool takes_one_row = map.origin[0] == 0 && std::ranges::none_of(map.axes, [](const AxisMap::Axis& axis) {
+                               return axis.source == 0 && axis.size != 1;
+                             });
+  if (takes_one_row && RepaysStaging(b, x, whole, shifts[0])) {
+    ValueIds others(shifts.begin(), shifts.end());
+    others[0] = kNone;
+    return RemapFrom(b, StagedRow(b, x, whole, shifts[0]), map, others);
+  }
   View part = *Remapped(whole, map);
   for (int axis = 0; axis < x->rank(); ++axis) {
     if (shifts[axis] != kNone) part.start = b.Advance(part.start, shifts[axis], whole.strides[axis]);
@@ -123,36 +155,48 @@ Dense RemapFrom(Builder& b, const Dense& x, const AxisMap& map, absl::Span<const
   return Snapshot(b, x->dtype, map.shape(), part);
 }
 
-Dense Embed(Builder& b, const Dense& x, const Sizes& shape, const AxisMap& map, ValueId fill) {
+Dense Embed(Builder& b, const Dense& x, const Dims& shape, const AxisMap& map, ValueId fill) {
   if (b.IsSmall(shape)) {
-    ValueIds scalars(ElementCount(shape), fill);
+    ValueIds scalars(ElementCount(shape).value(), fill);
     auto next = x->scalars.begin();
     for (int64_t position : PositionsOf(shape, map)) scalars[position] = *next++;
     return FromScalars(b, x->dtype, shape, std::move(scalars));
   }
-  if (b[fill].operation == ConstantOf(x->dtype, 0) &&
-      std::ranges::count(map.axes, 1, &AxisMap::Axis::step) == x->rank()) {
+  if (b[fill].operation == ConstantOf(x->dtype, 0)) {
     const Term& last = FormulaOf(b, x).back();
-    const bool is_view = last.operation.code == Opcode::kLoad && last.operands.empty();
-    return FromView(b, x->dtype, shape, Padded(is_view ? last.view : ViewOf(b, x), shape, map));
+    if (const std::optional<View> padded = Padded(IsViewed(last) ? last.view : ViewOf(b, x), shape, map))
+      return FromView(b, x->dtype, shape, *padded);
   }
   const Address whole = MutableCopy(b, BroadcastTo(b, FromScalar(b, fill), shape));
   Write(b, x, *Remapped(DenseView(whole, shape), map), /*defines=*/false);
   return FromMemory(b, x->dtype, shape, whole);
 }
 
+Dense EmbedInZeros(Builder& b, const Dense& x, const Dims& shape, const AxisMap& map) {
+  using enum Opcode;
+  Formula formula = IsComputed(x) ? x->formula : Formula();
+  const auto pad = [&](Term& term) {
+    const Opcode code = term.operation.code;
+    const std::optional<View> padded = IsViewed(term) ? Padded(term.view, shape, map) : std::nullopt;
+    if (padded) term.view = *padded;
+    return padded || code == kNeg || code == kAdd || code == kSub || code == kMul;
+  };
+  if (!formula.empty() && std::ranges::all_of(formula, pad)) return FromFormula(b, shape, std::move(formula));
+  return Embed(b, x, shape, map, b.Constant(ConstantOf(x->dtype, 0)));
+}
+
 Dense Concatenate(Builder& b, absl::Span<const Dense> pieces, int axis) {
   const DType dtype = pieces[0]->dtype;
-  Sizes shape = pieces[0]->shape;
+  Dims shape = pieces[0]->shape;
   shape[axis] = 0;
   for (const Dense& piece : pieces) shape[axis] += piece->shape[axis];
-  ValueIds scalars(b.IsSmall(shape) ? ElementCount(shape) : 0);
+  ValueIds scalars(b.IsSmall(shape) ? ElementCount(shape).value() : 0);
   View view = DenseView(b.IsSmall(shape) ? Address() : b.NewBuffer(dtype, ElementCount(shape)), shape);
   for (const Dense& piece : pieces) {
     if (piece->size() == 0) continue;
     if (b.IsSmall(shape)) {
       auto next = piece->scalars.begin();
-      for (int64_t position : OffsetsIn(view, piece->shape)) scalars[position] = *next++;
+      for (Dim position : OffsetsIn(view, piece->shape)) scalars[position.value()] = *next++;
     } else {
       Write(b, piece, view, /*defines=*/view.start.offset == 0);
     }
@@ -162,18 +206,32 @@ Dense Concatenate(Builder& b, absl::Span<const Dense> pieces, int axis) {
                           : FromMemory(b, dtype, shape, {view.start.storage});
 }
 
-Dense IndicesAlong(Builder& b, const Sizes& shape, int axis) {
-  View view{.strides = Sizes(shape.size(), 0)};
+Dense FromInts(Builder& b, DType dtype, const Dims& shape, absl::Span<const Dim> values) {
+  if (values.empty()) return FromScalars(b, dtype, shape, {});
+  std::vector<Dense> elements;
+  for (Dim value : values) {
+    const ValueId wide = b.Int(value);
+    const ValueId element = b.Cast(wide, dtype);
+    if (dtype == kInt32 && !FitsInInt32(value)) {
+      b.Require(b.Apply(Opcode::kEqual, {b.Cast(element, kInt64), wide}), "the size $0 does not fit in int32", {wide});
+    }
+    elements.push_back(FromScalars(b, dtype, {1}, {element}));
+  }
+  return Reshape(b, Concatenate(b, elements, 0), shape);
+}
+
+Dense IndicesAlong(Builder& b, const Dims& shape, int axis) {
+  View view{.strides = Dims(shape.size(), 0)};
   view.strides[axis] = 1;
   return FromFormula(b, shape, {{.operation = {Opcode::kIndex, kInt64}, .view = view}});
 }
 
-Dense Gather(Builder& b, DType dtype, const Sizes& shape, const View& view, const Dense& offsets) {
+Dense Gather(Builder& b, DType dtype, const Dims& shape, const View& view, const Dense& offsets) {
   if (offsets->size() == 1)
     return Snapshot(b, dtype, shape, {b.Advance(view.start, offsets->scalars[0], 1), view.strides});
   if (b.IsSmall(shape) && offsets->size() == ElementCount(shape)) {
     ValueIds scalars;
-    for (int64_t offset : OffsetsIn(view, shape)) {
+    for (Dim offset : OffsetsIn(view, shape)) {
       const Address start{view.start.storage, offset, view.start.indices};
       scalars.push_back(b.LoadNow(b.Advance(start, offsets->scalars[scalars.size()], 1), dtype));
     }

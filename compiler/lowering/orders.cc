@@ -15,7 +15,7 @@ using enum Opcode;
 constexpr int64_t kMaxLargest = 8;
 
 Dense WrittenOut(Builder& b, const Dense& x, const Run& run) {
-  const int64_t length = x->shape[run.axis];
+  const int64_t length = x->shape[run.axis].value();
   std::vector<Dense> totals(length);
   Dense total = BroadcastTo(b, Number(b, IdentityOf(run.combine, x->dtype)), SliceAlong(b, x, run.axis, {0, 1})->shape);
   for (int64_t done = 0; done < length; ++done) {
@@ -29,13 +29,13 @@ Dense WrittenOut(Builder& b, const Dense& x, const Run& run) {
 
 // The result has the axis first in memory, so that each trip writes its totals side by side.
 Dense ByLoop(Builder& b, const Dense& x, const Run& run) {
-  const int64_t length = x->shape[run.axis];
-  Sizes slice = x->shape;
+  const Dim length = x->shape[run.axis];
+  Dims slice = x->shape;
   slice[run.axis] = 1;
   const View source = ViewOf(b, x);
   View target = DenseView(b.NewBuffer(x->dtype, x->size()), slice);
   target.strides[run.axis] = ElementCount(slice);
-  const bool widens = run.combine == kAdd && x->dtype == kFloat32 && length > kMaxFloat32Chain;
+  const bool widens = run.combine == kAdd && x->dtype == kFloat32 && length.most() > kMaxFloat32Chain;
   const Dense start = BroadcastTo(b, Number(b, IdentityOf(run.combine, widens ? kFloat64 : x->dtype)), slice);
   Write(b, Cast(b, start, x->dtype), target, /*defines=*/true);
   LowerCount({.b = b, .begin = b.Int(0), .end = b.Int(length), .initial = {start}}, [&](ValueId done,

@@ -21,21 +21,21 @@ int64_t DepthBlock(const Target& target) { return std::min<int64_t>(target.cache
 int64_t Float32Depth(const Target& target) { return DepthBlock(target) * kMaxFloat32Chain / 2; }
 
 struct Extent {
-  Sizes batch;
-  int64_t rows;
-  int64_t depth;
-  int64_t columns;
+  Dims batch;
+  Dim rows;
+  Dim depth;
+  Dim columns;
 
-  Sizes With(int64_t height, int64_t width) const {
-    Sizes shape = batch;
+  Dims With(Dim height, Dim width) const {
+    Dims shape = batch;
     shape.insert(shape.end(), {height, width});
     return shape;
   }
-  Sizes result() const { return With(rows, columns); }
+  Dims result() const { return With(rows, columns); }
 };
 
 Extent ExtentOf(const Dense& left, const Dense& right) {
-  const auto batch = [](const Dense& x) { return Sizes(x->shape.begin(), x->shape.end() - 2); };
+  const auto batch = [](const Dense& x) { return Dims(x->shape.begin(), x->shape.end() - 2); };
   return {BroadcastShape(batch(left), batch(right)), left->shape[left->rank() - 2], left->shape.back(),
           right->shape.back()};
 }
@@ -47,7 +47,7 @@ Dense Plus(Builder& b, const Dense& x, const Dense& addend) {
 // Each element is a sum along contiguous memory.
 Dense ByDotProducts(Builder& b, const Dense& left, const Dense& right, const Extent& extent) {
   const auto with_axis = [&](const Dense& x, int back) {
-    Sizes shape = x->shape;
+    Dims shape = x->shape;
     shape.insert(shape.end() - back, 1);
     return Reshape(b, x, shape);
   };
@@ -58,22 +58,25 @@ Dense ByDotProducts(Builder& b, const Dense& left, const Dense& right, const Ext
 
 // Each row of the result is a sum of rows of `right`, times elements of `left`.
 Dense Unrolled(Builder& b, Dense left, const Dense& right, const Dense& addend, const Extent& extent) {
+  const int64_t rows = extent.rows.value();
+  const int64_t depth = extent.depth.value();
+  const int64_t columns = extent.columns.value();
   // Spreading an element over a vector is free from memory, but not from a lane of a register.
-  if (extent.rows > 1 && b[left->scalars[0]].operation.code == Opcode::kExtract) {
+  if (rows > 1 && b[left->scalars[0]].operation.code == Opcode::kExtract) {
     left = FromView(b, left->dtype, left->shape, ViewOf(b, left));
   }
-  const std::vector<Interval> runs = RowRuns(b, left->dtype, extent.columns);
+  const std::vector<Interval> runs = RowRuns(b, left->dtype, columns);
   // With few sums under way, two chains for each hide the latency.
-  const int64_t chains = extent.rows * std::ssize(runs) <= 2 && extent.depth >= 4 ? 2 : 1;
+  const int64_t chains = rows * std::ssize(runs) <= 2 && depth >= 4 ? 2 : 1;
   ValueIds scalars;
-  for (int64_t row = 0; row < left->size() / extent.depth; ++row) {
-    const auto matrix = absl::MakeConstSpan(right->scalars).subspan(row / extent.rows * extent.depth * extent.columns);
+  for (int64_t row = 0; row < std::ssize(left->scalars) / depth; ++row) {
+    const auto matrix = absl::MakeConstSpan(right->scalars).subspan(row / rows * depth * columns);
     for (const Interval run : runs) {
       ValueIds sums(chains, kNone);
-      if (addend) sums[0] = PackRun(b, absl::MakeConstSpan(addend->scalars).subspan(row * extent.columns), run);
-      for (int64_t k = 0; k < extent.depth; ++k) {
-        const ValueId factor = b.Pack(ValueIds(run.end - run.begin, left->scalars[row * extent.depth + k]));
-        const ValueId line = PackRun(b, matrix.subspan(k * extent.columns), run);
+      if (addend) sums[0] = PackRun(b, absl::MakeConstSpan(addend->scalars).subspan(row * columns), run);
+      for (int64_t k = 0; k < depth; ++k) {
+        const ValueId factor = b.Pack(ValueIds(run.end - run.begin, left->scalars[row * depth + k]));
+        const ValueId line = PackRun(b, matrix.subspan(k * columns), run);
         ValueId& sum = sums[k % chains];
         sum = sum == kNone ? b.Apply(Opcode::kMul, {factor, line}) : b.Apply(Opcode::kMulAdd, {factor, line, sum});
       }
@@ -88,50 +91,55 @@ void ChooseTile(const Target& target, Product& product) {
   const int lanes = target.lanes(product.dtype);
   const int sums = target.vector_registers * 3 / 4;
   // In vectors. One or two rows need eight sums in all to keep the multipliers busy; more rows get a squarer tile.
-  const int64_t widest = product.rows <= 2 ? 8 / product.rows : sums / std::min<int64_t>(product.rows + 1, 6);
-  const int64_t vectors = std::min(widest, (product.columns + lanes - 1) / lanes);
-  product.tile_columns = static_cast<int>(std::min(vectors * lanes, product.columns));
-  product.tile_rows = static_cast<int>(std::min({product.rows, sums / vectors, int64_t{8}}));
+  const int64_t rows = product.rows.typical();
+  const int64_t widest = rows <= 2 ? 8 / rows : sums / std::min<int64_t>(rows + 1, 6);
+  const int64_t vectors = std::min(widest, (product.columns.typical() + lanes - 1) / lanes);
+  product.tile_columns = static_cast<int>(std::min(vectors * lanes, product.columns.most()));
+  product.tile_rows = static_cast<int>(std::min({rows, sums / vectors, int64_t{8}}));
 }
 
-// Copies the right operand, outside the loops that it does not vary in, so that each panel is contiguous.
+// Copies the right operand, outside the loops that it does not vary in, so that each panel is contiguous. Columns whose
+// number is known only at run time make one panel.
 void PackOnce(Builder& b, Product& product) {
   const Builder::Outside outside(b, b.HoistedLevel(b.LevelOf(product.b.start.storage)));
-  const int64_t width = product.tile_columns;
-  const int64_t whole = product.columns / width;
-  const int64_t down = product.b.strides[product.batch.size()];
-  const int64_t across = product.b.strides.back();
-  product.panel_stride = product.depth * width;
-  const Address packed = b.NewBuffer(product.dtype, (whole + 1) * product.panel_stride);
-  const auto copy = [&](int64_t first, int64_t count, int64_t columns) {
+  const Dim width = product.columns.known() ? product.tile_columns : product.columns;
+  const int64_t whole = product.columns.typical() / width.typical();
+  const Dim rest = product.columns - whole * width;
+  const Dim down = product.b.strides[product.batch.size()];
+  const Dim across = product.b.strides.back();
+  const Dim panel = product.depth * width;
+  const Address packed = b.NewBuffer(product.dtype, (rest == 0 ? whole : whole + 1) * panel);
+  const auto copy = [&](int64_t first, int64_t count, Dim columns) {
     View from{product.b.start, {across * width, down, across}};
     from.start.offset += first * across * width;
-    const View to{{packed.storage, first * product.panel_stride}, {product.panel_stride, width, 1}};
+    const View to{{packed.storage, first * panel}, {panel, width, 1}};
     EmitKernel(b,
                {{count, product.depth, columns}, {{{Opcode::kLoad, product.dtype}, {}, from}}, {{0, to, first == 0}}});
   };
   copy(0, whole, width);
-  if (product.columns % width > 0) copy(whole, 1, product.columns % width);
-  product.b = {packed, Sizes(product.batch.size(), 0)};
+  if (rest != 0) copy(whole, 1, rest);
+  product.panel_stride = product.columns.known() ? panel : product.tile_columns;
+  product.b = {packed, Dims(product.batch.size(), 0)};
   product.b.strides.insert(product.b.strides.end(), {width, 1});
 }
 
 bool IsInvariantMatrix(const Builder& b, const View& view) {
-  return std::all_of(view.strides.begin(), view.strides.end() - 2, [](int64_t stride) { return stride == 0; }) &&
+  return std::all_of(view.strides.begin(), view.strides.end() - 2, [](Dim stride) { return stride == 0; }) &&
          b.HoistedLevel(b.LevelOf(view.start.storage)) < b.level();
 }
 
 void ArrangePanels(Builder& b, Product& product) {
-  const int64_t across = product.b.strides.back();
+  const Dim across = product.b.strides.back();
   const int64_t down_bytes =
-      std::abs(product.b.strides[product.batch.size()]) * static_cast<int64_t>(SizeOf(product.dtype));
+      std::abs(product.b.strides[product.batch.size()].typical()) * static_cast<int64_t>(SizeOf(product.dtype));
   // A panel whose rows are spread over more than half the cache would crowd out the left operand.
-  const int64_t spread_bytes = down_bytes * std::min(product.depth, DepthBlock(b.target()));
-  const bool is_scattered = spread_bytes > b.target().cache_bytes / 2 && product.columns > product.tile_columns;
+  const int64_t spread_bytes = down_bytes * std::min(product.depth.typical(), DepthBlock(b.target()));
+  const bool is_scattered =
+      spread_bytes > b.target().cache_bytes / 2 && product.columns.typical() > product.tile_columns;
   product.panel_stride = product.tile_columns * across;
   if ((across == 1 || product.columns == 1) && !is_scattered) return;
-  if (IsInvariantMatrix(b, product.b)) return PackOnce(b, product);
-  product.packs = across != 1 || product.rows > product.tile_rows;
+  if (IsInvariantMatrix(b, product.b) && (product.columns.known() || across != 1)) return PackOnce(b, product);
+  product.packs = across != 1 || product.rows.typical() > product.tile_rows;
 }
 
 Dense Tiled(Builder& b, const View& left, const View& right, const Dense& addend, DType dtype, const Extent& extent) {
@@ -144,44 +152,50 @@ Dense Tiled(Builder& b, const View& left, const View& right, const Dense& addend
                   .b = right};
   ChooseTile(b.target(), product);
   ArrangePanels(b, product);
-  const Sizes shape = extent.result();
+  const Dims shape = extent.result();
   const int64_t block = DepthBlock(b.target());
   // A second pass over the result is not worth less than half a block.
-  if (extent.depth <= block + block / 2) {
+  if (extent.depth.most() <= block + block / 2) {
     if (addend) product.addend = ViewOf(b, addend);
     product.out = DenseView(b.NewBuffer(dtype, ElementCount(shape)), shape);
     product.defines = true;
-    product.depth_block = extent.depth;
+    product.depth_block = extent.depth.most();
     b.Emit(product);
     return FromView(b, dtype, shape, product.out);
   }
   const Dense start = addend ? addend : BroadcastTo(b, Number(b, ConstantOf(dtype, 0)), shape);
-  product.addend = product.out = DenseView(MutableCopy(b, start), shape);
-  product.depth = extent.depth / block * block;
+  product.widens = dtype == kFloat32 && extent.depth.most() >= 2 * Float32Depth(b.target());
+  const DType sums = product.widens ? kFloat64 : dtype;
+  product.addend = product.out = DenseView(MutableCopy(b, Cast(b, start, sums)), shape);
   product.depth_block = block;
+  if (!extent.depth.known()) {
+    b.Emit(product);
+    return Cast(b, FromView(b, sums, shape, product.out), dtype);
+  }
+  product.depth = extent.depth.value() / block * block;
   b.Emit(product);
   product.a.start.offset += product.depth * product.a.strides.back();
   product.b.start.offset += product.depth * product.b.strides[extent.batch.size()];
-  product.depth = product.depth_block = extent.depth - product.depth;
-  if (product.depth > 0) b.Emit(product);
+  product.depth = product.depth_block = extent.depth.value() % block;
+  if (product.depth != 0) b.Emit(product);
   return FromView(b, dtype, shape, product.out);
 }
 
 // A batch of products over equal stretches of the depth, which are added up as any long sum is.
 Dense ByStretches(Builder& b, const Dense& left, const Dense& right, Dense addend, const Extent& extent) {
   const int64_t stretch = Float32Depth(b.target());
-  const int64_t count = extent.depth / stretch;
+  const int64_t count = extent.depth.value() / stretch;
   const int64_t whole = count * stretch;
-  const auto along_depth = [&](const Dense& x, Interval range) { return SliceAlong(b, x, x->rank() - 2, range); };
+  const auto along_depth = [&](const Dense& x, Bounds range) { return SliceAlong(b, x, x->rank() - 2, range); };
   const auto stretches = [&](const Dense& x) {
-    Sizes shape(x->shape.begin(), x->shape.end() - 2);
+    Dims shape(x->shape.begin(), x->shape.end() - 2);
     shape.insert(shape.end(), {count, stretch, x->shape.back()});
     return Reshape(b, along_depth(x, {0, whole}), shape);
   };
   if (IsComputed(left)) Materialize(b, left);
   const Dense turned = TransposeMatrices(b, left);
-  if (whole < extent.depth) {
-    const Interval rest = {whole, extent.depth};
+  if (whole != extent.depth) {
+    const Bounds rest = {whole, extent.depth};
     addend = Multiply(b, TransposeMatrices(b, along_depth(turned, rest)), along_depth(right, rest), addend);
   }
   const Dense products = Multiply(b, TransposeMatrices(b, stretches(turned)), stretches(right), nullptr);
@@ -205,15 +219,15 @@ Dense Multiply(Builder& b, Dense left, Dense right, Dense addend, bool may_fuse)
   left = BroadcastTo(b, left, extent.With(extent.rows, extent.depth));
   right = BroadcastTo(b, right, extent.With(extent.depth, extent.columns));
   if (left->is_small() && right->is_small() && b.IsSmall(extent.result()) &&
-      left->size() * std::ssize(RowRuns(b, dtype, extent.columns)) <=
+      std::ssize(left->scalars) * std::ssize(RowRuns(b, dtype, extent.columns.value())) <=
           (b.is_gang() ? kMaxUnrolledInGang : kMaxUnrolled)) {
     return Unrolled(b, left, right, addend, extent);
   }
   const View panels = ViewOf(b, right);
-  if (extent.rows <= 2 && panels.strides[extent.batch.size()] == 1 && !IsInvariantMatrix(b, panels)) {
+  if (extent.rows.most() <= 2 && panels.strides[extent.batch.size()] == 1 && !IsInvariantMatrix(b, panels)) {
     return Plus(b, ByDotProducts(b, left, right, extent), addend);
   }
-  if (dtype == kFloat32 && extent.depth >= 2 * Float32Depth(b.target())) {
+  if (dtype == kFloat32 && extent.depth.known() && extent.depth.value() >= 2 * Float32Depth(b.target())) {
     return ByStretches(b, left, right, addend, extent);
   }
   return Tiled(b, ViewOf(b, left), panels, addend, dtype, extent);

@@ -8,6 +8,7 @@
 #include "loopgrad/compiler/lowering/arithmetic.h"
 #include "loopgrad/compiler/lowering/movement.h"
 #include "loopgrad/ops/state/philox.h"
+#include "loopgrad/ops/state/random_streams.h"
 
 namespace loopgrad::internal::native {
 namespace {
@@ -22,10 +23,27 @@ class Generator {
     mixed_ = Encrypt({Low(half(0)), High(half(0)), Low(half(1)), High(half(1))}, {Low(key), High(key)});
   }
 
+  // Of a stateful op, for its next `count` numbers.
+  Generator(Builder& b, const Node& node, int64_t count) : b_(b) {
+    Draw draw{.result = b.Parameter(b.Int(0))};
+    Dense key = FromScalar(b, draw.result);
+    if (HasSeeds(node.attrs)) {
+      draw.blocks = count * kBlocksPerNumber;
+      if (!b.target().is_standalone) draw.position = PositionOf(node);
+      first_block_ = std::exchange(key, Int(node.attrs.Int("seed")));
+    }
+    b.Emit(draw);
+    const Dense upper_blocks = Int(node.attrs.Int("seed2"));
+    mixed_ = {Low(key), High(key), Low(upper_blocks), High(upper_blocks)};
+  }
+
   // The first words of the stream, as `count` rows of `width`.
   Dense Words(int64_t count, int64_t width) const {
     const int64_t blocks = (count * width + 3) / 4;
-    Words4 words = Encrypt({IndicesAlong(b_, {blocks, 1}, 0), Int(0), mixed_[2], mixed_[3]}, {mixed_[0], mixed_[1]});
+    Dense numbers = IndicesAlong(b_, {blocks, 1}, 0);
+    if (first_block_) numbers = Map(b_, kAdd, {numbers, first_block_});
+    Words4 words =
+        Encrypt({numbers, first_block_ ? High(numbers) : Int(0), mixed_[2], mixed_[3]}, {mixed_[0], mixed_[1]});
     const Dense stream = Reshape(b_, Concatenate(b_, words, 1), {4 * blocks});
     return Reshape(b_, SliceAlong(b_, stream, 0, {0, count * width}), {count, width});
   }
@@ -71,6 +89,13 @@ class Generator {
  private:
   using Words4 = std::array<Dense, 4>;
 
+  Address PositionOf(const Node& node) const {
+    const Builder::Outside outside(b_, b_.HoistedLevel(0));
+    const Address position{NewBox(b_, Type::Scalar(kInt64)).storage};
+    b_.Emit(HostCall{.kind = HostCall::Kind::kStream, .node = &node, .outputs = {position}, .site = b_.AddSite()});
+    return position;
+  }
+
   Dense Int(int64_t value) const { return FromScalar(b_, b_.Int(value)); }
   Dense Float(DType dtype, double value) const {
     return Number(b_, FloatConstant(dtype, dtype == kFloat32 ? static_cast<float>(value) : value));
@@ -99,37 +124,39 @@ class Generator {
   }
 
   Builder& b_;
-  Words4 mixed_;
+  Words4 mixed_;       // The key, and the upper half of each block's number.
+  Dense first_block_;  // Null for zero.
 };
 
 }  // namespace
 
 bool IsRandomOp(const OpDef& op) {
   return Is(op, {"StatelessRandomUniform", "StatelessRandomNormal", "StatelessRandomUniformInt",
-                 "StatelessRandomUniformFullInt"});
+                 "StatelessRandomUniformFullInt", "RandomUniform", "RandomStandardNormal", "RandomUniformInt"});
 }
 
 Dense LowerRandomOp(Builder& b, const Node& node, absl::Span<const Lowered> inputs) {
   const Type& type = node.outputs[0];
   const auto is_dense = [](const Lowered& input) { return std::holds_alternative<Dense>(input); };
-  if (node.typing != Typing::kStatic || !IsDenseType(type) || type.element_count() == 0 ||
+  if (node.typing != Typing::kStatic || !type.is_static() || !IsDenseType(type) || type.element_count() == 0 ||
       !std::ranges::all_of(inputs, is_dense)) {
     return nullptr;
   }
-  const bool is_bounded = Is(node, "StatelessRandomUniformInt");
+  const bool is_bounded = Is(node, {"StatelessRandomUniformInt", "RandomUniformInt"});
   if (is_bounded && type.dtype() != kInt32) return nullptr;
-  const Generator generator(b, std::get<Dense>(inputs[1]));
   const int64_t count = type.element_count().value();
+  const Generator generator =
+      node.op->has(kReadsState) ? Generator(b, node, count) : Generator(b, std::get<Dense>(inputs[1]));
   Dense numbers;
   if (is_bounded) {
-    numbers = generator.Between(count, std::get<Dense>(inputs[2]), std::get<Dense>(inputs[3]));
+    numbers = generator.Between(count, std::get<Dense>(inputs[inputs.size() - 2]), std::get<Dense>(inputs.back()));
   } else if (IsInteger(type.dtype())) {
     numbers = generator.AnyIntegers(count, type.dtype());
   } else {
-    numbers = Is(node, "StatelessRandomNormal") ? generator.Normal(count, type.dtype())
-                                                : generator.Uniform(count, type.dtype());
+    numbers = Is(node, {"StatelessRandomNormal", "RandomStandardNormal"}) ? generator.Normal(count, type.dtype())
+                                                                          : generator.Uniform(count, type.dtype());
   }
-  return Reshape(b, numbers, type.sizes());
+  return Reshape(b, numbers, DimsOf(type));
 }
 
 }  // namespace loopgrad::internal::native

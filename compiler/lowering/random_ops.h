@@ -1,4 +1,4 @@
-// The stateless random ops that take a seed.
+// The random ops, but for those that take a key and a counter.
 #ifndef LOOPGRAD_COMPILER_LOWERING_RANDOM_OPS_H_
 #define LOOPGRAD_COMPILER_LOWERING_RANDOM_OPS_H_
 

@@ -17,15 +17,15 @@ bool IsUpdatedByIndex(const FuncGraph& graph, Port port) {
 }
 
 Representation::Representation(Builder& b, const Type& type, const ListForm& list, bool is_indexed)
-    : b_(b), type_(type), list_(list), is_in_registers_(IsDenseType(type) && b.IsSmall(type.sizes())) {
+    : b_(b), type_(type), list_(list), is_in_registers_(IsDenseType(type) && b.IsSmall(DimsOf(type))) {
   if (is_in_registers_ && is_indexed) is_in_registers_ = type.element_count().value() <= kMaxCheaplyStored;
 }
 
 StorageId Representation::NewStorage() const {
   if (list_.is_on_tape || list_.shared != kNone) return kNone;
-  if (list_.item) return b_.Add({Storage::Kind::kList, list_.item->dtype(), list_.item->element_count().value()});
+  if (list_.item) return b_.Add({Storage::Kind::kList, list_.item->dtype(), list_.item->element_count()});
   if (!IsDenseType(type_)) return NewBox(b_, type_).storage;
-  return is_in_registers_ ? kNone : b_.NewBuffer(type_.dtype(), type_.element_count().value()).storage;
+  return is_in_registers_ ? kNone : b_.NewBuffer(type_.dtype(), type_.element_count()).storage;
 }
 
 void Representation::Move(const FlatValue& flat, StorageId to) const {
@@ -55,13 +55,13 @@ Lowered Representation::Unflatten(const FlatValue& flat) const {
   if (list_.item) {
     const Dim length = type_.length();
     return RawList{list_.shared == kNone ? flat.storage : list_.shared,
-                   length.known() ? b_.Int(length.value()) : flat.values[0], list_.item->dtype(), list_.item->sizes()};
+                   length.is_fixed() ? b_.Int(length) : flat.values[0], list_.item->dtype(), DimsOf(*list_.item)};
   }
   if (!IsDenseType(type_)) return Box{flat.storage};
-  if (flat.storage != kNone) return FromMemory(b_, type_.dtype(), type_.sizes(), {flat.storage});
+  if (flat.storage != kNone) return FromMemory(b_, type_.dtype(), DimsOf(type_), {flat.storage});
   ValueIds scalars;
   for (ValueId vector : flat.values) b_.Unpack(vector, scalars);
-  return FromScalars(b_, type_.dtype(), type_.sizes(), std::move(scalars));
+  return FromScalars(b_, type_.dtype(), DimsOf(type_), std::move(scalars));
 }
 
 }  // namespace loopgrad::internal::native

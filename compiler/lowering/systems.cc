@@ -21,8 +21,9 @@ double MaxCancellation(DType dtype) {
 }
 
 Dense InLibrary(Builder& b, Method method, const Dense& matrices, const Dense& sides) {
-  const int64_t order = matrices->shape.back();
-  Factor factor{{method, matrices->size() / (order * order), order, sides ? sides->shape.back() : 0}, matrices->dtype};
+  const int64_t order = matrices->shape.back().value();
+  Factor factor{method, ExactQuotient(matrices->size(), order * order), order, sides ? sides->shape.back().value() : 0,
+                matrices->dtype};
   factor.matrices = MutableCopy(b, matrices);
   factor.sides = sides ? MutableCopy(b, sides) : factor.matrices;
   factor.site = b.AddSite("the matrix is not invertible");
@@ -34,7 +35,7 @@ Dense InLibrary(Builder& b, Method method, const Dense& matrices, const Dense& s
 class Unrolled {
  public:
   Unrolled(Builder& b, const Dense& matrix)
-      : b_(b), dtype_(matrix->dtype), n_(matrix->shape.back()), a_(matrix->scalars) {}
+      : b_(b), dtype_(matrix->dtype), n_(matrix->shape.back().value()), a_(matrix->scalars) {}
 
   // Replaces the matrix by its factor. Returns whether that was sound: no pivot was nearly cancelled.
   ValueId Cholesky() {
@@ -153,7 +154,7 @@ Dense SolveUnrolled(Builder& b, Method method, const Dense& matrix, const Dense&
   Unrolled steps(b, matrix);
   const int axis = sides->rank() - 2;
   std::vector<Dense> rows;
-  for (int64_t i = 0; i < matrix->shape.back(); ++i) rows.push_back(SliceAlong(b, sides, axis, {i, i + 1}));
+  for (int64_t i = 0; i < matrix->shape.back().value(); ++i) rows.push_back(SliceAlong(b, sides, axis, {i, i + 1}));
   const ValueId sound = method == Method::kGeneral ? steps.Eliminate(rows, exchanges_rows) : kNone;
   steps.Substitute(method == Method::kLower, rows);
   Dense solution = Concatenate(b, rows, axis);
@@ -166,13 +167,67 @@ Dense SolveUnrolled(Builder& b, Method method, const Dense& matrix, const Dense&
 
 }  // namespace
 
+// The loop carries the last rows of the solution, for the whole batch at once.
+Dense SolveBanded(Builder& b, const Dense& bands, const Dense& sides, Bands form) {
+  constexpr int64_t kMaxBands = 8;
+  const int down = bands->rank() - 2;
+  const int64_t count = bands->shape[down].most();
+  if (count > kMaxBands) return nullptr;
+  const Dim order = bands->shape.back();
+  const int64_t main_band = form.lower ? 0 : count - 1;
+  const int64_t direction = form.lower != form.adjoint ? 1 : -1;
+  const Dense zero = Number(b, ConstantOf(sides->dtype, 0));
+  ViewOf(b, bands);
+  b.Require(ReduceAll(b, Opcode::kAnd,
+                      Map(b, Opcode::kNotEqual, {SliceAlong(b, bands, down, {main_band, main_band + 1}), zero})),
+            "the matrix is not invertible");
+  const auto part_at = [&](const Dense& x, const Dims& shape, int axis, ValueId index, int64_t band = 0) {
+    const View whole = ViewOf(b, x);
+    View part = {b.Advance(whole.start, index, whole.strides[axis]), whole.strides};
+    part.start.offset += band * whole.strides[x->rank() - 2];
+    return Snapshot(b, x->dtype, shape, part);
+  };
+  Dims one_each = bands->shape;
+  one_each[down] = one_each[down + 1] = 1;
+  Dims row = sides->shape;
+  const int row_axis = sides->rank() - 2;
+  row[row_axis] = 1;
+  ViewOf(b, sides);
+  const View solution = DenseView(MutableCopy(b, BroadcastTo(b, zero, sides->shape)), sides->shape);
+  LowerCount({.b = b, .begin = b.Int(0), .end = b.Int(order), .initial = Outputs(count - 1, BroadcastTo(b, zero, row))},
+             [&](ValueId done, Outputs earlier) {
+               const auto position = [&](ValueId step) {
+                 return direction > 0 ? step : b.Apply(Opcode::kSub, {b.Int(order - 1), step});
+               };
+               const ValueId i = position(done);
+               Dense rest = part_at(sides, row, row_axis, i);
+               for (int64_t back = 1; back < count; ++back) {
+                 const ValueId j =
+                     position(b.Apply(Opcode::kMax, {b.Apply(Opcode::kSub, {done, b.Int(back)}), b.Int(0)}));
+                 const Dense element =
+                     part_at(bands, one_each, down + 1, form.adjoint ? j : i, form.lower ? back : main_band - back);
+                 const Dense exists = FromScalar(b, b.Apply(Opcode::kLessEqual, {b.Int(back), done}));
+                 const Dense term = Map(b, Opcode::kMul, {element, std::get<Dense>(earlier[back - 1])});
+                 rest = Map(b, Opcode::kSub, {rest, Map(b, Opcode::kSelect, {exists, term, zero})});
+               }
+               const Dense solved = Map(b, Opcode::kDiv, {rest, part_at(bands, one_each, down + 1, i, main_band)});
+               if (IsComputed(solved)) Materialize(b, solved);
+               Write(b, solved, {b.Advance(solution.start, i, solution.strides[row_axis]), solution.strides},
+                     /*defines=*/false);
+               earlier.insert(earlier.begin(), solved);
+               earlier.pop_back();
+               return earlier;
+             });
+  return FromView(b, sides->dtype, sides->shape, solution);
+}
+
 std::optional<Outputs> LogDeterminants(Builder& b, const Dense& matrices) {
-  const int64_t order = matrices->shape.back();
+  const int64_t order = matrices->shape.back().most();
   if (order > elimination::kMaxOrder) return std::nullopt;
-  const Sizes batch(matrices->shape.begin(), matrices->shape.end() - 2);
+  const Dims batch(matrices->shape.begin(), matrices->shape.end() - 2);
   // For each matrix, a row that starts with the two results.
   const auto in_library = [&] {
-    const Sizes room = {ElementCount(batch), order, 2};
+    const Dims room = {ElementCount(batch), order, 2};
     const Dense zeros = BroadcastTo(b, Number(b, ConstantOf(matrices->dtype, 0)), room);
     return Reshape(b, SliceAlong(b, InLibrary(b, Method::kDeterminant, matrices, zeros), 1, {0, 1}), {room[0], 2});
   };
@@ -188,8 +243,8 @@ std::optional<Outputs> LogDeterminants(Builder& b, const Dense& matrices) {
 }
 
 Dense SolveSystems(Builder& b, Method method, const Dense& matrices, const Dense& sides) {
-  const int64_t order = matrices->shape.back();
-  if (order > elimination::kMaxOrder) return nullptr;
+  const int64_t order = matrices->shape.back().most();
+  if (order > elimination::kMaxOrder || (sides && !sides->shape.back().known())) return nullptr;
   if (!matrices->is_small() || matrices->size() != order * order || (sides && !sides->is_small())) {
     return InLibrary(b, method, matrices, sides);
   }

@@ -1,4 +1,4 @@
-// The primitives on tensors of static shape.
+// The primitives on tensors of fixed shape.
 #ifndef LOOPGRAD_COMPILER_LOWERING_TENSOR_OPS_H_
 #define LOOPGRAD_COMPILER_LOWERING_TENSOR_OPS_H_
 
@@ -21,10 +21,12 @@ struct TensorOp {
   Dense addend;
 
   DType dtype() const { return node.outputs[0].dtype(); }
-  Sizes shape() const { return node.outputs[0].sizes(); }
+  Dims shape() const { return DimsOf(node.outputs[0]); }
   // The elements of integer input i, if all are known.
   std::optional<Sizes> Ints(int i) const { return graph.type(node.inputs[i]).known_values(); }
-  // Those as axes of a tensor of `rank`.
+  // The same, if all are fixed.
+  std::optional<Dims> FixedInts(int i) const { return graph.type(node.inputs[i]).fixed_values(); }
+  // The known ones as axes of a tensor of `rank`.
   std::optional<std::vector<int>> Axes(int i, int rank) const;
 };
 
@@ -41,6 +43,12 @@ bool IsWindowOp(const OpDef& op);
 Dense LowerArrayOp(const TensorOp& op);
 Dense LowerMathOp(const TensorOp& op);
 Dense LowerWindowOp(const TensorOp& op);
+
+// `x` with `updates` at the parts that `indices` name along their last axis. None is empty.
+Dense Scattered(Builder& b, const Dense& x, const Dense& indices, const Dense& updates, std::optional<Opcode> combine);
+// The same in the place of the elements at `start`, which stay as they are if an index is out of range.
+void ScatterInPlace(Builder& b, const Address& start, const Dims& shape, const Dense& indices, const Dense& updates,
+                    std::optional<Opcode> combine);
 
 inline bool IsMatrixProduct(const Node& node) { return Is(node, {"MatMul", "BatchMatMulV2"}); }
 

@@ -20,20 +20,27 @@ constexpr int64_t kMaxTaps = 64;
 constexpr int64_t kMaxPatchElements = int64_t{1} << 24;
 constexpr int kTapAxes[] = {3, 4};
 
+// Over one of the images.
+Sweeps SweepsOver(const Sliding& sliding, Dims images, RowsAndColumns taps) {
+  images[0] = 1;
+  return sliding.Over(sliding.ChannelsLast(*KnownSizes(images)), taps);
+}
+
 // One op's window over its images. All tensors here have channels last.
 class Window {
  public:
-  Window(const TensorOp& op, const Sizes& images, RowsAndColumns taps)
+  Window(const TensorOp& op, const Dims& images, RowsAndColumns taps)
       : b_(op.b),
         has_channels_first_(op.node.attrs.String("data_format") == "NCHW"),
-        images_(Sliding::From(op.node.attrs)->ChannelsLast(images)),
-        sweeps_(Sliding::From(op.node.attrs)->Over(images_, taps)) {}
+        batch_(images[0]),
+        sweeps_(SweepsOver(*Sliding::From(op.node.attrs), images, taps)),
+        images_(has_channels_first_ ? Dims{batch_, images[2], images[3], images[1]} : images) {}
 
   const Sweeps& sweeps() const { return sweeps_; }
-  int64_t channels() const { return images_[3]; }
-  Sizes PatchShape() const { return WithStops({sweeps_.rows.window, sweeps_.columns.window, channels()}); }
-  Sizes WithStops(Sizes rest) const {
-    rest.insert(rest.begin(), {sweeps_.batch, sweeps_.rows.output, sweeps_.columns.output});
+  int64_t channels() const { return images_[3].value(); }
+  Dims PatchShape() const { return WithStops({sweeps_.rows.window, sweeps_.columns.window, channels()}); }
+  Dims WithStops(Dims rest) const {
+    rest.insert(rest.begin(), {batch_, sweeps_.rows.output, sweeps_.columns.output});
     return rest;
   }
 
@@ -41,7 +48,7 @@ class Window {
   Dense Out(const Dense& x) const { return has_channels_first_ ? Transpose(b_, x, {0, 3, 1, 2}) : x; }
 
   Dense Patches(const Dense& images, const Operation& fill) const {
-    const Sizes shape = PaddedShape();
+    const Dims shape = PaddedShape();
     const Dense padded = shape == images_ ? images : Embed(b_, images, shape, Interior(), b_.Constant(fill));
     if (!padded->is_small()) ViewOf(b_, padded);  // Bounds cannot follow two axes at once.
     AxisMap map = Stops(0, 0);
@@ -53,7 +60,7 @@ class Window {
   // The images in which each pixel is the sum of its places in `patches`; null if there are too many taps.
   Dense AddedBack(const Dense& patches) const {
     if (sweeps_.taps() > kMaxTaps) return nullptr;
-    const Sizes shape = PaddedShape();
+    const Dims shape = PaddedShape();
     const View sums =
         DenseView(MutableCopy(b_, BroadcastTo(b_, Number(b_, ConstantOf(patches->dtype, 0)), shape)), shape);
     for (int64_t i = 0; i < sweeps_.rows.window; ++i) {
@@ -67,11 +74,11 @@ class Window {
   }
 
  private:
-  Sizes PaddedShape() const {
+  Dims PaddedShape() const {
     const auto size = [](const AxisSweep& axis) {
       return axis.before + std::max(axis.input, axis.At(axis.output - 1, axis.window - 1) + 1);
     };
-    return {sweeps_.batch, size(sweeps_.rows), size(sweeps_.columns), channels()};
+    return {batch_, size(sweeps_.rows), size(sweeps_.columns), channels()};
   }
 
   // These two pick from the padded images.
@@ -83,13 +90,14 @@ class Window {
   AxisMap Stops(int64_t tap_row, int64_t tap_column) const {
     const auto& [batch, rows, columns] = sweeps_;
     return {{0, tap_row * rows.dilation, tap_column * columns.dilation, 0},
-            {{batch, 0}, {rows.output, 1, rows.stride}, {columns.output, 2, columns.stride}, {channels(), 3}}};
+            {{batch_, 0}, {rows.output, 1, rows.stride}, {columns.output, 2, columns.stride}, {channels(), 3}}};
   }
 
   Builder& b_;
   bool has_channels_first_;
-  Sizes images_;
+  Dim batch_;
   Sweeps sweeps_;
+  Dims images_;
 };
 
 // As the kernel has it: the op gives one of these, from the other two.
@@ -101,29 +109,29 @@ class Convolution {
       : b_(op.b),
         op_(op),
         wanted_(wanted),
-        filter_(wanted == kFilter ? op.shape() : op.inputs[kFilter]->shape),
+        filter_(*KnownSizes(wanted == kFilter ? op.shape() : op.inputs[kFilter]->shape)),
         window_(op, wanted == kImages ? op.shape() : op.inputs[kImages]->shape, {filter_[0], filter_[1]}),
         groups_(is_depthwise ? window_.channels() : window_.channels() / filter_[2]),
         outputs_(is_depthwise ? filter_[2] * filter_[3] : filter_[3]) {}
 
   Dense Lower() const {
-    if (ElementCount(window_.PatchShape()) > kMaxPatchElements) return nullptr;
+    if (ElementCount(window_.PatchShape()).typical() > kMaxPatchElements) return nullptr;
     if (wanted_ == kImages && window_.sweeps().taps() > kMaxTaps) return nullptr;
     const Dense found = groups_ == 1 ? ByProduct() : ByGroups();
-    if (wanted_ == kFilter) return Reshape(b_, found, filter_);
+    if (wanted_ == kFilter) return Reshape(b_, found, ToDims(filter_));
     if (wanted_ == kResult) return window_.Out(Reshape(b_, found, window_.WithStops({outputs_})));
     return window_.Out(window_.AddedBack(Reshape(b_, found, window_.PatchShape())));
   }
 
  private:
-  Dense Given(Part factor, const Sizes& shape) const {
+  Dense Given(Part factor, const Dims& shape) const {
     if (factor == kFilter) return Reshape(b_, op_.inputs[kFilter], shape);
     const Dense x = window_.In(op_.inputs[factor]);
     return Reshape(b_, factor == kImages ? window_.Patches(x, ConstantOf(x->dtype, 0)) : x, shape);
   }
 
   Dense ByProduct() const {
-    const int64_t stops = window_.sweeps().stops();
+    const Dim stops = ElementCount(window_.WithStops({}));
     const int64_t width = window_.sweeps().taps() * window_.channels();
     const auto patches = [&] { return Given(kImages, {stops, width}); };
     const auto filter = [&] { return Given(kFilter, {width, outputs_}); };
@@ -166,7 +174,7 @@ Dense Convolve(const TensorOp& op) {
   return Convolution(op, kWanted, kIsDepthwise).Lower();
 }
 
-Window PoolWindow(const TensorOp& op, const Sizes& images) {
+Window PoolWindow(const TensorOp& op, const Dims& images) {
   return {op, images, *Sliding::From(op.node.attrs)->PerAxis(op.node.attrs, "ksize")};
 }
 
@@ -263,7 +271,12 @@ constexpr TensorRule kRules[] = {
 bool IsWindowOp(const OpDef& op) { return FindRule(kRules, op) != nullptr; }
 
 Dense LowerWindowOp(const TensorOp& op) {
-  return op.node.typing == Typing::kStatic ? FindRule(kRules, *op.node.op)->lower(op) : nullptr;
+  // Only the number of images may be known at run time.
+  const auto suits = [](const Dims& shape) {
+    return shape.size() != 4 || KnownSizes(absl::MakeConstSpan(shape).subspan(1));
+  };
+  const bool all_suit = suits(op.shape()) && std::ranges::all_of(op.inputs, suits, &DenseValue::shape);
+  return op.node.typing == Typing::kStatic && all_suit ? FindRule(kRules, *op.node.op)->lower(op) : nullptr;
 }
 
 }  // namespace loopgrad::internal::native

@@ -44,11 +44,11 @@ class WorkerBuilder {
   }
 
  private:
-  StorageId NewArgument(DType dtype, int64_t size) {
+  StorageId NewArgument(DType dtype, Dim size) {
     return b_.program().arguments.emplace_back(b_.Add({Storage::Kind::kArgument, dtype, size}));
   }
 
-  Dense Argument(DType dtype, const Sizes& shape) {
+  Dense Argument(DType dtype, const Dims& shape) {
     return FromMemory(b_, dtype, shape, {NewArgument(dtype, ElementCount(shape))});
   }
 

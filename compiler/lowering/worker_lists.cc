@@ -55,6 +55,7 @@ void WorkerLists::PlaceOnTapes() {
     if (!family.is_stack || !family.arguments.empty() || family.made_in.size() != 1 || family.pushed_in.size() != 1) {
       continue;
     }
+    if (!family.item->is_static()) continue;
     const auto [entry, is_new] = tapes_.try_emplace({family.made_in[0], family.pushed_in[0]});
     Tape& tape = entry->second;
     if (is_new) tape = {b_.Add({Storage::Kind::kTape, kInt64}), -static_cast<int32_t>(tapes_.size())};
@@ -92,7 +93,7 @@ std::optional<Outputs> WorkerLists::Lower(const FuncGraph& graph, NodeId id, con
 
 View WorkerLists::ViewOf(const Family& family, ValueId record) const {
   const Address start = FieldAt(b_, family.tape->storage, record, family.first_field, FieldDType(*family.item));
-  return DenseView(start, family.item->sizes());
+  return DenseView(start, DimsOf(*family.item));
 }
 
 // All the lists of a tape are made before any is pushed on, and those of an earlier run are no longer used by then.
@@ -137,10 +138,10 @@ Outputs WorkerLists::Pop(const Family& family, const FuncGraph& graph, const Tap
   if (is_new) top->second = b_.LoadNow(FieldAt(b_, tape.storage, tape.found, family.link_field, kInt32), kInt32);
 
   const DType dtype = FieldDType(*family.item);
-  const Sizes shape = family.item->sizes();
+  const Dims shape = DimsOf(*family.item);
   const View view = ViewOf(family, tape.found);
   Dense item = b_.IsSmall(shape) ? FromScalars(b_, dtype, shape, {}) : Snapshot(b_, dtype, shape, view);
-  for (int64_t i = 0; b_.IsSmall(shape) && i < item->size(); ++i) {
+  for (int64_t i = 0; b_.IsSmall(shape) && i < item->size().value(); ++i) {
     item->scalars.push_back(b_.LoadNow({tape.storage, view.start.offset + i, view.start.indices}, dtype));
   }
   return {TapeList{b_.Apply(Opcode::kAdd, {list.length, b_.Int(-1)}), top->second},

@@ -24,6 +24,10 @@ class Forwarder {
       const Uses& own = uses.at(temporary);
       const bool is_only_read_later = own.writes.size() == 1 && own.first == i && own.count == accesses_[temporary];
       if (!is_only_read_later) continue;
+      // The loops of a gang read a lane's own copy of a row faster than they gather from the shared one.
+      const bool is_gathered =
+          program_.lanes > 1 && !program_.storages[source.storage].is_private() && !source.indices.empty();
+      if (is_gathered && own.is_in_loop) continue;
       // The source must stay as it is until the last reader, which may itself update it element by element.
       if (const auto of_source = uses.find(source.storage); of_source != uses.end()) {
         const std::vector<size_t>& writes = of_source->second.writes;
@@ -45,6 +49,7 @@ class Forwarder {
     size_t first = 0;
     size_t last = 0;
     int count = 0;
+    bool is_in_loop = false;
     std::vector<size_t> writes;
   };
 
@@ -56,6 +61,7 @@ class Forwarder {
           Uses& own = uses[access.address.storage];
           if (own.count++ == 0) own.first = i;
           own.last = i;
+          own.is_in_loop |= block[i].As<Loop>() != nullptr;
           if (access.writes) own.writes.push_back(i);
         });
       });

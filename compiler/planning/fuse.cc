@@ -24,12 +24,15 @@ class Effects {
 
   void Add(Statement& statement) {
     if (const auto* compute = statement.As<Compute>()) values_.insert(compute->value);
+    if (const auto* draw = statement.As<Draw>()) values_.insert(draw->result);
     ForEachAccess(program_, statement,
                   [&](const Access& a) { (a.writes ? writes_ : reads_).insert(a.address.storage); });
   }
 
   bool Precedes(Statement& statement) const {
-    bool precedes = false;
+    // A write to a borrowed variable outlasts a failure.
+    const auto is_borrowed = [&](StorageId id) { return program_.storages[id].kind == Storage::Kind::kBox; };
+    bool precedes = statement.As<Check>() && std::ranges::any_of(writes_, is_borrowed);
     ForEachOperand(program_, statement, [&](ValueId value) { precedes |= values_.contains(value); });
     ForEachAccess(program_, statement, [&](const Access& a) {
       precedes |= writes_.contains(a.address.storage) || (a.writes && reads_.contains(a.address.storage));
@@ -132,7 +135,7 @@ std::optional<size_t> TryToJoin(Program& program, Block& block, size_t early, si
 }
 
 std::optional<size_t> JoinWithEarlier(Program& program, Block& block, size_t late) {
-  const int64_t size = ElementCount(block[late].As<Kernel>()->shape);
+  const Dim size = ElementCount(block[late].As<Kernel>()->shape);
   int kernels = 0;
   for (size_t early = late; early-- > 0 && late - early <= kMaxStatementsBack && kernels < kMaxKernelsBack;) {
     const Statement& statement = block[early];

@@ -1,6 +1,6 @@
 #include <algorithm>
-#include <map>
 
+#include "absl/container/flat_hash_map.h"
 #include "loopgrad/compiler/ir/accesses.h"
 #include "loopgrad/compiler/planning/plan.h"
 #include "loopgrad/compiler/support/frame.h"
@@ -8,9 +8,7 @@
 namespace loopgrad::internal::native {
 namespace {
 
-// Large buffers are often a multiple of a page long. A gap keeps their elements out of the same sets of the cache.
 constexpr int64_t kPage = 4096;
-constexpr int64_t kSkew = 5 * kFrameAlignment;
 
 int64_t Aligned(int64_t bytes) {
   constexpr int64_t kAlignment = kFrameAlignment;
@@ -77,11 +75,12 @@ void LayOutFrame(Program& program) {
   }
 
   std::ranges::sort(events);
-  program.frame_bytes = Aligned(static_cast<int64_t>(sizeof(Frame) + program.slot_count * sizeof(Slot)));
-  std::map<int64_t, std::vector<int64_t>> vacant;  // By size; the last to be freed is the warmest.
+  // Buffers of one size take turns in a place. The last to be freed is the warmest.
+  absl::flat_hash_map<Dim, std::vector<int64_t>> vacant;
+  int64_t buffer_bytes = 0;
   for (const Event& event : events) {
     Storage& buffer = program.storages[event.buffer];
-    const int64_t bytes = Aligned(buffer.bytes() * program.lanes);
+    const Dim bytes = buffer.is_growing() ? buffer.bytes() : Aligned(buffer.bytes().value() * program.lanes);
     std::vector<int64_t>& places = vacant[bytes];
     if (!event.starts) {
       // The lanes of a gang are at different points, so one may still need what another is done with.
@@ -89,11 +88,19 @@ void LayOutFrame(Program& program) {
     } else if (!places.empty()) {
       buffer.place = places.back();
       places.pop_back();
+    } else if (buffer.is_growing()) {
+      give_slot(program.growing.emplace_back(event.buffer));
     } else {
-      buffer.place = program.frame_bytes;
-      program.frame_bytes += bytes + (bytes >= kPage ? kSkew : 0);
+      buffer.place = buffer_bytes;
+      buffer_bytes += bytes.value() + (bytes.value() >= kPage ? kSkew : 0);
     }
   }
+
+  const int64_t first_buffer = Aligned(static_cast<int64_t>(sizeof(Frame) + program.slot_count * sizeof(Slot)));
+  for (Storage& storage : program.storages) {
+    if (storage.kind == Storage::Kind::kBuffer && !storage.is_growing()) storage.place += first_buffer;
+  }
+  program.frame_bytes = first_buffer + buffer_bytes;
 }
 
 }  // namespace loopgrad::internal::native

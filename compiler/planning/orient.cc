@@ -18,13 +18,14 @@ constexpr double kRowSumOverhead = 8;
 constexpr double kCostPerStridedElement = 2;
 
 // The kernel's shape without the axes along which `view` repeats.
-Sizes Footprint(const View& view, Sizes shape) {
+Dims Footprint(const View& view, Dims shape) {
   for (size_t axis = 0; axis < shape.size(); ++axis) shape[axis] = view.strides[axis] == 0 ? 1 : shape[axis];
   return shape;
 }
 
-bool IsReused(const View& view, const Sizes& shape) {
-  return view.bounds.empty() && ElementCount(Footprint(view, shape)) * kMinReuse <= ElementCount(shape);
+bool IsReused(const View& view, const Dims& shape) {
+  return view.bounds.empty() &&
+         ElementCount(Footprint(view, shape)).typical() * kMinReuse <= ElementCount(shape).typical();
 }
 
 // For one element, if vectors run along `axis`.
@@ -32,7 +33,7 @@ double CostAlong(const Target& target, const Kernel& kernel, size_t axis) {
   double per_row = kRowOverhead;
   double per_element = 0;
   const auto count = [&](const View& view) {
-    if (std::abs(view.strides[axis]) > 1 && !IsReused(view, kernel.shape)) per_element += kCostPerStridedElement;
+    if (IsScattered(view.strides[axis]) && !IsReused(view, kernel.shape)) per_element += kCostPerStridedElement;
   };
   for (const Term& term : kernel.terms) {
     if (term.operation.code == Opcode::kLoad) count(term.view);
@@ -41,7 +42,7 @@ double CostAlong(const Target& target, const Kernel& kernel, size_t axis) {
     count(output.view);
     if (output.view.strides[axis] == 0) per_row += kRowSumOverhead;
   }
-  const int64_t length = kernel.shape[axis];
+  const int64_t length = kernel.shape[axis].typical();
   const int lanes = target.lanes(kernel.terms.back().operation.dtype);
   // The end of a row that fills no vector counts as one step if it is a power of two long, else as two.
   const int64_t steps = length / lanes + std::min(std::popcount(static_cast<uint64_t>(length % lanes)), 2);
@@ -61,7 +62,7 @@ void MoveToBack(Kernel& kernel, size_t axis) {
 }
 
 // A new buffer for the elements of `view`, in the kernel's order.
-View Compacted(Program& program, const View& view, const Sizes& footprint, DType dtype) {
+View Compacted(Program& program, const View& view, const Dims& footprint, DType dtype) {
   View compact = DenseView({program.AddStorage({Storage::Kind::kBuffer, dtype, ElementCount(footprint)})}, footprint);
   for (size_t axis = 0; axis < footprint.size(); ++axis) {
     if (view.strides[axis] == 0) compact.strides[axis] = 0;
@@ -71,11 +72,11 @@ View Compacted(Program& program, const View& view, const Sizes& footprint, DType
 
 void CompactReusedViews(Program& program, Kernel& kernel, Block& before, Block& after) {
   const auto is_awkward = [&](const View& view) {
-    return std::abs(view.strides.back()) > 1 && IsReused(view, kernel.shape);
+    return IsScattered(view.strides.back()) && IsReused(view, kernel.shape);
   };
   for (Term& term : kernel.terms) {
     if (!term.is_plain_load() || !is_awkward(term.view)) continue;
-    const Sizes footprint = Footprint(term.view, kernel.shape);
+    const Dims footprint = Footprint(term.view, kernel.shape);
     const View compact = Compacted(program, term.view, footprint, term.operation.dtype);
     before.push_back({Kernel{footprint, {term}, {{0, compact, /*defines=*/true}}}});
     term.view = compact;
@@ -83,7 +84,7 @@ void CompactReusedViews(Program& program, Kernel& kernel, Block& before, Block& 
   for (Kernel::Output& output : kernel.outputs) {
     if (!output.combine || !is_awkward(output.view)) continue;
     const DType dtype = kernel.terms[output.term].operation.dtype;
-    const Sizes footprint = Footprint(output.view, kernel.shape);
+    const Dims footprint = Footprint(output.view, kernel.shape);
     const View compact = Compacted(program, output.view, footprint, dtype);
     FillThenCombine(program, {footprint, compact, output.view, *output.combine}, before, after);
     output.view = compact;
@@ -96,7 +97,7 @@ void Orient(Program& program, Kernel& kernel, Block& before, Block& after) {
   MergeAxes(kernel);
   // Only the last two are tried, so that the order of going through memory changes little.
   const size_t last = kernel.shape.size() - 1;
-  if (last > 0 && kernel.shape[last] < 2 * program.target.lanes(kFloat32) &&
+  if (last > 0 && kernel.shape[last].typical() < 2 * program.target.lanes(kFloat32) &&
       CostAlong(program.target, kernel, last - 1) < CostAlong(program.target, kernel, last)) {
     MoveToBack(kernel, last - 1);
   }

@@ -37,6 +37,7 @@ void ShareLoopNests(Program& program) {
 // The values that a statement makes for those after it.
 absl::Span<const ValueId> ResultsOf(const Statement& statement) {
   if (const auto* compute = statement.As<Compute>()) return {&compute->value, 1};
+  if (const auto* draw = statement.As<Draw>()) return {&draw->result, 1};
   if (const auto* loop = statement.As<Loop>()) return loop->results;
   if (const auto* choice = statement.As<Switch>()) return choice->results;
   return {};
@@ -61,7 +62,8 @@ Address NewCell(Program& program, ValueId value) {
 
 Instruction LoadOf(const Program& program, const Address& cell) {
   const Storage& storage = program.storages[cell.storage];
-  return {.operation = {Opcode::kLoad, storage.dtype}, .lanes = static_cast<int>(storage.size), .address = cell};
+  return {
+      .operation = {Opcode::kLoad, storage.dtype}, .lanes = static_cast<int>(storage.size.value()), .address = cell};
 }
 
 // Makes a load of what was a parameter.

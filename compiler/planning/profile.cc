@@ -24,7 +24,9 @@ class Profiler {
   Profile Run() && {
     for (Statement& statement : gang_.body) Visit(statement, statement.As<Loop>() ? 1 / kGuessedTrips : 0);
     if (statements_ > kMaxStatements) Hinder("its body is too long");
-    if (gang_.frame_bytes > kMaxFrameBytes) Hinder("a copy of its tensors for each lane would be too large");
+    int64_t bytes = gang_.frame_bytes;
+    for (StorageId buffer : gang_.growing) bytes += gang_.storages[buffer].bytes().typical() * gang_.lanes;
+    if (bytes > kMaxFrameBytes) Hinder("a copy of its tensors for each lane would be too large");
     return std::move(profile_);
   }
 
@@ -40,43 +42,46 @@ class Profiler {
 
   void Visit(Statement& statement, double runs) {
     ++statements_;
-    const auto visitor =
-        Overloaded{[&](const Compute& compute) {
-                     profile_.small_work += runs * CostOf(gang_.values[compute.value].operation.code);
-                   },
-                   [&](const Kernel& kernel) {
-                     const int64_t size = ElementCount(kernel.shape);
-                     (size > kMaxSmallKernel ? profile_.large_work : profile_.small_work) +=
-                         runs * static_cast<double>(size) * (CostOf(kernel.terms) + 1);
-                   },
-                   [&](const Product& product) {
-                     profile_.large_work += runs * static_cast<double>(ElementCount(product.batch) * product.rows) *
-                                            static_cast<double>(product.depth * product.columns);
-                     Hinder("its matrix products are large enough for vectors of their own");
-                   },
-                   [&](const Factor& factor) {
-                     const auto [method, count, order, columns] = factor.systems;
-                     if (order * std::max(order, columns) <= kMaxGangSystem) return;
-                     profile_.large_work += runs * static_cast<double>(count * order * order * (order + columns));
-                     Hinder("its systems of equations are too large");
-                   },
-                   [&](const Loop& loop) {
-                     profile_.widest_state = std::max(profile_.widest_state, static_cast<int>(loop.variables.size()));
-                   },
-                   [&](const Copy& copy) {
-                     if (!gang_.storages[copy.from.storage].is_private())
-                       Hinder("it changes a copy of a list from outside");
-                   },
-                   [&](const Reserve& reserve) {
-                     if (reserve.bound != kNone && !IsUnbounded(reserve.bound)) Hinder("it has a list with a bound");
-                   },
-                   [&](const HostCall& call) {
-                     if (std::exchange(profile_.calls_host, true)) return;
-                     profile_.obstacle = call.kind == HostCall::Kind::kKernel
-                                             ? Text(call.node->Describe(), " needs the interpreter")
-                                             : "a shape in it depends on the data";
-                   },
-                   [](const auto&) {}};
+    const auto visitor = Overloaded{
+        [&](const Compute& compute) {
+          profile_.small_work += runs * CostOf(gang_.values[compute.value].operation.code);
+        },
+        [&](const Kernel& kernel) {
+          const int64_t size = ElementCount(kernel.shape).typical();
+          (size > kMaxSmallKernel ? profile_.large_work : profile_.small_work) +=
+              runs * static_cast<double>(size) * (CostOf(kernel.terms) + 1);
+        },
+        [&](const Product& product) {
+          profile_.large_work += runs * WorkOf(product);
+          Hinder("its matrix products are large enough for vectors of their own");
+        },
+        [&](const Factor& factor) {
+          const int64_t order = factor.order;
+          const int64_t columns = factor.columns;
+          if (order * std::max(order, columns) <= kMaxGangSystem) return;
+          profile_.large_work += runs * static_cast<double>(factor.count.typical() * order * order * (order + columns));
+          Hinder("its systems of equations are too large");
+        },
+        [&](const Loop& loop) {
+          profile_.widest_state = std::max(profile_.widest_state, static_cast<int>(loop.variables.size()));
+        },
+        [&](const Copy& copy) {
+          if (!gang_.storages[copy.from.storage].is_private()) Hinder("it changes a copy of a list from outside");
+        },
+        [&](const Reserve& reserve) {
+          if (reserve.bound != kNone && !IsUnbounded(reserve.bound)) Hinder("it has a list with a bound");
+        },
+        [&](const Draw& /*draw*/) {
+          profile_.calls_host = true;
+          Hinder("it draws from a stream of random numbers");
+        },
+        [&](const HostCall& call) {
+          if (std::exchange(profile_.calls_host, true)) return;
+          profile_.obstacle = call.kind == HostCall::Kind::kKernel
+                                  ? Text(call.node->Describe(), " needs the interpreter")
+                                  : "a shape in it depends on the data";
+        },
+        [](const auto&) {}};
     std::visit(visitor, std::as_const(statement.held));
     ForEachBlock(statement, [&](Block& block) {
       for (Statement& inner : block) Visit(inner, statement.As<Loop>() ? runs * kGuessedTrips : runs);

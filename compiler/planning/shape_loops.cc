@@ -1,7 +1,9 @@
 #include <algorithm>
 #include <bit>
 
+#include "absl/container/flat_hash_map.h"
 #include "loopgrad/compiler/ir/accesses.h"
+#include "loopgrad/compiler/ir/disjoint_sets.h"
 #include "loopgrad/compiler/planning/plan.h"
 #include "loopgrad/compiler/support/frame.h"
 #include "loopgrad/compiler/support/threads.h"
@@ -20,23 +22,23 @@ int PartsFor(double work, int64_t work_per_part, int64_t most) {
   return static_cast<int>(std::clamp<double>(work / static_cast<double>(work_per_part), 1, static_cast<double>(most)));
 }
 
-// A whole number of cache lines in any dtype, so that no two parts write to one line.
-int64_t PartStride(int64_t size) {
+// No two parts write to one cache line, in any dtype.
+Dim PartStride(Dim size) {
   constexpr int64_t kLine = kFrameAlignment;
-  return (size + kLine - 1) / kLine * kLine;
+  return size.known() ? (size.value() + kLine - 1) / kLine * kLine : size + kLine;
 }
 
 // The number of a reduction's results, which lie side by side.
-int64_t ResultCount(const Kernel& kernel, const Kernel::Output& output) {
-  int64_t count = 1;
+Dim ResultCount(const Kernel& kernel, const Kernel::Output& output) {
+  Dim count = 1;
   for (size_t axis = 0; axis < kernel.shape.size(); ++axis)
     count += (kernel.shape[axis] - 1) * output.view.strides[axis];
   return count;
 }
 
 // The number of rows that go into each of its results. In a gang, each element is one.
-int64_t RowsPerResult(const Program& program, const Kernel& kernel, const Kernel::Output& output) {
-  int64_t rows = 1;
+Dim RowsPerResult(const Program& program, const Kernel& kernel, const Kernel::Output& output) {
+  Dim rows = 1;
   for (size_t axis = 0; axis < kernel.shape.size() - (program.lanes > 1 ? 0 : 1); ++axis)
     rows *= output.view.strides[axis] == 0 ? kernel.shape[axis] : 1;
   return rows;
@@ -47,10 +49,10 @@ void WidenLongSums(Program& program, Kernel& kernel, Block& before, Block& after
   for (Kernel::Output& output : kernel.outputs) {
     if (output.combine != Opcode::kAdd || output.scatter != kNone ||
         kernel.terms[output.term].operation.dtype != kFloat32 ||
-        RowsPerResult(program, kernel, output) <= kMaxFloat32Chain) {
+        RowsPerResult(program, kernel, output).most() <= kMaxFloat32Chain) {
       continue;
     }
-    const Sizes shape = {ResultCount(kernel, output)};
+    const Dims shape = {ResultCount(kernel, output)};
     const View wide{{program.AddStorage({Storage::Kind::kBuffer, kFloat64, shape[0]})}, {1}};
     FillThenCombine(program, {shape, wide, {output.view.start, {1}}, Opcode::kAdd}, before, after);
     output.view.start = wide.start;
@@ -61,8 +63,8 @@ void WidenLongSums(Program& program, Kernel& kernel, Block& before, Block& after
 // Each part reduces into a buffer of its own, and a last kernel combines those.
 void SplitReduction(Program& program, const Kernel& kernel, Kernel::Output& output, Block& before, Block& after) {
   const DType dtype = program.storages[output.view.start.storage].dtype;
-  const int64_t size = ResultCount(kernel, output);
-  const int64_t stride = PartStride(size);
+  const Dim size = ResultCount(kernel, output);
+  const Dim stride = PartStride(size);
   const Address partial{program.AddStorage({Storage::Kind::kBuffer, dtype, stride * kernel.parts})};
   const PartialResults room{.shape = {kernel.parts, size},
                             .partial = {partial, {stride, 1}},
@@ -73,22 +75,54 @@ void SplitReduction(Program& program, const Kernel& kernel, Kernel::Output& outp
   output.part_stride = stride;
 }
 
-void SplitKernel(Program& program, Kernel& kernel, Block& before, Block& after) {
+double WorkOf(const Kernel& kernel) {
+  const auto bytes =
+      static_cast<double>(ElementCount(kernel.shape).typical() * SizeOf(kernel.terms.back().operation.dtype));
+  return bytes * (CostOf(kernel.terms) + 2.0 * kernel.outputs.size());
+}
+
+// The work by which each kernel of `block` is split. Those that hand a tensor on to each other go by their mean: if
+// only some were split, it would move between the cores' caches, which costs more than the split gains.
+void FindSharedWork(Program& program, Block& block, absl::flat_hash_map<const Statement*, double>& work) {
+  DisjointSets groups(block.size());
+  absl::flat_hash_map<StorageId, int> first_user;
+  for (int i = 0; i < std::ssize(block); ++i) {
+    ForEachBlock(block[i], [&](Block& inner) { FindSharedWork(program, inner, work); });
+    const Kernel* kernel = block[i].As<Kernel>();
+    if (kernel == nullptr || Scatters(*kernel)) continue;
+    const int64_t elements = ElementCount(kernel->shape).typical();
+    ForEachAccess(program, block[i], [&](const Access& access) {
+      const Storage& storage = program.storages[access.address.storage];
+      const int64_t size = storage.size.typical();
+      const bool is_input = storage.kind == Storage::Kind::kArgument || storage.kind == Storage::Kind::kConstant;
+      if (is_input || size > 4 * elements || elements > 4 * size) return;
+      groups.Join(i, first_user.try_emplace(access.address.storage, i).first->second);
+    });
+  }
+  std::vector<double> sums(block.size());
+  std::vector<int> counts(block.size());
+  for (int i = 0; i < std::ssize(block); ++i) {
+    if (const Kernel* kernel = block[i].As<Kernel>()) sums[groups.Root(i)] += WorkOf(*kernel);
+    ++counts[groups.Root(i)];
+  }
+  for (int i = 0; i < std::ssize(block); ++i) work[&block[i]] = sums[groups.Root(i)] / counts[groups.Root(i)];
+}
+
+void SplitKernel(Program& program, Kernel& kernel, double work, Block& before, Block& after) {
   if (Scatters(kernel)) return;
-  const auto bytes = static_cast<double>(ElementCount(kernel.shape) * SizeOf(kernel.terms.back().operation.dtype));
-  const double work = bytes * (CostOf(kernel.terms) + 2.0 * kernel.outputs.size());
+  const int64_t elements = ElementCount(kernel.shape).typical();
+  const int64_t rows = kernel.shape[0].typical();
   const auto joins_parts = [](const Kernel::Output& output) { return output.combine && output.view.strides[0] == 0; };
   if (std::ranges::none_of(kernel.outputs, joins_parts)) {
-    kernel.parts = PartsFor(work, kKernelBytesPerPart, std::min<int64_t>(program.target.threads, kernel.shape[0]));
+    kernel.parts = PartsFor(work, kKernelBytesPerPart, std::min<int64_t>(program.target.threads, rows));
     return;
   }
   // The parts decide how a sum is rounded, so their number must not depend on that of the threads. A power of two
   // shares out evenly among most numbers.
-  int64_t most = std::min<int64_t>(kMaxParts, kernel.shape[0]);
+  int64_t most = std::min<int64_t>(kMaxParts, rows);
   for (const Kernel::Output& output : kernel.outputs) {
     if (!joins_parts(output)) continue;
-    most = std::min(most,
-                    std::max<int64_t>(ElementCount(kernel.shape) / ResultCount(kernel, output) / kMinTermsPerPart, 2));
+    most = std::min(most, std::max<int64_t>(elements / ResultCount(kernel, output).typical() / kMinTermsPerPart, 2));
   }
   kernel.parts = static_cast<int>(std::bit_floor<unsigned>(PartsFor(work, kKernelBytesPerPart, most)));
   for (Kernel::Output& output : kernel.outputs) {
@@ -97,22 +131,23 @@ void SplitKernel(Program& program, Kernel& kernel, Block& before, Block& after) 
 }
 
 void SplitProduct(Program& program, Product& product) {
-  const double bytes = static_cast<double>(ElementCount(product.batch) * product.rows * product.columns) *
-                       static_cast<double>(product.depth * SizeOf(product.dtype));
+  const double bytes = WorkOf(product) * static_cast<double>(SizeOf(product.dtype));
   product.parts = PartsFor(bytes, kProductBytesPerPart, program.target.threads);
   if (!product.packs) return;
-  product.packed_stride = PartStride(product.depth_block * product.tile_columns);
+  product.packed_stride = PartStride(product.depth_block * product.tile_columns).value();
   product.packed = {program.AddStorage({Storage::Kind::kBuffer, product.dtype, product.parts * product.packed_stride})};
 }
 
 }  // namespace
 
 void ShapeLoops(Program& program) {
+  absl::flat_hash_map<const Statement*, double> work;
+  FindSharedWork(program, program.body, work);
   ExpandEach(program.body, [&](Statement& statement, Block& before, Block& after) {
     if (auto* kernel = statement.As<Kernel>()) {
       MergeAxes(*kernel);
       WidenLongSums(program, *kernel, before, after);
-      if (program.lanes == 1) SplitKernel(program, *kernel, before, after);
+      if (program.lanes == 1) SplitKernel(program, *kernel, work.at(&statement), before, after);
     } else if (auto* product = statement.As<Product>()) {
       SplitProduct(program, *product);
     }

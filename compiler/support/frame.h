@@ -11,9 +11,9 @@ namespace loopgrad::internal::native {
 // Where an argument, a result, a list or the tensor in a box lies.
 struct Slot {
   std::byte* data;
-  // The rest is for lists, whose memory is kept from run to run.
+  // The rest is for lists and growing buffers, whose memory is kept from run to run.
   int64_t capacity;  // In items, and never above `bound`.
-  int64_t bound;
+  int64_t bound = -1;
   int64_t allocated_bytes;
   int64_t used;  // Of a tape, in words.
 };
@@ -22,9 +22,12 @@ struct Slot {
 struct Crew;
 
 inline constexpr int kMaxDetails = 16;
+inline constexpr int kFrameSizes = 8;
 
 // The first bytes of a frame, which is aligned to kFrameAlignment. The slots follow, and then the buffers.
 struct Frame {
+  // They come first, where any function of the code finds them behind its first argument.
+  int64_t sizes[kFrameSizes];
   // A loop calls `poll` whenever these two differ, and ends the run unless that returns true. It passes the
   // index of the name of the outermost loop, and the trips that this has made.
   std::atomic<uint32_t>* alerts;
@@ -48,11 +51,14 @@ struct Frame {
 };
 
 inline constexpr size_t kFrameAlignment = 64;
+// Large buffers are often a multiple of a page long. A gap keeps their elements out of the same sets of the cache.
+inline constexpr int64_t kSkew = 5 * kFrameAlignment;
 
-// Generated code returns kDone, kStopped if a poll said so, or one more than the index of the site that failed.
+// Generated code returns one of these, or one more than the index of the site that failed.
 using EntryPoint = int32_t (*)(Frame* frame);
 inline constexpr int32_t kDone = 0;
-inline constexpr int32_t kStopped = -1;
+inline constexpr int32_t kStopped = -1;    // A poll said so.
+inline constexpr int32_t kNoBuffers = -2;  // There is no memory for them.
 
 // Gives back the memory of the frame's lists and workers.
 void ReleaseContents(Frame* frame, int64_t slot_count);

@@ -29,11 +29,13 @@ Frame* NewFrame(int64_t bytes, int64_t slot_count) {
 }  // namespace
 
 int32_t LoopgradRunObject2(EntryPoint entry, std::atomic<Frame*>* spare, int64_t frame_bytes, int64_t slot_count,
-                           void* const* tensors, int64_t tensor_count, int64_t flushes_subnormals) {
+                           const int64_t* sizes, void* const* tensors, int64_t tensor_count,
+                           int64_t flushes_subnormals) {
   const SubnormalMode mode(flushes_subnormals != 0);
   Frame* frame = spare->exchange(nullptr);
   if (frame == nullptr) frame = NewFrame(frame_bytes, slot_count);
-  if (frame == nullptr) return kNoFrame;
+  if (frame == nullptr) return kNoBuffers;
+  std::copy_n(sizes, kFrameSizes, frame->sizes);
   for (int64_t i = 0; i < tensor_count; ++i) frame->slots()[i].data = static_cast<std::byte*>(tensors[i]);
   const int32_t status = entry(frame);
   if (Frame* none = nullptr; status == kDone && spare->compare_exchange_strong(none, frame)) return status;

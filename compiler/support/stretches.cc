@@ -118,7 +118,7 @@ class Job {
     frame->trips = reinterpret_cast<int64_t*>(reinterpret_cast<std::byte*>(frame) + plan_.frame_bytes);
     frame->loop_count = parent_->loop_count;
     std::fill_n(frame->trips, frame->loop_count, -1);
-    std::fill_n(frame->slots(), plan_.slot_count, Slot{.bound = -1});
+    std::fill_n(frame->slots(), plan_.slot_count, Slot());
     frame->slots()[0].data = reinterpret_cast<std::byte*>(&worker->begin);
     return worker;
   }
@@ -128,6 +128,7 @@ class Job {
     if (worker == nullptr) return false;
     worker->job = this;
     Frame* frame = worker->frame();
+    std::ranges::copy(parent_->sizes, frame->sizes);
     frame->alerts = parent_->alerts;
     frame->seen_alerts = seen_alerts_;
     for (int64_t i = 0; i < plan_.tensor_count; ++i) frame->slots()[i + 1].data = static_cast<std::byte*>(tensors_[i]);

@@ -25,6 +25,7 @@ struct AttrPrinter {
   std::string operator()(bool value) const { return value ? "true" : "false"; }
   std::string operator()(int64_t value) const { return Text(value); }
   std::string operator()(float value) const { return Array::Scalar(kFloat32, value).ToString(); }
+  std::string operator()(Dim value) const { return value.ToString(); }
   std::string operator()(DType value) const { return ShortName(value); }
   std::string operator()(const Shape& value) const { return value.ToString(); }
   std::string operator()(const Array& value) const { return value.ToString(kElementsShown); }

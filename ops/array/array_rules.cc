@@ -45,19 +45,14 @@ absl::StatusOr<DType> IndexTypeAttr(const Attrs& attrs, std::string_view name) {
   return Unimplemented("attribute '", name, "' must be int32 or int64, but is ", dtype);
 }
 
-std::string DimsText(absl::Span<const Dim> dims) {
-  std::string text;
-  for (Dim dim : dims) text += Text(text.empty() ? "" : ",", dim);
-  return Text("[", text, "]");
-}
-
-std::function<Tensors(const ExpandContext&)> OnceStatic(ShapeRule rule, StaticExpansion expand) {
+std::function<Tensors(const ExpandContext&)> OnceFixed(ShapeRule rule, FixedExpansion expand) {
   return [rule, expand](const ExpandContext& c) -> Tensors {
     const std::vector<Type> inputs = TypesOf(c.inputs());
     Attrs attrs = c.attrs();
     ShapeContext shapes(inputs, {}, attrs);
     absl::Status status = rule(shapes);
-    const bool settled = !shapes.asked_in_vain() && std::ranges::all_of(inputs, &Type::is_static);
+    const bool settled = !shapes.asked_in_vain() && std::ranges::all_of(inputs, &Type::is_fixed) &&
+                         std::ranges::all_of(shapes.outputs(), &Type::is_fixed);
     if (status.ok() && !settled) status = NotKnownYet("the shapes of its inputs and results");
     return status.ok() ? expand(c, shapes.outputs()) : Tensors{Tensor(status)};
   };
@@ -69,9 +64,18 @@ Tensor IntVector(absl::Span<const int64_t> values, DType dtype) {
 
 Tensor IntScalar(int64_t value, DType dtype) { return EagerTensor(Array::FromInts(dtype, {}, {value})); }
 
-Tensor StaticShape(const Type& type) {
-  const Sizes sizes = type.sizes();
-  return Operand(std::vector<int64_t>(sizes.begin(), sizes.end())).tensor();
+Tensor DimVector(absl::Span<const Dim> values, DType dtype) {
+  if (const std::optional<Sizes> known = KnownSizes(values)) return IntVector(*known, dtype);
+  return ApplyToTensors(SizesOp(), {}, SizesAttrs(Type::Tensor(dtype, {std::ssize(values)}), values), "sizes", {})[0];
+}
+
+Tensor DimScalar(Dim value, DType dtype) {
+  if (value.known()) return IntScalar(value.value(), dtype);
+  return ApplyToTensors(SizesOp(), {}, SizesAttrs(Type::Scalar(dtype), {value}), "size", {})[0];
+}
+
+Tensor FixedShape(const Type& type) {
+  return DimVector(type.dims(), std::ranges::all_of(type.dims(), FitsInInt32) ? kInt32 : kInt64);
 }
 
 Tensor PackInts(absl::Span<const Tensor> scalars) {

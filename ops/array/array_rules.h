@@ -27,20 +27,21 @@ absl::StatusOr<std::optional<int64_t>> SingleInt(ShapeContext& c, int i, std::st
 Type OfRank(DType dtype, int rank);
 // The type attribute `name`, which must be int32 or int64.
 absl::StatusOr<DType> IndexTypeAttr(const Attrs& attrs, std::string_view name);
-// As in "[?,3]".
-std::string DimsText(absl::Span<const Dim> dims);
 
 using ShapeRule = absl::Status (*)(ShapeContext&);
-using StaticExpansion = Tensors (*)(const ExpandContext& c, const Types& outputs);
-// The expansion of a composite that has its own shape rule, kernel and derivative. It waits for static shapes, as
+using FixedExpansion = Tensors (*)(const ExpandContext& c, const Types& outputs);
+// The expansion of a composite that has its own shape rule, kernel and derivative. It waits for fixed shapes, as
 // until then one kernel is quicker than arithmetic on shapes.
-std::function<Tensors(const ExpandContext&)> OnceStatic(ShapeRule rule, StaticExpansion expand);
+std::function<Tensors(const ExpandContext&)> OnceFixed(ShapeRule rule, FixedExpansion expand);
 
 // A constant vector or scalar.
 Tensor IntVector(absl::Span<const int64_t> values, DType dtype = kInt32);
 Tensor IntScalar(int64_t value, DType dtype = kInt32);
-// The shape of a static type, in the narrowest dtype that holds it.
-Tensor StaticShape(const Type& type);
+// The same for fixed Dims.
+Tensor DimVector(absl::Span<const Dim> values, DType dtype);
+Tensor DimScalar(Dim value, DType dtype = kInt32);
+// The shape of a fixed type, in the narrowest dtype that holds it.
+Tensor FixedShape(const Type& type);
 // Integer scalars as one vector: a constant if all are known.
 Tensor PackInts(absl::Span<const Tensor> scalars);
 // One element of an integer vector: a constant if it is known.

@@ -21,9 +21,9 @@ absl::Status BroadcastToShape(ShapeContext& c) {
   Dims dims(wanted.dims().begin(), wanted.dims().end());
   for (int axis = 0; axis < x.rank(); ++axis) {
     const Dim own = x.dim(axis);
-    if (!own.known() || own == 1) continue;
+    if (!own.is_fixed() || own == 1) continue;
     if (own.Contradicts(dims[added + axis])) return misfit();
-    dims[added + axis] = own;
+    if (own.known()) dims[added + axis] = own;
   }
   return c.Output(Type::Tensor(x.dtype(), std::move(dims)));
 }
@@ -57,7 +57,8 @@ absl::Status BroadcastArgsKernel(KernelContext& c) {
 }
 
 // The axes to sum a gradient over, for an operand of shape `own` that was broadcast with one of shape `other`.
-Array AxesToSum(DType dtype, const Sizes& own, const Sizes& other) {
+// A run-time size is not among them even where it is 1, which changes no sum.
+Array AxesToSum(DType dtype, const Dims& own, const Dims& other) {
   const int64_t added = std::max<int64_t>(std::ssize(other) - std::ssize(own), 0);
   Sizes axes;
   for (int64_t axis = 0; own != other && axis < added + std::ssize(own); ++axis) {
@@ -69,9 +70,9 @@ Array AxesToSum(DType dtype, const Sizes& own, const Sizes& other) {
 absl::Status BroadcastGradientArgsShape(ShapeContext& c) {
   LG_RETURN_IF_ERROR(CommonShape(c).status());
   const DType dtype = c.input(0).dtype();
-  const std::optional<Sizes> first = c.Ints(0);
-  const std::optional<Sizes> second = c.Ints(1);
-  if (first && second) {
+  const std::optional<Dims> first = c.PartialInts(0);
+  const std::optional<Dims> second = c.PartialInts(1);
+  if (first && second && AreFixed(*first) && AreFixed(*second)) {
     c.outputs() = {AxesToSum(dtype, *first, *second).type(), AxesToSum(dtype, *second, *first).type()};
   } else {
     c.outputs().assign(2, OfRank(dtype, 1));
@@ -80,8 +81,8 @@ absl::Status BroadcastGradientArgsShape(ShapeContext& c) {
 }
 
 absl::Status BroadcastGradientArgsKernel(KernelContext& c) {
-  const Sizes first = c.input(0).Ints();
-  const Sizes second = c.input(1).Ints();
+  const Dims first = ToDims(c.input(0).Ints());
+  const Dims second = ToDims(c.input(1).Ints());
   LG_RETURN_IF_ERROR(c.SetOutput(0, AxesToSum(c.input(0).dtype(), first, second)));
   return c.SetOutput(1, AxesToSum(c.input(0).dtype(), second, first));
 }
@@ -120,15 +121,16 @@ absl::Status TileKernel(KernelContext& c) {
 }
 
 Tensors ExpandTile(const ExpandContext& c, const Types& outputs) {
-  const Sizes sizes = c.type(0).sizes();
-  const Sizes multiples = *c.Ints(1);
-  std::vector<int64_t> once;
-  std::vector<int64_t> repeated;
-  for (size_t axis = 0; axis < sizes.size(); ++axis) {
-    once.insert(once.end(), {1, sizes[axis]});
-    repeated.insert(repeated.end(), {multiples[axis], sizes[axis]});
+  const Type x = c.type(0);
+  const Dims multiples = c.Ints(1) ? ToDims(*c.Ints(1)) : *c.type(1).fixed_values();
+  Dims once;
+  Dims repeated;
+  for (int axis = 0; axis < x.rank(); ++axis) {
+    once.insert(once.end(), {1, x.dim(axis)});
+    repeated.insert(repeated.end(), {multiples[axis], x.dim(axis)});
   }
-  return {Reshape(BroadcastTo(Reshape(c.input(0), once), repeated), StaticShape(outputs[0]))};
+  return {Reshape(BroadcastTo(Reshape(c.input(0), DimVector(once, kInt64)), DimVector(repeated, kInt64)),
+                  FixedShape(outputs[0]))};
 }
 
 void TileVjp(VjpContext& c) {
@@ -165,7 +167,7 @@ void AddBroadcastingOps(OpTable& table) {
              .traits = kMovesData | kLinear,
              .shape = TileShape,
              .kernel = TileKernel,
-             .expand = OnceStatic(TileShape, ExpandTile),
+             .expand = OnceFixed(TileShape, ExpandTile),
              .vjp = TileVjp});
 }
 

@@ -30,7 +30,7 @@ absl::Status FillKernel(KernelContext& c) {
 }
 
 Tensors ExpandFill(const ExpandContext& c, const Types& outputs) {
-  return {outputs[0].rank() == 0 ? c.input(1) : BroadcastTo(c.input(1), StaticShape(outputs[0]))};
+  return {outputs[0].rank() == 0 ? c.input(1) : BroadcastTo(c.input(1), FixedShape(outputs[0]))};
 }
 
 void FillVjp(VjpContext& c) {
@@ -65,7 +65,8 @@ absl::StatusOr<Dim> RangeSize(ShapeContext& c) {
   const auto scalar = [&](int i) { return c.PartialInts(i).value_or(Dims(1))[0]; };
   const Dims given = {scalar(0), scalar(1), scalar(2)};
   if (const std::optional<Sizes> known = KnownSizes(given)) return RangeLength((*known)[0], (*known)[1], (*known)[2]);
-  return given[0] == 0 && given[2] == 1 ? given[1] : Dim();
+  if (given[2] == 1) return given[0] == 0 || IsAtMost(given[0], given[1]) ? given[1] - given[0] : Dim();
+  return given[2] == -1 && IsAtMost(given[1], given[0]) ? given[0] - given[1] : Dim();
 }
 
 absl::Status RangeShape(ShapeContext& c) {
@@ -137,7 +138,7 @@ void AddCreationOps(OpTable& table) {
              .data_inputs = [](int i, int) { return i == 1; },
              .shape = FillShape,
              .kernel = FillKernel,
-             .expand = OnceStatic(FillShape, ExpandFill),
+             .expand = OnceFixed(FillShape, ExpandFill),
              .vjp = FillVjp});
   table.Add({.name = "Range",
              .signature = "start: Tidx, limit: Tidx, delta: Tidx -> output: Tidx; Tidx in numeric",

@@ -94,7 +94,7 @@ Tensor Window(const Operand& x, const Operand& start, int64_t size, int axis) {
   const Tensor first = start.tensor();
   if (!whole.ok()) return Fail(whole.status());
   if (const absl::Status status = internal::CheckIndex(first); !status.ok()) return Fail(status);
-  const int rank = whole.shape().rank();
+  const int rank = internal::TypeOf(whole).rank();
   if (rank < 0) return Fail(InvalidArgument("a window needs a tensor of known rank; give it one with EnsureShape"));
   if (size < 0) return Fail(InvalidArgument("the size of a window, ", size, ", is negative"));
   const absl::StatusOr<int> along = internal::NormalizeAxis(axis, rank);

@@ -57,16 +57,17 @@ Tensor Concat(std::vector<Operand> parts, const Operand& axis) {
   return Op("ConcatV2", parts);
 }
 
-// Static slices of `whole` that have the sizes `lengths` along `axis`.
-Tensors SlicesAlong(const Tensor& whole, int64_t axis, const Sizes& lengths) {
-  const Sizes sizes = TypeOf(whole).sizes();
-  if (axis < 0) axis += std::ssize(sizes);
-  Sizes begin(sizes.size(), 0);
-  Sizes size = sizes;
+// Slices of the fixed `whole` that have the sizes `lengths` along `axis`.
+Tensors SlicesAlong(const Tensor& whole, int64_t axis, const Dims& lengths) {
+  const Type type = TypeOf(whole);
+  if (axis < 0) axis += type.rank();
+  Dims begin(type.rank(), 0);
+  Dims size(type.dims().begin(), type.dims().end());
   Tensors parts;
-  for (int64_t length : lengths) {
+  for (Dim length : lengths) {
     size[axis] = length;
-    parts.push_back(size == sizes ? whole : Op("Slice", {whole, IntVector(begin, kInt64), IntVector(size, kInt64)}));
+    parts.push_back(size == type.dims() ? whole
+                                        : Op("Slice", {whole, DimVector(begin, kInt64), DimVector(size, kInt64)}));
     begin[axis] += length;
   }
   return parts;
@@ -181,7 +182,7 @@ absl::Status PackShape(ShapeContext& c) {
 
 Tensors ExpandPack(const ExpandContext& c, const Types& outputs) {
   const int axis = *NormalizeAxis(c.attrs().Int("axis"), outputs[0].rank());
-  const Tensor shape = StaticShape(WithDim(outputs[0], axis, 1));
+  const Tensor shape = FixedShape(WithDim(outputs[0], axis, 1));
   Tensors parts;
   for (const Tensor& part : c.inputs()) parts.push_back(Reshape(part, shape));
   return {Concat(AsOperands(parts), axis)};
@@ -211,8 +212,8 @@ absl::Status UnpackShape(ShapeContext& c) {
 }
 
 Tensors ExpandUnpack(const ExpandContext& c, const Types& outputs) {
-  Tensors parts = SlicesAlong(c.input(0), c.attrs().Int("axis"), Sizes(outputs.size(), 1));
-  for (Tensor& part : parts) part = Reshape(part, StaticShape(outputs[0]));
+  Tensors parts = SlicesAlong(c.input(0), c.attrs().Int("axis"), Dims(outputs.size(), 1));
+  for (Tensor& part : parts) part = Reshape(part, FixedShape(outputs[0]));
   return parts;
 }
 
@@ -233,7 +234,7 @@ absl::Status SplitShape(ShapeContext& c) {
     if (size.known() && size.value() % count != 0) {
       return InvalidArgument("cannot cut axis ", *axis, " of size ", size, " into ", count, " equal parts");
     }
-    part = WithDim(whole, *axis, size.known() ? Dim(size.value() / count) : Dim());
+    part = WithDim(whole, *axis, ExactQuotient(size, count));
   }
   c.outputs().assign(count, count == 1 ? whole.WithoutValues() : part.WithSymbols());
   return absl::OkStatus();
@@ -254,7 +255,7 @@ absl::StatusOr<Dims> CompleteSizes(Dims sizes, Dim total) {
     if (sum.known() && sum.value() > kMaxElements) return misfit();
   }
   const Dim left = total - sum;
-  if (left.known() && (rest ? left.value() < 0 : left != 0)) return misfit();
+  if (left.is_fixed() && (rest ? left.least() < 0 : left != 0)) return misfit();
   if (rest) *rest = left;
   return sizes;
 }
@@ -280,10 +281,10 @@ OpDef SplitOp(OpDef op, ShapeRule rule) {
   op.data_inputs = [](int i, int) { return i == kWhole; };
   op.shape = rule;
   op.kernel = [](KernelContext& c) { return CutKernel(c, c.input(kWhole), c.input(kAxis).IntAt(0)); };
-  op.expand = OnceStatic(rule, [](const ExpandContext& c, const Types& outputs) {
+  op.expand = OnceFixed(rule, [](const ExpandContext& c, const Types& outputs) {
     const int axis = *NormalizeAxis(c.Ints(kAxis)->front(), outputs[0].rank());
-    Sizes lengths;
-    for (const Type& output : outputs) lengths.push_back(output.dim(axis).value());
+    Dims lengths;
+    for (const Type& output : outputs) lengths.push_back(output.dim(axis));
     return SlicesAlong(c.input(kWhole), axis, lengths);
   });
   op.vjp = [](VjpContext& c) { c.Add(kWhole, Concat(Cotangents(c), AxisInput(c, kAxis))); };
@@ -318,7 +319,7 @@ void AddJoiningOps(OpTable& table) {
              .data_inputs = [](int, int) { return true; },
              .shape = PackShape,
              .kernel = [](KernelContext& c) { return JoinKernel(c, c.input_count(), c.attrs().Int("axis")); },
-             .expand = OnceStatic(PackShape, ExpandPack),
+             .expand = OnceFixed(PackShape, ExpandPack),
              .vjp = PackVjp});
   table.Add({.name = "Unpack",
              .signature = "value: T -> output: num*T; num: int, axis: int = 0",
@@ -326,7 +327,7 @@ void AddJoiningOps(OpTable& table) {
              .cost = Cost::kFree,
              .shape = UnpackShape,
              .kernel = [](KernelContext& c) { return CutKernel(c, c.input(0), c.attrs().Int("axis")); },
-             .expand = OnceStatic(UnpackShape, ExpandUnpack),
+             .expand = OnceFixed(UnpackShape, ExpandUnpack),
              .vjp = [](VjpContext& c) { c.Add(0, Op("Pack", Cotangents(c), {{"axis", c.attrs().Int("axis")}})); }});
   table.Add(SplitOp<1, 0>(
       {.name = "Split", .signature = "split_dim: int32, value: T -> output: num_split*T; num_split: int"}, SplitShape));

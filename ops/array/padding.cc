@@ -22,7 +22,7 @@ absl::StatusOr<std::optional<Dims>> MarginsInput(ShapeContext& c) {
   std::optional<Dims> margins = c.PartialInts(1);
   if (!margins && x.has_rank()) margins.emplace(2 * x.rank());
   for (Dim margin : margins.value_or(Dims())) {
-    if (margin.known() && (margin.value() < 0 || margin.value() > kMaxElements)) {
+    if (margin.is_fixed() && (margin.least() < 0 || margin.most() > kMaxElements)) {
       return InvalidArgument("cannot pad by ", margin, " elements");
     }
   }
@@ -107,7 +107,7 @@ absl::Status MirrorShape(ShapeContext& c) {
     const Dim both = (*margins)[i] + (*margins)[i + 1];
     const Dim inner = kPads ? given : given - both;
     for (Dim margin : {(*margins)[i], (*margins)[i + 1]}) {
-      if (margin.known() && inner.known() && margin != 0 && margin.value() > inner.value() - gap) {
+      if (margin.is_fixed() && inner.is_fixed() && margin != 0 && !IsAtMost(margin, inner - gap)) {
         return InvalidArgument("cannot mirror ", margin, " elements of axis ", i / 2, " of size ", inner);
       }
     }
@@ -116,30 +116,32 @@ absl::Status MirrorShape(ShapeContext& c) {
   return c.Output(Type::Tensor(x.dtype(), std::move(dims)));
 }
 
-// `count` elements of the static `x` from `first` on along `axis`.
-Tensor Stretch(const Tensor& x, int axis, int64_t first, int64_t count) {
-  Sizes size = TypeOf(x).sizes();
+// `count` elements of the fixed `x` from `first` on along `axis`.
+Tensor Stretch(const Tensor& x, int axis, Dim first, Dim count) {
   if (!x.ok()) return x;
-  Sizes begin(size.size(), 0);
+  const Type type = TypeOf(x);
+  Dims size(type.dims().begin(), type.dims().end());
+  Dims begin(size.size(), 0);
   begin[axis] = first;
   size[axis] = count;
-  return Op("Slice", {x, IntVector(begin, kInt64), IntVector(size, kInt64)});
+  return Op("Slice", {x, DimVector(begin, kInt64), DimVector(size, kInt64)});
 }
 
-Tensor Mirrored(const Tensor& x, int axis, int64_t first, int64_t count) {
+Tensor Mirrored(const Tensor& x, int axis, Dim first, Dim count) {
   return Op("ReverseV2", {Stretch(x, axis, first, count), {axis}});
 }
 
 Tensors ExpandMirrorPad(const ExpandContext& c, const Types&) {
   const int gap = *MirrorGap(c.attrs());
+  if (!c.Ints(1)) return {Tensor(NotKnownYet("its paddings"))};
   const Sizes margins = *c.Ints(1);
-  const Sizes sizes = c.type(0).sizes();
   Tensor x = c.input(0);
-  for (int axis = 0; axis < std::ssize(sizes); ++axis) {
+  for (int axis = 0; axis < c.type(0).rank(); ++axis) {
     const int64_t before = margins[size_t{2} * axis];
     const int64_t after = margins[size_t{2} * axis + 1];
     if (before == 0 && after == 0) continue;
-    x = Op("ConcatV2", {Mirrored(x, axis, gap, before), x, Mirrored(x, axis, sizes[axis] - gap - after, after), axis});
+    x = Op("ConcatV2",
+           {Mirrored(x, axis, gap, before), x, Mirrored(x, axis, c.type(0).dim(axis) - gap - after, after), axis});
   }
   return {x};
 }
@@ -156,6 +158,7 @@ Tensor PlacedAt(const Tensor& part, int axis, int64_t first, int64_t size) {
 
 // Folds each margin back onto the elements that it mirrors.
 Tensors ExpandMirrorPadGrad(const ExpandContext& c, const Types& outputs) {
+  if (!c.Ints(1) || !outputs[0].is_static()) return {Tensor(NotKnownYet("its sizes as numbers"))};
   const int gap = *MirrorGap(c.attrs());
   const Sizes margins = *c.Ints(1);
   const Sizes sizes = outputs[0].sizes();
@@ -199,14 +202,14 @@ void AddPaddingOps(OpTable& table) {
              .signature = "input: T, paddings: Tpaddings -> output: T; Tpaddings in integer, mode: string",
              .traits = kLinear,
              .shape = MirrorShape<true>,
-             .expand = OnceStatic(MirrorShape<true>, ExpandMirrorPad),
+             .expand = OnceFixed(MirrorShape<true>, ExpandMirrorPad),
              .vjp = [](VjpContext& c) { c.Add(0, Op("MirrorPadGrad", {c.cotangent(), c.input(1)}, c.attrs())); }});
   table.Add(
       {.name = "MirrorPadGrad",
        .signature = "input: T, paddings: Tpaddings -> output: T; T in numeric, Tpaddings in integer, mode: string",
        .traits = kLinear,
        .shape = MirrorShape<false>,
-       .expand = OnceStatic(MirrorShape<false>, ExpandMirrorPadGrad),
+       .expand = OnceFixed(MirrorShape<false>, ExpandMirrorPadGrad),
        .vjp = [](VjpContext& c) { c.Add(0, Op("MirrorPad", {c.cotangent(), c.input(1)}, c.attrs())); }});
 }
 

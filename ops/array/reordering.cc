@@ -65,7 +65,7 @@ Tensor CountedFromStart(const Tensor& axes) {
   if (!axes.ok() || !IsInteger(axes.dtype())) return axes;
   if (const std::optional<Sizes> given = TypeOf(axes).known_values()) {
     const absl::StatusOr<Sizes> counted = DistinctAxes(*given, static_cast<int>(given->size()));
-    if (!counted.ok() || *counted == *given || axes.shape().rank() != 1) return axes;
+    if (!counted.ok() || *counted == *given || TypeOf(axes).rank() != 1) return axes;
     if (ValueOf(axes)) return IntVector(*counted, axes.dtype());
   }
   const Tensor wrapped = axes + CastTo(Op("Size", {axes}), axes.dtype());
@@ -122,20 +122,30 @@ absl::Status RollShape(ShapeContext& c) {
   return c.Output(c.input(0).WithoutValues());
 }
 
+Tensor WithTailFirst(const Tensor& x, int axis, Dim size, Dim tail) {
+  const Results parts =
+      ApplyOp("SplitV", {x, DimVector({size - tail, tail}, kInt64), axis}, {{"num_split", int64_t{2}}});
+  return Op("ConcatV2", {parts[1], parts[0], axis});
+}
+
 // Two slices when all is known, as they need no indices.
 Tensor RollAlong(const Tensor& x, const Tensor& shift, int axis) {
   const Type type = TypeOf(x);
   const Array* constant = ConstantOf(shift);
-  if (constant == nullptr || !type.dim(axis).known()) {
+  const Dim length = type.dim(axis);
+  if (constant && length.is_formula() && constant->IntAt(0) <= length.least() &&
+      constant->IntAt(0) >= -length.least()) {
+    const Dim tail = constant->IntAt(0) < 0 ? length + constant->IntAt(0) : constant->IntAt(0);
+    return WithTailFirst(x, axis, length, tail);
+  }
+  if (constant == nullptr || !length.known()) {
     const Tensor size = DimOf(x, axis, shift.dtype());
     const Tensor period = Op("Maximum", {size, 1});
     return Op("GatherV2", {x, (Iota(size) - shift % period) % period, axis});
   }
-  const int64_t size = type.dim(axis).value();
+  const int64_t size = length.value();
   if (size == 0 || constant->IntAt(0) % size == 0) return x;
-  const int64_t tail = (constant->IntAt(0) % size + size) % size;
-  const Results parts = ApplyOp("SplitV", {x, {size - tail, tail}, axis}, {{"num_split", int64_t{2}}});
-  return Op("ConcatV2", {parts[1], parts[0], axis});
+  return WithTailFirst(x, axis, size, (constant->IntAt(0) % size + size) % size);
 }
 
 Tensors ExpandRoll(const ExpandContext& c) {
@@ -238,7 +248,7 @@ void AddReorderingOps(OpTable& table) {
 using internal::Op;
 
 Tensor Transpose(const Operand& x) {
-  const int rank = x.tensor().shape().rank();
+  const int rank = internal::TypeOf(x.tensor()).rank();
   if (rank < 0) return Op("Transpose", {x, Op("Range", {Op("Rank", {x}) - 1, -1, -1})});
   std::vector<int64_t> axes;
   for (int axis = rank - 1; axis >= 0; --axis) axes.push_back(axis);

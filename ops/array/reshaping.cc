@@ -49,10 +49,17 @@ Array KnownScalar(const Type& type) { return Array::FromInts(type.dtype(), {}, *
 
 absl::Status KnownScalarKernel(KernelContext& c) { return c.SetOutput(0, KnownScalar(c.output_type())); }
 
-Tensors ExpandKnownScalar(const ExpandContext&, const Types& outputs) { return {EagerTensor(KnownScalar(outputs[0]))}; }
+Tensors ExpandKnownScalar(const ExpandContext&, const Types& outputs) {
+  if (outputs[0].values() == nullptr) return {Tensor(NotKnownYet("the sizes of its input"))};
+  return {DimScalar(outputs[0].values()->front(), outputs[0].dtype())};
+}
 
 // What -1 stands for when a tensor of sizes `have` is reshaped to it and `others`, if that can be told.
 Dim MissingSize(Dims have, const Dims& others) {
+  const Dim total = Type::Tensor(kBool, have).element_count();
+  const Dim given = Type::Tensor(kBool, others).element_count();
+  if (total.is_formula() || given.is_formula()) return ExactQuotient(total, given);
+
   // As in TensorFlow, zeros cancel when both sides have one.
   const bool empty = std::ranges::count(others, Dim(0)) > 0;
   bool may_be_empty = empty;
@@ -114,7 +121,7 @@ void ReshapeBack(VjpContext& c) { c.Add(0, ReshapeAs(c.cotangent(), c.input(0)))
 
 Tensors ExpandToReshape(const ExpandContext& c, const Types& outputs) {
   if (c.type(0).SameShape(outputs[0])) return {c.input(0)};
-  return {Reshape(c.input(0), StaticShape(outputs[0]))};
+  return {Reshape(c.input(0), FixedShape(outputs[0]))};
 }
 
 absl::Status ExpandDimsShape(ShapeContext& c) {
@@ -136,10 +143,12 @@ void ExpandDimsVjp(VjpContext& c) {
   c.Add(0, Squeeze(c.cotangent(), static_cast<int>(axis->front())));
 }
 
+bool MayBeOne(Dim size) { return !size.known() && size.least() <= 1; }
+
 absl::Status SqueezeShape(ShapeContext& c) {
   const Type& x = c.input(0);
   const std::vector<int64_t>& axes = c.attrs().Ints("squeeze_dims");
-  if (!x.has_rank() || (axes.empty() && !x.is_static())) return c.Output(Type::Any(x.dtype()));
+  if (!x.has_rank() || (axes.empty() && std::ranges::any_of(x.dims(), MayBeOne))) return c.Output(Type::Any(x.dtype()));
   std::vector<bool> named(x.rank());
   for (int64_t given : axes) {
     LG_ASSIGN_OR_RETURN(const int axis, NormalizeAxis(given, x.rank()));
@@ -185,14 +194,14 @@ void AddShapeReaders(OpTable& table) {
              .cost = Cost::kFree,
              .shape = SizeShape,
              .kernel = KnownScalarKernel,
-             .expand = OnceStatic(SizeShape, ExpandKnownScalar)});
+             .expand = OnceFixed(SizeShape, ExpandKnownScalar)});
   table.Add({.name = "Rank",
              .signature = "input: T -> output: int32",
              .traits = kTraits,
              .cost = Cost::kFree,
              .shape = RankShape,
              .kernel = KnownScalarKernel,
-             .expand = OnceStatic(RankShape, ExpandKnownScalar)});
+             .expand = OnceFixed(RankShape, ExpandKnownScalar)});
 }
 
 }  // namespace
@@ -213,7 +222,7 @@ void AddReshapingOps(OpTable& table) {
              .cost = Cost::kFree,
              .shape = ExpandDimsShape,
              .kernel = ShareElements,
-             .expand = OnceStatic(ExpandDimsShape, ExpandToReshape),
+             .expand = OnceFixed(ExpandDimsShape, ExpandToReshape),
              .vjp = ExpandDimsVjp});
   table.Add({.name = "Squeeze",
              .signature = "input: T -> output: T; squeeze_dims: list(int) = []",
@@ -221,7 +230,7 @@ void AddReshapingOps(OpTable& table) {
              .cost = Cost::kFree,
              .shape = SqueezeShape,
              .kernel = ShareElements,
-             .expand = OnceStatic(SqueezeShape, ExpandToReshape),
+             .expand = OnceFixed(SqueezeShape, ExpandToReshape),
              .vjp = SqueezeVjp});
   table.Add({.name = "EnsureShape",
              .signature = "input: T -> output: T; shape: shape",
@@ -229,7 +238,7 @@ void AddReshapingOps(OpTable& table) {
              .cost = Cost::kFree,
              .shape = EnsureShapeShape,
              .kernel = ShareElements,
-             .expand = OnceStatic(EnsureShapeShape, ExpandToReshape),
+             .expand = OnceFixed(EnsureShapeShape, ExpandToReshape),
              .vjp = [](VjpContext& c) { c.Add(0, c.cotangent()); }});
 }
 

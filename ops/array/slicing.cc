@@ -35,7 +35,7 @@ absl::StatusOr<Type> SlicedType(ShapeContext& c, const Type& whole) {
   for (int i : {kBegin, kEnd, kStrides}) LG_RETURN_IF_ERROR(CheckRank(c.input(i), 1, "each of begin, end and strides"));
   const auto peek = [&](int i) { return PeekInts(c.input(i)); };
   LG_ASSIGN_OR_RETURN(MaybeSpec spec, Resolve(whole, peek, c.attrs()));
-  if (!spec || !KnownSizes(spec->shape)) {
+  if (!spec || !AreFixed(spec->shape)) {
     const auto ask = [&](int i) { return c.PartialInts(i); };
     LG_ASSIGN_OR_RETURN(spec, Resolve(whole, ask, c.attrs()));
   }
@@ -188,9 +188,10 @@ void StridedSliceGradVjp(VjpContext& c) {
 }
 
 absl::Status CheckStretch(int axis, Dim begin, Dim length, Dim size) {
-  const int64_t first = begin.known() ? begin.value() : 0;
-  const int64_t count = length.known() && length != -1 ? length.value() : 0;
-  if (first >= 0 && count >= 0 && (!size.known() || count <= size.value() - first)) return absl::OkStatus();
+  const Dim first = begin.is_fixed() ? begin : 0;
+  const Dim count = length.is_fixed() && length != -1 ? length : 0;
+  if (first.least() >= 0 && count.least() >= 0 && (!size.is_fixed() || IsAtMost(count, size - first)))
+    return absl::OkStatus();
   return InvalidArgument("cannot take ", length, " elements from index ", begin, " of axis ", axis, " of size ", size);
 }
 
@@ -206,7 +207,7 @@ absl::Status SliceShape(ShapeContext& c) {
   const bool takes_rest = std::ranges::count(*dims, Dim(-1)) > 0;
   Dims begin = PeekInts(c.input(1)).value_or(Dims(rank));
   for (int axis = 0; takes_rest && axis < rank; ++axis) {
-    if ((*dims)[axis] == -1 && !begin[axis].known()) begin = c.PartialInts(1).value_or(begin);
+    if ((*dims)[axis] == -1 && !begin[axis].is_fixed()) begin = c.PartialInts(1).value_or(begin);
   }
   for (int axis = 0; axis < rank; ++axis) {
     Dim& length = (*dims)[axis];

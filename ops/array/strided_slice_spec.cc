@@ -15,10 +15,10 @@ bool HasBit(int64_t mask, int position) { return position < 64 && (static_cast<u
 // A bound counted from the front, and moved to at most one step outside the axis.
 Dim ClampBound(Dim bound, Dim size, bool forward) {
   if (forward && (bound == 0 || bound.SameAs(size))) return bound;
-  if (!bound.known() || !size.known()) return {};
-  const int64_t index = bound.value() < 0 ? bound.value() + size.value() : bound.value();
+  if (bound.least() < 0 && bound.most() >= 0) return {};
+  const Dim index = bound.most() < 0 ? bound + size : bound;
   const int64_t lowest = forward ? 0 : -1;
-  return std::clamp(index, lowest, size.value() + lowest);
+  return Smaller(Larger(index, lowest), size + lowest);
 }
 
 // A bound that is masked is absent.
@@ -35,7 +35,8 @@ SlicedAxis ResolveRange(Dim size, std::optional<Dim> begin, std::optional<Dim> e
     return {.start = start, .stride = length == 1 ? 1 : stride, .length = length};
   }
   SlicedAxis axis{.start = start, .stride = stride};
-  if (stride == 1 && start == 0) axis.length = stop;
+  if (stride == 1 && (start == 0 || IsAtMost(start, stop))) axis.length = stop - start;
+  if (stride == -1 && IsAtMost(stop, start)) axis.length = start - stop;
   if (stride == -1 && !begin && !end) axis.length = size;
   return axis;
 }
@@ -43,11 +44,12 @@ SlicedAxis ResolveRange(Dim size, std::optional<Dim> begin, std::optional<Dim> e
 absl::StatusOr<SlicedAxis> ResolveIndex(Dim size, Dim index, Dim stride, int axis) {
   if (stride.known() && stride.value() < 0) return InvalidArgument("the single index of axis ", axis, " has a stride");
   SlicedAxis sliced{.start = Dim(), .length = 1, .shrunk = true};
-  if (!index.known()) return sliced;
-  if (size.known() && (index.value() < -size.value() || index.value() >= size.value())) {
+  if (!index.is_fixed()) return sliced;
+  const bool counts_back = index.most() < 0;
+  if (size.is_fixed() && !(counts_back ? IsAtMost(0 - size, index) : index.least() >= 0 && IsAtMost(index, size - 1))) {
     return InvalidArgument("index ", index, " is out of range for axis ", axis, " of size ", size);
   }
-  sliced.start = index.value() < 0 ? index + size : index;
+  if (counts_back || index.least() >= 0) sliced.start = counts_back ? index + size : index;
   return sliced;
 }
 

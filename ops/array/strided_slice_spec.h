@@ -13,7 +13,7 @@ namespace loopgrad::internal {
 
 // The indices start, start + stride, ... that a slice takes along one axis of its input.
 struct SlicedAxis {
-  // Counted from the front, and in range unless `length` is 0. If it is unknown and the axis is shrunk, it is
+  // Counted from the front, and in range unless `length` is 0. If it is not fixed and the axis is shrunk, it is
   // begin[position], plus the axis's size if that is negative, and must be checked at run time.
   Dim start = 0;
   Dim stride = 1;  // 1 whenever `length` is known to be 0 or 1.

@@ -255,7 +255,7 @@ std::pair<Tensors, Tensors> FlatScan(const ScanFunction& body, const Tensors& in
       Tensor reserved;
       {
         const Context outside(loop.outer());
-        reserved = ReserveList(count, y.dtype(), y.shape());
+        reserved = ReserveList(count, y.dtype(), TypeOf(y).shape());
       }
       const LoopBuilder::Variable list = loop.builder().Add(reserved, TypeOf(reserved), "ys");
       loop.builder().SetNext(list.index, SetItem(list.in_body, i, y));

@@ -292,7 +292,7 @@ void AddSolves(OpTable& table) {
 
 // Applies a solve, taking a vector `b` as one column.
 Tensor SolveColumns(const char* op, const Operand& a, const Operand& b, Attrs attrs) {
-  if (b.tensor().shape().rank() != 1) return Op(op, {a, b}, std::move(attrs));
+  if (internal::TypeOf(b.tensor()).rank() != 1) return Op(op, {a, b}, std::move(attrs));
   const Tensor column = Op(op, {a, Op("ExpandDims", {b, 1})}, std::move(attrs));
   return Op("Squeeze", {column}, {{"squeeze_dims", std::vector<int64_t>{-1}}});
 }
@@ -340,7 +340,7 @@ Tensor Cholesky(const Operand& a) { return Op("Cholesky", {a}); }
 
 Tensor CholeskySolve(const Operand& factor, const Operand& b) {
   // Between the two solves a vector stays a column, lest a batch of vectors be taken for a matrix.
-  if (b.tensor().shape().rank() == 1) return Sum(CholeskySolve(factor, Op("ExpandDims", {b, 1})), -1);
+  if (internal::TypeOf(b.tensor()).rank() == 1) return Sum(CholeskySolve(factor, Op("ExpandDims", {b, 1})), -1);
   return SolveTriangular(factor, SolveTriangular(factor, b), {.transpose = true});
 }
 

@@ -163,8 +163,8 @@ void AddProductOps(OpTable& table) {
 
 Tensor MatMul(const Operand& a, const Operand& b, MatMulOptions options) {
   using internal::Op;
-  const int a_rank = a.tensor().shape().rank();
-  const int b_rank = b.tensor().shape().rank();
+  const int a_rank = internal::TypeOf(a.tensor()).rank();
+  const int b_rank = internal::TypeOf(b.tensor()).rank();
   if (a_rank == 1) {
     const Operand row(Op("ExpandDims", {a, 0}), internal::TensorAccess::Location(a));
     const Tensor product = MatMul(row, b, {.transpose_b = options.transpose_b});

@@ -37,12 +37,14 @@ absl::StatusOr<Type> WithItem(const Type& list, const Type& item, Dim length) {
   if (!list.is_list()) return Type::Any(kVariant);
   const bool fits = list.is_filled() ? list.element().dtype() == item.dtype() : Merge(list.element(), item).has_value();
   if (!fits) return InvalidArgument("cannot put ", item, " in a ", list);
-  return Type::List(list.is_filled() ? Join(list.element(), item).WithoutValues() : item.WithoutValues(), length);
+  return Type::List(list.is_filled() ? Join(list.element(), item).WithoutValues() : item.WithoutValues(), length,
+                    list.declares_shape());
 }
 
 Type WithoutElementValues(const Type& type) {
-  return type.is_list() && type.is_filled() ? Type::List(WithoutElementValues(type.element()), type.length())
-                                            : type.WithoutValues();
+  return type.is_list() && type.is_filled()
+             ? Type::List(WithoutElementValues(type.element()), type.length(), type.declares_shape())
+             : type.WithoutValues();
 }
 
 absl::StatusOr<Type> RowType(const Type& tensor) {

@@ -65,7 +65,8 @@ absl::Status PushShape(ShapeContext& c) {
   // lists, once the fed shapes are known.
   const Type& before = c.input(0);
   if (before.is_list() && (before.is_filled() || before.length() == 0)) {
-    list = Type::List(before.is_filled() ? Join(before.element(), c.input(1)) : c.input(1), list.length());
+    list = Type::List(before.is_filled() ? Join(before.element(), c.input(1)) : c.input(1), list.length(),
+                      list.declares_shape());
   }
   return c.Output(std::move(list));
 }
@@ -91,13 +92,14 @@ void PushVjp(VjpContext& c) {
 // The type of `list` with another length.
 Type Resized(const Type& list, Dim length) {
   if (!list.is_list()) return Type::Any(kVariant);
-  return list.is_filled() ? Type::List(list.element(), length) : Type::UnfilledList(list.element(), length);
+  return list.is_filled() ? Type::List(list.element(), length, list.declares_shape())
+                          : Type::UnfilledList(list.element(), length);
 }
 
 absl::Status PopShape(ShapeContext& c) {
   LG_ASSIGN_OR_RETURN(Type element, ElementOf(c, 1));
   const Dim length = c.input(0).length();
-  c.outputs().push_back(Resized(c.input(0), length == 0 ? Dim() : length - 1));
+  c.outputs().push_back(Resized(c.input(0), length.least() < 1 ? Dim() : length - 1));
   return c.Output(std::move(element));
 }
 
@@ -182,7 +184,9 @@ absl::Status LengthKernel(KernelContext& c) {
 absl::Status ElementShapeShape(ShapeContext& c) {
   const DType dtype = c.attrs().Get<DType>("shape_type");
   if (!IsInteger(dtype)) return InvalidArgument("attribute 'shape_type' must be int32 or int64");
-  return c.Output(Type::Any(dtype));
+  const Type& item = c.input(0).element();
+  if (!c.input(0).declares_shape() || !item.is_static()) return c.Output(Type::Any(dtype));
+  return c.Output(Type::Tensor(dtype, {item.rank()}).WithValues(item.dims()));
 }
 
 absl::Status ElementShapeKernel(KernelContext& c) {

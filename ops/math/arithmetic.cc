@@ -112,34 +112,6 @@ OpDef Power() {
   return Rejecting([](int64_t y) { return y < 0; }, "an integer cannot be raised to a negative power", std::move(op));
 }
 
-// What is known of element `i` of an operand that has either one element or as many as the result.
-Dim ValueAt(const Type& operand, int64_t i) {
-  const std::vector<Dim>* values = operand.values();
-  return values ? (*values)[values->size() == 1 ? 0 : i] : Dim();
-}
-
-// Lets partly known integers, such as a shape with a batch size in it, pass through `op`.
-OpDef OnDims(Dim (*combine)(Dim, Dim), OpDef op) {
-  op.shape = [combine](ShapeContext& c) {
-    LG_RETURN_IF_ERROR(BroadcastShape(c));
-    if (!c.input(0).values() && !c.input(1).values()) return absl::OkStatus();
-    Type& result = c.outputs()[0];
-    const Dim count = result.element_count();
-    const auto lines_up = [&](const Type& type) { return type.element_count() == 1 || type.element_count() == count; };
-    if (!count.known() || count.value() > Type::kMaxKnownValues || !std::ranges::all_of(c.inputs(), lines_up)) {
-      return absl::OkStatus();
-    }
-    Dims values;
-    for (int64_t i = 0; i < count.value(); ++i) {
-      const Dim value = combine(ValueAt(c.input(0), i), ValueAt(c.input(1), i));
-      values.push_back(result.dtype() == kInt32 && !std::in_range<int32_t>(value.value()) ? Dim() : value);
-    }
-    result = result.WithValues(values);
-    return absl::OkStatus();
-  };
-  return op;
-}
-
 OpDef Product() {
   OpDef op = Primitive<kNumbers>("Mul", Cost::kCheap, scalar::kTimes,
                                  [](const Point& p, const Tensor& d) { return Times(d, p.by_x() ? p.y : p.x); });
@@ -167,7 +139,7 @@ void AddDivisions(OpTable& table) {
   table.Add(Primitive<kFloats>(
       "RealDiv", Cost::kTranscendental, [](auto x, auto y) { return x / y; },
       [](const Point& p, const Tensor& d) { return p.by_x() ? Over(d, p.y) : -Times(Over(d, p.y), p.z); }));
-  table.Add(Division("FloorDiv", kFloorDiv));
+  table.Add(OnDims(ExactQuotient, Division("FloorDiv", kFloorDiv)));
   table.Add(Division("TruncateDiv", kTruncateDiv));
   table.Add(Remainder("FloorMod", kFloorMod,
                       [](const Point& p, const Tensor& d) { return p.by_x() ? d : -Times(d, FloorDiv(p.x, p.y)); }));
@@ -189,10 +161,12 @@ void AddArithmeticOps(OpTable& table) {
   table.Add(Product());
   AddDivisions(table);
   table.Add(Power());
-  table.Add(Primitive<kNumbers>("Maximum", Cost::kCheap, scalar::kLarger,
-                                [](const Point& p, const Tensor& d) { return IfTaken(p.x >= p.y, p, d); }));
-  table.Add(Primitive<kNumbers>("Minimum", Cost::kCheap, scalar::kSmaller,
-                                [](const Point& p, const Tensor& d) { return IfTaken(p.x <= p.y, p, d); }));
+  table.Add(
+      OnDims(Larger, Primitive<kNumbers>("Maximum", Cost::kCheap, scalar::kLarger,
+                                         [](const Point& p, const Tensor& d) { return IfTaken(p.x >= p.y, p, d); })));
+  table.Add(
+      OnDims(Smaller, Primitive<kNumbers>("Minimum", Cost::kCheap, scalar::kSmaller,
+                                          [](const Point& p, const Tensor& d) { return IfTaken(p.x <= p.y, p, d); })));
 }
 
 }  // namespace loopgrad::internal

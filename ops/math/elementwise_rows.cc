@@ -1,5 +1,7 @@
 #include "loopgrad/ops/math/elementwise_rows.h"
 
+#include <algorithm>
+
 #include "loopgrad/graph/errors.h"
 
 namespace loopgrad::internal {
@@ -13,6 +15,12 @@ std::string UsualSignature(int arity, Domain domain, bool is_predicate) {
   if (domain == Domain::kFloats) text += "; T in float";
   if (domain == Domain::kNumbers) text += "; T in numeric";
   return text;
+}
+
+// What is known of element `i` of an operand that has either one element or as many as the result.
+Dim ValueAt(const Type& operand, int64_t i) {
+  const std::vector<Dim>* values = operand.values();
+  return values ? (*values)[values->size() == 1 ? 0 : i] : Dim();
 }
 
 absl::Status PredicateShape(ShapeContext& c) {
@@ -46,6 +54,27 @@ OpDef ElementwiseOp(const char* name, const char* signature, Cost cost, Partial 
 OpDef ElementwiseOp(const char* name, int arity, Domain domain, bool is_predicate, Cost cost, Partial partial) {
   OpDef op = ElementwiseOp(name, UsualSignature(arity, domain, is_predicate).c_str(), cost, partial);
   if (is_predicate) op.shape = PredicateShape;
+  return op;
+}
+
+OpDef OnDims(Dim (*combine)(Dim, Dim), OpDef op) {
+  op.shape = [combine, shape = std::move(op.shape)](ShapeContext& c) {
+    LG_RETURN_IF_ERROR(shape(c));
+    if (!c.input(0).values() && !c.input(1).values()) return absl::OkStatus();
+    Type& result = c.outputs()[0];
+    const Dim count = result.element_count();
+    const auto lines_up = [&](const Type& type) { return type.element_count() == 1 || type.element_count() == count; };
+    if (!count.known() || count.value() > Type::kMaxKnownValues || !std::ranges::all_of(c.inputs(), lines_up)) {
+      return absl::OkStatus();
+    }
+    Dims values;
+    for (int64_t i = 0; i < count.value(); ++i) {
+      const Dim value = combine(ValueAt(c.input(0), i), ValueAt(c.input(1), i));
+      values.push_back(result.dtype() == kInt32 && value.is_fixed() && !FitsInInt32(value) ? Dim() : value);
+    }
+    result = result.WithValues(values);
+    return absl::OkStatus();
+  };
   return op;
 }
 

@@ -30,6 +30,9 @@ using Partial = Tensor (*)(const Point& p, const Tensor& d);
 // The shape rule of an op whose inputs broadcast together, and whose result has the dtype of the last.
 absl::Status BroadcastShape(ShapeContext& c);
 
+// Lets partly known integers, such as a shape with a batch size in it, pass through the binary `op`.
+OpDef OnDims(Dim (*combine)(Dim, Dim), OpDef op);
+
 // All of an elementwise op but its kernel or its expansion.
 OpDef ElementwiseOp(const char* name, const char* signature, Cost cost, Partial partial);
 // The same with TensorFlow's usual names for one or two inputs. A predicate gives bools.

@@ -17,6 +17,14 @@ namespace {
 
 using enum Domain;
 
+// These two give 1 or 0, if that is the same in every run.
+Dim IsBelow(Dim a, Dim b) {
+  if (IsAtMost(b, a)) return 0;
+  return IsAtMost(a + 1, b) ? 1 : Dim();
+}
+
+Dim Differ(Dim a, Dim b) { return IsBelow(a, b) + IsBelow(b, a); }
+
 // Python's `==` turns the attribute off, so it is refused only where it would matter.
 template <typename Formula>
 OpDef Equality(const char* name, Formula formula) {
@@ -45,11 +53,27 @@ Tensor SelectPartial(const OpValues& op, int i, const Tensor& d) {
   return Op("SelectV2", {op.input(0), 0, d}, op.attrs().Find(kCarefulAttr) ? op.attrs() : Attrs());
 }
 
+// Known conditions choose among partly known integers.
+absl::Status SelectV2Shape(ShapeContext& c) {
+  LG_RETURN_IF_ERROR(BroadcastShape(c));
+  Type& result = c.outputs()[0];
+  const std::vector<Dim>* conditions = c.input(0).values();
+  if (conditions == nullptr || !IsInteger(result.dtype()) || !result.SameShape(c.input(0))) return absl::OkStatus();
+  Dims values;
+  for (Dim condition : *conditions) {
+    const std::vector<Dim>* chosen = condition.known() ? c.input(condition == 1 ? 1 : 2).values() : nullptr;
+    const bool lines_up = chosen && (chosen->size() == 1 || chosen->size() == conditions->size());
+    values.push_back(lines_up ? (*chosen)[values.size() % chosen->size()] : Dim());
+  }
+  result = result.WithValues(values);
+  return absl::OkStatus();
+}
+
 OpDef SelectV2() {
   OpDef op{.name = "SelectV2",
            .signature = "condition: bool, t: T, e: T -> output: T",
            .traits = kElementwise | kLinear,
-           .shape = BroadcastShape,
+           .shape = SelectV2Shape,
            .partial = SelectPartial};
   op.kernel = [](KernelContext& c) {
     return Dispatch(c.output().dtype(), [&]<typename T> { return MapRuns(c, SelectRun<T>); });
@@ -112,7 +136,7 @@ absl::Status CastShape(ShapeContext& c) {
   if (!IsInteger(to) || !x.values()) return c.Output(x.WithDType(to));
   Dims values;
   for (Dim value : *x.values())
-    values.push_back(to == kInt32 && !std::in_range<int32_t>(value.value()) ? Dim() : value);
+    values.push_back(to == kInt32 && value.is_fixed() && !FitsInInt32(value) ? Dim() : value);
   return c.Output(x.WithDType(to).WithValues(values));
 }
 
@@ -143,12 +167,16 @@ void CheckNumericsVjp(VjpContext& c) {
 
 void AddLogicOps(OpTable& table) {
   table.Add(Predicate<kFloats>("IsNan", [](auto x) { return std::isnan(x); }));
-  table.Add(Predicate<kNumbers>("Less", [](auto x, auto y) { return x < y; }));
-  table.Add(Predicate<kNumbers>("LessEqual", [](auto x, auto y) { return x <= y; }));
-  table.Add(Predicate<kNumbers>("Greater", [](auto x, auto y) { return x > y; }));
-  table.Add(Predicate<kNumbers>("GreaterEqual", [](auto x, auto y) { return x >= y; }));
-  table.Add(Equality("Equal", [](auto x, auto y) { return x == y; }));
-  table.Add(Equality("NotEqual", [](auto x, auto y) { return x != y; }));
+  table.Add(OnDims(IsBelow, Predicate<kNumbers>("Less", [](auto x, auto y) { return x < y; })));
+  table.Add(OnDims([](Dim a, Dim b) { return 1 - IsBelow(b, a); },
+                   Predicate<kNumbers>("LessEqual", [](auto x, auto y) { return x <= y; })));
+  table.Add(OnDims([](Dim a, Dim b) { return IsBelow(b, a); },
+                   Predicate<kNumbers>("Greater", [](auto x, auto y) { return x > y; })));
+  table.Add(OnDims([](Dim a, Dim b) { return 1 - IsBelow(a, b); },
+                   Predicate<kNumbers>("GreaterEqual", [](auto x, auto y) { return x >= y; })));
+  table.Add(
+      OnDims([](Dim a, Dim b) { return 1 - Differ(a, b); }, Equality("Equal", [](auto x, auto y) { return x == y; })));
+  table.Add(OnDims(Differ, Equality("NotEqual", [](auto x, auto y) { return x != y; })));
   table.Add(Predicate<kBools>("LogicalNot", [](bool x) { return !x; }));
   table.Add(Predicate<kBools>("LogicalAnd", [](bool x, bool y) { return x && y; }));
   table.Add(Predicate<kBools>("LogicalOr", [](bool x, bool y) { return x || y; }));

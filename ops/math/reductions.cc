@@ -56,6 +56,17 @@ absl::StatusOr<Type> Reduced(ShapeContext& c, bool keep_dims) {
 
 absl::Status ReductionShape(ShapeContext& c) { return c.Output(Reduced(c, c.attrs().Bool("keep_dims"))); }
 
+// The product of a shape may be known, though not as a number.
+absl::Status ProdShape(ShapeContext& c) {
+  LG_RETURN_IF_ERROR(ReductionShape(c));
+  Type& result = c.outputs()[0];
+  const std::optional<Dims> factors = c.input(0).fixed_values();
+  if (!factors || result.element_count() != 1) return absl::OkStatus();
+  const Dim product = Type::Tensor(kBool, *factors).element_count();
+  if (result.dtype() == kInt64 || FitsInInt32(product)) result = result.WithValues({product});
+  return absl::OkStatus();
+}
+
 // Each run of the input either collapses into one result, or is combined into as many.
 template <typename T, typename Accumulator, typename Total, typename Combine>
 void ReduceInto(KernelContext& c, absl::Span<Total> totals, Combine combine) {
@@ -253,6 +264,7 @@ void AddNumericReductions(OpTable& table) {
     op.traits = traits;
     op.kernel = kernel;
     op.vjp = vjp;
+    if (kernel == ProdKernel) op.shape = ProdShape;
     table.Add(std::move(op));
   };
   add("Sum", kLinear, SumKernel, SumVjp);
@@ -292,7 +304,7 @@ using Reduction = Tensor (*)(const Operand& x, const Operand& axes, ReduceOption
 
 // Flattening a tensor of unknown rank lets the result be known as a scalar.
 Tensor OverAllAxes(Reduction reduce, const Operand& x) {
-  const int rank = x.tensor().shape().rank();
+  const int rank = internal::TypeOf(x.tensor()).rank();
   if (rank < 0) return reduce(Flattened(x), 0, {});
   std::vector<int64_t> axes(rank);
   std::iota(axes.begin(), axes.end(), 0);

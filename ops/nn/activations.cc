@@ -186,8 +186,8 @@ Tensor SparseSoftmaxCrossEntropy(const Operand& logits, const Operand& labels) {
   const Tensor scores = logits.tensor();
   const Tensor classes = labels.tensor();
   if (const absl::Status status = internal::FirstError({scores, classes}); !status.ok()) return internal::Fail(status);
-  const int rank = classes.shape().rank();
-  if (rank < 0 || scores.shape().rank() != rank + 1) {
+  const int rank = internal::TypeOf(classes).rank();
+  if (rank < 0 || internal::TypeOf(scores).rank() != rank + 1) {
     return internal::Fail(internal::InvalidArgument("logits must have one axis more than their labels, but have shape ",
                                                     scores.shape(), " against ", classes.shape()));
   }

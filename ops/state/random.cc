@@ -12,6 +12,7 @@
 #include "loopgrad/ops/array/array_rules.h"
 #include "loopgrad/ops/names.h"
 #include "loopgrad/ops/state/philox.h"
+#include "loopgrad/ops/state/random_streams.h"
 #include "loopgrad/ops/table.h"
 
 namespace loopgrad {
@@ -21,8 +22,6 @@ namespace {
 // TensorFlow's numbers for Philox, and for "whichever suits the device", which on a CPU is Philox.
 constexpr int64_t kPhiloxAlgorithm = 1;
 constexpr int64_t kAutomaticAlgorithm = 3;
-// A stateful op moves its stream on by this many blocks for each number, as TensorFlow's do.
-constexpr uint64_t kBlocksPerNumber = 256;
 
 // What is drawn. The bounds of kBetween are the op's last two inputs.
 enum class Draw : uint8_t { kUniform, kNormal, kBetween, kAnyInteger };
@@ -75,21 +74,14 @@ absl::StatusOr<Philox> KeyedStream(KernelContext& c) {
 
 // Nodes that have seeds start over in each session, and each goes on from where it alone left off.
 Philox StatefulStream(KernelContext& c) {
-  const int64_t seed = c.attrs().Int("seed");
-  const int64_t seed2 = c.attrs().Int("seed2");
-  const uint64_t blocks = c.output().size() * kBlocksPerNumber;
-  if ((seed == 0 && seed2 == 0) || c.environment() == nullptr) {
+  if (!HasSeeds(c.attrs()) || c.environment() == nullptr) {
     static const uint64_t kKey = uint64_t{std::random_device()()} << 32 | std::random_device()();
     static std::atomic<uint64_t> draws = 0;
     return {kKey, {0, draws.fetch_add(1, std::memory_order_relaxed)}};
   }
-  const auto* stream = c.attrs().FindAs<std::string>(kRandomStreamAttr);
-  const std::shared_ptr<VariableState> state =
-      c.environment()->Variable(Text(" random ", seed, " ", seed2, " ", stream ? *stream : ""), Type::Scalar(kInt64));
-  const std::lock_guard lock(state->mutex);
-  const uint64_t position = state->value ? state->value->IntAt(0) : 0;
-  state->value = Array::FromInts(kInt64, {}, {static_cast<int64_t>(position + blocks)});
-  return {static_cast<uint64_t>(seed), {position, static_cast<uint64_t>(seed2)}};
+  Array next = StreamPosition(*c.environment(), c.attrs());
+  const uint64_t position = std::atomic_ref(*next.data<int64_t>()).fetch_add(c.output().size() * kBlocksPerNumber);
+  return {static_cast<uint64_t>(c.attrs().Int("seed")), {position, static_cast<uint64_t>(c.attrs().Int("seed2"))}};
 }
 
 absl::StatusOr<Philox> Stream(KernelContext& c, Source source) {
@@ -172,6 +164,15 @@ void AddStateless(OpTable& table, const std::string& name, Draw draw) {
 }
 
 }  // namespace
+
+Array StreamPosition(Environment& environment, const Attrs& attrs) {
+  const auto* stream = attrs.FindAs<std::string>(kRandomStreamAttr);
+  const std::string name = Text(" random ", attrs.Int("seed"), " ", attrs.Int("seed2"), " ", stream ? *stream : "");
+  const std::shared_ptr<VariableState> state = environment.Variable(name, Type::Scalar(kInt64));
+  const std::lock_guard lock(state->mutex);
+  if (!state->value) state->value = Array::FromInts(kInt64, {}, {0});
+  return *state->value;
+}
 
 void AddRandomOps(OpTable& table) {
   AddStateless(table, "StatelessRandomUniform", Draw::kUniform);

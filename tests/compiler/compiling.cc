@@ -12,7 +12,7 @@ namespace loopgrad::testing {
 
 Tensor Noise(const std::vector<int64_t>& sizes, DType dtype) {
   static std::mt19937 generator(7);
-  std::vector<double> values(internal::native::ElementCount(sizes));
+  std::vector<double> values(internal::CountElements(sizes).value());
   for (double& value : values) value = std::uniform_real_distribution(-1.0, 1.0)(generator);
   const internal::Context at_once(nullptr);
   return Cast(Constant(values, sizes), dtype);

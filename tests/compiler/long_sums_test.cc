@@ -15,7 +15,7 @@ using Sizes = std::vector<int64_t>;
 
 // Terms that are nearly equal are the worst, as their rounding errors all point one way.
 Tensor Terms(const Sizes& sizes) {
-  const int64_t count = internal::native::ElementCount(sizes);
+  const int64_t count = internal::CountElements(sizes).value();
   const Tensor period = Noise({1009}, kFloat32) * 1e-4 + 0.3;
   return Reshape(Reshape(BroadcastTo(period, Sizes{count / 1009 + 1, 1009}), {-1})(Slice(kOpen, count)), sizes);
 }
@@ -41,7 +41,7 @@ class LongSums : public ::testing::Test {
   Sizes RandomSizes() {
     Sizes sizes(Between(0, 3));
     for (int64_t& size : sizes) size = Between(0, 3) == 0 ? Between(17, 70) : Between(2, 9);
-    const int64_t longest = Between(1'000'000, 3'000'000) / internal::native::ElementCount(sizes);
+    const int64_t longest = Between(1'000'000, 3'000'000) / internal::CountElements(sizes).value();
     sizes.insert(sizes.begin() + Between(0, std::ssize(sizes)), longest);
     return sizes;
   }

@@ -208,7 +208,8 @@ TEST(Plan, ReadsAVariableOnceUnlessTheLoopWritesIt) {
     };
     const Tensor y = Output("y", For(0, 3, step, 1.0));
     const RunPlan plan = Session(graph, {.engine = Engine::kNative}).Prepare({}, {"y"}).value();
-    EXPECT_EQ(std::ranges::any_of(plan.fallbacks, &RunPlan::Fallback::in_loop), writes);
+    EXPECT_EQ(std::ranges::count(plan.fallbacks, "ReadVariableOp", &RunPlan::Fallback::op), writes ? 0 : 1);
+    EXPECT_FALSE(std::ranges::any_of(plan.fallbacks, &RunPlan::Fallback::in_loop));
     EXPECT_EQ(Fetch(graph, y, {}, {"w/init"}).Item<double>().value(), writes ? 3 * 4 * 5 : 8);
   }
 }

@@ -15,6 +15,18 @@ Tensor Root(const Tensor& a) {
                [&](const Tensor& x) { return 0.5 * (x + a / x); }, a);
 }
 
+TEST_F(Traced, GivesTheSameGradientsWhenItComputesThemWithItsResult) {
+  const auto root = Jit(Root);
+  const auto scaled = [&](const Tensor& a) { return 3 * root(a); };
+  for (const double a : {4.0, 9.0, 16.0}) {
+    const auto [value, slope] = ValueAndGrad(scaled)(a);
+    EXPECT_NEAR(value.Item<double>().value(), 3 * std::sqrt(a), 1e-12);
+    EXPECT_NEAR(slope.Item<double>().value(), 1.5 / std::sqrt(a), 1e-12);
+    EXPECT_NEAR(Grad(root)(a).Item<double>().value(), 0.5 / std::sqrt(a), 1e-12);
+    EXPECT_NEAR(Grad(Grad(root))(a).Item<double>().value(), -0.25 / a / std::sqrt(a), 1e-12);
+  }
+}
+
 TEST_P(EveryMode, TracesAConvolutionWithItsVariables) {
   const auto body = [&] {
     const Variable kernel = NewVariable({2, 2, 1, 1}, {1, 1, 1, 1});

@@ -13,6 +13,7 @@
 #include "loopgrad/ops/names.h"
 #include "loopgrad/ops/table.h"
 #include "tests/ops/samples.h"
+#include "tests/support/any_sizes.h"
 #include "tests/support/comparisons.h"
 #include "tests/support/trial.h"
 
@@ -224,6 +225,16 @@ TEST_P(EveryOp, RunsOnEveryEngineAsItsKernelDoes) {
     if (has_floats) {
       EXPECT_TRUE(Succeeds(CheckEngines(Application(sample).InFloat32().Enlarged())));
     }
+  }
+}
+
+TEST_P(EveryOp, IsRightWithSizesAtRunTime) {
+  for (const Sample& sample : samples()) {
+    SCOPED_TRACE(Describe(sample));
+    const Application application(sample);
+    const Program program = application.program();
+    EXPECT_TRUE(
+        Succeeds(CheckRunTimeSizes(BlocksGradients(GetParam()) ? program : WithGradients(program), application.fed())));
   }
 }
 

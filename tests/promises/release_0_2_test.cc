@@ -85,6 +85,7 @@ TEST(Release02, SaysHowEachLoopRuns) {
   EXPECT_GT(loop.lanes, 1);
   EXPECT_FALSE(loop.shares_cores);
   EXPECT_EQ(loop.reason, "");
+  EXPECT_FALSE(plan->is_general);
 }
 
 }  // namespace

@@ -8,6 +8,7 @@
 
 #include "loopgrad/loopgrad.h"
 #include "tests/random/programs.h"
+#include "tests/support/any_sizes.h"
 #include "tests/support/comparisons.h"
 
 namespace loopgrad::testing {
@@ -32,6 +33,10 @@ TEST_P(RandomPrograms, HaveTheRightDerivatives) {
   EXPECT_TRUE(Succeeds(trial.CheckReloaded()));
   EXPECT_TRUE(Succeeds(trial.CheckWithoutPasses()));
   EXPECT_TRUE(Succeeds(trial.CheckWithFedConstants()));
+}
+
+TEST_P(RandomPrograms, AreRightWithSizesAtRunTime) {
+  EXPECT_TRUE(Succeeds(CheckRunTimeSizes(WithGradients(random_.program), random_.inputs)));
 }
 
 INSTANTIATE_TEST_SUITE_P(, RandomPrograms, ::testing::ValuesIn(Seeds("0-40")), ::testing::PrintToStringParamName());

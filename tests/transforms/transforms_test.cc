@@ -125,7 +125,7 @@ TEST_F(Simplifying, FoldsConstantsAndFedShapes) {
 }
 
 TEST_F(Simplifying, DoesNotGrowLargeConstants) {
-  EXPECT_THAT(OpsOf(*Simplified(Sum(x_) * Range(1000.0))), Contains("Range"));
+  EXPECT_THAT(OpsOf(*Simplified(Sum(x_) * Cast(Range(1000), kFloat64))), Contains("Range"));
 }
 
 TEST_F(Simplifying, SharesEqualNodesButNotThoseThatOnlyLookAlike) {

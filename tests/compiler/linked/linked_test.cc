@@ -2,10 +2,12 @@
 
 #include <array>
 #include <cmath>
+#include <numeric>
 #include <thread>
 #include <vector>
 
 #include "gmock/gmock.h"
+#include "tests/compiler/linked/changes.h"
 #include "tests/compiler/linked/powers.h"
 
 namespace {
@@ -44,6 +46,23 @@ TEST(AheadOfTime, KeepsAnUnusedInfinityOutOfTheGradient) {
   ASSERT_EQ(powers(x.data(), &trips, &y, slope.data()), 0);
   EXPECT_EQ(slope[0], 0);
   EXPECT_EQ(slope[1], 2);
+}
+
+TEST(AheadOfTime, TakesSizesAndVariables) {
+  double total = 0;
+  double expected = 0;
+  for (const int64_t n : {2, 100'000, 37}) {
+    std::vector<double> x(n);
+    std::iota(x.begin(), x.end(), 1);
+    expected = std::accumulate(x.begin(), x.end(), expected);
+    std::vector<double> differences(n - 1);
+    ASSERT_EQ(changes(n, x.data(), differences.data(), &total), 0);
+    EXPECT_EQ(total, expected);
+    EXPECT_THAT(differences, ::testing::Each(expected));
+  }
+  for (const int64_t n : {int64_t{1}, int64_t{-1}, int64_t{1} << 40}) {
+    EXPECT_STREQ(changes_error(changes(n, nullptr, nullptr, &total)), "a size is out of its range");
+  }
 }
 
 TEST(AheadOfTime, NamesAFailureAndGoesOn) {

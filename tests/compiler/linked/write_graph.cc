@@ -1,4 +1,5 @@
 // Writes the graph that linked_test has compiled ahead of time: y = sum(w atan(x^(trips + 1))), with w[i] = i.
+// The differences of x, times the sum of all x so far, are its "changes".
 
 #include <numeric>
 
@@ -19,5 +20,8 @@ int main(int argc, char** argv) {
   std::iota(weights.begin(), weights.end(), 0);
   const lg::Tensor y = lg::Output("y", lg::Sum(lg::Constant(weights, {100}) * lg::Atan(lg::For(0, trips, step, x))));
   lg::Output("slope/x", lg::Gradient(y, x));
+  const lg::Variable total("total", 0.0);
+  total.AssignAdd(lg::Sum(x));
+  lg::Output("changes", (x(lg::Slice(1, lg::kOpen)) - x(lg::Slice(lg::kOpen, -1))) * total.Read());
   return argc == 2 && lg::WriteGraphDef(graph, argv[1]).ok() ? 0 : 1;
 }

@@ -1,0 +1,125 @@
+#include "loopgrad/transforms/run_time_sizes.h"
+
+#include <algorithm>
+#include <map>
+#include <string>
+
+#include "loopgrad/graph/errors.h"
+#include "loopgrad/graph/op_def.h"
+#include "loopgrad/transforms/simplify.h"
+
+namespace loopgrad::internal {
+namespace {
+
+constexpr int64_t kMaxDenseElements = int64_t{1} << 28;
+// For the largest run-time sizes. No count of bytes then overflows, even for all the lanes of a gang.
+constexpr int64_t kMaxConceivableElements = int64_t{1} << 48;
+constexpr int64_t kLeastSizes[] = {1, 2, 3, 4, 8, 16, 64};
+
+// The size that `dim` is, or is a number more than.
+const RunTimeSize* SizeIn(const Polynomial& dim) {
+  const auto term = std::ranges::find_if(dim.terms(), [](const auto& each) { return each.first.size() == 1; });
+  return term == dim.terms().end() ? nullptr : term->first.data();
+}
+
+Dim WithLeast(Dim dim, int64_t least) {
+  if (!dim.is_formula()) return dim;
+  const Polynomial formula = dim.polynomial();
+  const RunTimeSize& size = *SizeIn(formula);
+  return dim - Dim(Polynomial(size)) +
+         Dim(Polynomial({size.index, std::max(size.least, least), size.typical, size.most}));
+}
+
+std::vector<Type> MapAll(absl::Span<const Type> types, absl::FunctionRef<Dim(Dim)> map) {
+  std::vector<Type> mapped;
+  for (const Type& type : types) mapped.push_back(type.MapDims(map));
+  return mapped;
+}
+
+bool MayBeEmpty(const Type& type) {
+  return std::ranges::any_of(type.dims(), [](Dim size) { return size.is_formula() && size.least() < 1; });
+}
+
+// Composite ops hide tensors of their own.
+bool HidesEmptyTensors(const FuncGraph& function) {
+  const absl::StatusOr<Function> simple = Simplify(function);
+  return simple.ok() &&
+         (*simple)->HasNode([](const Node& node) { return std::ranges::any_of(node.outputs, MayBeEmpty); });
+}
+
+bool IsLoose(const Type& type) { return type.is_tensor() && !type.is_static() && !IsDenseType(type); }
+
+// By their names and those of the nodes around them.
+void FindLooseNodes(const FuncGraph& graph, const std::string& path, std::map<std::string, const Node*>& found) {
+  for (NodeId id = 0; id < graph.size(); ++id) {
+    const Node& node = graph.node(id);
+    if (node.typing == Typing::kDeferred || std::ranges::any_of(node.outputs, IsLoose)) found[path + node.name] = &node;
+    int index = 0;
+    for (const Function& body : node.functions())
+      FindLooseNodes(*body, Text(path, node.name, " ", index++, " "), found);
+  }
+}
+
+void AddLoopState(const FuncGraph& graph, bool in_loop, std::vector<Dim>& counts) {
+  for (NodeId id = 0; id < graph.size(); ++id) {
+    const Node& node = graph.node(id);
+    for (const Function& body : node.functions()) AddLoopState(*body, in_loop || node.op->role == Role::kWhile, counts);
+    if (!in_loop || !node.op->has(kElementwise)) continue;
+    const Dim count = node.outputs[0].element_count();
+    if (count.is_formula() && std::ranges::count(counts, count) == 0) counts.push_back(count);
+  }
+}
+
+}  // namespace
+
+bool IsDenseType(const Type& type) {
+  if (!type.is_fixed() || MayBeEmpty(type)) return false;
+  const Dim count = type.element_count();
+  return count.most() <= kMaxConceivableElements && count.typical() <= kMaxDenseElements;
+}
+
+std::vector<SizeSource> SizeSourcesOf(const FuncGraph& function) {
+  std::vector<SizeSource> sources;
+  for (int i = 0; i < function.argument_count(); ++i) {
+    const Type& type = function.type(function.argument(i));
+    for (int axis = 0; axis < type.rank(); ++axis) {
+      if (!type.dim(axis).is_formula()) continue;
+      const Polynomial formula = type.dim(axis).polynomial();
+      if (formula.terms().size() > 1) continue;
+      const RunTimeSize& size = *SizeIn(formula);
+      if (std::ranges::count(sources, size, &SizeSource::size) == 0) sources.push_back({size, i, axis});
+    }
+  }
+  std::ranges::sort(sources, {}, &SizeSource::size);
+  return sources;
+}
+
+absl::StatusOr<GeneralFunction> Generalize(TypeFunction typed_for, absl::Span<const Type> arguments) {
+  const auto typical = [](Dim dim) { return dim.is_formula() ? dim.typical() : dim; };
+  const absl::StatusOr<Function> example = typed_for(MapAll(arguments, typical));
+  std::map<std::string, const Node*> loose_anyway;
+  if (example.ok()) FindLooseNodes(**example, "", loose_anyway);
+  absl::Status objection;
+  for (const int64_t least : kLeastSizes) {
+    const absl::StatusOr<Function> general =
+        typed_for(MapAll(arguments, [&](Dim dim) { return WithLeast(dim, least); }));
+    objection = general.status();
+    if (!general.ok()) continue;
+    std::map<std::string, const Node*> loose;
+    FindLooseNodes(**general, "", loose);
+    std::erase_if(loose, [&](const auto& each) { return loose_anyway.contains(each.first); });
+    if (loose.empty() && (least == std::ranges::max(kLeastSizes) || !HidesEmptyTensors(**general)))
+      return GeneralFunction{*general, least};
+    if (loose.empty()) continue;
+    objection = Unimplemented(loose.begin()->second->Describe(), " has a shape that is no sum or product of the sizes");
+  }
+  return objection;
+}
+
+std::vector<Dim> SizesOfLoopState(const FuncGraph& function) {
+  std::vector<Dim> counts;
+  AddLoopState(function, /*in_loop=*/false, counts);
+  return counts;
+}
+
+}  // namespace loopgrad::internal
