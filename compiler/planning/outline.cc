@@ -24,14 +24,21 @@ constexpr int64_t kJoinWeight = 2;
 constexpr int64_t kLoopWeight = 100;
 // A program with more kernels and products than this most likely repeats them, as an unrolled network does.
 constexpr int kMaxInlinedLoopNests = 100;
+// Allocating registers takes time that grows with the square of a function's live values. So a loop keeps no more
+// variables than this in them, and a kernel whose body has more instructions than that is a function of its own.
+constexpr int kMaxLoopResults = 256;
+constexpr int kMaxInlinedCost = 200;
 
 void ShareLoopNests(Program& program) {
   std::vector<bool*> is_called;
   ForEachWithin(program.body, [&](Statement& statement) {
-    if (auto* kernel = statement.As<Kernel>()) is_called.push_back(&kernel->is_called);
+    if (auto* kernel = statement.As<Kernel>()) {
+      kernel->is_called = CostOf(kernel->terms) > kMaxInlinedCost;
+      is_called.push_back(&kernel->is_called);
+    }
     if (auto* product = statement.As<Product>()) is_called.push_back(&product->is_called);
   });
-  for (bool* flag : is_called) *flag = is_called.size() > kMaxInlinedLoopNests;
+  for (bool* flag : is_called) *flag |= is_called.size() > kMaxInlinedLoopNests;
 }
 
 // The values that a statement makes for those after it.
@@ -49,7 +56,7 @@ int64_t WeightOf(StatementOrBlock& code) {
   ForEachWithin(code, [&](const Statement& statement) {
     weight += statement.As<Compute>() ? 1 : 1 + kJoinWeight * std::ssize(ResultsOf(statement));
     if (statement.As<Kernel>() || statement.As<Product>()) weight += kLoopNestWeight;
-    if (statement.As<Loop>()) weight += kLoopWeight;
+    if (statement.As<Loop>()) weight += ResultsOf(statement).size() > kMaxLoopResults ? kMaxRoutineWeight : kLoopWeight;
   });
   return weight;
 }
@@ -161,7 +168,9 @@ class Cutter {
 // Has each routine load the values that it takes from earlier ones, and those store them.
 class Linker {
  public:
-  explicit Linker(Program& program) : program_(program), makers_(program.values.size()) {}
+  // The storages from `first_cell` on are cells.
+  Linker(Program& program, StorageId first_cell)
+      : program_(program), first_cell_(first_cell), makers_(program.values.size()) {}
 
   void Run() && {
     std::vector<Routine*> routines;
@@ -193,18 +202,32 @@ class Linker {
     }
   }
 
+  // A value goes to its cells as soon as it is made, so that few are live at once. No routine reads a cell that it
+  // writes.
   void AddStores(Routine& routine) {
-    for (Statement& statement : std::exchange(routine.body, {})) {
-      Block stores;
+    absl::flat_hash_map<ValueId, Block> stores;
+    for (const Statement& statement : routine.body) {
       for (ValueId value : ResultsOf(statement)) {
-        if (cells_.contains(value)) stores.push_back({Store{cells_[value], value}});
+        Block& own = stores[value];
+        if (cells_.contains(value)) own.push_back({Store{cells_[value], value}});
       }
+    }
+    std::erase_if(routine.body, [&](const Statement& statement) {
+      const auto* store = statement.As<Store>();
+      if (store == nullptr || store->address.storage < first_cell_ || !stores.contains(store->value)) return false;
+      stores[store->value].push_back(statement);
+      return true;
+    });
+    for (Statement& statement : std::exchange(routine.body, {})) {
+      Block own;
+      for (ValueId value : ResultsOf(statement)) own.insert(own.end(), stores[value].begin(), stores[value].end());
       routine.body.push_back(std::move(statement));
-      routine.body.insert(routine.body.end(), stores.begin(), stores.end());
+      routine.body.insert(routine.body.end(), own.begin(), own.end());
     }
   }
 
   Program& program_;
+  StorageId first_cell_;
   std::vector<const Routine*> makers_;  // Null for a constant, and for a value inside a light loop or switch.
   absl::flat_hash_map<ValueId, Address> cells_;
   // They join the program's values last, as those must not move while their operands are visited.
@@ -216,8 +239,9 @@ class Linker {
 void Outline(Program& program) {
   ShareLoopNests(program);
   if (WeightOf(program.body) <= kMaxRoutineWeight) return;
+  const auto first_cell = static_cast<StorageId>(program.storages.size());
   Cutter::Cut(program, program.body);
-  Linker(program).Run();
+  Linker(program, first_cell).Run();
 }
 
 }  // namespace loopgrad::internal::native
