@@ -17,12 +17,13 @@ absl::StatusOr<Array> Apply(OpName op, internal::Values inputs, const Attrs& att
 
 // `theirs` and `ours` were both made from `original`.
 absl::StatusOr<Array> Merged(const Array& original, const Array& theirs, const Array& ours, LoanUse use) {
+  Array changed = ours;
   if (use == LoanUse::kAdds) {
     LG_ASSIGN_OR_RETURN(const Array added, Apply("Sub", {ours, original}));
-    return Apply("AddV2", {theirs, added});
+    LG_ASSIGN_OR_RETURN(changed, Apply("AddV2", {theirs, added}));
   }
   LG_ASSIGN_OR_RETURN(const Array is_untouched, Apply("Equal", {ours, original}, {{"incompatible_shape_error", true}}));
-  return Apply("SelectV2", {is_untouched, theirs, ours});
+  return Apply("SelectV2", {is_untouched, theirs, changed});
 }
 
 }  // namespace

@@ -11,7 +11,6 @@
 #include "loopgrad/graph/graph.h"
 #include "loopgrad/graph/out_of_memory.h"
 #include "loopgrad/ops/state/variable_handles.h"
-#include "loopgrad/ops/table.h"
 #include "loopgrad/runtime/interpreter.h"
 #include "loopgrad/transforms/batch_products.h"
 #include "loopgrad/transforms/checks.h"
@@ -74,7 +73,7 @@ Backend InterpreterBackend() {
 
 struct TracedFunction::EarlyGradient {
   std::shared_ptr<const TracedFunction> function;
-  Request request;
+  Expected expected;
   Tensors gradients;  // One for each input.
   std::atomic<bool> was_used = false;
 
@@ -137,16 +136,15 @@ bool TracedFunction::MayComeEarly(const Request& request) const {
 std::shared_ptr<TracedFunction::EarlyGradient> TracedFunction::RunWithGradient(const Tensors& inputs,
                                                                                Tensors& outputs) const {
   std::unique_lock lock(mutex_);
-  const std::optional<Request> request = expected_;
+  const std::optional<Expected> expected = expected_;
   lock.unlock();
-  if (!request) return nullptr;
-  const auto early = std::make_shared<EarlyGradient>(shared_from_this(), *request, Tensors(inputs.size()));
-  const auto derived = FindDerivative(*request);
+  if (!expected) return nullptr;
+  auto early = std::make_shared<EarlyGradient>(shared_from_this(), *expected, Tensors(inputs.size()));
+  const auto derived = FindDerivative(expected->request);
   if (!derived.ok()) return nullptr;
   const auto& [function, indices, has_results] = **derived;
-  const FuncGraph& graph = *function->graph();
-  const Tensor one = EagerTensor(Array::Scalar(graph.type(graph.argument(graph.argument_count() - 1)).dtype(), 1));
-  const absl::StatusOr<Tensors> results = CatchOutOfMemory([&] { return function->Run(Joined(inputs, {one})); });
+  const Tensors arguments = Joined(inputs, {EagerTensor(expected->cotangent)});
+  const absl::StatusOr<Tensors> results = CatchOutOfMemory([&] { return function->Run(arguments); });
   if (!results.ok()) return nullptr;
   for (size_t k = 0; k < indices.size(); ++k) early->gradients[indices[k]] = (*results)[k];
   outputs.assign(results->begin() + std::ssize(indices), results->end());
@@ -252,18 +250,17 @@ void TracedFunction::GoBackward(const Written& written, const std::shared_ptr<Ea
   const bool is_final =
       listeners == nullptr ||
       !listeners->Follows(Joined(Tensors(context.inputs().begin(), context.inputs().end()), cotangents));
+  std::optional<Expected> asked;
+  if (is_final && MayComeEarly(request) && ValueOf(cotangents[0])) asked = {request, ValueOf(cotangents[0])->array()};
   Tensors gradients;
-  if (is_final && early && early->request == request) {
+  if (early && early->expected == asked) {
     early->was_used = true;
-    const bool is_one = ValueOf(cotangents[0]) && ValueOf(cotangents[0])->array().DoubleAt(0) == 1;
-    for (const Tensor& gradient : early->gradients)
-      gradients.push_back(is_one || !gradient.defined()
-                              ? gradient
-                              : Op("MulNoNan", {gradient, Op("Cast", {cotangents[0]}, {{"DstT", gradient.dtype()}})}));
+    gradients = early->gradients;
   } else {
     gradients = CallDerivative(request, context.inputs(), cotangents, context.input_count());
     const std::lock_guard lock(mutex_);
-    if (is_final && MayComeEarly(request)) expected_ = request;
+    if (asked && (asked == last_asked_ || asked->cotangent.DoubleAt(0) == 1)) expected_ = asked;
+    last_asked_ = asked;
   }
   for (int i = 0; i < context.input_count(); ++i) context.Add(i, gradients[i]);
 }

@@ -32,8 +32,8 @@ Backend InterpreterBackend();
 
 // Its derivatives are traced functions too, made when they are first needed. Each runs the function again beside its
 // own work, so that a tape keeps only the inputs and an engine sees both passes at once. Once a tape has asked for the
-// gradient of a scalar result, recorded calls compute that along with the results, until one of those goes unused.
-// Any thread may call it.
+// gradient of a scalar result, with a cotangent of one or twice with another, recorded calls compute that along with
+// the results, until one of those goes unused. Any thread may call it.
 class TracedFunction : public std::enable_shared_from_this<TracedFunction> {
  public:
   TracedFunction(Function graph, Backend backend) : graph_(std::move(graph)), backend_(std::move(backend)) {}
@@ -66,7 +66,15 @@ class TracedFunction : public std::enable_shared_from_this<TracedFunction> {
     // Whether the function's own results follow those.
     bool has_results = false;
   };
-  // What one call found for `request` with a cotangent of one.
+  // A gradient that is likely to be asked for. One for another cotangent cannot be scaled to fit: it may have
+  // overflowed, or gone through a custom rule that is not linear.
+  struct Expected {
+    Request request;
+    Array cotangent;
+
+    friend bool operator==(const Expected&, const Expected&) = default;
+  };
+  // What one call found for it.
   struct EarlyGradient;
 
   absl::StatusOr<Tensors> Run(const Tensors& inputs) const;
@@ -88,8 +96,9 @@ class TracedFunction : public std::enable_shared_from_this<TracedFunction> {
   Function graph_;
   Backend backend_;
   mutable CompiledOnce<Executable> executable_;
-  mutable std::mutex mutex_;  // Held only to use `expected_`, or to find or add a key of `derivatives_`.
-  mutable std::optional<Request> expected_;
+  mutable std::mutex mutex_;  // Held only to use the next two, or to find or add a key of `derivatives_`.
+  mutable std::optional<Expected> expected_;
+  mutable std::optional<Expected> last_asked_;
   mutable std::map<Request, CompiledOnce<Derivative>> derivatives_;
 };
 

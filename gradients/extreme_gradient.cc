@@ -75,7 +75,7 @@ class ExtremeGradient {
 
  private:
   // From the loop's variables, the sums of the invariants' cotangents and the term's cotangent to the next sums.
-  absl::StatusOr<Function> PullbackOfTerm(std::vector<int> invariants) {
+  absl::StatusOr<Function> PullbackOfTerm(const std::vector<int>& invariants) {
     std::vector<Port> results(trip_->results().begin(), trip_->results().end());
     results[extreme_] = chooser_.inputs[is_term_first_ ? 0 : 1];
     LG_ASSIGN_OR_RETURN(term_, Rebuild(*trip_, CopyNode, {.results = std::vector{results[extreme_]}}));
@@ -116,9 +116,8 @@ class ExtremeGradient {
 
   Tensor TermOf(const Tensor& trip) const { return Inline(*term_, Arguments(trip))[0]; }
 
-  // The trip that the chooser's own derivative would lead to, or -1 for the first value. Looking for the result among
-  // the
-  // terms can run on the lanes, but misses a NaN, and a term that is rounded otherwise here.
+  // The trip that the chooser's own derivative would lead to, or -1 for the first value. Looking for the result
+  // among the terms can run on the lanes, but misses a NaN, and a term that is rounded otherwise here.
   Tensor Winner(const Tensor& trips) const {
     const Tensor first = TensorAt(graph_, loop_.inputs[extreme_]);
     if (outer_.job.is_in_problem) return WinnerInTurn(trips, first);
@@ -130,7 +129,7 @@ class ExtremeGradient {
     const auto look = [&](const Tensor& trip, const Tensor& found) {
       return Op(is_term_first_ ? "Maximum" : "Minimum", {found, match(TermOf(trip), trip)});
     };
-    const Tensor found = For(0, trips, look, match(first, Constant(-1, trips.dtype())), {.name = "search"});
+    Tensor found = For(0, trips, look, match(first, Constant(-1, trips.dtype())), {.name = "search"});
     return If(found == none, [&] { return WinnerInTurn(trips, first); }, [&] { return found; });
   }
 

@@ -1,10 +1,13 @@
 #include "loopgrad/gradients/hoist_invariants.h"
 
 #include <algorithm>
+#include <map>
 
 #include "loopgrad/gradients/implicit.h"
 #include "loopgrad/gradients/rules.h"
 #include "loopgrad/graph/errors.h"
+#include "loopgrad/graph/inference.h"
+#include "loopgrad/graph/polynomial.h"
 #include "loopgrad/graph/rewriter.h"
 #include "loopgrad/ops/control/bodies.h"
 
@@ -19,6 +22,22 @@ enum class Fixity : uint8_t { kVarying, kFixed, kFixedAndActive };
 bool HasPlainBodies(const Node& node) {
   return node.op->is_control_flow() && node.typing != Typing::kDeferred && !HasCustomGradient(node) &&
          !IsFixedPoint(node);
+}
+
+// Whether the node's shapes fit whatever its unknown sizes turn out to be, which is so if they fit for formulas.
+bool FitsAnySizes(const FuncGraph& graph, const Node& node) {
+  if (node.typing != Typing::kDynamic) return node.typing == Typing::kStatic;
+  std::map<int64_t, int> indices;
+  const auto as_formula = [&](Dim dim) {
+    if (!dim.is_symbol()) return dim;
+    const int index = indices.try_emplace(dim.symbol(), indices.size()).first->second;
+    return Dim(Polynomial({.index = index, .least = 0, .typical = 1, .most = 1 << 16}));
+  };
+  std::vector<Type> inputs = graph.types(node.inputs);
+  for (Type& input : inputs) input = input.has_rank() ? input.MapDims(as_formula) : input;
+  Attrs attrs = node.attrs;
+  const absl::StatusOr<Inferred> inferred = InferOutputs(*node.op, inputs, attrs);
+  return inferred.ok() && inferred->typing == Typing::kStatic;
 }
 
 // One use of a body, and which of its values are the same all through the outermost loop.
@@ -55,17 +74,16 @@ class Scope {
   // shape.
   Fixity FixityOf(const Node& node) const {
     if (node.op->role == Role::kConstant) return Fixity::kFixed;
-    if (node.op->role != Role::kOrdinary || node.typing != Typing::kStatic || !IsPure(node)) return Fixity::kVarying;
-    const auto is_constant = [&](Port input) { return graph_.ConstantAt(input) != nullptr; };
-    const bool is_checked_slice = node.op->has(kMovesData) && node.op->cost == Cost::kFree && !node.inputs.empty() &&
-                                  graph_.type(node.inputs[0]).is_static() &&
-                                  std::all_of(node.inputs.begin() + 1, node.inputs.end(), is_constant);
-    if (node.op->has(kMayFail) && !is_checked_slice) return Fixity::kVarying;
+    if (node.op->role != Role::kOrdinary || !IsPure(node)) return Fixity::kVarying;
     Fixity fixity = Fixity::kFixed;
     for (Port input : node.inputs) {
       if (fixity_[input.node] == Fixity::kVarying) return Fixity::kVarying;
       fixity = std::max(fixity, fixity_[input.node]);
     }
+    const auto is_constant = [&](Port input) { return graph_.ConstantAt(input) != nullptr; };
+    const bool is_checked_slice = node.op->has(kMovesData) && node.op->cost == Cost::kFree && !node.inputs.empty() &&
+                                  std::all_of(node.inputs.begin() + 1, node.inputs.end(), is_constant);
+    if ((node.op->has(kMayFail) && !is_checked_slice) || !FitsAnySizes(graph_, node)) return Fixity::kVarying;
     const bool has_slope = !node.op->has(kZeroDerivative) && std::ranges::all_of(node.outputs, &Type::is_float);
     return has_slope ? fixity : Fixity::kFixed;
   }

@@ -2,6 +2,7 @@
 
 #include "loopgrad/graph/context.h"
 #include "loopgrad/graph/errors.h"
+#include "loopgrad/graph/graph_builder.h"
 #include "loopgrad/ops/array/shapes_of.h"
 #include "loopgrad/ops/lists/list_support.h"
 #include "loopgrad/ops/math/careful.h"
@@ -24,6 +25,22 @@ Tensor HasOnlyZeroCotangents(VjpContext& context) {
     all = all && All(cotangent == 0);
   }
   return all;
+}
+
+// If `sum` is only a few rows that were added to zeros, the same rows added to `term`; else undefined.
+Tensor WithRowsOf(const Tensor& sum, Tensor term) {
+  constexpr size_t kMaxScatters = 32;
+  GraphBuilder* graph = GraphOf(sum);
+  if (graph == nullptr || graph != Context::Current().graph()) return {};
+  std::vector<Ports> scatters;
+  const Node* node = &graph->node(PortOf(sum).node);
+  for (; Is(*node, "TensorScatterAdd") && scatters.size() < kMaxScatters; node = &graph->node(node->inputs[0].node))
+    scatters.push_back(node->inputs);
+  const Array* fill = Is(*node, "Fill") ? graph->ConstantAt(node->inputs[1]) : nullptr;
+  if (scatters.empty() || fill == nullptr || fill->DoubleAt(0) != 0) return {};
+  for (const Ports& inputs : scatters)
+    term = Op("TensorScatterAdd", {term, TensorAt(*graph, inputs[1]), TensorAt(*graph, inputs[2])});
+  return term;
 }
 
 }  // namespace
@@ -65,6 +82,7 @@ void ApplyCustomGradient(const FuncGraph& function, VjpContext& context) {
 
 Tensor Accumulate(const Tensor& sum, const Tensor& term) {
   if (!sum.defined() || !term.defined()) return sum.defined() ? sum : term;
+  if (Tensor sparse = WithRowsOf(sum, term); sparse.defined()) return sparse;
   return Op("AddN", {sum, term});
 }
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <iterator>
+#include <ranges>
 
 #include "loopgrad/graph/errors.h"
 
@@ -106,8 +107,7 @@ std::optional<Polynomial::Bounds> Polynomial::FindBounds() const {
 
 std::string Polynomial::ToString(absl::FunctionRef<std::string(const RunTimeSize&)> name) const {
   std::string text;
-  for (auto term = terms_.rbegin(); term != terms_.rend(); ++term) {
-    const auto& [monomial, coefficient] = *term;
+  for (const auto& [monomial, coefficient] : std::views::reverse(terms_)) {
     std::string product = coefficient == 1 && !monomial.empty() ? "" : Text(coefficient);
     for (const RunTimeSize& factor : monomial) product += Text(product.empty() ? "" : "*", name(factor));
     text += Text(text.empty() || coefficient < 0 ? "" : "+", product);

@@ -69,7 +69,8 @@ class AnyShapes : public Executable {
 bool CodeByShape::Code::Serves(const Sizes& sizes) const {
   const auto fits_in_registers = [&](Dim count) { return count.At(sizes) <= kMaxRegisterState; };
   if (!loop_state.empty() && std::ranges::all_of(loop_state, fits_in_registers)) return false;
-  return executable != nullptr && std::ranges::min(sizes) >= least_size;
+  const auto is_in_range = [&](const SizeSource& source) { return sizes[source.size.index] >= source.size.least; };
+  return executable != nullptr && std::ranges::all_of(sources, is_in_range);
 }
 
 std::optional<SizePattern::General> CodeByShape::Note(const Request& request) {
@@ -90,12 +91,12 @@ absl::StatusOr<CodeByShape::Code> CodeByShape::Compile(const Request& request, c
 
 absl::StatusOr<CodeByShape::Code> CodeByShape::CompileGeneral(const Request& request, absl::Span<const Type> arguments,
                                                               const ChargeBytes& charge) const {
-  LG_ASSIGN_OR_RETURN(const GeneralFunction general, Generalize(request.typed_for, arguments));
-  LG_ASSIGN_OR_RETURN(Code code, Compile(request, general.function, charge));
+  LG_ASSIGN_OR_RETURN(const Function general, Generalize(request.typed_for, arguments));
+  LG_ASSIGN_OR_RETURN(Code code, Compile(request, general, charge));
   const auto is_cliff = [](const KernelCall& call) { return call.in_loop && call.lacks_static_sizes; };
   if (std::ranges::any_of(code.executable->fallbacks(), is_cliff)) return Code();
-  code.least_size = general.least;
-  code.loop_state = SizesOfLoopState(*general.function);
+  code.sources = SizeSourcesOf(*general);
+  code.loop_state = SizesOfLoopState(*general);
   return code;
 }
 

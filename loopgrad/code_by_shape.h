@@ -44,7 +44,7 @@ class CodeByShape {
  private:
   // With no executable, it records that the function cannot take those sizes at run time.
   struct Code : Compiled {
-    int64_t least_size = 0;
+    std::vector<SizeSource> sources;
     std::vector<Dim> loop_state;
 
     bool Serves(const Sizes& sizes) const;

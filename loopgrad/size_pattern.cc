@@ -12,6 +12,15 @@ constexpr RunTimeSize kClasses[] = {{.least = 1, .typical = 256, .most = 1024},
                                     {.least = 1025, .typical = 1 << 14, .most = 1 << 17},
                                     {.least = (1 << 17) + 1, .typical = 1 << 20, .most = 1 << 24}};
 
+// Many short rows, such as the coordinates of points, are many times faster in code for their length.
+constexpr int64_t kMaxShortRow = 32;
+constexpr int64_t kManyRows = 64;
+
+bool HasManyShortRows(const Type& type) {
+  const int64_t length = type.rank() < 2 ? 0 : type.dims().back().value();
+  return length > 0 && length <= kMaxShortRow && type.element_count().value() >= kManyRows * length;
+}
+
 const RunTimeSize* ClassOf(int64_t size) {
   const auto* found = std::ranges::find_if(kClasses, [&](const RunTimeSize& each) { return size <= each.most; });
   return size == 0 || found == std::end(kClasses) ? nullptr : found;
@@ -49,9 +58,23 @@ std::optional<SizePattern::General> SizePattern::Note(absl::Span<const Type> arg
     }
   }
   for (auto& [group, excess] : general.axes) excess -= group == kConstant ? 0 : general.sizes[group];
-  if (marks.empty() || marks.size() > kMaxRunTimeSizes || !std::ranges::all_of(general.sizes, ClassOf))
+  size_t axis_count = 0;
+  for (const Type& type : arguments) {
+    axis_count += type.dims().size();
+    if (HasManyShortRows(type) && general.axes[axis_count - 1].first != kConstant)
+      general.Fix(general.axes[axis_count - 1].first);
+  }
+  if (general.sizes.empty() || general.sizes.size() > kMaxRunTimeSizes || !std::ranges::all_of(general.sizes, ClassOf))
     return std::nullopt;
   return general;
+}
+
+void SizePattern::General::Fix(int index) {
+  for (auto& [group, excess] : axes) {
+    if (group == index) excess += sizes[index];
+    if (group >= index) group = group == index ? kConstant : group - 1;
+  }
+  sizes.erase(sizes.begin() + index);
 }
 
 void SizePattern::General::AppendKey(std::vector<int64_t>& key) const {

@@ -24,6 +24,8 @@ class SizePattern {
     // For each axis, the index of its run-time size and how much longer it is; or kConstant and its size.
     absl::InlinedVector<std::pair<int, int64_t>, 8> axes;
 
+    // Makes numbers of the run-time size `index`.
+    void Fix(int index);
     // Equal for the calls that one piece of code serves.
     void AppendKey(std::vector<int64_t>& key) const;
     // The call's `arguments`, with formulas for the axes that vary.

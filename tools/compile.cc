@@ -76,8 +76,8 @@ absl::StatusOr<Function> ExtractFor(const FuncGraph& graph, const Options& optio
     return Extract(graph, inputs, fetches, {});
   };
   if (names.sizes.empty()) return typed_for(types);
-  absl::StatusOr<GeneralFunction> general = Generalize(typed_for, types);
-  if (general.ok()) return general->function;
+  absl::StatusOr<Function> general = Generalize(typed_for, types);
+  if (general.ok()) return general;
   std::vector<std::string> meanings;
   for (const std::string& name : names.sizes) meanings.push_back(Text("n", meanings.size(), " for ", name));
   return WithContext(general.status(), Text("with ", absl::StrJoin(meanings, " and ")));

@@ -14,7 +14,7 @@ namespace {
 constexpr int64_t kMaxDenseElements = int64_t{1} << 28;
 // For the largest run-time sizes. No count of bytes then overflows, even for all the lanes of a gang.
 constexpr int64_t kMaxConceivableElements = int64_t{1} << 48;
-constexpr int64_t kLeastSizes[] = {1, 2, 3, 4, 8, 16, 64};
+constexpr int64_t kLeastSizes[] = {1, 2, 3, 4, 8, 16, 64, 256};
 
 // The size that `dim` is, or is a number more than.
 const RunTimeSize* SizeIn(const Polynomial& dim) {
@@ -22,12 +22,13 @@ const RunTimeSize* SizeIn(const Polynomial& dim) {
   return term == dim.terms().end() ? nullptr : term->first.data();
 }
 
-Dim WithLeast(Dim dim, int64_t least) {
+// `leasts` has one for each size.
+Dim WithLeast(Dim dim, const Sizes& leasts) {
   if (!dim.is_formula()) return dim;
   const Polynomial formula = dim.polynomial();
   const RunTimeSize& size = *SizeIn(formula);
   return dim - Dim(Polynomial(size)) +
-         Dim(Polynomial({size.index, std::max(size.least, least), size.typical, size.most}));
+         Dim(Polynomial({size.index, std::max(size.least, leasts[size.index]), size.typical, size.most}));
 }
 
 std::vector<Type> MapAll(absl::Span<const Type> types, absl::FunctionRef<Dim(Dim)> map) {
@@ -94,26 +95,42 @@ std::vector<SizeSource> SizeSourcesOf(const FuncGraph& function) {
   return sources;
 }
 
-absl::StatusOr<GeneralFunction> Generalize(TypeFunction typed_for, absl::Span<const Type> arguments) {
-  const auto typical = [](Dim dim) { return dim.is_formula() ? dim.typical() : dim; };
+absl::StatusOr<Function> Generalize(TypeFunction typed_for, absl::Span<const Type> arguments) {
+  int count = 0;
+  const auto typical = [&](Dim dim) {
+    if (dim.is_formula()) count = std::max(count, SizeIn(dim.polynomial())->index + 1);
+    return dim.is_formula() ? dim.typical() : dim;
+  };
   const absl::StatusOr<Function> example = typed_for(MapAll(arguments, typical));
   std::map<std::string, const Node*> loose_anyway;
   if (example.ok()) FindLooseNodes(**example, "", loose_anyway);
-  absl::Status objection;
-  for (const int64_t least : kLeastSizes) {
-    const absl::StatusOr<Function> general =
-        typed_for(MapAll(arguments, [&](Dim dim) { return WithLeast(dim, least); }));
-    objection = general.status();
-    if (!general.ok()) continue;
+  const auto attempt = [&](const Sizes& leasts) -> absl::StatusOr<Function> {
+    LG_ASSIGN_OR_RETURN(Function general,
+                        typed_for(MapAll(arguments, [&](Dim dim) { return WithLeast(dim, leasts); })));
     std::map<std::string, const Node*> loose;
-    FindLooseNodes(**general, "", loose);
+    FindLooseNodes(*general, "", loose);
     std::erase_if(loose, [&](const auto& each) { return loose_anyway.contains(each.first); });
-    if (loose.empty() && (least == std::ranges::max(kLeastSizes) || !HidesEmptyTensors(**general)))
-      return GeneralFunction{*general, least};
-    if (loose.empty()) continue;
-    objection = Unimplemented(loose.begin()->second->Describe(), " has a shape that is no sum or product of the sizes");
+    if (!loose.empty())
+      return Unimplemented(loose.begin()->second->Describe(), " has a shape that is no sum or product of the sizes");
+    if (HidesEmptyTensors(*general)) return Unimplemented("a tensor is empty for some sizes");
+    return general;
+  };
+  Sizes leasts;
+  absl::StatusOr<Function> general;
+  for (const auto* least = std::begin(kLeastSizes); !general.ok() && least != std::end(kLeastSizes); ++least) {
+    leasts.assign(count, *least);
+    general = attempt(leasts);
   }
-  return objection;
+  // Not every size need be the cause of that.
+  for (int i = 0; general.ok() && count > 1 && i < count && leasts[i] > 1; ++i) {
+    const int64_t raised = std::exchange(leasts[i], 1);
+    if (absl::StatusOr<Function> wider = attempt(leasts); wider.ok()) {
+      general = std::move(wider);
+    } else {
+      leasts[i] = raised;
+    }
+  }
+  return general;
 }
 
 std::vector<Dim> SizesOfLoopState(const FuncGraph& function) {

@@ -30,14 +30,9 @@ std::vector<SizeSource> SizeSourcesOf(const FuncGraph& function);
 // Gives one function, typed for any arguments.
 using TypeFunction = absl::FunctionRef<absl::StatusOr<Function>(absl::Span<const Type> arguments)>;
 
-struct GeneralFunction {
-  Function function;
-  // No size may be less.
-  int64_t least;
-};
 // The function for `arguments`, whose sizes are formulas, with every shape that numbers would fix a formula too. For
 // that it may have to raise the least sizes: x[1:] needs two elements. The error names a node whose shape is none.
-absl::StatusOr<GeneralFunction> Generalize(TypeFunction typed_for, absl::Span<const Type> arguments);
+absl::StatusOr<Function> Generalize(TypeFunction typed_for, absl::Span<const Type> arguments);
 
 // The numbers of elements that are formulas, of the elementwise ops in loops.
 std::vector<Dim> SizesOfLoopState(const FuncGraph& function);

@@ -97,7 +97,7 @@ bool LacksStaticSizes(const FuncGraph& graph, const Node& node) {
   const auto has_formula = [](const Type& type) { return std::ranges::any_of(type.dims(), &Dim::is_formula); };
   const auto depends_on_data = [](const Type& type) { return type.is_tensor() && !type.is_fixed(); };
   const std::vector<Type> inputs = graph.types(node.inputs);
-  return HasLowering(*node.op) && std::ranges::none_of(inputs, depends_on_data) &&
+  return (HasLowering(*node.op) || node.op->expand) && std::ranges::none_of(inputs, depends_on_data) &&
          (std::ranges::any_of(inputs, has_formula) || std::ranges::any_of(node.outputs, has_formula));
 }
 

@@ -146,27 +146,26 @@ Tensors ExpandMirrorPad(const ExpandContext& c, const Types&) {
   return {x};
 }
 
-// The static `part`, with zeros around it so that it starts at `first` of `size` elements along `axis`.
-Tensor PlacedAt(const Tensor& part, int axis, int64_t first, int64_t size) {
+// The fixed `part`, with zeros around it so that it starts at `first` of `size` elements along `axis`.
+Tensor PlacedAt(const Tensor& part, int axis, Dim first, Dim size) {
   if (!part.ok()) return part;
-  const Sizes sizes = TypeOf(part).sizes();
-  Sizes margins(2 * sizes.size(), 0);
+  const Type type = TypeOf(part);
+  Dims margins(size_t{2} * type.rank(), 0);
   margins[size_t{2} * axis] = first;
-  margins[size_t{2} * axis + 1] = size - first - sizes[axis];
-  return Op("Pad", {part, EagerTensor(Array::FromInts(kInt64, {std::ssize(sizes), 2}, margins))});
+  margins[size_t{2} * axis + 1] = size - first - type.dim(axis);
+  return Op("Pad", {part, Op("Reshape", {DimVector(margins, kInt64), {type.rank(), 2}})});
 }
 
 // Folds each margin back onto the elements that it mirrors.
 Tensors ExpandMirrorPadGrad(const ExpandContext& c, const Types& outputs) {
-  if (!c.Ints(1) || !outputs[0].is_static()) return {Tensor(NotKnownYet("its sizes as numbers"))};
+  if (!c.Ints(1)) return {Tensor(NotKnownYet("its paddings"))};
   const int gap = *MirrorGap(c.attrs());
   const Sizes margins = *c.Ints(1);
-  const Sizes sizes = outputs[0].sizes();
   Tensor x = c.input(0);
-  for (int axis = 0; axis < std::ssize(sizes); ++axis) {
+  for (int axis = 0; axis < outputs[0].rank(); ++axis) {
     const int64_t before = margins[size_t{2} * axis];
     const int64_t after = margins[size_t{2} * axis + 1];
-    const int64_t size = sizes[axis];
+    const Dim size = outputs[0].dim(axis);
     if (before == 0 && after == 0) continue;
     Tensor sum = Stretch(x, axis, before, size);
     if (before > 0) sum += PlacedAt(Mirrored(x, axis, 0, before), axis, gap, size);

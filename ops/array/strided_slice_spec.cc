@@ -47,7 +47,8 @@ absl::StatusOr<SlicedAxis> ResolveIndex(Dim size, Dim index, Dim stride, int axi
   if (!index.is_fixed()) return sliced;
   const bool counts_back = index.most() < 0;
   if (size.is_fixed() && !(counts_back ? IsAtMost(0 - size, index) : index.least() >= 0 && IsAtMost(index, size - 1))) {
-    return InvalidArgument("index ", index, " is out of range for axis ", axis, " of size ", size);
+    return InvalidArgument("index ", index, size.known() && index.known() ? " is" : " may be",
+                           " out of range for axis ", axis, " of size ", size);
   }
   if (counts_back || index.least() >= 0) sliced.start = counts_back ? index + size : index;
   return sliced;

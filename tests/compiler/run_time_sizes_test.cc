@@ -70,6 +70,28 @@ TEST(RunTimeSizes, ServeAStencil) {
   ExpectGeneral(WithGradients(program), [](int64_t n) { return Tensors{Noise({n, n + 2})}; }, {17, 32, 45});
 }
 
+TEST(RunTimeSizes, ServeMirroredMargins) {
+  const Program program = [](const Tensors& x) {
+    const auto step = [](const Tensor& /*i*/, const Tensor& u) {
+      return Sin(PadReflect(u, {{1, 2}})(Slice(3, kOpen)) + Roll(u, 2));
+    };
+    return Tensors{For(0, 3, step, x[0])};
+  };
+  ExpectGeneral(WithGradients(program), [](int64_t n) { return Tensors{Noise({n})}; });
+}
+
+TEST(RunTimeSizes, LeaveTheLengthOfManyShortRowsANumber) {
+  const Graph graph =
+      TraceProgram([](const Tensors& x) { return Tensors{Sum(x[0])}; }, {Ones({2, 2})}, Declared::kRanks);
+  Session session(graph, {.engine = Engine::kNative});
+  for (const auto& [rows, length, is_general] :
+       {std::tuple(100, 2, false), {100, 3, false}, {100, 50, true}, {70, 3, true}, {5, 4, true}}) {
+    const Feeds feeds = {{"x0", Ones({rows, length})}};
+    EXPECT_EQ(session.Run(feeds, {"y0"}).value()[0].Item<double>().value(), rows * length);
+    EXPECT_EQ(session.Prepare(feeds, {"y0"}).value().is_general, is_general) << rows << " by " << length;
+  }
+}
+
 TEST(RunTimeSizes, ServeProductsAlongEveryAxis) {
   const Program program = [](const Tensors& x) {
     const auto step = [&](const Tensor& /*i*/, const Tensor& h) {

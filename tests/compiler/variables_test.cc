@@ -2,6 +2,7 @@
 
 #include <gtest/gtest.h>
 
+#include <cmath>
 #include <thread>
 
 #include "loopgrad/ops/table.h"
@@ -32,7 +33,7 @@ TEST(Variables, AreReadAndWrittenInOrder) {
     const GraphScope scope(graph);
     const Variable v("v", Noise({size}));
     const auto step = [&](const Tensor& i, const Tensor& h) {
-      const Tensor before = v.Read();
+      Tensor before = v.Read();
       v.AssignAdd(Sin(h));
       const auto turn = [&] {
         v.Assign(Flip(v.Read()));
@@ -86,9 +87,10 @@ TEST(Variables, KeepWhatALoopWroteBeforeItFailed) {
 }
 
 TEST(Variables, LoseNoAdditionOfAnotherThread) {
-  const Variable total("total", 0.0);
+  const Variable total("total", Constant<double>({0, -HUGE_VAL}, {2}));
+  const Tensor term = Constant<double>({1, 0}, {2});
   const auto count = Jit([&](const Tensor& trips) {
-    return For(0, trips, [&](const Tensor& /*i*/, const Tensor& h) { return total.AssignAdd(1.0), Sin(h); }, 1.0);
+    return For(0, trips, [&](const Tensor& /*i*/, const Tensor& h) { return total.AssignAdd(term), Sin(h); }, 1.0);
   });
   const auto work = [&] {
     for (int call = 0; call < 50; ++call) EXPECT_TRUE(count(2000).ok());
@@ -96,7 +98,7 @@ TEST(Variables, LoseNoAdditionOfAnotherThread) {
   std::thread other(work);
   work();
   other.join();
-  EXPECT_EQ(total.Read().Item<double>().value(), 200'000);
+  EXPECT_EQ(ElementsOf(total.Read()), (std::vector<double>{200'000, -HUGE_VAL}));
 }
 
 TEST(RandomStreams, GoOnFromTripToTripAndFromRunToRun) {

@@ -27,6 +27,18 @@ TEST_F(Traced, GivesTheSameGradientsWhenItComputesThemWithItsResult) {
   }
 }
 
+TEST_F(Traced, NeverScalesAGradientThatItFoundForAnotherCotangent) {
+  const auto clipped = [](const Tensor& x) {
+    const auto rule = [](const Tensor& /*x*/, const Tensor& /*y*/, const Tensor& dy) { return Clip(dy, -1.0, 1.0); };
+    return Square(CustomGradient([](const Tensor& u) { return u * 1.0; }, rule, x));
+  };
+  const auto compiled = Jit(clipped);
+  for (const double weight : {1.0, 1.0, 0.01, 0.01, 0.01, 0.01, 1.0}) {
+    const Tensor slope = Grad([&](const Tensor& x) { return weight * compiled(x); })(3.0);
+    EXPECT_DOUBLE_EQ(slope.Item<double>().value(), std::min(6 * weight, 1.0));
+  }
+}
+
 TEST_P(EveryMode, TracesAConvolutionWithItsVariables) {
   const auto body = [&] {
     const Variable kernel = NewVariable({2, 2, 1, 1}, {1, 1, 1, 1});

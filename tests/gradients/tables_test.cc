@@ -55,6 +55,29 @@ TEST(Tables, AreCheckpointedInBlocksOfTrips) {
   for (const int trips : {0, 1, 61}) ExpectRightDerivatives(program, {Table(), Ones({2}), Constant(trips)});
 }
 
+TEST(Tables, MayBeReadAsTheyWereBeforeAnUpdate) {
+  const Program program = [](const Tensors& x) {
+    const auto step = [](const Tensor& i, const Tensor& table, const Tensor& h) {
+      const Tensor next = SetRow(table, i % 3, Sin(table[(i + 1) % 3]));
+      return std::tuple(next, Sin(h + table[i % 3] * table[0]));
+    };
+    return Tensors{std::get<1>(For(0, 7, step, std::tuple(x[0], x[1])))};
+  };
+  ExpectRightDerivatives(program, {Table(), Ones({2})});
+}
+
+TEST(Tables, OfUnknownSizeAreNotReshapedByALoopThatMakesNoTrip) {
+  const Program program = [](const Tensors& x) {
+    const auto step = [&](const Tensor& i, const Tensor& h) {
+      return h + Reshape(x[0], {-1, 7})(i, 0) + (x[0] + x[1])(i, 0) + x[0](200, i);
+    };
+    return Tensors{Gradient(For(0, x[2], step, Sum(x[1])), x[0])};
+  };
+  const Tensors inputs = {Table(), Ones({3, 2}), Constant(0)};
+  const Graph graph = TraceProgram(program, inputs, Declared::kRanks);
+  EXPECT_TRUE(Succeeds(Compare(Fetch(graph, graph.Find("y0"), NumberedFeeds("x", inputs)), Zeros({130, 2}))));
+}
+
 TEST(Tables, MayBeFilledFromTheirEarlierRows) {
   const Program program = [](const Tensors& x) {
     const auto fill = [&](const Tensor& i, const Tensor& table) {

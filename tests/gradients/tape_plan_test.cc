@@ -59,7 +59,7 @@ TEST(TapePlan, DoesNotHoistWhatMayFailOutOfALoopThatMayNotRun) {
 }
 
 TEST(TapePlan, StoresNoShapeThatIsStaticOrThatOfAValueOutside) {
-  const auto step = [](auto&, auto& h, auto& w) { return EnsureShape(h + Mean(h) + Sum(w), h.shape()); };
+  const auto step = [](auto&, auto& h, auto& w) { return EnsureShape(h + Mean(h) + w(0, 0), h.shape()); };
   EXPECT_THAT(OfSteps(step).stored(), IsEmpty());
   const Differentiated unknown = OfSteps(step, {}, Declared::kRanks);
   EXPECT_THAT(unknown.stored(), IsEmpty());

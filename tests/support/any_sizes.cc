@@ -40,11 +40,14 @@ absl::Status Check(const Graph& graph, const Tensors& inputs, const Tensors& exp
     return internal::Extract(root, feeds, fetches, {});
   };
   const auto general = internal::Generalize(typed_for, types);
-  if (!general.ok() || general->least > *sizes.begin()) return absl::OkStatus();
-  LG_ASSIGN_OR_RETURN(const internal::Compiled compiled,
-                      internal::CompileFor(
-                          {.engine = Engine::kNative}, general->function, std::make_shared<internal::ScratchPool>(),
-                          [](int64_t) {}, nullptr));
+  if (!general.ok()) return absl::OkStatus();
+  for (const auto& [size, argument, axis] : internal::SizeSourcesOf(**general)) {
+    if (arguments[argument].array().dim(axis) < size.least) return absl::OkStatus();
+  }
+  LG_ASSIGN_OR_RETURN(
+      const internal::Compiled compiled,
+      internal::CompileFor(
+          {.engine = Engine::kNative}, *general, std::make_shared<internal::ScratchPool>(), [](int64_t) {}, nullptr));
   internal::SharedState shared;
   internal::RunContext context(shared, {});
   LG_ASSIGN_OR_RETURN(const auto results, compiled.executable->Run(std::move(arguments), context));
