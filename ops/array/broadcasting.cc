@@ -31,7 +31,7 @@ absl::Status BroadcastToShape(ShapeContext& c) {
 absl::Status BroadcastToKernel(KernelContext& c) {
   const Array& x = c.input(0);
   const Sizes strides = RowMajorStrides(x.sizes());
-  Layout source{Sizes(c.output().rank() - x.rank(), 0)};
+  BlockLayout source{Sizes(c.output().rank() - x.rank(), 0)};
   for (int axis = 0; axis < x.rank(); ++axis) source.strides.push_back(x.dim(axis) == 1 ? 0 : strides[axis]);
   ReadBlock(x, source, c.output());
   return absl::OkStatus();
@@ -111,7 +111,7 @@ absl::Status TileKernel(KernelContext& c) {
   if (c.output().size() == 0) return absl::OkStatus();
   const Sizes strides = RowMajorStrides(x.sizes());
   Sizes block;
-  Layout source;
+  BlockLayout source;
   for (int axis = 0; axis < x.rank(); ++axis) {
     block.insert(block.end(), {c.input(1).IntAt(axis), x.dim(axis)});
     source.strides.insert(source.strides.end(), {0, strides[axis]});

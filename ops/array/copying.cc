@@ -37,14 +37,14 @@ void CopyNest(absl::Span<const Loop> loops, const std::byte* from, std::byte* to
 
 }  // namespace
 
-Layout BlockAt(absl::Span<const int64_t> sizes, absl::Span<const int64_t> corner) {
-  Layout layout{RowMajorStrides(sizes)};
+BlockLayout BlockAt(absl::Span<const int64_t> sizes, absl::Span<const int64_t> corner) {
+  BlockLayout layout{RowMajorStrides(sizes)};
   for (size_t axis = 0; axis < corner.size(); ++axis) layout.offset += corner[axis] * layout.strides[axis];
   return layout;
 }
 
-void CopyBlock(absl::Span<const int64_t> sizes, const Array& from, const Layout& source, Array& to,
-               const Layout& target) {
+void CopyBlock(absl::Span<const int64_t> sizes, const Array& from, const BlockLayout& source, Array& to,
+               const BlockLayout& target) {
   const auto bytes = static_cast<int64_t>(SizeOf(to.dtype()));
   absl::InlinedVector<Loop, 4> loops = {{1, bytes, bytes}};
   for (size_t axis = 0; axis < sizes.size(); ++axis) {
@@ -64,11 +64,11 @@ void CopyBlock(absl::Span<const int64_t> sizes, const Array& from, const Layout&
   copy(loops, from.raw() + source.offset * bytes, to.raw() + target.offset * bytes);
 }
 
-void ReadBlock(const Array& from, const Layout& source, Array& to) {
+void ReadBlock(const Array& from, const BlockLayout& source, Array& to) {
   CopyBlock(to.sizes(), from, source, to, {RowMajorStrides(to.sizes())});
 }
 
-void WriteBlock(const Array& from, Array& to, const Layout& target) {
+void WriteBlock(const Array& from, Array& to, const BlockLayout& target) {
   CopyBlock(from.sizes(), from, {RowMajorStrides(from.sizes())}, to, target);
 }
 

@@ -11,21 +11,21 @@
 namespace loopgrad::internal {
 
 // Where a block's elements lie in an array, counted in elements. A stride may be zero or negative.
-struct Layout {
+struct BlockLayout {
   Sizes strides;
   int64_t offset = 0;
 };
 
 // The layout of the block that starts at `corner` in a row-major array of `sizes`.
-Layout BlockAt(absl::Span<const int64_t> sizes, absl::Span<const int64_t> corner);
+BlockLayout BlockAt(absl::Span<const int64_t> sizes, absl::Span<const int64_t> corner);
 
 // Copies a block of `sizes` between two arrays of one dtype.
-void CopyBlock(absl::Span<const int64_t> sizes, const Array& from, const Layout& source, Array& to,
-               const Layout& target);
+void CopyBlock(absl::Span<const int64_t> sizes, const Array& from, const BlockLayout& source, Array& to,
+               const BlockLayout& target);
 // Fills all of `to` from a block of `from`.
-void ReadBlock(const Array& from, const Layout& source, Array& to);
+void ReadBlock(const Array& from, const BlockLayout& source, Array& to);
 // Puts all of `from` in a block of `to`.
-void WriteBlock(const Array& from, Array& to, const Layout& target);
+void WriteBlock(const Array& from, Array& to, const BlockLayout& target);
 
 // Copies `count` adjacent elements.
 void CopyRun(const Array& from, int64_t source, Array& to, int64_t target, int64_t count);

@@ -30,7 +30,7 @@ int64_t Rounds(const Array& whole, int64_t axis) {
 absl::Status JoinKernel(KernelContext& c, int count, int64_t axis) {
   Array& whole = c.output();
   const int64_t rounds = Rounds(whole, axis);
-  Layout target{{whole.size() / std::max<int64_t>(rounds, 1), 1}};
+  BlockLayout target{{whole.size() / std::max<int64_t>(rounds, 1), 1}};
   for (int i = 0; i < count && rounds > 0; ++i) {
     const int64_t run = c.input(i).size() / rounds;
     CopyBlock({rounds, run}, c.input(i), {{run, 1}}, whole, target);
@@ -41,7 +41,7 @@ absl::Status JoinKernel(KernelContext& c, int count, int64_t axis) {
 
 absl::Status CutKernel(KernelContext& c, const Array& whole, int64_t axis) {
   const int64_t rounds = Rounds(whole, axis);
-  Layout source{{whole.size() / std::max<int64_t>(rounds, 1), 1}};
+  BlockLayout source{{whole.size() / std::max<int64_t>(rounds, 1), 1}};
   for (int i = 0; i < c.output_count() && rounds > 0; ++i) {
     const int64_t run = c.output(i).size() / rounds;
     CopyBlock({rounds, run}, whole, source, c.output(i), {{run, 1}});

@@ -54,7 +54,7 @@ absl::Status TransposeShape(ShapeContext& c) {
 absl::Status TransposeKernel(KernelContext& c) {
   const Array& x = c.input(0);
   const Sizes strides = RowMajorStrides(x.sizes());
-  Layout source;
+  BlockLayout source;
   for (int64_t axis : c.input(1).Ints()) source.strides.push_back(strides[axis < 0 ? axis + x.rank() : axis]);
   ReadBlock(x, source, c.output());
   return absl::OkStatus();
@@ -101,7 +101,7 @@ absl::Status ReverseShape(ShapeContext& c) {
 
 absl::Status ReverseKernel(KernelContext& c) {
   const Array& x = c.input(0);
-  Layout source{RowMajorStrides(x.sizes())};
+  BlockLayout source{RowMajorStrides(x.sizes())};
   LG_ASSIGN_OR_RETURN(const Sizes axes, DistinctAxes(c.input(1).Ints(), x.rank()));
   for (int64_t axis : axes) {
     source.offset += (x.sizes()[axis] - 1) * source.strides[axis];
@@ -191,7 +191,7 @@ absl::Status ReverseSequenceKernel(KernelContext& c) {
   const auto [batch, sequence] = *SequenceAxes(c.attrs(), x.rank());
   CopyRun(x, 0, c.output(), 0, x.size());
   const Sizes strides = RowMajorStrides(x.sizes());
-  Layout source{strides};
+  BlockLayout source{strides};
   source.strides[sequence] = -strides[sequence];
   Sizes block = x.sizes();
   block[batch] = 1;

@@ -43,12 +43,12 @@ absl::StatusOr<Type> SlicedType(ShapeContext& c, const Type& whole) {
 }
 
 // Where in `whole` the elements of `part` lie.
-absl::StatusOr<Layout> SlicedLayout(const KernelContext& c, const Array& whole, const Array& part) {
+absl::StatusOr<BlockLayout> SlicedLayout(const KernelContext& c, const Array& whole, const Array& part) {
   const auto bounds = [&](int i) { return ToDims(c.input(i).Ints()); };
   LG_ASSIGN_OR_RETURN(const StridedSliceSpec spec, ResolveStridedSlice(ToDims(whole.sizes()), bounds(kBegin),
                                                                        bounds(kEnd), bounds(kStrides), c.attrs()));
   const Sizes strides = RowMajorStrides(whole.sizes());
-  Layout layout{Sizes(part.rank(), 0)};
+  BlockLayout layout{Sizes(part.rank(), 0)};
   for (int i = 0; i < whole.rank(); ++i) {
     const SlicedAxis& axis = spec.axes[i];
     layout.offset += axis.start.value() * strides[i];
@@ -60,7 +60,7 @@ absl::StatusOr<Layout> SlicedLayout(const KernelContext& c, const Array& whole, 
 absl::Status StridedSliceShape(ShapeContext& c) { return c.Output(SlicedType(c, c.input(0))); }
 
 absl::Status StridedSliceKernel(KernelContext& c) {
-  LG_ASSIGN_OR_RETURN(const Layout layout, SlicedLayout(c, c.input(0), c.output()));
+  LG_ASSIGN_OR_RETURN(const BlockLayout layout, SlicedLayout(c, c.input(0), c.output()));
   ReadBlock(c.input(0), layout, c.output());
   return absl::OkStatus();
 }
@@ -74,7 +74,7 @@ absl::Status StridedSliceGradShape(ShapeContext& c) {
 }
 
 absl::Status StridedSliceGradKernel(KernelContext& c) {
-  LG_ASSIGN_OR_RETURN(const Layout layout, SlicedLayout(c, c.output(), c.input(4)));
+  LG_ASSIGN_OR_RETURN(const BlockLayout layout, SlicedLayout(c, c.output(), c.input(4)));
   std::memset(c.output().raw(), 0, c.output().bytes());
   WriteBlock(c.input(4), c.output(), layout);
   return absl::OkStatus();
