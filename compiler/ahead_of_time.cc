@@ -13,6 +13,7 @@
 #include "loopgrad/compiler/lowering/lowered.h"
 #include "loopgrad/compiler/support/standalone.h"
 #include "loopgrad/graph/errors.h"
+#include "loopgrad/ops/host_op.h"
 
 namespace loopgrad::internal::native {
 namespace {
@@ -34,7 +35,7 @@ extern "C" {
    Any number of threads may call this at once. It returns 0, or else a status for @NAME@_error, and the outputs are
    then undefined. */
 int @NAME@(@PARAMETERS@);
-
+@HOST_FUNCTIONS@
 static inline const char* @NAME@_error(int status) {
   switch (status) {
 @CASES@    default: return "unknown status";
@@ -97,6 +98,34 @@ std::string ParametersOf(const FuncGraph& function, const LoweredFunction& lower
   return parameters.ToString();
 }
 
+using ParameterLists = std::map<std::string, std::vector<std::string>>;
+
+void FindHostFunctions(const FuncGraph& graph, ParameterLists& found) {
+  for (NodeId id = 0; id < graph.size(); ++id) {
+    const Node& node = graph.node(id);
+    for (const Function& body : node.functions()) FindHostFunctions(*body, found);
+    if (!node.attrs.Find(kHostFunctionAttr)) continue;
+    std::vector<std::string> list;
+    for (const Type& type : graph.types(node.inputs))
+      list.push_back(Text("const ", CTypeOf(type.dtype()), "*, int64_t"));
+    for (const Type& type : node.outputs) list.push_back(Text(CTypeOf(type.dtype()), "*, int64_t"));
+    found[node.attrs.String(kForeignOpAttr)] = std::move(list);
+  }
+}
+
+// The declarations of the functions that the user must define.
+absl::StatusOr<std::string> HostFunctionsOf(const FuncGraph& function) {
+  ParameterLists parameters;
+  FindHostFunctions(function, parameters);
+  std::string text;
+  for (const auto& [name, list] : parameters) {
+    LG_RETURN_IF_ERROR(WithContext(CheckFunctionName(name), "a host function"));
+    text += Text("\n/* Define this. Each tensor comes with its number of elements. Return 0, unless it fails. */\nint ",
+                 name, "(", absl::StrJoin(list, ", "), ");\n");
+  }
+  return text;
+}
+
 // Each message stands once, under all the statuses that have it.
 std::string CasesOf(const Program& program) {
   std::map<std::string, std::vector<int>> statuses = {{"no error", {kDone}},
@@ -153,9 +182,11 @@ absl::StatusOr<LinkableCode> CompileAheadOfTime(absl::Span<const Function> versi
     parameters = ParametersOf(*version, lowered, names);
     attempts.push_back(std::move(lowered.program));
   }
+  LG_ASSIGN_OR_RETURN(const std::string host_functions, HostFunctionsOf(*versions.back()));
   LG_ASSIGN_OR_RETURN(std::string object, CompileToObject(attempts, options.cpu, names.function));
   return LinkableCode{std::move(object), absl::StrReplaceAll(kHeader, {{"@NAME@", names.function},
                                                                        {"@PARAMETERS@", parameters},
+                                                                       {"@HOST_FUNCTIONS@", host_functions},
                                                                        {"@CASES@", CasesOf(attempts.back())}})};
 }
 

@@ -47,7 +47,7 @@ Tensor AsResult(const OpDef& op, absl::Span<const Tensor> inputs, Value value) {
   return EagerTensor(std::move(value));
 }
 
-absl::StatusOr<Tensors> Run(const OpDef& op, absl::Span<const Tensor> inputs, Attrs& attrs,
+absl::StatusOr<Tensors> Run(const OpDef& given, absl::Span<const Tensor> inputs, Attrs& attrs,
                             const std::source_location& location) {
   Values values;
   absl::InlinedVector<DType, 4> dtypes;
@@ -55,10 +55,11 @@ absl::StatusOr<Tensors> Run(const OpDef& op, absl::Span<const Tensor> inputs, At
     values.push_back(*ValueOf(input));
     dtypes.push_back(values.back().dtype());
   }
-  if (!op.has(kReadsShapeOnly) && std::ranges::any_of(values, IsHollow)) {
+  if (!given.has(kReadsShapeOnly) && std::ranges::any_of(values, IsHollow)) {
     return absl::InternalError("a fault in loopgrad made a derivative read a value that the tape did not keep");
   }
-  LG_RETURN_IF_ERROR(op.signature.Bind(dtypes, attrs));
+  LG_RETURN_IF_ERROR(given.signature.Bind(dtypes, attrs));
+  const OpDef& op = given.For(dtypes, attrs);
   Recorder* recorder = Context::Current().listening_recorder();
   if (recorder && HasOnlySteps(op) && recorder->Follows(inputs)) return RunSteps(op, inputs, values, attrs, *recorder);
   Values outputs;
@@ -85,7 +86,8 @@ const Array* FloatsOf(const Tensor& tensor) {
 Results RunAtOnce(const OpDef& op, absl::Span<const Tensor> inputs, Attrs attrs, std::source_location location) {
   absl::StatusOr<Tensors> outputs = CatchOutOfMemory([&] { return Run(op, inputs, attrs, location); });
   if (outputs.ok()) return Results(*std::move(outputs));
-  return Results(NodeError({.op = &op, .location = location}, TypesOf(inputs), outputs.status()));
+  return Results(
+      NodeError({.op = &op, .attrs = std::move(attrs), .location = location}, TypesOf(inputs), outputs.status()));
 }
 
 Tensor MapAtOnce(const OpDef& op, absl::Span<const Operand> operands) try {

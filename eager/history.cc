@@ -59,7 +59,7 @@ std::vector<bool> Probe(const Operation& operation, absl::Span<const bool> wante
   const std::vector<Type> types = TypesOf(values);
   const auto traced = Trace("", nullptr, types, [&](Tensors arguments) {
     for (size_t i = 0; i < values.size(); ++i) {
-      if (types[i].is_tensor() && !types[i].is_float()) arguments[i] = values[i];
+      if (types[i].is_tensor() && !types[i].is_inexact()) arguments[i] = values[i];
     }
     ProbingVjp context(arguments, operation.attrs, wanted);
     ApplyOwnRule(*operation.op, context);
@@ -75,7 +75,7 @@ std::vector<bool> Probe(const Operation& operation, absl::Span<const bool> wante
     for (Port input : graph.node(id).inputs) is_used[input.node] = true;
   }
   std::vector<bool> is_read;
-  for (size_t i = 0; i < values.size(); ++i) is_read.push_back(!types[i].is_float() || is_used[graph.arguments()[i]]);
+  for (size_t i = 0; i < values.size(); ++i) is_read.push_back(!types[i].is_inexact() || is_used[graph.arguments()[i]]);
   return is_read;
 }
 
@@ -146,7 +146,7 @@ void History::Watch(const Tensor& tensor) {
 
 Tensor History::Hollow(const Tensor& tensor) {
   const Value& value = TensorAccess::State(tensor)->value;
-  if (!value.is_array() || !IsFloat(value.array().dtype())) return EagerTensor(value);
+  if (!value.is_array() || !IsInexact(value.array().dtype())) return EagerTensor(value);
   const Array* last = last_hollow_.defined() ? &TensorAccess::State(last_hollow_)->value.array() : nullptr;
   if (!last || last->dtype() != value.array().dtype() || last->sizes() != value.array().sizes()) {
     last_hollow_ = EagerTensor(Array::Hollow(value.array()));

@@ -81,7 +81,7 @@ class Origin {
 
 // Whether `value` is a result that a derivative can flow into. A variable's handle is none, as it has its own id.
 inline bool CarriesDerivative(const Value& value) {
-  return value.is_array() ? IsFloat(value.array().dtype()) : value.dtype() == kVariant;
+  return value.is_array() ? IsInexact(value.array().dtype()) : value.dtype() == kVariant;
 }
 
 }  // namespace loopgrad::internal

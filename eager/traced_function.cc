@@ -159,7 +159,7 @@ void TracedFunction::Record(Listeners& listeners, const Tensors& inputs, const T
     if (!IsPlainHandle(inputs[i]) || IdOf(Versioned(inputs[i])) == IdOf(before[i])) continue;
     VariableState& variable = *ValueOf(inputs[i])->variable();
     const std::lock_guard lock(variable.mutex);
-    if (!variable.declared.is_float()) continue;
+    if (!variable.declared.is_inexact()) continue;
     written.push_back(i);
     outputs.push_back(EagerTensor(*variable.value));
   }
@@ -176,7 +176,9 @@ void TracedFunction::Record(Listeners& listeners, const Tensors& inputs, const T
 }
 
 CompiledOnce<TracedFunction::Derivative>::Result TracedFunction::Derive(const Request& request) const {
-  if (graph_->effects().unrepeatable) return Unimplemented("it draws random numbers without a seed");
+  if (graph_->effects().unrepeatable)
+    return Unimplemented(
+        "it cannot be run again, as it draws random numbers without a seed or calls an impure host function");
   const std::shared_ptr<GraphBuilder> graph = GraphBuilder::CopyOf(*graph_);
   const Context context(graph.get());
   const int count = graph->argument_count();

@@ -13,12 +13,16 @@ namespace {
 
 static_assert(std::endian::native == std::endian::little, "tensor_content is little-endian");
 
-// The field of `tensor` that lists elements of type T.
+// The field of `tensor` that lists elements of type T, or their parts.
 template <typename T>
 const auto& Listed(const proto::TensorProto& tensor) {
   if constexpr (std::same_as<T, float>) return tensor.float_val();
   if constexpr (std::same_as<T, double>) return tensor.double_val();
-  if constexpr (std::same_as<T, int32_t>) return tensor.int_val();
+  if constexpr (std::same_as<T, std::complex<float>>) return tensor.scomplex_val();
+  if constexpr (std::same_as<T, std::complex<double>>) return tensor.dcomplex_val();
+  if constexpr (HeldAs(kDTypeOf<T>) == kInt32) return tensor.int_val();
+  if constexpr (std::same_as<T, uint32_t>) return tensor.uint32_val();
+  if constexpr (std::same_as<T, uint64_t>) return tensor.uint64_val();
   if constexpr (std::same_as<T, int64_t>) return tensor.int64_val();
   if constexpr (std::same_as<T, bool>) return tensor.bool_val();
 }
@@ -46,13 +50,18 @@ absl::StatusOr<Array> FromContent(DType dtype, const Shape& shape, int64_t count
 template <typename T>
 absl::StatusOr<Array> FromListed(const Shape& shape, int64_t count, const proto::TensorProto& tensor) {
   const auto& listed = Listed<T>(tensor);
-  if (listed.size() > std::max<int64_t>(count, 1)) {
+  using Part =
+      std::conditional_t<IsComplex(kDTypeOf<T>), typename std::remove_cvref_t<decltype(listed)>::value_type, T>;
+  constexpr int kParts = sizeof(T) / sizeof(Part);
+  const int64_t given = listed.size() / kParts;
+  if (given > std::max<int64_t>(count, 1) || listed.size() % kParts != 0) {
     return InvalidArgument("a tensor of shape ", shape, " cannot hold ", listed.size(), " values");
   }
   LG_ASSIGN_OR_RETURN(Array array, Array::Allocate(kDTypeOf<T>, shape.dims()));
   if (count == 0) return array;
-  T* rest = std::copy(listed.begin(), listed.end(), array.data<T>());
-  std::fill(rest, array.data<T>() + count, listed.empty() ? T{} : listed[listed.size() - 1]);
+  std::copy(listed.begin(), listed.end(), array.data<Part>());
+  T* elements = array.data<T>();
+  std::fill(elements + given, elements + count, given == 0 ? T{} : elements[given - 1]);
   return array;
 }
 
@@ -105,6 +114,7 @@ struct AttrWriter {
   void operator()(const Array& array) const { *value.mutable_tensor() = ToProto(array); }
   void operator()(const RawAttr& raw) const { value.ParseFromString(raw.bytes); }
   void operator()(const Function&) const {}
+  void operator()(const Attachment&) const {}
   void operator()(const std::vector<Function>&) const {}
   void operator()(const std::vector<Dim>&) const {}
 
@@ -166,7 +176,7 @@ absl::StatusOr<Array> FromProto(const proto::TensorProto& tensor) {
   if (!shape.is_static()) return InvalidArgument("a tensor's shape must be fully known, but is ", shape);
   LG_ASSIGN_OR_RETURN(const int64_t count, CountElements(shape.dims()));
   if (!tensor.tensor_content().empty()) return FromContent(dtype, shape, count, tensor.tensor_content());
-  return Dispatch(dtype, [&]<typename T> { return FromListed<T>(shape, count, tensor); });
+  return DispatchDense(dtype, [&]<typename T> { return FromListed<T>(shape, count, tensor); });
 }
 
 proto::TensorProto ToProto(const Array& array) {
@@ -174,7 +184,7 @@ proto::TensorProto ToProto(const Array& array) {
   tensor.set_dtype(ToProto(array.dtype()));
   *tensor.mutable_tensor_shape() = ToProto(Shape(std::vector<int64_t>(array.sizes().begin(), array.sizes().end())));
   if (array.size() == 0) return tensor;
-  if (AllAlike(array)) {
+  if (!IsEmulated(array.dtype()) && AllAlike(array)) {
     Dispatch(array.dtype(), [&]<typename T> { AddListed(array.data<T>()[0], tensor); });
   } else {
     tensor.set_tensor_content(array.data<char>(), array.bytes());

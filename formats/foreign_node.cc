@@ -17,7 +17,9 @@ bool IsOnlyCarried(DType dtype) {
 }
 
 // Whether `op` hands values on, or prints them, without computing with them.
-bool CarriesAnyDType(const OpDef& op) { return op.role != Role::kOrdinary || op.has(kIdentity) || Is(op, "Assert"); }
+bool CarriesAnyDType(const OpDef& op) {
+  return op.role != Role::kOrdinary || op.has(kIdentity) || Is(op, {"Assert", "AsString", "Print", "StringFormat"});
+}
 
 std::string NotFor(DType dtype) { return Text("loopgrad does not have this op for ", dtype); }
 
@@ -49,7 +51,7 @@ std::optional<std::string> UnsupportedDTypes(const OpDef& op, absl::Span<const D
     const Signature::Argument* argument = op.signature.InputAt(i, count);
     // Bind reports an input that could not be right in TensorFlow either.
     if (argument == nullptr || argument->type_attr.empty() || inputs[i] == kNoDType) continue;
-    if (IsOnlyCarried(inputs[i]) || !argument->admits(inputs[i])) return NotFor(inputs[i]);
+    if (IsOnlyCarried(inputs[i]) || !argument->Takes(inputs[i])) return NotFor(inputs[i]);
   }
   for (const Signature::Attribute& attribute : op.signature.attributes()) {
     if (const auto* dtype = attrs.FindAs<DType>(attribute.name); dtype && IsOnlyCarried(*dtype)) return NotFor(*dtype);

@@ -205,7 +205,18 @@ std::optional<RegisteredRule> FunctionLibrary::ImportRule(const std::string& nam
   innermost_error_ = earlier;
   if (!instance.ok()) return std::nullopt;
   registered_gradients_.emplace(name, function);
-  return RegisteredRule{instance->function, TracedShapes(*Find(function))};
+  const proto::FunctionDef& def = *Find(function);
+  const auto attr = [&](std::string_view key) -> const proto::AttrValue& {
+    const auto entry = def.attr().find(std::string(key));
+    return entry == def.attr().end() ? proto::AttrValue::default_instance() : entry->second;
+  };
+  const auto& captures = attr(kRuleCapturesAttr).list().s();
+  const auto& targets = attr(kRuleTargetsAttr).list().i();
+  return RegisteredRule{instance->function,
+                        TracedShapes(def),
+                        {captures.begin(), captures.end()},
+                        attr(kRuleOwnerAttr).s(),
+                        {targets.begin(), targets.end()}};
 }
 
 absl::StatusOr<FunctionLibrary::Instance> FunctionLibrary::ImportBody(const proto::FunctionDef& def,

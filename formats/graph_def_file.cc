@@ -1,13 +1,11 @@
 #include "loopgrad/formats/graph_def_file.h"
 
-#include <iconv.h>
+#include <google/protobuf/io/coded_stream.h>
 
 #include <algorithm>
 #include <array>
-#include <cerrno>
 #include <cmath>
 #include <cstdint>
-#include <filesystem>
 #include <limits>
 #include <string>
 #include <string_view>
@@ -15,7 +13,6 @@
 #include <utility>
 #include <vector>
 
-#include "absl/cleanup/cleanup.h"
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "absl/strings/ascii.h"
@@ -30,16 +27,13 @@
 #include "google/protobuf/text_format.h"
 #include "loopgrad/formats/attr_value.h"
 #include "loopgrad/formats/file.h"
-#include "loopgrad/formats/spelling.h"
+#include "loopgrad/formats/text.h"
 #include "loopgrad/graph/errors.h"
 #include "loopgrad/graph/out_of_memory.h"
+#include "loopgrad/graph/spelling.h"
 
 namespace loopgrad::internal {
 namespace {
-
-constexpr std::string_view kUtf8Mark = "\xEF\xBB\xBF";
-constexpr std::string_view kUtf16LittleEndianMark = "\xFF\xFE";
-constexpr std::string_view kUtf16BigEndianMark = "\xFE\xFF";
 
 // A format that is known by how its files begin. No GraphDef begins like any of these.
 struct Format {
@@ -49,8 +43,8 @@ struct Format {
 };
 
 constexpr const char* kExportFromKeras =
-    "; if it holds a Keras model, load that in Python, trace it with tf.function and save the graph with "
-    "tf.io.write_graph";
+    "; if it holds a Keras model, write a SavedModel with keras.saving.load_model(PATH).export(FOLDER), and give that "
+    "folder";
 
 constexpr auto kBinaryFormats = std::to_array<Format>({
     {"\x93NUMPY", "a NumPy array (.npy)", "; arrays are given as feeds"},
@@ -64,15 +58,8 @@ constexpr auto kTextFormats = std::to_array<Format>({
     {"version https://git-lfs", "a Git LFS pointer", "; fetch the file itself with 'git lfs pull'"},
     {"{", "JSON", "; write the graph in binary or text form with tf.io.write_graph"},
     {"<", "HTML or XML", "; if it was downloaded, get the raw file rather than the page that shows it"},
-    {"meta_info_def", "a MetaGraphDef", "; save its graph_def field on its own"},
-});
 
-// The error for a SavedModel, which tells how to get a GraphDef from it.
-absl::Status SavedModelError() {
-  return InvalidArgument(
-      "this is a SavedModel, not a GraphDef; in Python, load it with tf.saved_model.load, freeze one of its signatures "
-      "with convert_variables_to_constants_v2, and save that graph with tf.io.write_graph (see docs/tensorflow.md)");
-}
+});
 
 absl::Status FormatError(const Format& format) {
   return InvalidArgument("this is ", format.name, ", not a GraphDef", format.advice);
@@ -86,29 +73,10 @@ std::string_view SkipSpaceAndComments(std::string_view text) {
 }
 
 absl::Status RefuseOtherTextFormats(std::string_view text) {
-  if (text.starts_with("saved_model_schema_version") || text.starts_with("meta_graphs")) return SavedModelError();
   for (const Format& format : kTextFormats) {
     if (text.starts_with(format.start)) return FormatError(format);
   }
   return absl::OkStatus();
-}
-
-absl::StatusOr<std::string> DecodeUtf16(std::string_view bytes) {
-  iconv_t converter = iconv_open("UTF-8", "UTF-16");
-  if (reinterpret_cast<intptr_t>(converter) == -1) return absl::ErrnoToStatus(errno, "cannot decode UTF-16");
-  const absl::Cleanup closer = [converter] { iconv_close(converter); };
-
-  std::string text(bytes.size() / 2 * 3, '\0');  // Two bytes become at most three.
-  char* in = const_cast<char*>(bytes.data());    // iconv only reads through it.
-  char* out = text.data();
-  size_t in_left = bytes.size();
-  size_t out_left = text.size();
-  iconv(converter, &in, &in_left, &out, &out_left);
-  if (in_left != 0) {
-    return InvalidArgument("the UTF-16 text is damaged at byte ", bytes.size() - in_left);
-  }
-  text.resize(text.size() - out_left);
-  return text;
 }
 
 // Whether the bytes have no control character other than white space. A binary GraphDef with an op always has one.
@@ -116,22 +84,12 @@ bool LooksLikeText(std::string_view bytes) {
   return std::ranges::none_of(bytes, [](char c) { return absl::ascii_iscntrl(c) && !absl::ascii_isspace(c); });
 }
 
-// Whether the bytes begin with the byte order mark of UTF-8 or UTF-16.
-bool HasByteOrderMark(std::string_view bytes) {
-  return bytes.starts_with(kUtf8Mark) || bytes.starts_with(kUtf16LittleEndianMark) ||
-         bytes.starts_with(kUtf16BigEndianMark);
-}
-
-// Returns text that begins with a byte order mark as UTF-8 without one.
-absl::StatusOr<std::string> DecodeMarkedText(std::string_view bytes) {
-  if (bytes.starts_with(kUtf8Mark)) return std::string(bytes.substr(kUtf8Mark.size()));
-  return DecodeUtf16(bytes);
-}
-
 // Fails, saying what they are instead, if the bytes are of a format that people mistake for a GraphDef.
 absl::Status RefuseOtherFormats(std::string_view bytes) {
-  // Schema version 1, and then the first MetaGraphDef.
-  if (bytes.starts_with("\x08\x01\x12")) return SavedModelError();
+  if (ContainerOf(bytes) != Container::kNone) {
+    return InvalidArgument(
+        "this is a SavedModel or a MetaGraph, which is opened by its path, as its variables lie beside it");
+  }
   for (const Format& format : kBinaryFormats) {
     if (bytes.starts_with(format.start)) return FormatError(format);
   }
@@ -218,7 +176,8 @@ struct FirstComplaints : protobuf::io::ErrorCollector {
   std::string warning;
 };
 
-absl::StatusOr<ParsedGraph> ParseText(std::string_view text) {
+// Returns the first field that it skipped.
+absl::StatusOr<std::string> ParseTextInto(std::string_view text, protobuf::Message& message) {
   if (text.size() > kMaxBytes) return TooLarge();
   FirstComplaints complaints;
   protobuf::TextFormat::Parser parser;
@@ -226,24 +185,29 @@ absl::StatusOr<ParsedGraph> ParseText(std::string_view text) {
   parser.AllowUnknownField(true);
   parser.SetRecursionLimit(kMaxNesting);
   GuardedInput input(text);
+  if (parser.Parse(&input, &message) && complaints.error.empty()) return std::move(complaints.warning);
+  return InvalidArgument("not a valid text ", message.GetDescriptor()->name(), ": ", complaints.error);
+}
+
+absl::Status ParseBinaryInto(std::string_view bytes, protobuf::Message& message) {
+  if (bytes.size() > kMaxBytes) return TooLarge();
+  const protobuf::LogSilencer silencer;
+  GuardedInput input(bytes);
+  if (message.ParseFromBoundedZeroCopyStream(&input, static_cast<int>(bytes.size()))) return absl::OkStatus();
+  return InvalidArgument("not a valid binary ", message.GetDescriptor()->name(),
+                         ": it is cut short, damaged, of another format, or nests messages more than ", kMaxNesting,
+                         " deep");
+}
+
+absl::StatusOr<ParsedGraph> ParseText(std::string_view text) {
   ParsedGraph parsed;
-  if (!parser.Parse(&input, &parsed.graph) || !complaints.error.empty()) {
-    return InvalidArgument("not a valid text GraphDef: ", complaints.error);
-  }
-  parsed.first_skipped_field = std::move(complaints.warning);
+  LG_ASSIGN_OR_RETURN(parsed.first_skipped_field, ParseTextInto(text, parsed.graph));
   return parsed;
 }
 
 absl::StatusOr<ParsedGraph> ParseBinary(std::string_view bytes) {
-  if (bytes.size() > kMaxBytes) return TooLarge();
-  const protobuf::LogSilencer silencer;
   ParsedGraph parsed;
-  GuardedInput input(bytes);
-  if (!parsed.graph.ParseFromBoundedZeroCopyStream(&input, static_cast<int>(bytes.size()))) {
-    return InvalidArgument(
-        "not a valid binary GraphDef: it is cut short, damaged, of another format, or nests messages more than ",
-        kMaxNesting, " deep");
-  }
+  LG_RETURN_IF_ERROR(ParseBinaryInto(bytes, parsed.graph));
   return parsed;
 }
 
@@ -274,13 +238,7 @@ absl::StatusOr<ParsedGraph> Parse(std::string_view bytes) {
   return ParseUnmarked(text);
 }
 
-bool IsSavedModelFolder(const std::filesystem::path& path) {
-  std::error_code error;
-  return !path.empty() && (exists(path / "saved_model.pb", error) || exists(path / "saved_model.pbtxt", error));
-}
-
 absl::StatusOr<ParsedGraph> ReadAndParse(const std::string& path) {
-  if (IsSavedModelFolder(path)) return WithContext(SavedModelError(), path);
   LG_ASSIGN_OR_RETURN(const std::string bytes, ReadFile(path, kMaxBytes));
   absl::StatusOr<ParsedGraph> parsed = Parse(bytes);
   if (!parsed.ok()) return WithContext(parsed.status(), path);
@@ -363,6 +321,29 @@ GraphDefFormat GraphDefFormatOf(std::string_view path) {
 }
 
 }  // namespace
+
+Container ContainerOf(std::string_view start) {
+  // Schema version 1, and then the first MetaGraphDef.
+  if (start.starts_with("\x08\x01\x12")) return Container::kSavedModel;
+  const std::string_view text = SkipSpaceAndComments(start);
+  if (text.starts_with("saved_model_schema_version") || text.starts_with("meta_graphs")) return Container::kSavedModel;
+  if (text.starts_with("meta_info_def")) return Container::kMetaGraph;
+  // Its first field holds a list of ops as its second, where a GraphDef's holds a name as its first.
+  protobuf::io::CodedInputStream input(reinterpret_cast<const uint8_t*>(start.data()),
+                                       static_cast<int>(std::min(start.size(), kTellingStartBytes)));
+  uint32_t length = 0;
+  const auto enters = [&](uint32_t tag) { return input.ReadTag() == tag && input.ReadVarint32(&length); };
+  return enters(0x0A) && enters(0x12) && enters(0x0A) && enters(0x0A) ? Container::kMetaGraph : Container::kNone;
+}
+
+absl::Status ReadMessageFile(const std::string& path, protobuf::Message& message) {
+  LG_ASSIGN_OR_RETURN(const std::string bytes, ReadFile(path, kMaxBytes));
+  if (bytes.empty()) return InvalidArgument(path, ": the file is empty");
+  absl::Status status = ContainerOf(bytes) == Container::kNone ? RefuseOtherFormats(bytes) : absl::OkStatus();
+  if (status.ok())
+    status = LooksLikeText(bytes) ? ParseTextInto(bytes, message).status() : ParseBinaryInto(bytes, message);
+  return WithContext(status, path);
+}
 
 absl::StatusOr<proto::GraphDef> ParseGraphDef(std::string_view bytes) { return GraphOf(Parse(bytes)); }
 

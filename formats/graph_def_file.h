@@ -15,6 +15,15 @@ namespace loopgrad::internal {
 // The two encodings of Protocol Buffers.
 enum class GraphDefFormat { kBinary, kText };
 
+// The files that hold a GraphDef among other things.
+enum class Container { kNone, kSavedModel, kMetaGraph };
+
+// What the first bytes of a file say.
+Container ContainerOf(std::string_view start);
+
+// Reads one of those, binary or text. Errors name the path.
+absl::Status ReadMessageFile(const std::string& path, google::protobuf::Message& message);
+
 // Parses binary or text, whichever the bytes are. Text is UTF-8, or UTF-16 with a byte order mark. Unknown fields are
 // ignored. The limits are 2 GiB, and 100 levels of messages within messages.
 absl::StatusOr<proto::GraphDef> ParseGraphDef(std::string_view bytes);

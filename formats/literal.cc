@@ -1,5 +1,6 @@
 #include "loopgrad/formats/literal.h"
 
+#include <array>
 #include <charconv>
 #include <cmath>
 #include <string>
@@ -104,17 +105,42 @@ absl::Status ParseWord(std::string_view word, T& value) {
     whole = end == word.end() && error != std::errc::invalid_argument;
     overflows = error == std::errc::result_out_of_range;
   }
+  if (std::unsigned_integral<T> && word.starts_with('-')) whole = overflows = true;
   if (!whole) return InvalidArgument(Excerpt(word), " is not ", std::floating_point<T> ? "a number" : "an integer");
   return overflows ? InvalidArgument(Excerpt(word), " does not fit in ", kDTypeOf<T>) : absl::OkStatus();
 }
 
+// As Python writes one: 1, 2j or 1-2j.
+template <typename T>
+absl::Status ParseWord(std::string_view word, std::complex<T>& value) {
+  std::string_view real = word;
+  std::string_view imaginary = "0";
+  if (word.ends_with('j')) {
+    size_t sign = word.find_last_of("+-");
+    while (sign != std::string_view::npos && sign > 0 && absl::ascii_tolower(word[sign - 1]) == 'e')
+      sign = word.find_last_of("+-", sign - 1);
+    const size_t split = sign == std::string_view::npos ? 0 : sign;
+    real = split == 0 ? "0" : word.substr(0, split);
+    imaginary = word.substr(split, word.size() - split - 1);
+  }
+  std::array<T, 2> parts{};
+  LG_RETURN_IF_ERROR(ParseWord(real, parts[0]));
+  LG_RETURN_IF_ERROR(ParseWord(imaginary, parts[1]));
+  value = {parts[0], parts[1]};
+  return absl::OkStatus();
+}
+
 }  // namespace
+
+absl::Status ParseElement(std::string_view word, Array& array, int64_t i) {
+  return DispatchDense(array.dtype(), [&]<typename T> { return ParseWord(word, array.data<T>()[i]); });
+}
 
 absl::StatusOr<Array> ParseLiteral(std::string_view text, DType dtype) {
   LG_ASSIGN_OR_RETURN(const Layout layout, LayoutParser(text).Parse());
   LG_ASSIGN_OR_RETURN(Array array, Array::Allocate(dtype, layout.sizes));
   for (int64_t i = 0; i < array.size(); ++i) {
-    LG_RETURN_IF_ERROR(Dispatch(dtype, [&]<typename T> { return ParseWord(layout.words[i], array.data<T>()[i]); }));
+    LG_RETURN_IF_ERROR(ParseElement(layout.words[i], array, i));
   }
   return array;
 }

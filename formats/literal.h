@@ -14,6 +14,9 @@ namespace loopgrad::internal {
 // `dtype`. Refuses a float for an integer, a number that overflows, and lists of unequal length or depth.
 absl::StatusOr<Array> ParseLiteral(std::string_view text, DType dtype);
 
+// The same for one number or bool, into element `i` of `array`.
+absl::Status ParseElement(std::string_view word, Array& array, int64_t i);
+
 }  // namespace loopgrad::internal
 
 #endif  // LOOPGRAD_FORMATS_LITERAL_H_

@@ -5,12 +5,14 @@
 #include "absl/status/statusor.h"
 #include "loopgrad/formats/attr_value.h"
 #include "loopgrad/formats/debug_info.h"
+#include "loopgrad/formats/for_loop.h"
 #include "loopgrad/formats/function_library.h"
 #include "loopgrad/formats/registered_gradient.h"
-#include "loopgrad/formats/spelling.h"
 #include "loopgrad/graph/errors.h"
 #include "loopgrad/graph/func_graph.h"
 #include "loopgrad/graph/node.h"
+#include "loopgrad/graph/spelling.h"
+#include "loopgrad/ops/host_op.h"
 #include "loopgrad/ops/names.h"
 #include "loopgrad/proto/graph.pb.h"
 
@@ -126,11 +128,13 @@ absl::StatusOr<Attrs> ImportAttrs(const proto::NodeDef& def, const OpDef& op, ab
     LG_RETURN_IF_ERROR(importer.Import("_fixed_point_tolerance", "float"));
     LG_RETURN_IF_ERROR(importer.Import("_fixed_point_iterations", "int"));
   }
-  for (const char* mark : {"_baked", "_careful", "_early_read", "_variable_link"}) {
+  for (const char* mark :
+       {"_baked", "_careful", "_early_read", "_host_function_is_pure", "_saved_value", "_variable_link"}) {
     LG_RETURN_IF_ERROR(importer.Import(mark, "bool"));
   }
   Attrs& attrs = importer.attrs();
   ImportGradientName(def, attrs);
+  if (attrs.Find(kHostFunctionAttr)) BindHostFunction(def.op(), attrs);
   if (Is(op, "VarHandleOp")) NameVariable(def, graph, attrs);
   if (op.role == Role::kPlaceholder && library.producer() < kFirstVersionWithScalarPlaceholders) {
     if (const auto* shape = attrs.FindAs<Shape>("shape"); shape && shape->rank() == 0) attrs.Erase("shape");
@@ -185,13 +189,30 @@ DType DeclaredInputDType(const proto::NodeDef& def, int index, int count, const 
 // No unknown op is believed to have more outputs under one name.
 constexpr int kMaxUnknownOutputs = 1 << 12;
 
-// TensorFlow marks the feeds and fetches of a graph that it has prepared with _Arg and _Retval.
-std::optional<proto::NodeDef> WithoutInternalOp(const proto::NodeDef& def) {
+// The same node under a plainer op, if there is one. TensorFlow marks the feeds and fetches of a graph that it has
+// prepared with _Arg and _Retval, and joins strings with Add.
+std::optional<proto::NodeDef> WithPlainOp(const proto::NodeDef& def) {
+  if (const proto::AttrValue* dtype = def.op().starts_with("Add") ? FindAttr(def, "T") : nullptr;
+      dtype && dtype->type() == proto::DT_STRING) {
+    proto::NodeDef join = def;
+    join.set_op("StringJoin");
+    return join;
+  }
   if (def.op() != "_Arg" && def.op() != "_Retval") return std::nullopt;
   proto::NodeDef plain = def;
   plain.set_op(def.op() == "_Arg" ? "Placeholder" : "Identity");
   if (const proto::AttrValue* dtype = FindAttr(def, "T")) (*plain.mutable_attr())["dtype"] = *dtype;
   return plain;
+}
+
+// For a node that was refused: whether all but its shapes are in order, so that it need fail only a run that reaches
+// it. If so, this gives it its outputs.
+bool HasOnlyBadShapes(Node& node, absl::Span<const DType> inputs, const Attrs& of_file) {
+  const absl::StatusOr<std::vector<DType>> outputs = node.op->signature.OutputDTypes(inputs, of_file);
+  if (node.op->role != Role::kOrdinary || !outputs.ok() || !node.op->signature.Bind(inputs, node.attrs).ok())
+    return false;
+  for (const DType dtype : *outputs) node.outputs.push_back(Type::Any(dtype));
+  return true;
 }
 
 // The part of a node's outputs that a function body calls `name`.
@@ -323,11 +344,21 @@ absl::Status NodeImporter::Connect(int position, Node& node) const {
 }
 
 absl::StatusOr<NodeImporter::Imported> NodeImporter::AddNode(int position) {
-  const std::optional<proto::NodeDef> plain = WithoutInternalOp(nodes_[position]);
+  const std::optional<proto::NodeDef> plain = WithPlainOp(nodes_[position]);
   const proto::NodeDef& def = plain ? *plain : nodes_[position];
   Node node{.name = def.name(), .location = FindSourceLine(library_.debug_info(), def, graph_.name())};
   LG_RETURN_IF_ERROR(Connect(position, node));
-  if (const OpDef* op = library_.ops().Find(def.op())) return AddKnown(def, *op, std::move(node));
+  if (const proto::AttrValue* why = FindAttr(def, kUnavailableAttr))
+    return AddForeign(def, Printable(why->s()), {}, {}, std::move(node));
+  if (const OpDef* op = library_.ops().Find(def.op())) {
+    LG_ASSIGN_OR_RETURN(Imported imported, AddKnown(def, *op, std::move(node)));
+    // Add calls its result z.
+    if (plain && Is(*op, "StringJoin")) imported.groups = {{"z", 1}};
+    return imported;
+  }
+  if (const proto::AttrValue* is_pure = FindAttr(def, std::string(kHostFunctionAttr)))
+    return AddKnown(def, HostOp(is_pure->b()), std::move(node));
+  if (def.op() == "For") return AddFor(def, std::move(node));
   return library_.Find(def.op()) ? AddCall(def, std::move(node)) : AddUnknown(position, std::move(node));
 }
 
@@ -341,7 +372,9 @@ absl::StatusOr<NodeImporter::Imported> NodeImporter::AddKnown(const proto::NodeD
     known.op = &op;
     known.attrs = *attrs;
     const Attrs of_outputs = TakeOutputAttrs(op.signature, known.attrs);
-    const absl::StatusOr<NodeId> id = graph_.Add(std::move(known));
+    absl::StatusOr<NodeId> id = graph_.Add(known);
+    if (absl::IsInvalidArgument(id.status()) && HasOnlyBadShapes(known, inputs, *attrs))
+      id = graph_.AddOrDefer(std::move(known));
     if (id.ok()) {
       const Node& added = graph_.node(*id);
       LG_RETURN_IF_ERROR(CheckOutputAttrs(added, of_outputs));
@@ -356,6 +389,22 @@ absl::StatusOr<NodeImporter::Imported> NodeImporter::AddKnown(const proto::NodeD
   if (!outputs.ok()) return WithContext(outputs.status(), Describe(def));
   return AddForeign(def, *std::move(reason), *outputs, OutputGroups(op.signature, static_cast<int>(outputs->size())),
                     std::move(node));
+}
+
+absl::StatusOr<NodeImporter::Imported> NodeImporter::AddFor(const proto::NodeDef& def, Node node) {
+  constexpr size_t kBounds = 3;
+  const proto::AttrValue* body = FindAttr(def, "body");
+  if (body == nullptr || node.inputs.size() < kBounds)
+    return InvalidArgument(Describe(def), ": it needs a body, a start, a limit and a delta");
+  const DTypes inputs = DTypesOf(graph_.types(node.inputs));
+  const auto callee =
+      library_.Import(body->func().name(), body->func().attr(), absl::MakeConstSpan(inputs).subspan(kBounds - 1));
+  const absl::StatusOr<Function> loop = callee.ok() ? ForLoopOver(callee->function) : callee.status();
+  if (!loop.ok()) return WithContext(loop.status(), Describe(def));
+  node.op = &OpNamed("StatefulPartitionedCall");
+  node.attrs.Set("f", *loop);
+  LG_ASSIGN_OR_RETURN(const NodeId id, graph_.Add(std::move(node)));
+  return Imported{id, {{"output", static_cast<int>(inputs.size() - kBounds)}}};
 }
 
 absl::StatusOr<NodeImporter::Imported> NodeImporter::AddCall(const proto::NodeDef& def, Node node) {

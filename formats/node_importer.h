@@ -50,6 +50,7 @@ class NodeImporter {
   absl::Status Connect(int position, Node& node) const;
   absl::StatusOr<Imported> AddNode(int position);
   absl::StatusOr<Imported> AddKnown(const proto::NodeDef& def, const OpDef& op, Node node);
+  absl::StatusOr<Imported> AddFor(const proto::NodeDef& def, Node node);
   absl::StatusOr<Imported> AddCall(const proto::NodeDef& def, Node node);
   absl::StatusOr<Imported> AddUnknown(int position, Node node);
   absl::StatusOr<Imported> AddForeign(const proto::NodeDef& def, std::string reason, absl::Span<const DType> outputs,

@@ -24,7 +24,7 @@ namespace {
 // The part of a file that says what its data is.
 struct NpyHeader {
   // The values are NumPy's letters.
-  enum class Kind : char { kBool = 'b', kSigned = 'i', kUnsigned = 'u', kFloat = 'f' };
+  enum class Kind : char { kBool = 'b', kSigned = 'i', kUnsigned = 'u', kFloat = 'f', kComplex = 'c' };
 
   Kind kind = Kind::kFloat;
   size_t item_bytes = 0;
@@ -43,13 +43,14 @@ absl::Status ParseDescription(std::string_view description, NpyHeader& header) {
   std::string_view code = description;
   header.big_endian = code.starts_with('>');
   if (code.find_first_of("<>|=") == 0) code.remove_prefix(1);
-  for (std::string_view known : {"b1", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f2", "f4", "f8"}) {
+  for (std::string_view known : {"b1", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f2", "f4", "f8", "c8", "c16"}) {
     if (code != known) continue;
     header.kind = static_cast<NpyHeader::Kind>(code[0]);
-    header.item_bytes = code[1] - '0';
+    std::from_chars(code.begin() + 1, code.end(), header.item_bytes);
     return absl::OkStatus();
   }
-  return InvalidArgument("its dtype is ", Quoted(description), ", not bool, an integer, or a float of up to 64 bits");
+  return InvalidArgument("its dtype is ", Quoted(description),
+                         ", not bool, an integer, or a real or complex float with parts of up to 64 bits");
 }
 
 // Reads a Python literal such as {'descr': '<f4', 'fortran_order': False, 'shape': (2, 3), }.
@@ -128,7 +129,8 @@ class DictionaryParser {
 
 // Removes the magic, the version, the length and the dictionary from `bytes`, and returns the last.
 absl::StatusOr<std::string_view> ConsumeDictionary(std::string_view& bytes) {
-  if (bytes.starts_with("PK")) return InvalidArgument("it is an .npz archive; save the array with numpy.save instead");
+  if (bytes.starts_with("PK"))
+    return InvalidArgument("it is an .npz archive; give it that extension, and name one of its arrays");
   if (!bytes.starts_with(kMagic)) return InvalidArgument("it is not a .npy file");
   const auto truncated = [] { return InvalidArgument("it ends inside its .npy header"); };
   if (bytes.size() == kMagic.size()) return truncated();
@@ -158,9 +160,16 @@ absl::StatusOr<NpyHeader> ConsumeNpyHeader(std::string_view& bytes) {
   return header;
 }
 
+NpyHeader::Kind KindOf(DType dtype) {
+  using enum NpyHeader::Kind;
+  if (IsInexact(dtype)) return IsFloat(dtype) ? kFloat : kComplex;
+  if (IsWhole(dtype)) return IsUnsigned(dtype) ? kUnsigned : kSigned;
+  return NpyHeader::Kind::kBool;
+}
+
 // The bytes before the data of a little-endian array in C order.
 std::string NpyHeaderFor(DType dtype, absl::Span<const int64_t> sizes) {
-  const char* kind = IsFloat(dtype) ? "<f" : (IsInteger(dtype) ? "<i" : "|b");
+  const std::string kind = {SizeOf(dtype) == 1 ? '|' : '<', static_cast<char>(KindOf(dtype))};
   std::string dictionary = Text("{'descr': '", kind, SizeOf(dtype), "', 'fortran_order': False, 'shape': (",
                                 absl::StrJoin(sizes, ", "), sizes.size() == 1 ? "," : "", "), }");
   const size_t unpadded = kMagic.size() + kVersionBytes + sizeof(uint16_t) + dictionary.size() + 1;
@@ -177,22 +186,31 @@ using Kind = NpyHeader::Kind;
 
 DType NarrowestDType(const NpyHeader& header) {
   if (header.kind == Kind::kBool) return kBool;
+  if (header.kind == Kind::kComplex) return header.item_bytes == SizeOf(kComplex64) ? kComplex64 : kComplex128;
   if (header.kind == Kind::kFloat) return header.item_bytes <= 4 ? kFloat32 : kFloat64;
   return header.item_bytes < 4 || (header.item_bytes == 4 && header.kind == Kind::kSigned) ? kInt32 : kInt64;
 }
 
-absl::Status CheckKind(Kind kind, DType dtype) {
-  if (kind == Kind::kBool ? dtype == kBool : (kind == Kind::kFloat ? IsFloat(dtype) : IsNumeric(dtype))) {
-    return absl::OkStatus();
+DType OwnDType(const NpyHeader& header) {
+  for (const DType dtype : {kInt8, kInt16, kUInt8, kUInt16, kUInt32, kUInt64}) {
+    if (KindOf(dtype) == header.kind && SizeOf(dtype) == header.item_bytes) return dtype;
   }
-  const char* held = kind == Kind::kBool ? "bools" : (kind == Kind::kFloat ? "floats" : "integers");
-  return InvalidArgument("it holds ", held, ", which do not convert to ", dtype);
+  return NarrowestDType(header);
+}
+
+absl::Status CheckKind(Kind kind, DType dtype) {
+  const auto unless = [&](bool converts, const char* held) {
+    return converts ? absl::OkStatus() : InvalidArgument("it holds ", held, ", which do not convert to ", dtype);
+  };
+  if (kind == Kind::kBool) return unless(dtype == kBool, "bools");
+  if (kind == Kind::kComplex) return unless(IsComplex(dtype), "complex numbers");
+  return kind == Kind::kFloat ? unless(IsInexact(dtype), "floats") : unless(IsNumeric(HeldAs(dtype)), "integers");
 }
 
 // Bools never are, as a file may have any byte for true.
 bool IsLaidOutAs(const NpyHeader& header, DType dtype) {
-  return header.kind == (IsFloat(dtype) ? Kind::kFloat : Kind::kSigned) && header.item_bytes == SizeOf(dtype) &&
-         !header.big_endian && !header.fortran_order;
+  return dtype != kBool && header.kind == KindOf(dtype) && header.item_bytes == SizeOf(dtype) && !header.big_endian &&
+         !header.fortran_order;
 }
 
 double HalfFromBits(uint64_t bits) {
@@ -236,6 +254,19 @@ absl::Status DecodeElement(const NpyHeader& header, const char* item, T& element
   }
   if (header.kind == Kind::kSigned) return Narrow(SignedFromBits(bits, header.item_bytes), element);
   return Narrow(bits, element);
+}
+
+template <typename T>
+absl::Status DecodeElement(const NpyHeader& header, const char* item, std::complex<T>& element) {
+  const bool has_parts = header.kind == Kind::kComplex;
+  const NpyHeader part{has_parts ? Kind::kFloat : header.kind, header.item_bytes / (has_parts ? 2 : 1),
+                       header.big_endian};
+  T real = 0;
+  T imaginary = 0;
+  LG_RETURN_IF_ERROR(DecodeElement(part, item, real));
+  if (has_parts) LG_RETURN_IF_ERROR(DecodeElement(part, item + part.item_bytes, imaginary));
+  element = {real, imaginary};
+  return absl::OkStatus();
 }
 
 // Visits the file's elements in row-major order.
@@ -289,10 +320,11 @@ absl::Status DecodeElements(const NpyHeader& header, std::string_view data, absl
 absl::StatusOr<Array> DecodeNpy(std::string_view bytes, DType dtype) {
   LG_ASSIGN_OR_RETURN(const NpyHeader header, ConsumeNpyHeader(bytes));
   if (dtype == kNoDType) dtype = NarrowestDType(header);
+  if (dtype == kOwnDType) dtype = OwnDType(header);
   LG_RETURN_IF_ERROR(CheckKind(header.kind, dtype));
   if (IsLaidOutAs(header, dtype)) return Array::Copy(dtype, header.sizes, bytes.data());
   LG_ASSIGN_OR_RETURN(Array array, Array::Allocate(dtype, header.sizes));
-  LG_RETURN_IF_ERROR(Dispatch(dtype, [&]<typename T> { return DecodeElements(header, bytes, array.flat<T>()); }));
+  LG_RETURN_IF_ERROR(DispatchDense(dtype, [&]<typename T> { return DecodeElements(header, bytes, array.flat<T>()); }));
   return array;
 }
 

@@ -12,9 +12,11 @@
 
 namespace loopgrad::internal {
 
-// Reads versions 1 to 3, in either byte order and in C or Fortran order. Any float or integer converts to a float
-// `dtype`, and an integer to an integer one, unless it overflows. kNoDType is the narrowest that holds every value
-// of the file's own dtype.
+// In the place of a dtype: that of the file, or float32 for float16.
+inline constexpr DType kOwnDType{-1};
+
+// Reads versions 1 to 3, in either byte order and in C or Fortran order. Integers convert to any `dtype` of numbers and
+// floats to any that is inexact, unless they overflow. kNoDType is kOwnDType, but with integers as int32 or int64.
 absl::StatusOr<Array> DecodeNpy(std::string_view bytes, DType dtype = kNoDType);
 
 // DecodeNpy on a file's content. Errors name the path.

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <optional>
 
+#include "loopgrad/formats/export_names.h"
 #include "loopgrad/graph/context.h"
 #include "loopgrad/graph/errors.h"
 #include "loopgrad/graph/specialize.h"
@@ -50,11 +51,17 @@ std::optional<Targets> Match(absl::Span<const Type> gradients, absl::Span<const 
 std::optional<Targets> FindTargets(const FuncGraph& graph, const Node& node, const RegisteredRule& rule,
                                    int read_outputs) {
   std::vector<Type> inputs = graph.types(node.inputs);
-  const bool takes_cotangents = DTypesOf(rule.function->argument_types()) == DTypesOf(node.outputs);
+  DTypes cotangents = DTypesOf(rule.function->argument_types());
+  cotangents.resize(cotangents.size() - std::min(rule.captures.size(), cotangents.size()));
+  const bool takes_cotangents = cotangents == DTypesOf(node.outputs);
   if (inputs.empty() || !takes_cotangents || std::ranges::count(inputs, kResource, &Type::dtype) > 0) {
     return std::nullopt;
   }
   std::vector<Type> gradients = rule.function->types(rule.function->results());
+  if (rule.targets.size() == gradients.size() && !gradients.empty()) {
+    const auto is_input = [&](int i) { return i >= 0 && i < std::ssize(inputs); };
+    if (std::ranges::all_of(rule.targets, is_input)) return rule.targets;
+  }
   // With a gradient for each input, it is the rule of an op, which gradient_override_map named.
   if (!Is(node, "IdentityN") || gradients.size() == inputs.size()) return Match(gradients, inputs, 0);
 
@@ -66,14 +73,53 @@ std::optional<Targets> FindTargets(const FuncGraph& graph, const Node& node, con
   return Match(traced->results, inputs, LeastResultCount(*rule.function, read_outputs));
 }
 
-// From a node's inputs and its results' cotangents to a gradient for every input.
+// The tensor that Python called `name`. A function's arguments are in lower case, with a number if a result has their
+// name.
+std::optional<Port> FindCaptured(const FuncGraph& graph, const std::string& name) {
+  if (const absl::StatusOr<Port> port = graph.FindTensor(name); port.ok()) return *port;
+  const std::string argument = ToArgumentName(name.substr(0, name.find(':')));
+  for (const std::string& candidate : {argument, argument + "_0"}) {
+    if (const NodeId id = graph.Find(candidate); id != kNoNode && graph.ArgumentIndex(id)) return Port{id, 0};
+  }
+  return std::nullopt;
+}
+
+// What `rule` captures, with a read for each variable. Nothing unless all of it is there before the node `id`.
+absl::StatusOr<std::optional<Ports>> CapturedBy(const RegisteredRule& rule, GraphBuilder& graph, NodeId id,
+                                                const OpTable& ops) {
+  if (!rule.captures.empty() && rule.owner != graph.name()) return std::nullopt;
+  const DTypes dtypes = DTypesOf(rule.function->argument_types());
+  Ports captured;
+  for (const std::string& name : rule.captures) {
+    std::optional<Port> port = FindCaptured(graph, name);
+    if (!port || (port->node >= id && graph.Needed({port->node})[id])) return std::nullopt;
+    const DType dtype = dtypes[dtypes.size() - rule.captures.size() + captured.size()];
+    if (graph.type(*port).is_resource()) {
+      const Node& user = graph.node(id);
+      LG_ASSIGN_OR_RETURN(const NodeId read, graph.Add({.name = Text(user.name, "/captured"),
+                                                        .op = ops.Find("ReadVariableOp"),
+                                                        .inputs = {*port},
+                                                        .control_inputs = user.control_inputs,
+                                                        .attrs = {{"dtype", dtype}}}));
+      port = {read, 0};
+    }
+    if (graph.type(*port).dtype() != dtype) return std::nullopt;
+    captured.push_back(*port);
+  }
+  return captured;
+}
+
+// From a call's inputs, the last `capture_count` of which the rule captures, and from its results' cotangents, to a
+// gradient for every input.
 absl::StatusOr<Function> TraceGradient(const Function& rule, const Targets& targets, std::vector<Type> arguments,
-                                       const OpTable& ops) {
+                                       int capture_count, const OpTable& ops) {
   const auto input_count = std::ssize(arguments);
-  for (NodeId id : rule->arguments()) arguments.push_back(rule->type({id, 0}));
+  for (int i = 0; i < rule->argument_count() - capture_count; ++i) arguments.push_back(rule->type(rule->argument(i)));
   const auto build = [&](const Tensors& given) {
     const Tensors cotangents(given.begin() + input_count, given.end());
-    const Results ruled = ApplyToTensors(*ops.Find("StatefulPartitionedCall"), cotangents, {{"f", rule}}, "rule");
+    const Tensors captured(given.begin() + input_count - capture_count, given.begin() + input_count);
+    const Results ruled =
+        ApplyToTensors(*ops.Find("StatefulPartitionedCall"), Joined(cotangents, captured), {{"f", rule}}, "rule");
     Tensors gradients(given.begin(), given.begin() + input_count);
     for (int i = 0; i < input_count; ++i) {
       if (const auto found = std::ranges::find(targets, i); found != targets.end()) {
@@ -95,18 +141,24 @@ absl::Status BindRegisteredRule(GraphBuilder& graph, NodeId id, const Registered
   Node node = graph.node(id);
   const std::optional<Targets> targets = FindTargets(graph, node, rule, read_outputs);
   if (!targets) return absl::OkStatus();
+  LG_ASSIGN_OR_RETURN(const std::optional<Ports> captured, CapturedBy(rule, graph, id, ops));
+  if (!captured) return absl::OkStatus();
   node.attrs.Erase(kGradientOpTypeAttr);
+  Ports inputs = node.inputs;
+  inputs.insert(inputs.end(), captured->begin(), captured->end());
 
   std::vector<Type> arguments;
-  for (Port input : node.inputs) arguments.push_back(Type::Any(graph.type(input).dtype()));
-  LG_ASSIGN_OR_RETURN(const auto function, Trace("custom_gradient", nullptr, arguments,
-                                                 [&](const Tensors& inputs) { return Reapply(node, inputs).all(); }));
-  LG_ASSIGN_OR_RETURN(Function gradient, TraceGradient(rule.function, *targets, arguments, ops));
+  for (Port input : inputs) arguments.push_back(Type::Any(graph.type(input).dtype()));
+  LG_ASSIGN_OR_RETURN(const auto function, Trace("custom_gradient", nullptr, arguments, [&](const Tensors& given) {
+                        return Reapply(node, {given.data(), node.inputs.size()}).all();
+                      }));
+  LG_ASSIGN_OR_RETURN(Function gradient,
+                      TraceGradient(rule.function, *targets, arguments, static_cast<int>(captured->size()), ops));
   function->set_custom_gradient(std::move(gradient));
 
-  // No derivative is taken of the ops that the rule stands for, which may have none.
-  Ports inputs = node.inputs;
-  for (int i = 0; i < std::ssize(inputs); ++i) {
+  // No derivative is taken of the ops that the rule stands for, which may have none. Higher orders go through what it
+  // captures.
+  for (int i = 0; i < std::ssize(node.inputs); ++i) {
     if (std::ranges::count(*targets, i) > 0 || !arguments[i].is_differentiable()) continue;
     LG_ASSIGN_OR_RETURN(
         const NodeId stop,

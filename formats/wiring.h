@@ -30,6 +30,9 @@ struct InputName {
   bool is_control = false;
 };
 
+// On a Placeholder that stands for a node which could not be loaded: why not. Only a run that needs it fails.
+inline constexpr char kUnavailableAttr[] = "_unavailable";
+
 // Whether a file may call a node `name`. Unlike users, TensorFlow's own passes start names with an underscore.
 bool IsReadableNodeName(std::string_view name);
 

@@ -61,6 +61,13 @@ auto FixedPoint(Function function, const State& initial, const FixedPointOptions
   return state.Read<State>(internal::FlatFixedPoint(step, state.Flatten(initial), options, location));
 }
 
+// `solution`, with the derivatives that the implicit function theorem gives it as a zero of `residual`, by the tensors
+// which that uses. How it was found does not count. `solve(x, dx)` is the `u` for which the transposed Jacobian of
+// `residual` at `x`, times `u`, is `dx`. Higher orders go through `solve`.
+Tensor Implicit(const std::function<Tensor(const Tensor& x)>& residual, const Tensor& solution,
+                const std::function<Tensor(const Tensor& x, const Tensor& dx)>& solve,
+                std::source_location location = std::source_location::current());
+
 }  // namespace loopgrad
 
 #endif  // LOOPGRAD_GRADIENTS_CUSTOM_H_

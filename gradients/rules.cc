@@ -21,7 +21,7 @@ Tensor HasOnlyZeroCotangents(VjpContext& context) {
   for (int i = 0; i < context.output_count(); ++i) {
     if (!context.has_cotangent(i)) continue;
     const Tensor cotangent = context.cotangent(i);
-    if (!IsFloat(cotangent.dtype())) return Operand(false).tensor();
+    if (!IsInexact(cotangent.dtype())) return Operand(false).tensor();
     all = all && All(cotangent == 0);
   }
   return all;

@@ -180,7 +180,7 @@ absl::Status CheckCustomTangents(const FuncGraph& graph, const Node& call, const
 }
 
 Tensor StandInCotangent(const Tensor& value) {
-  return TypeOf(value).is_float() ? FilledAs(value, 1) : ZeroTangent(value);
+  return TypeOf(value).is_inexact() ? FilledAs(value, 1) : ZeroTangent(value);
 }
 
 Tensor ZeroTangent(const Tensor& value) {

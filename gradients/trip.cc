@@ -15,7 +15,8 @@ namespace loopgrad::internal {
 absl::StatusOr<Function> PureTrip(const FuncGraph& graph, const Node& loop) {
   const FuncGraph& body = *WhileOp(loop).body();
   if (!EffectsOf(graph, loop).written.empty()) return Unimplemented("it writes a variable");
-  if (body.effects().unrepeatable) return Unimplemented("it draws stateful random numbers, or has an unknown op");
+  if (body.effects().unrepeatable)
+    return Unimplemented("it draws stateful random numbers, or has an unknown op or an impure host function");
   for (int i = 0; i < body.argument_count(); ++i) {
     const Type& type = loop.outputs[i];
     if (body.IsInvariant(i) || type.is_tensor() || type.dtype() == kVariant) continue;

@@ -20,24 +20,27 @@ constexpr int64_t kCacheLine = 64;
 // Smaller arrays are not counted, so making one cannot fail. Lists count their own slots.
 constexpr int64_t kLargestUncounted = 64;
 
-void AppendElement(const Array& array, int64_t i, std::string& text) {
-  Dispatch(array.dtype(), [&]<typename T> {
-    const T value = array.data<T>()[i];
-    if constexpr (std::same_as<T, bool>) {
-      text += value ? "true" : "false";
-    } else if (std::isnan(value)) {
-      text += "nan";
-    } else {
-      std::array<char, 32> digits;
-      text.append(digits.data(), std::to_chars(digits.begin(), digits.end(), value).ptr);
-    }
-  });
+template <typename T>
+void AppendNumber(T value, std::string& text) {
+  if constexpr (std::same_as<T, bool>) {
+    text += value ? "true" : "false";
+  } else if constexpr (IsComplex(kDTypeOf<T>)) {
+    AppendNumber(value.real(), text);
+    if (!std::signbit(value.imag()) || std::isnan(value.imag())) text += '+';
+    AppendNumber(value.imag(), text);
+    text += 'j';
+  } else if (std::isnan(value)) {
+    text += "nan";
+  } else {
+    std::array<char, 32> digits;
+    text.append(digits.data(), std::to_chars(digits.begin(), digits.end(), value).ptr);
+  }
 }
 
 // Appends the part of `array` from `axis` inward that starts at element `next`. False once `limit` is reached.
 bool AppendNested(const Array& array, int axis, int64_t limit, int64_t& next, std::string& text) {
   if (axis == array.rank()) {
-    AppendElement(array, next++, text);
+    DispatchDense(array.dtype(), [&]<typename T> { AppendNumber(array.data<T>()[next++], text); });
     return true;
   }
   text += '[';
@@ -112,8 +115,8 @@ Array Array::Borrow(DType dtype, absl::Span<const int64_t> sizes, const void* da
 }
 
 Array Array::Scalar(DType dtype, double value) {
-  Array array(dtype, {}, 1, NewBuffer(sizeof(double)));
-  Dispatch(dtype, [&]<typename T> { *array.data<T>() = static_cast<T>(value); });
+  Array array(dtype, {}, 1, NewBuffer(SizeOf(kComplex128)));
+  DispatchDense(dtype, [&]<typename T> { *array.data<T>() = static_cast<T>(value); });
   return array;
 }
 
@@ -122,7 +125,7 @@ Array Array::FromInts(DType dtype, absl::Span<const int64_t> sizes, absl::Span<c
   Array array(dtype, sizes, std::ssize(values), NewBuffer(bytes));
   if (!array.valid()) throw std::bad_alloc();
   array.buffer_->owned_bytes = std::min(bytes, kLargestUncounted);
-  Dispatch(dtype, [&]<typename T> {
+  DispatchDense(dtype, [&]<typename T> {
     std::ranges::transform(values, array.data<T>(), [](int64_t value) { return static_cast<T>(value); });
   });
   return array;
@@ -130,12 +133,12 @@ Array Array::FromInts(DType dtype, absl::Span<const int64_t> sizes, absl::Span<c
 
 Type Array::type() const {
   Type type = Type::Tensor(dtype_, ToDims(sizes_));
-  return IsFloat(dtype_) || size_ > Type::kMaxKnownValues ? type : type.WithValues(ToDims(Ints()));
+  return !CarriesValues(dtype_) || size_ > Type::kMaxKnownValues ? type : type.WithValues(ToDims(Ints()));
 }
 
 int64_t Array::IntAt(int64_t i) const {
   if (dtype_ == kBool) return data<bool>()[i];
-  return dtype_ == kInt32 ? data<int32_t>()[i] : data<int64_t>()[i];
+  return DispatchWhole(dtype_, [&]<typename T> { return static_cast<int64_t>(data<T>()[i]); });
 }
 
 Sizes Array::Ints() const {
@@ -145,7 +148,7 @@ Sizes Array::Ints() const {
 }
 
 double Array::DoubleAt(int64_t i) const {
-  return Dispatch(dtype_, [&]<typename T> { return static_cast<double>(data<T>()[i]); });
+  return DispatchDense(dtype_, [&]<typename T> { return static_cast<double>(std::real(data<T>()[i])); });
 }
 
 Array Array::Reshaped(absl::Span<const int64_t> sizes) const& { return Array(*this).Reshaped(sizes); }

@@ -91,7 +91,7 @@ class Array {
   int64_t IntAt(int64_t i) const;
   // Every element of an integer or bool array.
   Sizes Ints() const;
-  // Element `i` of any array.
+  // Element `i` of any array, or its real part.
   double DoubleAt(int64_t i) const;
 
   // The same elements under other sizes, which must have as many.

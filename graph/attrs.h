@@ -29,8 +29,12 @@ struct RawAttr {
   friend bool operator==(const RawAttr&, const RawAttr&) = default;
 };
 
-using Attr = std::variant<bool, int64_t, float, std::string, DType, Shape, Array, Function, std::vector<int64_t>,
-                          std::vector<DType>, std::vector<Shape>, std::vector<Function>, std::vector<Dim>, RawAttr>;
+// An object of this process, which no file can hold.
+using Attachment = std::shared_ptr<void>;
+
+using Attr =
+    std::variant<bool, int64_t, float, std::string, DType, Shape, Array, Function, std::vector<int64_t>,
+                 std::vector<DType>, std::vector<Shape>, std::vector<Function>, std::vector<Dim>, RawAttr, Attachment>;
 
 // Names a gradient that was registered in Python, in the place of that of the node's op.
 inline constexpr std::string_view kGradientOpTypeAttr = "_gradient_op_type";

@@ -32,7 +32,7 @@ DType AdoptedDType(const Signature& signature, absl::Span<const Operand> operand
     if (IsFloat(other) != IsFloat(widest) ? IsFloat(other) : SizeOf(other) > SizeOf(widest)) widest = other;
     alone = false;
   }
-  if (!argument->admits(widest) && argument->admits(kFloat64)) return kFloat64;
+  if (!argument->Takes(widest) && argument->admits(kFloat64)) return kFloat64;
   return alone ? kNoDType : widest;
 }
 

@@ -15,8 +15,12 @@ std::string ToString(DType dtype) {
 }
 
 std::string ShortName(DType dtype) {
-  if (!IsNumeric(dtype)) return ToString(dtype);
-  return (IsFloat(dtype) ? "f" : "i") + std::to_string(8 * SizeOf(dtype));
+  if (!IsNumeric(HeldAs(dtype))) return ToString(dtype);
+  return (IsFloat(dtype)      ? "f"
+          : IsComplex(dtype)  ? "c"
+          : IsUnsigned(dtype) ? "u"
+                              : "i") +
+         std::to_string(8 * SizeOf(dtype));
 }
 
 }  // namespace loopgrad::internal

@@ -19,13 +19,36 @@ inline constexpr DType kVariant{21};
 constexpr bool IsFloat(DType dtype) { return dtype == kFloat32 || dtype == kFloat64; }
 constexpr bool IsInteger(DType dtype) { return dtype == kInt32 || dtype == kInt64; }
 constexpr bool IsNumeric(DType dtype) { return IsFloat(dtype) || IsInteger(dtype); }
+constexpr bool IsComplex(DType dtype) { return dtype == kComplex64 || dtype == kComplex128; }
+constexpr bool IsUnsigned(DType dtype) {
+  return dtype == kUInt8 || dtype == kUInt16 || dtype == kUInt32 || dtype == kUInt64;
+}
+
+// Kernels and machine code compute only with the dtypes that IsNumeric, and with bool. The others are *emulated* in
+// the one that this gives: a complex number as two floats, a uint64 by its bits, and another integer by its value.
+constexpr DType HeldAs(DType dtype) {
+  if (IsComplex(dtype)) return dtype == kComplex64 ? kFloat32 : kFloat64;
+  if (dtype == kUInt32 || dtype == kUInt64) return kInt64;
+  return IsUnsigned(dtype) || dtype == kInt8 || dtype == kInt16 ? kInt32 : dtype;
+}
+constexpr bool IsEmulated(DType dtype) { return HeldAs(dtype) != dtype; }
+constexpr DType ComplexOf(DType part) { return part == kFloat32 ? kComplex64 : kComplex128; }
+
+// Real or complex, and so with derivatives.
+constexpr bool IsInexact(DType dtype) { return IsFloat(dtype) || IsComplex(dtype); }
+// Of any width, signed or not.
+constexpr bool IsWhole(DType dtype) { return IsInteger(HeldAs(dtype)); }
 // Whether an Array can hold it.
-constexpr bool IsDense(DType dtype) { return IsNumeric(dtype) || dtype == kBool; }
+constexpr bool IsDense(DType dtype) { return IsNumeric(HeldAs(dtype)) || dtype == kBool; }
+// Whether the type of a small tensor may know its values.
+constexpr bool CarriesValues(DType dtype) { return IsInteger(dtype) || dtype == kBool; }
 
 // Bytes per element of a dense dtype.
 constexpr size_t SizeOf(DType dtype) {
-  if (dtype == kBool) return 1;
-  return dtype == kFloat64 || dtype == kInt64 ? 8 : 4;
+  if (dtype == kFloat64 || dtype == kInt64 || dtype == kUInt64 || dtype == kComplex64) return 8;
+  if (dtype == kFloat32 || dtype == kInt32 || dtype == kUInt32) return 4;
+  if (dtype == kInt16 || dtype == kUInt16) return 2;
+  return dtype == kComplex128 ? 16 : 1;
 }
 
 // As in "float32".
@@ -50,6 +73,25 @@ decltype(auto) DispatchNumeric(DType dtype, F&& f) {
 template <typename F>
 decltype(auto) Dispatch(DType dtype, F&& f) {
   return dtype == kBool ? f.template operator()<bool>() : DispatchNumeric(dtype, f);
+}
+
+// These two take the emulated dtypes too.
+template <typename F>
+decltype(auto) DispatchWhole(DType dtype, F&& f) {
+  if (dtype == kInt8) return f.template operator()<int8_t>();
+  if (dtype == kInt16) return f.template operator()<int16_t>();
+  if (dtype == kUInt8) return f.template operator()<uint8_t>();
+  if (dtype == kUInt16) return f.template operator()<uint16_t>();
+  if (dtype == kUInt32) return f.template operator()<uint32_t>();
+  if (dtype == kUInt64) return f.template operator()<uint64_t>();
+  return DispatchInteger(dtype, f);
+}
+
+template <typename F>
+decltype(auto) DispatchDense(DType dtype, F&& f) {
+  if (dtype == kComplex64) return f.template operator()<std::complex<float>>();
+  if (dtype == kComplex128) return f.template operator()<std::complex<double>>();
+  return IsEmulated(dtype) ? DispatchWhole(dtype, f) : Dispatch(dtype, f);
 }
 
 }  // namespace loopgrad::internal

@@ -23,11 +23,14 @@ void Effects::Add(const Effects& other) {
   reads_state |= other.reads_state;
   has_effects |= other.has_effects;
   unrepeatable |= other.unrepeatable;
+  is_ordered |= other.is_ordered;
   written.insert(other.written.begin(), other.written.end());
 }
 
 Effects EffectsOf(const FuncGraph& graph, const Node& node) {
-  Effects effects{.reads_state = node.op->has(kReadsState), .has_effects = OwnEffects(node)};
+  Effects effects{.reads_state = node.op->has(kReadsState),
+                  .has_effects = OwnEffects(node),
+                  .is_ordered = node.op->has(kIsOrdered)};
   const bool on_variable = !node.inputs.empty() && graph.type(node.inputs[0]).is_resource();
   effects.unrepeatable = node.op->role == Role::kForeign || (effects.reads_state && !on_variable);
   if (node.op->has(kWritesVariable)) effects.written.insert(graph.type(node.inputs[0]).variable());

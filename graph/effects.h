@@ -16,6 +16,8 @@ struct Effects {
   bool has_effects = false;
   // It draws random numbers or is foreign, so running it again may give other results whatever the variables hold.
   bool unrepeatable = false;
+  // It has an op with kIsOrdered.
+  bool is_ordered = false;
   // The variables that it may write. An empty name stands for any.
   std::set<std::string> written;
 

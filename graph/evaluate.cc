@@ -59,8 +59,11 @@ absl::Status RunExpansion(const OpDef& op, const Attrs& attrs, absl::Span<Value>
 
 }  // namespace
 
-absl::Status Evaluate(const OpDef& op, const Attrs& attrs, absl::Span<Value> inputs, Environment* environment,
+absl::Status Evaluate(const OpDef& given, const Attrs& attrs, absl::Span<Value> inputs, Environment* environment,
                       Values& outputs) {
+  DTypes dtypes;
+  for (const Value& input : inputs) dtypes.push_back(input.dtype());
+  const OpDef& op = given.For(dtypes, attrs);
   if (!op.kernel && !op.expand) return InvalidArgument("can be used only in a graph");
   if (!op.shape) return RunExpansion(op, attrs, inputs, outputs);
   const InputTypes types = TypesOf(inputs);

@@ -9,7 +9,7 @@
 namespace loopgrad::internal {
 
 // Runs any op but control flow, checking its shapes first. It may move from `inputs`. `attrs` must be bound.
-absl::Status Evaluate(const OpDef& op, const Attrs& attrs, absl::Span<Value> inputs, Environment* environment,
+absl::Status Evaluate(const OpDef& given, const Attrs& attrs, absl::Span<Value> inputs, Environment* environment,
                       Values& outputs);
 
 // The same for a node, skipping the checks that inference has made. The error names the node.

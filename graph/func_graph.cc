@@ -6,6 +6,7 @@
 #include "absl/strings/numbers.h"
 #include "loopgrad/graph/errors.h"
 #include "loopgrad/graph/op_def.h"
+#include "loopgrad/graph/spelling.h"
 
 namespace loopgrad::internal {
 
@@ -21,13 +22,39 @@ NodeId FuncGraph::Find(std::string_view name) const {
   return found == ids_.end() ? kNoNode : found->second;
 }
 
+namespace {
+
+// The names that are near `typed`, or else those of what the graph starts from and ends in.
+std::string Alternatives(const FuncGraph& graph, std::string_view typed) {
+  std::vector<bool> is_read(graph.size());
+  for (NodeId id = 0; id < graph.size(); ++id) {
+    for (Port input : graph.node(id).inputs) is_read[input.node] = true;
+  }
+  std::vector<std::string> names;
+  std::vector<std::string> variables;
+  for (NodeId id = 0; id < graph.size(); ++id) {
+    const Node& node = graph.node(id);
+    if (node.outputs.empty()) continue;
+    if (node.outputs[0].is_resource()) {
+      variables.push_back(node.name);
+    } else if (node.op->role == Role::kPlaceholder || !is_read[id] || LooksLike(typed, node.name)) {
+      names.push_back(node.name);
+    }
+  }
+  names.insert(names.end(), variables.begin(), variables.end());
+  return Suggestions(typed, names);
+}
+
+}  // namespace
+
 absl::StatusOr<Port> FuncGraph::FindTensor(std::string_view name) const {
   Port port{Find(name), 0};
   if (const size_t colon = name.rfind(':'); !port.valid() && colon != std::string_view::npos &&
                                             absl::SimpleAtoi(std::string(name.substr(colon + 1)), &port.index)) {
     port.node = Find(name.substr(0, colon));
   }
-  if (!port.valid()) return absl::NotFoundError(Text("the graph has no tensor called ", Quoted(name)));
+  if (!port.valid())
+    return absl::NotFoundError(Text("the graph has no tensor called ", Quoted(name), Alternatives(*this, name)));
   const Node& found = node(port.node);
   if (port.index >= 0 && port.index < std::ssize(found.outputs)) return port;
   if (found.op->role == Role::kForeign) {

@@ -25,8 +25,12 @@ void ProgramOrder::Add(const FuncGraph& graph, Node& node) {
       if (effects.MayWrite(variable)) before.insert(earlier.reads_since.begin(), earlier.reads_since.end());
     }
   }
-  node.control_inputs.assign(before.begin(), before.end());
   const NodeId id = graph.size();
+  if (effects.is_ordered) {
+    if (last_ordered_ != kNoNode) before.insert(last_ordered_);
+    last_ordered_ = id;
+  }
+  node.control_inputs.assign(before.begin(), before.end());
   for (const std::string& variable : variables) {
     if (effects.MayWrite(variable)) {
       accesses_[variable] = {.last_write = id};
@@ -67,6 +71,7 @@ absl::Status GraphBuilder::Infer(Node& node) const {
   const std::vector<Type> inputs = types(node.inputs);
   const DTypes dtypes = DTypesOf(inputs);
   if (absl::Status bound = node.op->signature.Bind(dtypes, node.attrs); !bound.ok()) return NodeError(node, {}, bound);
+  node.op = &node.op->For(dtypes, node.attrs);
   absl::StatusOr<Inferred> inferred = InferOutputs(*node.op, inputs, node.attrs);
   if (!inferred.ok()) return NodeError(node, inputs, inferred.status());
   node.outputs = std::move(inferred->outputs);
@@ -134,7 +139,7 @@ absl::StatusOr<Port> GraphBuilder::Import(const Tensor& tensor) {
 
 Tensor GraphBuilder::AsCaptured(const Tensor& tensor) {
   const Value* value = ValueOf(tensor);
-  if (value == nullptr || value->foreign() || (value->is_array() && !IsFloat(value->dtype()))) return tensor;
+  if (value == nullptr || value->foreign() || (value->is_array() && !IsInexact(value->dtype()))) return tensor;
   if (const std::shared_ptr<GraphBuilder> outer = parent()) return outer->AsCaptured(tensor);
   if (!outside_.first_own_id || (value->is_array() && IdOf(tensor) > *outside_.first_own_id)) return tensor;
   const auto [entry, is_new] = outside_.argument_of_eager.try_emplace(IdOf(tensor));

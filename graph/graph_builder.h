@@ -15,7 +15,7 @@
 
 namespace loopgrad::internal {
 
-// Keeps the uses of variables in the order in which a program wrote them.
+// Keeps the uses of variables, and the ops with kIsOrdered, in the order in which a program wrote them.
 class ProgramOrder {
  public:
   // Makes `node`, which is about to be the next of `graph`, wait for the earlier ones that it could disturb.
@@ -29,6 +29,7 @@ class ProgramOrder {
 
   // By the name of the variable. An empty one stands for any.
   absl::flat_hash_map<std::string, Accesses> accesses_;
+  NodeId last_ordered_ = kNoNode;
 };
 
 // Nodes keep their ids for life. The top level of a Graph is never finished.

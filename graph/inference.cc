@@ -46,7 +46,7 @@ absl::StatusOr<Inferred> FromRule(const OpDef& op, absl::Span<const Type> inputs
 }
 
 bool CanCarryValues(const Type& type) {
-  return type.is_static() && !type.is_float() && type.element_count().known() &&
+  return type.is_static() && CarriesValues(type.dtype()) && type.element_count().known() &&
          type.element_count().value() <= Type::kMaxKnownValues;
 }
 

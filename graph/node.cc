@@ -32,7 +32,8 @@ bool IsValidNodeName(std::string_view name) {
 }
 
 const std::string& Node::op_name() const {
-  return op->role == Role::kForeign ? attrs.String(kForeignOpAttr) : op->name;
+  const auto* own = attrs.FindAs<std::string>(kForeignOpAttr);
+  return own ? *own : op->name;
 }
 
 std::string Node::Describe() const { return name.empty() ? op_name() : Text(Printable(op_name()), " ", Quoted(name)); }

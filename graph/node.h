@@ -81,7 +81,7 @@ struct Node {
   // The user's line, if it was built from C++ or its file has debug info.
   SourceLine location;
 
-  // Its op's name; for a foreign node, the name that its file gave.
+  // Its op's name; for a foreign node or a host function, the name that its file or its maker gave.
   const std::string& op_name() const;
   // As in "Mul 'scale'", for messages.
   std::string Describe() const;

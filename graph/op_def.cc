@@ -27,9 +27,57 @@ absl::Status ConstKernel(KernelContext& c) {
 
 }  // namespace
 
+const OpDef& OpDef::For(absl::Span<const DType> inputs, const Attrs& attrs) const {
+  const OpDef& op = original ? *original : *this;
+  if (op.twin == nullptr) return op;
+  if (op.needs_twin) return op.needs_twin(inputs[0], attrs) ? *op.twin : op;
+  bool is_emulated = false;
+  for (int i = 0, count = static_cast<int>(inputs.size()); i < count; ++i) {
+    // An op takes an input of one fixed dtype as it is.
+    const Signature::Argument* argument = IsEmulated(inputs[i]) ? signature.InputAt(i, count) : nullptr;
+    is_emulated |= argument && !argument->type_attr.empty();
+  }
+  for (const auto& [attribute, value] : attrs) {
+    const auto* dtype = std::get_if<DType>(&value);
+    is_emulated |= dtype && IsEmulated(*dtype);
+  }
+
+  return is_emulated ? *op.twin : op;
+}
+
+absl::Status MakeLibraryCall(const OpDef& op, KernelContext& c) {
+  Types inputs;
+  Types outputs;
+  absl::InlinedVector<void*, 8> buffers;
+  for (int i = 0; i < c.input_count(); ++i) {
+    inputs.push_back(c.input(i).type());
+    buffers.push_back(const_cast<std::byte*>(c.input(i).raw()));
+  }
+  for (int i = 0; i < c.output_count(); ++i) {
+    outputs.push_back(c.output_type(i));
+    buffers.push_back(c.output(i).raw());
+  }
+  const LibraryCall call = op.library_call(inputs, outputs, c.attrs());
+  LG_ASSIGN_OR_RETURN(Array scratch, Array::Allocate(kFloat64, {call.scratch.value()}));
+  buffers.push_back(scratch.raw());
+  const int code = call.function(buffers.data(), KnownSizes(call.parameters)->data());
+  if (code == 0) return absl::OkStatus();
+  return call.explain ? call.explain(code) : InvalidArgument(call.failure);
+}
+
 void OpTable::Add(OpDef op) {
-  ops_.push_back(std::move(op));
-  by_name_.emplace(ops_.back().name, &ops_.back());
+  OpDef& added = ops_.emplace_back(std::move(op));
+  if (added.library_call) added.kernel = [&added](KernelContext& c) { return MakeLibraryCall(added, c); };
+  by_name_.emplace(added.name, &added);
+}
+
+void OpTable::AddTwins(absl::FunctionRef<std::optional<OpDef>(const OpDef&)> make) {
+  for (OpDef& op : ops_) {
+    std::optional<OpDef> twin = make(op);
+    if (!twin) continue;
+    twin->original = &op;
+    op.twin = &twins_.emplace_back(*std::move(twin));
+  }
 }
 
 void OpTable::AddAlias(std::string alias, std::string_view name) {

@@ -6,12 +6,15 @@
 #include <cstdint>
 #include <deque>
 #include <functional>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
+#include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
+#include "loopgrad/graph/library_call.h"
 #include "loopgrad/graph/rule_contexts.h"
 #include "loopgrad/graph/signature.h"
 
@@ -46,6 +49,10 @@ enum Trait : uint32_t {
   kSelfChecking = 1 << 11,
   // It reads only the shapes (or lengths) of its inputs.
   kReadsShapeOnly = 1 << 12,
+  // It takes the emulated dtypes as they are, and so needs no twin for them.
+  kTakesEveryDType = 1 << 13,
+  // Its effects are seen outside the run, so each such op waits for the one that the program wrote before it.
+  kIsOrdered = 1 << 14,
 };
 
 // The work per element, which decides what a backward loop computes again rather than stores.
@@ -90,9 +97,25 @@ struct OpDef {
   // scalars or have the shape of `z`. With one operand, `y` is `x`.
   void (*map_floats)(const Array& x, const Array& y, Array& z) = nullptr;
 
+  // In the place of `kernel`: the function to call for inputs and outputs of fixed types.
+  std::function<LibraryCall(absl::Span<const Type> inputs, absl::Span<const Type> outputs, const Attrs& attrs)>
+      library_call;
+
+  // The composite that stands in for this op on emulated dtypes, under the same name, and the way back from that.
+  const OpDef* twin = nullptr;
+  const OpDef* original = nullptr;
+  // For an op of one input: whether it needs the twin. By default it does if any dtype is emulated.
+  bool (*needs_twin)(DType input, const Attrs& attrs) = nullptr;
+
+  // Whichever of the op and its twin is right for these inputs, which the signature has bound.
+  const OpDef& For(absl::Span<const DType> inputs, const Attrs& attrs) const;
+
   bool has(uint32_t any_of) const { return (traits & any_of) != 0; }
   bool is_control_flow() const { return role >= Role::kWhile && role <= Role::kCall; }
 };
+
+// The kernel that makes the `library_call` of an op.
+absl::Status MakeLibraryCall(const OpDef& op, KernelContext& c);
 
 // Ops by name.
 class OpTable {
@@ -100,6 +123,9 @@ class OpTable {
   void Add(OpDef op);
   // Lets files call the op `name` by `alias` too: the two have one signature and one meaning.
   void AddAlias(std::string alias, std::string_view name);
+
+  // Gives each op the twin that `make` returns for it, if any.
+  void AddTwins(absl::FunctionRef<std::optional<OpDef>(const OpDef&)> make);
 
   // Null if there is none.
   const OpDef* Find(std::string_view name) const;
@@ -109,6 +135,7 @@ class OpTable {
 
  private:
   std::deque<OpDef> ops_;
+  std::deque<OpDef> twins_;
   std::vector<std::pair<std::string, const OpDef*>> aliases_;
   absl::flat_hash_map<std::string, const OpDef*> by_name_;
 };

@@ -31,7 +31,7 @@ const Array* ShapeContext::Actual(int i) {
 
 std::optional<Sizes> ExpandContext::Ints(int i) const {
   const Array* constant = ConstantOf(inputs_[i]);
-  return constant && !IsFloat(constant->dtype()) ? constant->Ints() : type(i).known_values();
+  return constant && !IsInexact(constant->dtype()) ? constant->Ints() : type(i).known_values();
 }
 
 }  // namespace loopgrad::internal

@@ -66,6 +66,7 @@ auto ParseConstraint(const std::string& name) -> bool (*)(DType) {
   if (name == "float") return IsFloat;
   if (name == "integer") return IsInteger;
   if (name == "numeric") return IsNumeric;
+  if (name == "complex") return IsComplex;
   if (name == "dense") return IsDense;
   if (name == "any") return [](DType) { return true; };
   Malformed(name);
@@ -140,6 +141,7 @@ std::string Describe(const Attr& implied) {
 
 const char* DescribeConstraint(bool (*admits)(DType)) {
   if (admits(kBool)) return "a tensor of floats, integers or bools";
+  if (admits(kComplex64)) return "complex64 or complex128";
   if (!admits(kInt32)) return "float32 or float64";
   return admits(kFloat32) ? "a tensor of floats or integers" : "int32 or int64";
 }
@@ -200,7 +202,7 @@ absl::Status Signature::CheckInputs(absl::Span<const DType> inputs) const {
   ForEachRange(inputs_, count, [&](const Argument& argument, Range range) {
     for (DType dtype : inputs.subspan(range.start, range.count)) {
       if (dtype == kNoDType || !status.ok()) continue;
-      if (argument.type_attr.empty() ? dtype != argument.dtype : !argument.admits(dtype)) {
+      if (argument.type_attr.empty() ? dtype != argument.dtype : !argument.Takes(dtype)) {
         const std::string wanted =
             argument.type_attr.empty() ? ToString(argument.dtype) : DescribeConstraint(argument.admits);
         status = InvalidArgument("input '", argument.name, "' must be ", wanted, ", but is ", dtype);

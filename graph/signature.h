@@ -19,8 +19,8 @@ namespace loopgrad::internal {
 // An argument is `name: T`, `name: int32` (any dtype's name), `name: N*T` or `name: list(T)`. Inputs of
 // variable length all have the same one.
 //
-// `T in float`, `integer`, `numeric`, `dense` (the default) or `any` limits a type variable. Type variables and
-// counts that the inputs settle are not stored in nodes, unless they are also declared as attributes.
+// `T in float`, `integer`, `numeric`, `complex`, `dense` (the default) or `any` limits a type variable. Type variables
+// and counts that the inputs settle are not stored in nodes, unless they are also declared as attributes.
 //
 // An attribute is `name: kind` or `name: kind = default`. The kinds are bool, int, float, string, type, shape
 // (default `unknown`), tensor, func, list(int) (default `[1 1]`), list(type), list(shape) and list(func).
@@ -34,6 +34,8 @@ class Signature {
     bool is_list = false;    // `list(T)`: `type_attr` holds a dtype for each tensor.
     bool (*admits)(DType) = nullptr;
 
+    // `admits`, for the dtype itself or for the one that it is held as.
+    bool Takes(DType given) const { return admits(given) || admits(HeldAs(given)); }
     bool is_variadic() const { return is_list || !count_attr.empty(); }
   };
 

@@ -58,7 +58,7 @@ namespace {
 
 bool Fits(int64_t value, DType dtype) {
   if (dtype == kBool) return value == 0 || value == 1;
-  return dtype != kInt32 || std::in_range<int32_t>(value);
+  return IsInexact(dtype) || DispatchWhole(dtype, [&]<typename T> { return std::in_range<T>(value); });
 }
 
 template <typename Held>
@@ -91,7 +91,7 @@ Tensor TensorAccess::Materialize(const Operand& operand, DType dtype) {
   if (integers) return IntegersAs(dtype, {std::ssize(*integers)}, *integers);
   if (const auto* integer = std::get_if<int64_t>(&operand.held_)) return IntegersAs(dtype, {}, {*integer});
   const double number = std::get<double>(operand.held_);
-  if (IsFloat(dtype)) return EagerTensor(Array::Scalar(dtype, number));
+  if (IsInexact(dtype)) return EagerTensor(Array::Scalar(dtype, number));
   if (number != std::trunc(number) || std::abs(number) >= 0x1p63) {
     return Tensor(InvalidArgument("the number ", number, " does not fit in ", dtype, "; cast the other operand"));
   }

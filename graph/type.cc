@@ -93,7 +93,7 @@ Type Type::Resource(Type element, std::string variable) {
 bool Type::is_differentiable() const {
   switch (kind_) {
     case Kind::kTensor:
-      return is_float();
+      return is_inexact();
     case Kind::kForeign:
       return dtype_ != kString;
     case Kind::kVariant:
@@ -142,7 +142,7 @@ const std::vector<Dim>* Type::values() const { return is_tensor() && details_ ? 
 
 std::optional<Sizes> Type::known_values() const {
   if (values()) return KnownSizes(*values());
-  if (is_static() && !is_float() && element_count() == 0) return Sizes();
+  if (is_static() && CarriesValues(dtype_) && element_count() == 0) return Sizes();
   return std::nullopt;
 }
 
@@ -154,7 +154,7 @@ std::optional<Dims> Type::fixed_values() const {
 Type Type::WithValues(absl::Span<const Dim> values) const {
   Type type = WithoutValues();
   const bool informative = std::ranges::any_of(values, [](Dim dim) { return dim != Dim(); });
-  if (informative && !is_float() && is_static() && values.size() <= kMaxKnownValues &&
+  if (informative && CarriesValues(dtype_) && is_static() && values.size() <= kMaxKnownValues &&
       element_count() == std::ssize(values)) {
     type.details_ = std::make_shared<Details>(Details{.values = {values.begin(), values.end()}});
   }

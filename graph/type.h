@@ -68,6 +68,7 @@ class Type {
   bool is_optional() const { return kind_ == Kind::kOptional; }
   bool is_resource() const { return kind_ == Kind::kResource; }
   bool is_float() const { return IsFloat(dtype_); }
+  bool is_inexact() const { return IsInexact(dtype_); }
   // Whether it may hold floats, and so may have a derivative.
   bool is_differentiable() const;
 

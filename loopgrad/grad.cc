@@ -25,7 +25,7 @@ class OwnArguments {
   explicit OwnArguments(Nest& xs, std::string_view name) {
     if (GraphBuilder* graph = TargetGraph(xs.tensors); graph != Context::Current().graph()) in_graph_.emplace(graph);
     for (Tensor& x : xs.tensors) {
-      const bool fits = !x.ok() || TypeOf(x).is_float();
+      const bool fits = !x.ok() || TypeOf(x).is_inexact();
       x = fits ? Identity(x) : Fail(InvalidArgument(name, " differentiates by float tensors, unlike ", x));
     }
   }

@@ -3,6 +3,8 @@
 #include "loopgrad/formats/export.h"
 #include "loopgrad/formats/graph_def_file.h"
 #include "loopgrad/formats/import.h"
+#include "loopgrad/formats/models/model.h"
+#include "loopgrad/formats/reference_variables.h"
 #include "loopgrad/graph/errors.h"
 #include "loopgrad/graph/out_of_memory.h"
 #include "loopgrad/ops/table.h"
@@ -14,15 +16,19 @@ namespace {
 using internal::CatchOutOfMemory;
 
 absl::StatusOr<Graph> Load(proto::GraphDef file) {
+  LG_RETURN_IF_ERROR(internal::ReplaceReferenceVariables(file));
   LG_RETURN_IF_ERROR(internal::RaiseV1ControlFlow(file, internal::StandardOps()));
   return internal::ImportGraphDef(file, internal::StandardOps());
 }
 
 }  // namespace
 
-absl::StatusOr<Graph> ReadGraphDef(const std::string& path) {
+absl::StatusOr<Graph> ReadGraphDef(const std::string& path, std::string_view signature) {
   return CatchOutOfMemory([&]() -> absl::StatusOr<Graph> {
-    LG_ASSIGN_OR_RETURN(proto::GraphDef file, internal::ReadGraphDefFile(path));
+    const bool is_model = internal::IsModel(path);
+    LG_ASSIGN_OR_RETURN(proto::GraphDef file,
+                        is_model ? internal::ReadModel(path, signature) : internal::ReadGraphDefFile(path));
+    if (!is_model && !signature.empty()) return internal::InvalidArgument(path, ": a GraphDef has no signatures");
     absl::StatusOr<Graph> graph = Load(std::move(file));
     if (!graph.ok()) return internal::WithContext(graph.status(), path);
     return graph;

@@ -15,6 +15,7 @@
 #include "loopgrad/transforms/prune.h"
 #include "loopgrad/transforms/simplify.h"
 #include "loopgrad/transforms/speculate.h"
+#include "loopgrad/transforms/split_dtypes.h"
 #include "loopgrad/transforms/straighten_maps.h"
 
 namespace loopgrad::internal {
@@ -33,6 +34,9 @@ struct Pass {
 
 constexpr Pass kSimplify = {"Simplify", [](const Function& f) { return Simplify(*f, ReplaceSymbolicGradient); }};
 constexpr Pass kPrune = {"Prune", [](const Function& f) { return Prune(*f); }};
+
+// For a function with emulated dtypes, after its first Simplify.
+constexpr Pass kDTypePasses[] = {kPrune, {"SplitDTypes", SplitDTypes}, kPrune, kSimplify};
 
 // For a function with an independent loop, after its first Simplify.
 constexpr Pass kMapPasses[] = {
@@ -66,6 +70,9 @@ absl::StatusOr<Function> Run(absl::Span<const Pass> passes, Function function) {
 // Every function goes through this. Each later pass may count on a function that is simplified and pruned.
 absl::StatusOr<Function> SimplifyAndPrune(const Function& function) {
   LG_ASSIGN_OR_RETURN(Function simple, Run({kSimplify}, function));
+  if (HasEmulatedDTypes(*simple)) {
+    LG_ASSIGN_OR_RETURN(simple, Run(kDTypePasses, simple));
+  }
   if (HasIndependentLoop(*simple)) {
     LG_ASSIGN_OR_RETURN(simple, Run(kMapPasses, simple));
   }

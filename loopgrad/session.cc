@@ -1,12 +1,17 @@
 #include "loopgrad/session.h"
 
+#include <mutex>
+
 #include "loopgrad/code_by_shape.h"
 #include "loopgrad/compiled_state.h"
 #include "loopgrad/engines.h"
 #include "loopgrad/graph/errors.h"
 #include "loopgrad/graph/graph_state.h"
 #include "loopgrad/graph/out_of_memory.h"
+#include "loopgrad/graph/spelling.h"
 #include "loopgrad/graph/tensor_state.h"
+#include "loopgrad/ops/names.h"
+#include "loopgrad/ops/state/variable_handles.h"
 #include "loopgrad/session_access.h"
 #include "loopgrad/transforms/extract.h"
 
@@ -22,7 +27,10 @@ class Session::Implementation {
     std::vector<Value> arguments;
   };
 
-  Implementation(Graph graph, SessionOptions options) : graph_(std::move(graph)), options_(options) {}
+  Implementation(Graph graph, SessionOptions options) : graph_(std::move(graph)), options_(options) {
+    for (const auto& [handle, value] : SavedValuesOf(RootOf(graph_)))
+      shared_->Variable(handle.variable(), handle.element())->Set(value);
+  }
 
   // `run` is the one that waits for this, if any does. Code that `is_for_buffers` is native, and for these shapes
   // alone.
@@ -38,12 +46,15 @@ class Session::Implementation {
     for (const auto& [name, operand] : feeds) {
       LG_ASSIGN_OR_RETURN(const Port port, graph.FindTensor(name));
       if (std::ranges::count(fed, port, &FedTensor::port) > 0) return InvalidArgument(Quoted(name), " is fed twice");
-      LG_ASSIGN_OR_RETURN(Array value, FedValue(name, graph.type(port), operand));
+      const Type& declared = graph.type(port);
+      if (declared.is_resource() && is_for_buffers)
+        return InvalidArgument("a compiled function shares the variable ", Quoted(name), "; use SetVariable");
+      LG_ASSIGN_OR_RETURN(Array value, FedValue(name, declared.is_resource() ? declared.element() : declared, operand));
       fed.push_back({port});
-      types.push_back(Type::Tensor(value.dtype(), ToDims(value.sizes())));
+      types.push_back(declared.is_resource() ? declared : Type::Tensor(value.dtype(), ToDims(value.sizes())));
       key.insert(key.end(), {port.node, port.index, static_cast<int64_t>(value.dtype()), value.rank()});
-
-      call.arguments.emplace_back(std::move(value));
+      call.arguments.push_back(declared.is_resource() ? VariableForOneRun(declared, std::move(value))
+                                                      : Value(std::move(value)));
     }
     std::vector<Port> fetched;
     for (const std::string& name : fetches) {
@@ -69,7 +80,26 @@ class Session::Implementation {
   const std::shared_ptr<SharedState>& shared() const { return shared_; }
   RunLimits limits() const { return LimitsOf(options_); }
 
- private:
+  std::vector<std::string> VariableNames() const {
+    const FuncGraph& graph = RootOf(graph_);
+    std::vector<std::string> names;
+    for (NodeId id = 0; id < graph.size(); ++id) {
+      if (Is(graph.node(id), "VarHandleOp")) names.push_back(graph.node(id).name);
+    }
+    return names;
+  }
+
+  absl::StatusOr<std::shared_ptr<VariableState>> FindVariable(const std::string& name) const {
+    const FuncGraph& graph = RootOf(graph_);
+    const NodeId id = graph.Find(name);
+    if (id == kNoNode || !Is(graph.node(id), "VarHandleOp")) {
+      return absl::NotFoundError(
+          Text("the graph has no variable called ", Quoted(name), Suggestions(name, VariableNames())));
+    }
+    const Type handle = graph.type({id, 0}).WithoutSymbols();
+    return shared_->Variable(handle.variable(), handle.element());
+  }
+
   static absl::StatusOr<Array> FedValue(const std::string& name, const Type& type, const Operand& operand) {
     const Tensor tensor = TensorAccess::Materialize(operand, type.dtype());
     if (!tensor.ok()) return WithContext(tensor.status(), Text("the feed for ", Quoted(name)));
@@ -82,6 +112,15 @@ class Session::Implementation {
       return InvalidArgument(Quoted(name), " is ", type, ", but is fed ", given);
     }
     return value->array();
+  }
+
+ private:
+  static Value VariableForOneRun(const Type& handle, Array value) {
+    auto variable = std::make_shared<VariableState>();
+    variable->name = handle.variable();
+    variable->declared = handle.WithoutSymbols().element();
+    variable->Set(std::move(value));
+    return variable;
   }
 
   Graph graph_;
@@ -138,6 +177,24 @@ absl::StatusOr<CompiledFunction> Session::Compile(const Feeds& feeds, const std:
     for (const Value& argument : call.arguments) state.inputs.push_back(argument.type().WithoutValues());
     return MakeCompiledFunction(std::move(state));
   });
+}
+
+std::vector<std::string> Session::VariableNames() const { return implementation_->VariableNames(); }
+
+absl::StatusOr<Tensor> Session::ReadVariable(const std::string& name) const {
+  LG_ASSIGN_OR_RETURN(const std::shared_ptr<VariableState> variable, implementation_->FindVariable(name));
+  const std::lock_guard lock(variable->mutex);
+  if (!variable->value) return absl::FailedPreconditionError(HasNoValue(name));
+  return EagerTensor(*variable->value);
+}
+
+absl::Status Session::SetVariable(const std::string& name, const Operand& value) {
+  LG_ASSIGN_OR_RETURN(const std::shared_ptr<VariableState> variable, implementation_->FindVariable(name));
+  LG_ASSIGN_OR_RETURN(Array array, Implementation::FedValue(name, variable->declared, value));
+  LG_RETURN_IF_ERROR(array.MakeUnique());  // It may be borrowed.
+  const std::lock_guard lock(variable->mutex);
+  variable->Set(std::move(array));
+  return absl::OkStatus();
 }
 
 void Session::Cancel() { implementation_->shared()->Cancel(); }

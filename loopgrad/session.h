@@ -42,7 +42,8 @@ struct SessionOptions {
   bool keep_subnormals = false;
 };
 
-// Values for tensors, by name. A number takes the dtype of its tensor.
+// Values for tensors, by name. A number takes the dtype of its tensor. A variable that is fed starts from that value in
+// one run, which leaves the session's own as it is.
 using Feeds = std::vector<std::pair<std::string, Operand>>;
 
 // How a run is carried out.
@@ -93,6 +94,12 @@ class Session {
   // the session's variables, and is native even without a loop.
   absl::StatusOr<CompiledFunction> Compile(const Feeds& feeds, const std::vector<std::string>& fetches,
                                            const std::vector<std::string>& targets = {});
+  // The names of the graph's variables, in its order.
+  std::vector<std::string> VariableNames() const;
+  // The value that one has in this session, and a new one for it.
+  absl::StatusOr<Tensor> ReadVariable(const std::string& name) const;
+  absl::Status SetVariable(const std::string& name, const Operand& value);
+
   // Makes the runs that are under way fail soon, also those that are compiling. Later ones are not affected. A signal
   // handler may call it.
   void Cancel();

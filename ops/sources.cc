@@ -98,6 +98,8 @@ void AddSourceOps(OpTable& table) {
              .kernel = PassThrough,
              .vjp = PassBack});
   table.AddAlias("Snapshot", "Identity");
+  table.AddAlias("GuaranteeConst", "Identity");
+  table.AddAlias("PlaceholderV2", "Placeholder");
   table.Add({.name = "IdentityN",
              .signature = "input: list(T) -> output: list(T); T in any",
              .traits = kPassesThrough,

@@ -4,6 +4,7 @@
 
 #include "loopgrad/graph/context.h"
 #include "loopgrad/graph/errors.h"
+#include "loopgrad/ops/emulation/twins.h"
 #include "loopgrad/ops/names.h"
 
 namespace loopgrad::internal {
@@ -43,6 +44,17 @@ void AddConvolutionOps(OpTable& table);
 void AddPoolingOps(OpTable& table);
 void AddVariableScatterOps(OpTable& table);
 void AddPrintingOps(OpTable& table);
+void AddDecompositionOps(OpTable& table);
+void AddSparseMatrixOps(OpTable& table);
+void AddSegmentProductOps(OpTable& table);
+void AddSparseSegmentOps(OpTable& table);
+void AddSortingOps(OpTable& table);
+void AddBlockOps(OpTable& table);
+void AddUpdateOps(OpTable& table);
+void AddCellOps(OpTable& table);
+void AddBitOps(OpTable& table);
+void AddComplexOps(OpTable& table);
+void AddFourierOps(OpTable& table);
 
 namespace {
 
@@ -83,6 +95,18 @@ const OpTable* MakeTable() {
   AddPoolingOps(*table);
   AddVariableScatterOps(*table);
   AddPrintingOps(*table);
+  AddDecompositionOps(*table);
+  AddSparseMatrixOps(*table);
+  AddSegmentProductOps(*table);
+  AddSparseSegmentOps(*table);
+  AddSortingOps(*table);
+  AddBlockOps(*table);
+  AddUpdateOps(*table);
+  AddCellOps(*table);
+  AddBitOps(*table);
+  AddComplexOps(*table);
+  AddFourierOps(*table);
+  table->AddTwins(TwinOf);
   return table;
 }
 

@@ -7,7 +7,7 @@ if(NOT TARGET loopgrad::runtime)
   add_library(loopgrad::runtime STATIC IMPORTED)
   set_target_properties(loopgrad::runtime PROPERTIES
     IMPORTED_LOCATION "${_loopgrad_runtime}"
-    INTERFACE_LINK_LIBRARIES "m;-pthread")
+    INTERFACE_LINK_LIBRARIES "stdc++;m;-pthread")
   unset(_loopgrad_runtime)
 endif()
 
@@ -31,7 +31,7 @@ endfunction()
 _loopgrad_define(loopgrad loopgrad)
 _loopgrad_define(interpreter loopgrad-interpreter)
 
-set(_loopgrad_needs "pkg-config, Abseil and Protocol Buffers (Debian: pkg-config libabsl-dev libprotobuf-dev)")
+set(_loopgrad_needs "(in Debian) pkg-config libabsl-dev libprotobuf-dev libleveldb-dev libisal-dev libzip-dev libcsv-dev")
 if(NOT TARGET loopgrad::loopgrad AND NOT loopgrad_FIND_COMPONENTS AND NOT loopgrad_FIND_QUIETLY)
   message(STATUS "loopgrad: only loopgrad::runtime is defined; the other targets need ${_loopgrad_needs}")
 endif()

@@ -7,6 +7,7 @@
 
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
+#include "loopgrad/graph/errors.h"
 #include "loopgrad/graph_io.h"
 #include "tools/commands.h"
 #include "tools/feeds.h"
@@ -92,7 +93,7 @@ absl::Status Bench(const Options& options, Outcome& outcome) {
   LG_RETURN_IF_ERROR(CheckFetchFiles(options));
   Measurements measured;
   const Stopwatch loading;
-  LG_ASSIGN_OR_RETURN(Graph graph, ReadGraphDef(options.graph_path));
+  LG_ASSIGN_OR_RETURN(Graph graph, ReadGraphDef(options.graph_path, options.signature));
   measured.compile_seconds = loading.seconds();
   LG_ASSIGN_OR_RETURN(Feeds feeds, ReadFeeds(graph, options.feeds));
 

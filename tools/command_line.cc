@@ -45,9 +45,9 @@ Outcome Execute(const Command& command, absl::Span<const std::string> words) {
 Outcome RunCommandLine(absl::Span<const std::string> words) {
   if (words.empty()) return WrongUsage("no command was given", "loopgrad");
   if (words[0] == "--version") return Printed(Text("loopgrad ", kVersion, "\n"));
-  const std::vector<Command> commands = {RunCommand(),     GradCommand(),  JvpCommand(),
-                                         ExplainCommand(), BenchCommand(), CompileCommand(),
-                                         ConvertCommand(), PrintCommand(), DotCommand()};
+  std::vector<Command> commands = {RunCommand(),     GradCommand(),    JvpCommand(),   ExplainCommand(), BenchCommand(),
+                                   CompileCommand(), ConvertCommand(), PrintCommand(), DotCommand()};
+  for (Command& each : commands) each.flags.push_back(SignatureFlag());
   const bool is_help = words[0] == "help" || AsksForHelp(words[0]);
   if (is_help && words.size() == 1) return Printed(GeneralHelp(commands));
   const std::string_view name = words[is_help ? 1 : 0];

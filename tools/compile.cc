@@ -5,12 +5,14 @@
 #include "absl/strings/str_join.h"
 #include "loopgrad/compiler/ahead_of_time.h"
 #include "loopgrad/formats/file.h"
+#include "loopgrad/graph/errors.h"
 #include "loopgrad/graph/graph_state.h"
 #include "loopgrad/graph_io.h"
 #include "loopgrad/passes.h"
 #include "loopgrad/transforms/dataflow.h"
 #include "loopgrad/transforms/extract.h"
 #include "loopgrad/transforms/run_time_sizes.h"
+#include "tools/c_boundary.h"
 #include "tools/commands.h"
 
 namespace loopgrad::internal::cli {
@@ -51,6 +53,12 @@ absl::StatusOr<FedTensor> FindInput(const FuncGraph& graph, const InputText& inp
   return FedTensor{port, given};
 }
 
+// Empty unless `input` names a variable.
+std::string VariableOf(const FuncGraph& graph, const InputText& input) {
+  const absl::StatusOr<Port> port = graph.FindTensor(input.name);
+  return port.ok() && graph.type(*port).is_resource() ? graph.type(*port).variable() : "";
+}
+
 // Fills in the `names` of its arguments and sizes.
 absl::StatusOr<Function> ExtractFor(const FuncGraph& graph, const Options& options, int64_t most,
                                     native::CNames& names) {
@@ -58,6 +66,7 @@ absl::StatusOr<Function> ExtractFor(const FuncGraph& graph, const Options& optio
   std::vector<Type> types;
   names.arguments.clear();
   for (const InputText& input : options.inputs) {
+    if (!VariableOf(graph, input).empty()) continue;
     LG_ASSIGN_OR_RETURN(const FedTensor fed, FindInput(graph, input, names.sizes, most));
     if (std::ranges::count(inputs, fed.port, &FedTensor::port) > 0)
       return InvalidArgument("--input: ", Quoted(input.name), " is given twice");
@@ -91,8 +100,12 @@ absl::StatusOr<native::LinkableCode> CompileGraph(const FuncGraph& graph, const 
     extracted = ExtractFor(graph, options, most, names);
     if (extracted.ok() || names.sizes.empty()) break;
   }
-  LG_ASSIGN_OR_RETURN(const Function function, extracted);
+  LG_ASSIGN_OR_RETURN(Function function, extracted);
   LG_RETURN_IF_ERROR(CheckInlinedSize(*function));
+  std::set<std::string> passed;
+  for (const InputText& input : options.inputs) passed.insert(VariableOf(graph, input));
+  LG_ASSIGN_OR_RETURN(function, WithSavedValues(function, graph, passed));
+  LG_ASSIGN_OR_RETURN(function, OnHeldDTypes(function));
   const bool keeps_subnormals = options.session.keep_subnormals;
   // After any failure of the plain products the careful ones start again, which they cannot once state has changed.
   LG_ASSIGN_OR_RETURN(const Speculation first, OptimizeSpeculatively(function, keeps_subnormals));
@@ -108,7 +121,7 @@ absl::StatusOr<native::LinkableCode> CompileGraph(const FuncGraph& graph, const 
 }
 
 absl::Status Compile(const Options& options, Outcome& outcome) {
-  LG_ASSIGN_OR_RETURN(const Graph graph, ReadGraphDef(options.graph_path));
+  LG_ASSIGN_OR_RETURN(const Graph graph, ReadGraphDef(options.graph_path, options.signature));
   absl::StatusOr<native::LinkableCode> code = CompileGraph(RootOf(outcome.Keep(graph)), options);
   if (!code.ok()) return WithContext(code.status(), options.graph_path);
   return WriteFiles(

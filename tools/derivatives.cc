@@ -8,6 +8,7 @@
 #include "loopgrad/gradients/differentiate.h"
 #include "loopgrad/gradients/explanation.h"
 #include "loopgrad/gradients/gradients.h"
+#include "loopgrad/graph/errors.h"
 #include "loopgrad/graph/graph_state.h"
 #include "loopgrad/graph/tensor_state.h"
 #include "loopgrad/graph/verify.h"
@@ -97,7 +98,7 @@ absl::StatusOr<Explanation> ExplainGradients(const Graph& graph, const Options& 
 }
 
 absl::Status WriteGradients(const Options& options, Outcome& outcome) {
-  LG_ASSIGN_OR_RETURN(Graph graph, ReadGraphDef(options.graph_path));
+  LG_ASSIGN_OR_RETURN(Graph graph, ReadGraphDef(options.graph_path, options.signature));
   Explanation explanation;
   LG_RETURN_IF_ERROR(WithContext(AddGradients(outcome.Keep(graph), options, explanation), options.graph_path));
   LG_RETURN_IF_ERROR(WriteGraphDef(graph, options.output));
@@ -106,13 +107,13 @@ absl::Status WriteGradients(const Options& options, Outcome& outcome) {
 }
 
 absl::Status WriteJvp(const Options& options, Outcome& outcome) {
-  LG_ASSIGN_OR_RETURN(Graph graph, ReadGraphDef(options.graph_path));
+  LG_ASSIGN_OR_RETURN(Graph graph, ReadGraphDef(options.graph_path, options.signature));
   LG_RETURN_IF_ERROR(WithContext(AddJvp(outcome.Keep(graph), options), options.graph_path));
   return WriteGraphDef(graph, options.output);
 }
 
 absl::Status PrintExplanation(const Options& options, Outcome& outcome) {
-  LG_ASSIGN_OR_RETURN(const Graph graph, ReadGraphDef(options.graph_path));
+  LG_ASSIGN_OR_RETURN(const Graph graph, ReadGraphDef(options.graph_path, options.signature));
   const absl::StatusOr<Explanation> explanation = ExplainGradients(outcome.Keep(graph), options);
   if (!explanation.ok()) return WithContext(explanation.status(), options.graph_path);
   outcome.out = options.json ? explanation->ToJson() : explanation->ToString();

@@ -5,12 +5,13 @@
 #include <filesystem>
 #include <map>
 #include <optional>
-#include <set>
 #include <system_error>
 #include <vector>
 
+#include "absl/strings/match.h"
 #include "loopgrad/formats/file.h"
 #include "loopgrad/formats/npy.h"
+#include "loopgrad/formats/npz.h"
 #include "loopgrad/graph/errors.h"
 #include "loopgrad/graph/out_of_memory.h"
 #include "loopgrad/graph/tensor_state.h"
@@ -66,14 +67,16 @@ absl::Status CheckFetchFiles(const Options& options) {
 
 absl::Status WriteFetches(const Options& options, absl::Span<const Tensor> values) {
   std::vector<OutputFile> files;
-  std::set<std::string_view> written;
+  std::map<std::string, Array> arrays;
   for (size_t i = 0; i < values.size(); ++i) {
     const std::string& fetch = options.fetches[i];
     const Value& value = *ValueOf(values[i]);
     if (!value.is_array()) return InvalidArgument("--fetch ", fetch, ": a .npy file cannot hold a ", value.type());
-    if (written.insert(fetch).second) files.push_back(NpyFile(FileFor(fetch, options.output), value.array()));
+    if (arrays.emplace(FlatName(fetch), value.array()).second)
+      files.push_back(NpyFile(FileFor(fetch, options.output), value.array()));
   }
-  return WriteIntoFolder(options.output, files);
+  return absl::EndsWithIgnoreCase(options.output, ".npz") ? WriteNpzFile(arrays, options.output)
+                                                          : WriteIntoFolder(options.output, files);
 }
 
 std::string FetchesAsText(const Options& options, absl::Span<const Tensor> values) {

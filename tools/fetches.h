@@ -15,7 +15,7 @@ namespace loopgrad::internal::cli {
 // Refuses two fetches that would share a file in --out.
 absl::Status CheckFetchFiles(const Options& options);
 
-// Writes one .npy file per fetch into --out, which it creates. A failure changes nothing.
+// Writes one .npy file per fetch into --out, which it creates: a folder, or an .npz archive. A failure changes nothing.
 absl::Status WriteFetches(const Options& options, absl::Span<const Tensor> values);
 
 // One line per fetch, with every element.

@@ -5,6 +5,7 @@
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/charconv.h"
+#include "absl/strings/match.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_split.h"
 #include "absl/time/time.h"
@@ -32,7 +33,11 @@ absl::Status SetOutput(const std::string& value, Options& options) {
 
 absl::Status AddFeed(const std::string& value, Options& options) {
   const size_t equals = value.find('=');
-  if (equals == 0 || equals == std::string::npos) return InvalidArgument("NAME=VALUE");
+  if (equals == std::string::npos && absl::EndsWithIgnoreCase(value, ".npz")) {
+    options.feeds.push_back({"", value});
+    return absl::OkStatus();
+  }
+  if (equals == 0 || equals == std::string::npos) return InvalidArgument("NAME=VALUE or an .npz archive");
   options.feeds.push_back({value.substr(0, equals), value.substr(equals + 1)});
   return absl::OkStatus();
 }
@@ -163,12 +168,17 @@ constexpr Flag kIgnoreCustomGradients{"--ignore-custom-gradients", "",
 
 }  // namespace
 
+Flag SignatureFlag() {
+  return {"--signature", "NAME", "which signature of a SavedModel to use", SetText<&Options::signature>};
+}
+
 std::vector<Flag> RunFlags() {
   return {
       kFetch,
-      Repeated({"--feed", "NAME=VALUE", "a .npy file, or a literal such as 2.5, true or [[1,2],[3,4]]", AddFeed}),
+      Repeated({"--feed", "NAME=VALUE", "2.5, [[1,2],[3,4]], x.npy, x.npz:KEY, x.csv or x.csv:COLUMN; or x.npz alone",
+                AddFeed}),
       Repeated({"--init", "NODE", "a node to run first, such as an initializer", AddText<&Options::initializers>}),
-      {"--out", "DIR", "write each fetch to DIR/NAME.npy, with / and : as _", SetOutput},
+      {"--out", "PATH", "write each fetch to PATH/NAME.npy, with / and : as _, or all to an .npz", SetOutput},
       {"--engine", "ENGINE", "auto (default), native or interpreter", SetEngine},
       {"--threads", "N", "use at most N threads (default: one per core)", SetThreads},
       {"--timeout", "SECONDS", "fail a run that lasts longer", SetTimeout},

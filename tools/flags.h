@@ -17,7 +17,7 @@
 
 namespace loopgrad::internal::cli {
 
-// The two sides of `--feed NAME=VALUE`.
+// The two sides of `--feed NAME=VALUE`. The name is empty for a whole archive.
 struct FeedText {
   std::string name;
   std::string value;
@@ -33,6 +33,7 @@ struct InputText {
 // All that a command line can say. Each command reads the parts that its flags set.
 struct Options {
   std::string graph_path;
+  std::string signature;
   std::string output;  // Empty if there is none.
   bool json = false;
 
@@ -63,6 +64,9 @@ struct Flag {
   bool repeats = false;
   bool required = false;
 };
+
+// Every command has it, after its own.
+Flag SignatureFlag();
 
 // The flags of each command, in the order of its help.
 std::vector<Flag> RunFlags();

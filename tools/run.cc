@@ -3,6 +3,7 @@
 #include <utility>
 #include <vector>
 
+#include "loopgrad/graph/errors.h"
 #include "loopgrad/graph_io.h"
 #include "tools/commands.h"
 #include "tools/feeds.h"
@@ -14,7 +15,7 @@ namespace {
 
 absl::Status Run(const Options& options, Outcome& outcome) {
   LG_RETURN_IF_ERROR(CheckFetchFiles(options));
-  LG_ASSIGN_OR_RETURN(Graph graph, ReadGraphDef(options.graph_path));
+  LG_ASSIGN_OR_RETURN(Graph graph, ReadGraphDef(options.graph_path, options.signature));
   LG_ASSIGN_OR_RETURN(Feeds feeds, ReadFeeds(graph, options.feeds));
   Runner& runner = outcome.Keep(Runner(std::move(graph), std::move(feeds), options));
   LG_RETURN_IF_ERROR(runner.Initialize());
@@ -26,8 +27,6 @@ absl::Status Run(const Options& options, Outcome& outcome) {
 
 }  // namespace
 
-Command RunCommand() {
-  return {"run", "Compute tensors, and print them or write them as .npy files.", RunFlags(), Run};
-}
+Command RunCommand() { return {"run", "Compute tensors, and print them or write them to files.", RunFlags(), Run}; }
 
 }  // namespace loopgrad::internal::cli

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "loopgrad/graph/errors.h"
+#include "loopgrad/graph/inference.h"
 #include "loopgrad/graph/op_def.h"
 
 namespace loopgrad::internal::cli {
@@ -26,6 +27,13 @@ absl::Status Search(const FuncGraph& graph, absl::Span<const NodeId> roots, std:
     const Node& node = graph.node(id);
     if (node.op->role == Role::kForeign) {
       return Unimplemented(node.Describe(), ": ", node.attrs.String(kForeignReasonAttr));
+    }
+    // A body may hold a node whose shapes do not fit, on a path that is never taken.
+    if (node.typing == Typing::kDeferred && graph.name().empty()) {
+      const std::vector<Type> inputs = graph.types(node.inputs);
+      Attrs attrs = node.attrs;
+      if (const auto inferred = InferOutputs(*node.op, inputs, attrs); !inferred.ok())
+        return NodeError(node, inputs, inferred.status());
     }
     for (const Function& body : node.functions()) {
       if (!searched.insert(body.get()).second) continue;

@@ -9,7 +9,7 @@
 
 namespace loopgrad::internal::cli {
 
-// Fails, naming the op, if `roots` need a foreign node, here or in a body.
+// Fails, naming the op, if `roots` need a foreign node, here or in a body, or a node here whose shapes do not fit.
 absl::Status RefuseUnknownOps(const FuncGraph& graph, absl::Span<const NodeId> roots);
 
 }  // namespace loopgrad::internal::cli

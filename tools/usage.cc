@@ -91,7 +91,7 @@ std::string GeneralHelp(absl::Span<const Command> commands) {
   constexpr size_t kWidth = 7;
   std::string text =
       "usage: loopgrad COMMAND GRAPH [FLAG]...\n\n"
-      "Differentiates and runs TensorFlow graphs with loops. GRAPH is a GraphDef, binary or text.\n\n";
+      "Differentiates and runs TensorFlow graphs with loops. GRAPH is a GraphDef, a SavedModel or a .meta file.\n\n";
   for (const Command& command : commands) text += Row(std::string(command.name), kWidth, command.summary);
   return text +
          "\n'loopgrad COMMAND --help' lists a command's flags, and 'loopgrad --version' prints the version.\n"

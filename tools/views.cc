@@ -7,6 +7,8 @@
 #include "loopgrad/formats/file.h"
 #include "loopgrad/formats/graph_def_file.h"
 #include "loopgrad/formats/graphviz.h"
+#include "loopgrad/formats/models/model.h"
+#include "loopgrad/graph/errors.h"
 #include "loopgrad/graph/graph_state.h"
 #include "loopgrad/graph/text/listing.h"
 #include "loopgrad/graph_io.h"
@@ -17,11 +19,13 @@ namespace loopgrad::internal::cli {
 namespace {
 
 absl::Status Convert(const Options& options, Outcome& /*outcome*/) {
-  return ConvertGraphDefFile(options.graph_path, options.output);
+  if (!IsModel(options.graph_path)) return ConvertGraphDefFile(options.graph_path, options.output);
+  LG_ASSIGN_OR_RETURN(const Graph graph, ReadGraphDef(options.graph_path, options.signature));
+  return WriteGraphDef(graph, options.output);
 }
 
 absl::Status Print(const Options& options, Outcome& outcome) {
-  LG_ASSIGN_OR_RETURN(const Graph graph, ReadGraphDef(options.graph_path));
+  LG_ASSIGN_OR_RETURN(const Graph graph, ReadGraphDef(options.graph_path, options.signature));
   outcome.out = Listing(RootOf(outcome.Keep(graph)));
   return absl::OkStatus();
 }
@@ -43,7 +47,7 @@ absl::Status CheckDotOutput(const Options& options) {
 }
 
 absl::Status Dot(const Options& options, Outcome& outcome) {
-  LG_ASSIGN_OR_RETURN(const Graph graph, ReadGraphDef(options.graph_path));
+  LG_ASSIGN_OR_RETURN(const Graph graph, ReadGraphDef(options.graph_path, options.signature));
   std::string source = GraphvizSource(RootOf(outcome.Keep(graph)));
   if (options.output.empty()) {
     outcome.out = std::move(source);
@@ -59,7 +63,8 @@ absl::Status Dot(const Options& options, Outcome& outcome) {
 }  // namespace
 
 Command ConvertCommand() {
-  return {"convert", "Rewrite a graph as binary or as text, losing nothing.", ConvertFlags(), Convert};
+  return {"convert", "Rewrite a graph as binary or as text, losing nothing, or a model as one graph.", ConvertFlags(),
+          Convert};
 }
 
 Command PrintCommand() { return {"print", "List a graph's nodes, with bodies under their loops.", {}, Print}; }

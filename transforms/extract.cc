@@ -9,6 +9,7 @@
 #include "loopgrad/graph/op_def.h"
 #include "loopgrad/graph/rewriter.h"
 #include "loopgrad/graph/specialize.h"
+#include "loopgrad/ops/table.h"
 #include "loopgrad/transforms/baked_constants.h"
 #include "loopgrad/transforms/checks.h"
 #include "loopgrad/transforms/dataflow.h"
@@ -37,6 +38,19 @@ absl::StatusOr<Function> SeparateRandomStreams(const Function& function) {
   if (!function->effects().unrepeatable) return function;
   const SpecializationCache cache;
   return NameStreams(*function, "");
+}
+
+// A variable that is fetched gives the value that it has when the run ends.
+Tensors WithVariablesRead(Tensors results, GraphBuilder& run) {
+  for (Tensor& result : results) {
+    const Type type = TypeOf(result);
+    if (!type.is_resource() || !type.element().is_tensor()) continue;
+    result = Op("ReadVariableOp", {result}, {{"dtype", type.element().dtype()}});
+    for (NodeId id = 0; id < PortOf(result).node; ++id) {
+      if (HasEffects(run.node(id))) run.AddControlInput(PortOf(result).node, id);
+    }
+  }
+  return results;
 }
 
 // The nodes that a run needs, which are none of those that it is fed.
@@ -79,7 +93,7 @@ absl::StatusOr<Function> Extract(const FuncGraph& graph, absl::Span<const FedTen
     return {Tensor(Unimplemented(node.Describe(), ": ", node.attrs.String(kForeignReasonAttr)))};
   };
   LG_RETURN_IF_ERROR(rewriter.Visit(OrderOf(graph, NeededNodes(graph, fed, fetches, targets)), copy));
-  LG_RETURN_IF_ERROR(run->AddResults(rewriter.At(fetches)));
+  LG_RETURN_IF_ERROR(run->AddResults(WithVariablesRead(rewriter.At(fetches), *run)));
   LG_RETURN_IF_ERROR(CheckInlinedSize(*run));
   LG_ASSIGN_OR_RETURN(Function function, ChecksToAssertions(run->Finish()));
   LG_ASSIGN_OR_RETURN(function, SeparateRandomStreams(function));

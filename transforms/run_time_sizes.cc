@@ -74,7 +74,7 @@ void AddLoopState(const FuncGraph& graph, bool in_loop, std::vector<Dim>& counts
 }  // namespace
 
 bool IsDenseType(const Type& type) {
-  if (!type.is_fixed() || MayBeEmpty(type)) return false;
+  if (!type.is_fixed() || MayBeEmpty(type) || IsEmulated(type.dtype())) return false;
   const Dim count = type.element_count();
   return count.most() <= kMaxConceivableElements && count.typical() <= kMaxDenseElements;
 }

@@ -14,7 +14,6 @@
 #include "loopgrad/ops/array/array_rules.h"
 #include "loopgrad/ops/control/bodies.h"
 #include "loopgrad/ops/names.h"
-#include "loopgrad/ops/state/philox.h"
 #include "loopgrad/ops/state/variable_handles.h"
 #include "loopgrad/ops/table.h"
 #include "loopgrad/transforms/schedule.h"
@@ -110,7 +109,7 @@ class Simplifier {
   std::optional<Tensors> Expand(const Node& node, const Tensors& inputs) {
     if (!node.op->expand) return std::nullopt;
     // The seed behind a key of random numbers can be seen only here.
-    if (std::ranges::count(inputs, kKeyDType, &Tensor::dtype) > 0) {
+    if (node.op->kernel && node.op->has(kZeroDerivative) && inputs.size() > 3 && inputs[1].dtype() == kUInt64) {
       Tensors outputs = node.op->expand(ExpandContext(inputs, node.attrs));
       return FirstError(outputs).ok() ? std::optional(std::move(outputs)) : std::nullopt;
     }
@@ -225,11 +224,12 @@ class Simplifier {
   Tensor OnEmptyTensors(const Node& node, const Tensors& inputs, const Types& outputs) {
     if (outputs.size() != 1 || !outputs[0].is_static()) return {};
     const Type& result = outputs[0];
-    if (IsEmpty(result)) return EagerTensor(*Array::Zeros(result.dtype(), result.sizes()));
+
     const auto is_empty = [](const Tensor& x) { return IsEmpty(TypeOf(x)); };
     if (Is(node, {"TensorScatterUpdate", "TensorScatterAdd", "TensorScatterMin", "TensorScatterMax"})) {
       return is_empty(inputs[2]) ? inputs[0] : Tensor();
     }
+    if (IsEmpty(result)) return EagerTensor(*Array::Zeros(result.dtype(), result.sizes()));
     if (Is(node, "ConcatV2") && std::ranges::any_of(inputs, is_empty)) {
       Tensors rest = inputs;
       std::erase_if(rest, is_empty);

@@ -40,6 +40,11 @@ void ForEachAccess(Program& program, Statement& statement, absl::FunctionRef<voi
                           update(factor.matrices);
                           update(factor.sides);
                         },
+                        [&](Extern& call) {
+                          for (int i = 0; i < std::ssize(call.buffers); ++i) {
+                            i < call.input_count ? read(call.buffers[i].start) : write(call.buffers[i].start, true);
+                          }
+                        },
                         [&](Copy& copy) {
                           read(copy.from);
                           write(copy.to, true);

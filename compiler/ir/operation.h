@@ -31,6 +31,7 @@ enum class Opcode : uint8_t {
   kIsNan,
   kNot,
   kCast,
+  kBitcast,
   kAdd,
   kSub,
   kMul,
@@ -43,6 +44,7 @@ enum class Opcode : uint8_t {
   kAnd,
   kOr,
   kXor,
+  kShiftLeft,
   kShiftRight,  // Of the bits, with zeros coming in.
   kAcross,      // In a gang: all the lanes as one, combined by the opcode that is the immediate.
   kSelect,

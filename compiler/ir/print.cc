@@ -88,6 +88,11 @@ class Printer {
   void Print(const Store& store) { Line("store ", Name(store.address), " = ", Name(store.value)); }
   void Print(const Check& check) { Line("check ", Name(check.condition)); }
   void Print(const Factor& factor) { Line("factor ", Name(factor.matrices), ", ", Name(factor.sides)); }
+  void Print(const Extern& call) {
+    std::string text = Text("extern ", call.call.symbol);
+    for (const Extern::Buffer& buffer : call.buffers) text += Text(" ", Name(buffer.start));
+    Line(text);
+  }
   void Print(const Copy& copy) { Line("copy ", Name(copy.to), " = ", Name(copy.from)); }
   void Print(const Reserve& reserve) {
     Line("reserve ", Name(reserve.list), ", ", Name(reserve.length), reserve.zeros_from == kNone ? "" : " with zeros");

@@ -13,6 +13,7 @@
 #include "absl/status/status.h"
 #include "loopgrad/compiler/ir/formula.h"
 #include "loopgrad/compiler/support/small_systems.h"
+#include "loopgrad/graph/library_call.h"
 #include "loopgrad/graph/node.h"
 #include "loopgrad/graph/value.h"
 #include "loopgrad/transforms/run_time_sizes.h"
@@ -173,6 +174,22 @@ struct Factor {
   int site;
 };
 
+// Makes a LibraryCall.
+struct Extern {
+  // Contiguous elements.
+  struct Buffer {
+    Address start;
+    DType dtype;
+    Dim size;
+  };
+
+  LibraryCall call;
+  std::vector<Buffer> buffers;
+  // The first so many are only read. The others are only written, and all of each.
+  int input_count;
+  int site;
+};
+
 // Of a whole storage to another of its kind, or of `length` items from a list or a box to a list. Coalescing removes
 // most.
 struct Copy {
@@ -305,8 +322,8 @@ struct Routine {
 };
 
 struct Statement {
-  std::variant<Compute, Store, Check, Kernel, Product, Factor, Copy, Reserve, Append, Seek, Draw, Parallel, HostCall,
-               Loop, Switch, Routine>
+  std::variant<Compute, Store, Check, Kernel, Product, Factor, Extern, Copy, Reserve, Append, Seek, Draw, Parallel,
+               HostCall, Loop, Switch, Routine>
       held;
 
   template <typename T>

@@ -48,6 +48,9 @@ class FrameEmitter {
   // Calls the function that is at `field` of the frame.
   llvm::Value* CallThrough(size_t field, const Values& arguments);
 
+  // Makes the call on the buffers at `starts`. In a gang, it does for the lanes whose bits the int64 `active` has.
+  void Call(const Extern& call, const Values& starts, llvm::Value* active = nullptr);
+
   // Has the list hold `length` items of `item_bytes`.
   void Grow(StorageId list, llvm::Value* length, Dim item_bytes, bool is_push, int site);
   // The same, but it calls nothing if the list has room.
@@ -81,6 +84,7 @@ class FrameEmitter {
   absl::flat_hash_map<StorageId, llvm::Value*> starts_;
 
  private:
+  llvm::Value* AddressOf(const Extern& call);
   llvm::Value* StartOfConstant(StorageId id, const Array& array);
   bool CountsTrips(const Loop& loop) const { return loop.name != kNone && !program_.target.is_standalone; }
 

@@ -155,6 +155,12 @@ class GangEmitter : public GangSurroundings, FrameEmitter {
     FailUnless(e_.CallC("LoopgradFactorLanes", e_.getInt8Ty(), arguments), factor.site + 1);
   }
 
+  void Emit(const Extern& call) {
+    Values starts;
+    for (const Extern::Buffer& buffer : call.buffers) starts.push_back(StartOf(buffer.start.storage));
+    Call(call, starts, e_.CreateZExt(lanes_.AsInteger(lanes_.active()), e_.getInt64Ty()));
+  }
+
   // A list's capacity is from an earlier run, whose items may have had another size.
   void MakeRoomForEach(StorageId list, ValueId lengths, int site) {
     const Dim item_bytes = program_.storages[list].bytes() * lanes_.count();

@@ -7,6 +7,7 @@
 #include "loopgrad/compiler/llvm/machine.h"
 #include "loopgrad/compiler/llvm/statements.h"
 #include "loopgrad/compiler/support/fresh_key.h"
+#include "loopgrad/compiler/support/lane_calls.h"
 #include "loopgrad/compiler/support/stretches.h"
 #include "loopgrad/compiler/support/threads.h"
 #include "loopgrad/graph/abandonment.h"
@@ -27,6 +28,7 @@ llvm::Error DefineSupportFunctions(orc::LLJIT& jit) {
   };
   define("LoopgradGrowList", LoopgradGrowList);
   define("LoopgradCopyList", LoopgradCopyList);
+  define("LoopgradCallLanes", LoopgradCallLanes);
   define("LoopgradFactor", LoopgradFactor);
   define("LoopgradFactorLanes", LoopgradFactorLanes);
   define("LoopgradFreshKey", LoopgradFreshKey);

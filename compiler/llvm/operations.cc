@@ -106,6 +106,8 @@ Value* OnIntegers(Emitter& e, Opcode code, Value* a, Value* b) {
       return e.CreateOr(a, b);
     case Opcode::kXor:
       return e.CreateXor(a, b);
+    case Opcode::kShiftLeft:
+      return e.CreateShl(a, b);
     case Opcode::kShiftRight:
       return e.CreateLShr(a, b);
     case Opcode::kAdd:
@@ -166,6 +168,8 @@ Value* EmitOperation(Emitter& e, const Operation& operation, const Values& opera
   switch (operation.code) {
     case Opcode::kCast:
       return Convert(e, operands[0], operation.dtype);
+    case Opcode::kBitcast:
+      return e.CreateBitCast(operands[0], e.TypeOf(operation.dtype, Emitter::LanesOf(operands[0])));
     case Opcode::kSelect:
       return e.CreateSelect(operands[0], operands[1], operands[2]);
     case Opcode::kMulAdd:

@@ -100,6 +100,12 @@ class ProgramEmitter : public Surroundings, FrameEmitter {
     PollAfter(static_cast<double>(count.typical() * order * order * (order + columns)));
   }
 
+  void Emit(const Extern& call) {
+    Values starts;
+    for (const Extern::Buffer& buffer : call.buffers) starts.push_back(PointerTo(buffer.start, buffer.dtype));
+    Call(call, starts);
+  }
+
   // Only lists are still copied by now.
   void Emit(const Copy& copy) {
     starts_.erase(copy.to.storage);

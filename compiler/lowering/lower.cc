@@ -7,6 +7,7 @@
 #include "loopgrad/compiler/lowering/assertions.h"
 #include "loopgrad/compiler/lowering/control_flow.h"
 #include "loopgrad/compiler/lowering/independent_loops.h"
+#include "loopgrad/compiler/lowering/library_calls.h"
 #include "loopgrad/compiler/lowering/list_ops.h"
 #include "loopgrad/compiler/lowering/list_plan.h"
 #include "loopgrad/compiler/lowering/movement.h"
@@ -188,7 +189,7 @@ class Lowering {
   // Whether the node is what a TensorOp must be. Only a later input of integers may be empty, as a list of no axes is.
   static bool IsTensorOp(const FuncGraph& graph, const Node& node) {
     const auto has_elements = [](const Type& type) { return IsDenseType(type) && type.element_count() != 0; };
-    if (node.op->is_control_flow() || node.typing == Typing::kDeferred) return false;
+    if (node.op->is_control_flow() || node.op->original || node.typing == Typing::kDeferred) return false;
     if (node.outputs.size() != 1 || !has_elements(node.outputs[0])) return false;
     if (node.inputs.empty() || !has_elements(graph.type(node.inputs[0]))) return false;
     return std::ranges::all_of(node.inputs, [&](Port input) {
@@ -261,6 +262,7 @@ class Lowering {
     }
     if (const Dense numbers = IsRandomOp(*node.op) ? LowerRandomOp(b_, node, inputs) : nullptr) return {numbers};
     if (std::optional<Outputs> pair = LowerOpOfTwoResults(node, inputs)) return *std::move(pair);
+    if (std::optional<Outputs> outputs = LowerLibraryCall(b_, graph, node, inputs)) return *std::move(outputs);
     // A worker that calls a kernel is thrown away.
     if (!b_.is_worker())
       result_.fallbacks.push_back({node.name, node.op_name(), b_.in_loop(), LacksStaticSizes(graph, node)});
@@ -371,7 +373,8 @@ absl::StatusOr<LoweredFunction> Lower(const FuncGraph& function, const Target& t
 
 bool HasLowering(const OpDef& op) {
   return op.role == Role::kConstant || op.is_control_flow() || IsArrayOp(op) || IsMathOp(op) || FindListRule(op) ||
-         IsRandomOp(op) || IsWindowOp(op) || IsVariableOp(op) || Is(op, {"Assert", "TopKV2", "LogMatrixDeterminant"});
+         IsRandomOp(op) || IsWindowOp(op) || IsVariableOp(op) || op.library_call ||
+         Is(op, {"Assert", "TopKV2", "LogMatrixDeterminant"});
 }
 
 }  // namespace loopgrad::internal::native

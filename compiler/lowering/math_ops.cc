@@ -88,6 +88,18 @@ Dense Power(const TensorOp& op) {
   return ByLibrary(op);
 }
 
+// A negative number goes right as the complement of a positive one.
+template <Opcode kCode>
+Dense Shift(const TensorOp& op) {
+  Builder& b = op.b;
+  const Dense& x = op.inputs[0];
+  const Dense widest = Number(b, IntConstant(op.dtype(), static_cast<int64_t>(8 * SizeOf(op.dtype())) - 1));
+  const Dense count = Map(b, kMin, {Map(b, kMax, {op.inputs[1], ZeroLike(op)}), widest});
+  if (kCode == kShiftLeft) return Map(b, kShiftLeft, {x, count});
+  const Dense signs = Map(b, kNeg, {Map(b, kShiftRight, {x, widest})});
+  return Map(b, kXor, {Map(b, kShiftRight, {Map(b, kXor, {x, signs}), count}), signs});
+}
+
 template <Opcode kCombine>
 Dense Reduction(const TensorOp& op) {
   const auto axes = op.Axes(1, op.inputs[0]->rank());
@@ -201,6 +213,12 @@ constexpr TensorRule kRules[] = {
     {"GreaterEqual", Mirrored<kLessEqual>},
     {"LogicalAnd", Direct<kAnd>},
     {"LogicalOr", Direct<kOr>},
+    {"BitwiseAnd", Direct<kAnd>},
+    {"BitwiseOr", Direct<kOr>},
+    {"BitwiseXor", Direct<kXor>},
+    {"LeftShift", Shift<kShiftLeft>},
+    {"RightShift", Shift<kShiftRight>},
+    {"Bitcast", Direct<kBitcast>},
     {"SelectV2", Direct<kSelect>},
     {"FloorDiv", Division<kDiv, true>},
     {"FloorMod", Division<kRem, true>},

@@ -17,8 +17,15 @@ using enum Opcode;
 
 class Generator {
  public:
-  Generator(Builder& b, const Dense& seed) : b_(b) {
+  // Of a seed, or of a key and a counter.
+  Generator(Builder& b, const Dense& seed, bool is_keyed) : b_(b) {
     const auto half = [&](int i) { return Reshape(b, Cast(b, SliceAlong(b, seed, 0, {i, i + 1}), kInt64), {}); };
+    if (is_keyed) {
+      mixed_ = {Low(half(0)), High(half(0)), Low(half(2)), High(half(2))};
+      first_block_ = half(1);
+      upper_blocks_ = half(2);
+      return;
+    }
     const Dense key = Int(Philox::kSeedKey);
     mixed_ = Encrypt({Low(half(0)), High(half(0)), Low(half(1)), High(half(1))}, {Low(key), High(key)});
   }
@@ -42,8 +49,14 @@ class Generator {
     const int64_t blocks = (count * width + 3) / 4;
     Dense numbers = IndicesAlong(b_, {blocks, 1}, 0);
     if (first_block_) numbers = Map(b_, kAdd, {numbers, first_block_});
-    Words4 words =
-        Encrypt({numbers, first_block_ ? High(numbers) : Int(0), mixed_[2], mixed_[3]}, {mixed_[0], mixed_[1]});
+    Words4 block = {numbers, first_block_ ? High(numbers) : Int(0), mixed_[2], mixed_[3]};
+    if (upper_blocks_) {
+      const Dense has_wrapped =
+          Map(b_, kAnd, {Map(b_, kLess, {first_block_, Int(0)}), Map(b_, kLessEqual, {Int(0), numbers})});
+      block[2] = Map(b_, kAdd, {upper_blocks_, Cast(b_, has_wrapped, kInt64)});
+      block[3] = High(block[2]);
+    }
+    Words4 words = Encrypt(block, {mixed_[0], mixed_[1]});
     const Dense stream = Reshape(b_, Concatenate(b_, words, 1), {4 * blocks});
     return Reshape(b_, SliceAlong(b_, stream, 0, {0, count * width}), {count, width});
   }
@@ -124,8 +137,9 @@ class Generator {
   }
 
   Builder& b_;
-  Words4 mixed_;       // The key, and the upper half of each block's number.
-  Dense first_block_;  // Null for zero.
+  Words4 mixed_;        // The key, and the upper half of each block's number.
+  Dense first_block_;   // Null for zero.
+  Dense upper_blocks_;  // That half again, if the lower one may carry into it.
 };
 
 }  // namespace
@@ -145,8 +159,9 @@ Dense LowerRandomOp(Builder& b, const Node& node, absl::Span<const Lowered> inpu
   const bool is_bounded = Is(node, {"StatelessRandomUniformInt", "RandomUniformInt"});
   if (is_bounded && type.dtype() != kInt32) return nullptr;
   const int64_t count = type.element_count().value();
-  const Generator generator =
-      node.op->has(kReadsState) ? Generator(b, node, count) : Generator(b, std::get<Dense>(inputs[1]));
+  const Generator generator = node.op->has(kReadsState)
+                                  ? Generator(b, node, count)
+                                  : Generator(b, std::get<Dense>(inputs[1]), node.attrs.Find(kKeyedAttr) != nullptr);
   Dense numbers;
   if (is_bounded) {
     numbers = generator.Between(count, std::get<Dense>(inputs[inputs.size() - 2]), std::get<Dense>(inputs.back()));

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "loopgrad/compiler/ir/accesses.h"
+#include "loopgrad/compiler/support/lane_calls.h"
 #include "loopgrad/graph/errors.h"
 
 namespace loopgrad::internal::native {
@@ -61,6 +62,13 @@ class Profiler {
           if (order * std::max(order, columns) <= kMaxGangSystem) return;
           profile_.large_work += runs * static_cast<double>(factor.count.typical() * order * order * (order + columns));
           Hinder("its systems of equations are too large");
+        },
+        [&](const Extern& call) {
+          int64_t words = 0;
+          for (const Extern::Buffer& buffer : call.buffers)
+            words += std::min(buffer.size.most(), kMaxLaneCallWords + 1);
+          if (words > kMaxLaneCallWords || std::ssize(call.buffers) > kMaxLaneCallBuffers)
+            Hinder(Text("it hands too much to ", call.call.symbol));
         },
         [&](const Loop& loop) {
           profile_.widest_state = std::max(profile_.widest_state, static_cast<int>(loop.variables.size()));

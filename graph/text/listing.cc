@@ -32,6 +32,7 @@ struct AttrPrinter {
   std::string operator()(const Function&) const { return ""; }
   std::string operator()(const std::vector<Function>&) const { return ""; }
   std::string operator()(const RawAttr&) const { return ""; }
+  std::string operator()(const Attachment&) const { return ""; }
   std::string operator()(const std::string& value) const {
     return Text("\"", absl::StrReplaceAll(value.substr(0, kCharactersShown), {{"\\", "\\\\"}, {"\"", "\\\""}}),
                 value.size() > kCharactersShown ? "\"..." : "\"");

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "loopgrad/graph/errors.h"
 #include "loopgrad/ops/table.h"
 
 namespace loopgrad::internal {
@@ -56,6 +57,12 @@ std::function<Tensors(const ExpandContext&)> OnceFixed(ShapeRule rule, FixedExpa
     if (status.ok() && !settled) status = NotKnownYet("the shapes of its inputs and results");
     return status.ok() ? expand(c, shapes.outputs()) : Tensors{Tensor(status)};
   };
+}
+
+Dim CountAlong(const Type& type, int first, int last) {
+  Dim count = 1;
+  for (int axis = first; axis < last; ++axis) count *= type.dim(axis);
+  return count;
 }
 
 Tensor IntVector(absl::Span<const int64_t> values, DType dtype) {

@@ -34,6 +34,11 @@ using FixedExpansion = Tensors (*)(const ExpandContext& c, const Types& outputs)
 // until then one kernel is quicker than arithmetic on shapes.
 std::function<Tensors(const ExpandContext&)> OnceFixed(ShapeRule rule, FixedExpansion expand);
 
+// A dtype as a parameter of a LibraryCall.
+inline Dim AsParameter(DType dtype) { return static_cast<int64_t>(dtype); }
+// The number of elements that the axes from `first` to before `last` span.
+Dim CountAlong(const Type& type, int first, int last);
+
 // A constant vector or scalar.
 Tensor IntVector(absl::Span<const int64_t> values, DType dtype = kInt32);
 Tensor IntScalar(int64_t value, DType dtype = kInt32);

@@ -60,7 +60,7 @@ void CopyBlock(absl::Span<const int64_t> sizes, const Array& from, const BlockLa
       loops.push_back(inner);
     }
   }
-  const auto copy = bytes == 8 ? CopyNest<8> : (bytes == 4 ? CopyNest<4> : CopyNest<1>);
+  const auto copy = DispatchDense(to.dtype(), []<typename T> { return &CopyNest<sizeof(T)>; });
   copy(loops, from.raw() + source.offset * bytes, to.raw() + target.offset * bytes);
 }
 

@@ -2,11 +2,13 @@
 
 #include <limits>
 
+#include "loopgrad/graph/errors.h"
 #include "loopgrad/ops/array/array_rules.h"
 #include "loopgrad/ops/array/creation.h"
 #include "loopgrad/ops/array/gathering.h"
 #include "loopgrad/ops/array/indexing.h"
 #include "loopgrad/ops/array/joining.h"
+#include "loopgrad/ops/array/labels.h"
 #include "loopgrad/ops/array/reshaping.h"
 #include "loopgrad/ops/array/selection.h"
 #include "loopgrad/ops/array/shapes_of.h"
@@ -23,30 +25,6 @@ namespace {
 constexpr int64_t kMaxPartitions = 1 << 16;
 
 enum class Reduction : uint8_t { kSum, kMean, kMax, kMin };
-
-absl::Status CheckLabels(const Type& data, const Type& labels) {
-  if (!data.has_rank() || !labels.has_rank()) return absl::OkStatus();
-  bool fits = labels.rank() <= data.rank();
-  for (int axis = 0; fits && axis < labels.rank(); ++axis) fits = !labels.dim(axis).Contradicts(data.dim(axis));
-  if (fits) return absl::OkStatus();
-  return InvalidArgument("the shape of its data, ", data.shape(), ", must start with that of its indices, ",
-                         labels.shape());
-}
-
-// The shape of `count` of the rows of `data` that `labels` label.
-Tensor ShapeOfRows(const Tensor& count, const Tensor& data, const Tensor& labels) {
-  const int rank = TypeOf(labels).rank();
-  const Tensor row = ElementsFrom(ShapeOf(data), rank < 0 ? Rank(labels) : IntScalar(rank));
-  return Concatenate({PackInts({count}), CastTo(row, count.dtype())});
-}
-
-// `data` with one row for each label.
-Tensor Rows(const Tensor& data, const Tensor& labels) {
-  return TypeOf(labels).rank() == 1 ? data : Reshape(data, ShapeOfRows(Size(labels), data, labels));
-}
-
-// One more than the largest of a vector of labels; 0 if there are none.
-Tensor CountOf(const Tensor& labels) { return Op("Max", {Concatenate({labels, {-1}}), 0}) + 1; }
 
 // What a reduction starts from.
 Tensor Neutral(Reduction how, DType dtype, bool finite) {
@@ -82,13 +60,6 @@ Tensors ExpandUnsorted(const ExpandContext& c, Reduction how) {
   const Tensor rows = Take(Iota(Op("Maximum", {count, 1})), Op("Maximum", {labels, 0})) + 1;
   const Tensor targets = Op("SelectV2", {labels < 0, 0, rows});
   return {Reduce(how, c.input(0), targets, count + 1, /*finite=*/true)[Slice(1, kOpen)]};
-}
-
-// Fails at once for eager labels. In a graph, the run fails.
-absl::Status AssertSorted(const Tensor& labels) {
-  const Tensor in_order = labels[Slice(kOpen, -1)] <= labels[Slice(1, kOpen)];
-  return Assert(All(in_order), "the segment_ids must be sorted; UnsortedSegmentSum and its kin take any order")
-      .status();
 }
 
 // A segment with no rows is zero.
@@ -127,7 +98,7 @@ Tensors ExpandStitch(const ExpandContext& c) {
   for (int i = 0; i < count; ++i) {
     if (const absl::Status status = CheckLabels(c.type(count + i), c.type(i)); !status.ok()) return {Tensor(status)};
     labels.push_back(Reshape(c.input(i), {-1}));
-    rows.push_back(Rows(c.input(count + i), c.input(i)));
+    rows.push_back(LabelledRows(c.input(count + i), c.input(i)));
   }
   const Tensor all_labels = Concatenate(labels);
   const Tensor all_rows = Concatenate(rows);
@@ -139,7 +110,7 @@ Tensors ExpandPartition(const ExpandContext& c) {
   const int64_t count = c.attrs().Int("num_partitions");
   if (count < 1 || count > kMaxPartitions) return {Tensor(InvalidArgument("cannot make ", count, " parts"))};
   if (const absl::Status status = CheckLabels(c.type(0), c.type(1)); !status.ok()) return {Tensor(status)};
-  const Tensor rows = Rows(c.input(0), c.input(1));
+  const Tensor rows = LabelledRows(c.input(0), c.input(1));
   // Looking each label up leaves it as it is, and checks its range.
   const Tensor labels = Take(Iota(IntScalar(count)), Reshape(c.input(1), {-1}));
   Tensors parts;

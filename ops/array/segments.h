@@ -14,6 +14,14 @@ Tensor SegmentSum(const Operand& x, const Operand& labels, const Operand& count)
 Tensor SegmentMax(const Operand& x, const Operand& labels, const Operand& count);
 Tensor SegmentMin(const Operand& x, const Operand& labels, const Operand& count);
 
+// The same for the product. A row that has no label is ones.
+Tensor SegmentProd(const Operand& x, const Operand& labels, const Operand& count);
+
+// SegmentSum(Take(x, indices), labels, count), for a vector of `labels` that is sorted.
+Tensor SparseSegmentSum(const Operand& x, const Operand& indices, const Operand& labels, const Operand& count);
+// The same for the mean. A row that has no label is zeros.
+Tensor SparseSegmentMean(const Operand& x, const Operand& indices, const Operand& labels, const Operand& count);
+
 }  // namespace loopgrad
 
 #endif  // LOOPGRAD_OPS_ARRAY_SEGMENTS_H_

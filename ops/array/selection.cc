@@ -1,12 +1,11 @@
 #include "loopgrad/ops/array/selection.h"
 
 #include <algorithm>
-#include <cmath>
-#include <numeric>
 
+#include "loopgrad/graph/errors.h"
 #include "loopgrad/ops/array/array_rules.h"
-#include "loopgrad/ops/array/copying.h"
 #include "loopgrad/ops/array/shapes_of.h"
+#include "loopgrad/ops/library/library.h"
 #include "loopgrad/ops/table.h"
 
 namespace loopgrad {
@@ -59,30 +58,14 @@ absl::Status TopKShape(ShapeContext& c) {
   return absl::OkStatus();
 }
 
-// Puts the indices of the `k` largest of `row` at the front of `order`.
-template <typename T>
-void RankRow(const T* row, absl::Span<int64_t> order, int64_t k) {
-  const auto above = [](T a, T b) { return a > b || (std::isnan(a) && !std::isnan(b)); };
-  std::iota(order.begin(), order.end(), 0);
-  std::partial_sort(order.begin(), order.begin() + k, order.end(),
-                    [&](int64_t i, int64_t j) { return above(row[i], row[j]) || (i < j && !above(row[j], row[i])); });
-}
-
 // Sorted results also satisfy `sorted = false`, which leaves the order open.
-absl::Status TopKKernel(KernelContext& c) {
-  const Array& x = c.input(0);
-  if (c.output(0).size() == 0) return absl::OkStatus();
-  const int64_t size = x.sizes().back();
-  const int64_t k = c.output(0).sizes().back();
-  LG_ASSIGN_OR_RETURN(Array scratch, Array::Allocate(kInt64, {size}));
-  const absl::Span<int64_t> order = scratch.flat<int64_t>();
-  for (int64_t row = 0; row < x.size() / size; ++row) {
-    DispatchNumeric(x.dtype(), [&]<typename T> { RankRow(x.data<T>() + row * size, order, k); });
-    for (int64_t i = 0; i < k; ++i) CopyRun(x, row * size + order[i], c.output(0), row * k + i, 1);
-    DispatchInteger(c.output(1).dtype(),
-                    [&]<typename T> { std::copy_n(order.begin(), k, c.output(1).data<T>() + row * k); });
-  }
-  return absl::OkStatus();
+LibraryCall TopKCall(absl::Span<const Type> inputs, absl::Span<const Type> outputs, const Attrs& /*attrs*/) {
+  const Type& x = inputs[0];
+  return {LoopgradTopK,
+          "LoopgradTopK",
+          {AsParameter(x.dtype()), CountAlong(x, 0, x.rank() - 1), x.dims().back(), outputs[0].dims().back(),
+           AsParameter(outputs[1].dtype())},
+          x.dims().back()};
 }
 
 void TopKVjp(VjpContext& c) {
@@ -115,8 +98,8 @@ void AddSelectionOps(OpTable& table) {
                           "sorted: bool = true, index_type: type = int32",
              .cost = Cost::kHeavy,
              .shape = TopKShape,
-             .kernel = TopKKernel,
-             .vjp = TopKVjp});
+             .vjp = TopKVjp,
+             .library_call = TopKCall});
 }
 
 }  // namespace internal

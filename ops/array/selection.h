@@ -10,7 +10,7 @@ namespace loopgrad {
 // An int64 matrix with the coordinates of each element that is true or not zero, in row-major order, for Gather.
 Tensor ArgWhere(const Operand& x);
 
-// Elements, and their int32 indices along the last axis.
+// Elements, and int32 indices along the last axis.
 struct ValuesAndIndices {
   Tensor values;
   Tensor indices;

@@ -31,6 +31,8 @@ struct WhileOptions {
   int checkpoints = 0;
   // Of its node in the graph.
   std::string name = "while";
+  // Whether the run fails, rather than the loop ends, if the condition still holds after `maximum_iterations` trips.
+  bool fails_at_maximum = false;
 };
 
 namespace internal {

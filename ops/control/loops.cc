@@ -56,6 +56,8 @@ class UserLoop {
                            location_.file_name(), ":", location_.line(), ": ", pieces...);
   }
 
+  absl::Status TooManyTrips() const { return Error("its condition still holds after maximum_iterations trips"); }
+
   absl::StatusOr<Tensors> Declare() {
     LG_RETURN_IF_ERROR(FirstError(initial_));
     if (!options_.shapes.empty() && options_.shapes.size() != initial_.size()) {
@@ -109,11 +111,14 @@ class UserLoop {
 
   absl::StatusOr<Tensors> RunAtOnce(const CondFunction& cond, const StateFunction& body) const {
     Tensors state = initial_;
-    for (int64_t trips = 0; !limit_.defined() || trips < ValueOf(limit_)->array().IntAt(0); ++trips) {
+    for (int64_t trips = 0;; ++trips) {
+      const bool is_at_limit = limit_.defined() && trips >= ValueOf(limit_)->array().IntAt(0);
+      if (is_at_limit && !options_.fails_at_maximum) break;
       const Tensor condition = cond(state);
       LG_RETURN_IF_ERROR(CheckCondition(condition));
       if (GraphOf(condition)) return Error("its condition uses a graph's tensor; build it in a GraphScope");
       if (!IsTrue(ValueOf(condition)->array())) break;
+      if (is_at_limit) return TooManyTrips();
       state = body(state);
       LG_RETURN_IF_ERROR(CheckNext(state));
     }
@@ -122,7 +127,7 @@ class UserLoop {
 
   absl::StatusOr<Tensors> Build(const CondFunction& cond, const StateFunction& body) {
     LoopBuilder& loop = builder_.emplace(*outer_, options_.name);
-    const LoopBuilder::Counter counter = loop.AddCounter(limit_);
+    const LoopBuilder::Counter counter = loop.AddCounter(options_.fails_at_maximum ? Tensor() : limit_);
     const LoopBuilder::Group state = loop.AddAll(initial_, declared_);
     Tensor keep_going;
     {
@@ -130,13 +135,15 @@ class UserLoop {
       keep_going = cond(state.in_cond);
     }
     LG_RETURN_IF_ERROR(CheckCondition(keep_going));
-    if (limit_.defined()) {
+    if (limit_.defined() && !options_.fails_at_maximum) {
       const Context context(loop.cond());
       keep_going = counter.trips.in_cond < counter.limit.in_cond && keep_going;
     }
     Tensors next;
     {
       const Context context(loop.body());
+      if (limit_.defined() && options_.fails_at_maximum)
+        Assert(counter.trips.in_body < limit_, std::string(TooManyTrips().message()));
       next = body(state.in_body);
     }
     LG_RETURN_IF_ERROR(CheckNext(next));

@@ -11,6 +11,7 @@
 #include "loopgrad/ops/linalg/matrix_batches.h"
 #include "loopgrad/ops/linalg/products.h"
 #include "loopgrad/ops/math/careful.h"
+#include "loopgrad/ops/math/complex.h"
 #include "loopgrad/ops/math/elementwise.h"
 #include "loopgrad/ops/math/operators.h"
 #include "loopgrad/ops/math/reductions.h"
@@ -332,7 +333,9 @@ Tensor Solve(const Operand& a, const Operand& b) { return internal::SolveColumns
 Tensor Inverse(const Operand& a) { return Op("MatrixInverse", {a}); }
 
 Tensor SolveTriangular(const Operand& a, const Operand& b, TriangularOptions options) {
-  return internal::SolveColumns("MatrixTriangularSolve", a, b,
+  // The op's transpose is a conjugate one.
+  const bool conjugates = options.transpose && internal::IsComplex(a.tensor().dtype());
+  return internal::SolveColumns("MatrixTriangularSolve", conjugates ? Conj(a) : a, b,
                                 {{"lower", options.lower}, {"adjoint", options.transpose}});
 }
 
@@ -341,7 +344,7 @@ Tensor Cholesky(const Operand& a) { return Op("Cholesky", {a}); }
 Tensor CholeskySolve(const Operand& factor, const Operand& b) {
   // Between the two solves a vector stays a column, lest a batch of vectors be taken for a matrix.
   if (internal::TypeOf(b.tensor()).rank() == 1) return Sum(CholeskySolve(factor, Op("ExpandDims", {b, 1})), -1);
-  return SolveTriangular(factor, SolveTriangular(factor, b), {.transpose = true});
+  return SolveTriangular(Conj(factor), SolveTriangular(factor, b), {.transpose = true});
 }
 
 Tensor Det(const Operand& a) { return Op("MatrixDeterminant", {a}); }

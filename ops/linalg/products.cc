@@ -6,8 +6,10 @@
 
 #include "loopgrad/graph/errors.h"
 #include "loopgrad/ops/array/array_rules.h"
+#include "loopgrad/ops/array/joining.h"
 #include "loopgrad/ops/array/reshaping.h"
 #include "loopgrad/ops/array/shapes_of.h"
+#include "loopgrad/ops/linalg/linear_algebra.h"
 #include "loopgrad/ops/linalg/matrix_batches.h"
 #include "loopgrad/ops/linalg/matrix_product.h"
 #include "loopgrad/ops/math/careful.h"
@@ -131,9 +133,26 @@ Tensors ExpandMixedProduct(const ExpandContext& c) {
   return {BatchProduct(CastTo(c.input(0), dtype), CastTo(c.input(1), dtype), BatchOptions(c.attrs()))};
 }
 
+absl::Status CrossShape(ShapeContext& c) {
+  const std::optional<Type> both = Merge(c.input(0).WithoutValues(), c.input(1).WithoutValues());
+  if (both && (!both->has_rank() || (both->rank() > 0 && !both->dims().back().Contradicts(3)))) return c.Output(*both);
+  return InvalidArgument("needs two tensors of one shape, whose last size is 3");
+}
+
+Tensors ExpandCross(const ExpandContext& c) {
+  const Tensors a = Unstack(c.input(0), 3, -1);
+  const Tensors b = Unstack(c.input(1), 3, -1);
+  return {Stack({a[1] * b[2] - a[2] * b[1], a[2] * b[0] - a[0] * b[2], a[0] * b[1] - a[1] * b[0]}, -1)};
+}
+
 }  // namespace
 
 void AddProductOps(OpTable& table) {
+  table.Add({.name = "Cross",
+             .signature = "a: T, b: T -> product: T; T in numeric",
+             .traits = kTakesEveryDType,
+             .shape = CrossShape,
+             .expand = ExpandCross});
   table.Add({.name = "MatMul",
              .signature = "a: T, b: T -> product: T; T in numeric, transpose_a: bool = false, "
                           "transpose_b: bool = false, grad_a: bool = false, grad_b: bool = false",
@@ -173,7 +192,13 @@ Tensor MatMul(const Operand& a, const Operand& b, MatMulOptions options) {
   if (b_rank == 1) {
     return Squeeze(MatMul(a, Op("ExpandDims", {b, 1}), {.transpose_a = options.transpose_a}), -1);
   }
+  // The product of batches knows only the conjugate transpose.
+  if (internal::IsComplex(a.tensor().dtype()) && (options.transpose_a || options.transpose_b)) {
+    return MatMul(options.transpose_a ? MatrixTranspose(a) : a, options.transpose_b ? MatrixTranspose(b) : b);
+  }
   return a_rank == 2 && b_rank == 2 ? internal::SingleProduct(a, b, options) : internal::BatchProduct(a, b, options);
 }
+
+Tensor Cross(const Operand& a, const Operand& b) { return internal::Op("Cross", {a, b}); }
 
 }  // namespace loopgrad

@@ -24,6 +24,9 @@ Tensor MatMul(const Operand& a, const Operand& b, MatMulOptions options = {});
 Tensor Einsum(std::string_view equation, const Operand& x);
 Tensor Einsum(std::string_view equation, const Operand& x, const Operand& y);
 
+// The cross product of the vectors of three elements along the last axes of `a` and `b`, which have one shape.
+Tensor Cross(const Operand& a, const Operand& b);
+
 }  // namespace loopgrad
 
 #endif  // LOOPGRAD_OPS_LINALG_PRODUCTS_H_

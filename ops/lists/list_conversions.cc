@@ -181,6 +181,18 @@ absl::StatusOr<Type> ConcatElement(const ListValue& list, const Shape& requested
   return *shared;
 }
 
+// The first size of the elements that are set, if they all have the same.
+Dim SharedLength(const ListValue& list) {
+  Dim shared;
+  for (int64_t i = 0; i < list.size(); ++i) {
+    if (!list[i].is_array()) continue;
+    const Dim own = list[i].array().dim(0);
+    if (shared.Contradicts(own)) return {};
+    shared = own;
+  }
+  return shared;
+}
+
 absl::Status ConcatKernel(KernelContext& c) {
   LG_ASSIGN_OR_RETURN(const ListValue* list, InputList(c));
   if (!IsDense(list->element_dtype())) return Unimplemented("cannot concatenate elements of ", list->element_dtype());
@@ -188,12 +200,15 @@ absl::Status ConcatKernel(KernelContext& c) {
   LG_ASSIGN_OR_RETURN(const Type element, ConcatElement(*list, requested));
   const Sizes given = c.input(2).Ints();
   const Dim usual = element.dim(0);
+  const Dim shared = given.empty() ? SharedLength(*list) : Dim();
   Sizes lengths;
   for (int64_t i = 0; i < list->size(); ++i) {
     if ((*list)[i].is_array()) {
       lengths.push_back((*list)[i].array().dim(0));
     } else if (usual.known() || (i < std::ssize(given) && given[i] >= 0 && given[i] <= kMaxElements / list->size())) {
       lengths.push_back(usual.known() ? usual.value() : given[i]);
+    } else if (shared.known()) {
+      lengths.push_back(shared.value());
     } else {
       return InvalidArgument("element ", i, " is not set, and its length is not given");
     }

@@ -97,7 +97,13 @@ Type Resized(const Type& list, Dim length) {
 }
 
 absl::Status PopShape(ShapeContext& c) {
-  LG_ASSIGN_OR_RETURN(Type element, ElementOf(c, 1));
+  // The shape that it is given only serves an element that is not set, and so may not be that of the list.
+  absl::StatusOr<Type> asked = ElementOf(c, 1);
+  if (!asked.ok() && c.input(0).is_list() && c.input(0).is_filled() &&
+      c.input(0).element().dtype() == ElementDType(c.attrs()))
+    asked = c.input(0).element();
+  LG_ASSIGN_OR_RETURN(Type element, std::move(asked));
+
   const Dim length = c.input(0).length();
   c.outputs().push_back(Resized(c.input(0), length.least() < 1 ? Dim() : length - 1));
   return c.Output(std::move(element));
@@ -107,7 +113,10 @@ absl::Status PopKernel(KernelContext& c) {
   LG_ASSIGN_OR_RETURN(const ListValue* input, InputList(c));
   if (input->size() == 0) return InvalidArgument("pops from an empty list");
   LG_ASSIGN_OR_RETURN(ListValue * list, c.value(0).MutableList());
-  LG_ASSIGN_OR_RETURN(Value item, ReadSlot(c, *list, std::exchange((*list)[list->size() - 1], {}), 1, 1));
+  Value item = std::exchange((*list)[list->size() - 1], {});
+  if (item.empty() || !Merge(item.type(), c.output_type(1))) {
+    LG_ASSIGN_OR_RETURN(item, ReadSlot(c, *list, std::move(item), 1, 1));
+  }
   LG_RETURN_IF_ERROR(list->Resize(list->size() - 1));
   LG_RETURN_IF_ERROR(c.SetOutput(1, std::move(item)));
   return c.SetOutput(0, std::move(c.value(0)));

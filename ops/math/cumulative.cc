@@ -1,13 +1,22 @@
-// Running sums and products.
+// Running sums, products and log-sum-exps.
+
+#include <limits>
+#include <optional>
+#include <utility>
 
 #include "loopgrad/graph/array.h"
 #include "loopgrad/graph/errors.h"
+#include "loopgrad/ops/array/array_rules.h"
 #include "loopgrad/ops/array/shapes_of.h"
+#include "loopgrad/ops/control/control_flow.h"
+#include "loopgrad/ops/library/library.h"
 #include "loopgrad/ops/linalg/matrix_batches.h"
 #include "loopgrad/ops/math/careful.h"
 #include "loopgrad/ops/math/elementwise.h"
+#include "loopgrad/ops/math/elementwise_rows.h"
 #include "loopgrad/ops/math/long_sums.h"
 #include "loopgrad/ops/math/operators.h"
+#include "loopgrad/ops/math/recurrences.h"
 #include "loopgrad/ops/math/reductions.h"
 #include "loopgrad/ops/math/scalar_math.h"
 #include "loopgrad/ops/table.h"
@@ -54,23 +63,6 @@ void CumsumVjp(VjpContext& c) {
   c.Add(0, Cumsum(c.cotangent(), c.input(1), {.exclusive = options.exclusive, .reverse = !options.reverse}));
 }
 
-// Solves s[i] = d[i] + x[i + 1] * s[i + 1] along the last axis, or with i - 1 for i + 1 if `upward`.
-Tensor SolveRecurrence(const Tensor& x, const Tensor& d, bool upward) {
-  // The recurrence is the transpose of the bidiagonal system whose row i holds -x[i] beside a 1.
-  const Tensor ones = FilledAs(x, 1);
-  const Tensor bands = Op("Pack", {upward ? -x : ones, upward ? ones : -x}, {{"axis", int64_t{-2}}});
-  const Tensor column = Op("ExpandDims", {d, -1});
-  const Tensor solution = Op("BandedTriangularSolve", {bands, column}, {{"lower", !upward}, {"adjoint", true}});
-  return Op("Squeeze", {solution}, {{"squeeze_dims", std::vector<int64_t>{-1}}});
-}
-
-// `x` moved one place along its last axis, toward the end if `upward`, with a zero in the gap.
-Tensor Shifted(const Tensor& x, bool upward) {
-  const Tensor length = DimOf(x, -1);
-  const Tensor wrapped = Op("Range", {0, length, 1}) == (upward ? Operand(0) : length - 1);
-  return Where(wrapped, 0, Op("Roll", {x, upward ? 1 : -1, -1}));
-}
-
 // An element's derivative is the product of those before it, times a recurrence over those after it. Nothing is
 // divided, so derivatives of every order are right at zeros too.
 void CumprodVjp(VjpContext& c) {
@@ -81,6 +73,32 @@ void CumprodVjp(VjpContext& c) {
   const Tensor x = Masked(swap(c.input(0)), [&] { return Cumsum(Abs(d), -1, {.reverse = !options.reverse}) == 0; });
   const Tensor after = swap(SolveRecurrence(x, d, options.reverse));
   c.Add(0, Times(after, Cumprod(c.input(0), axis, {.exclusive = true, .reverse = options.reverse})));
+}
+
+LibraryCall LogSumExpCall(absl::Span<const Type> inputs, absl::Span<const Type> /*outputs*/, const Attrs& attrs) {
+  const Type& x = inputs[0];
+  const int axis = *NormalizeAxis(inputs[1].known_values()->front(), x.rank());
+  const CumulativeOptions options = OptionsOf(attrs);
+  return {LoopgradCumulativeLogSumExp,
+          "LoopgradCumulativeLogSumExp",
+          {AsParameter(x.dtype()), CountAlong(x, 0, axis), x.dim(axis), CountAlong(x, axis + 1, x.rank()),
+           options.exclusive, options.reverse}};
+}
+
+// An element counts in each later total by its share of its own total, times that total's share of the next, and so on.
+// No share is above 1, so nothing overflows.
+void LogSumExpVjp(VjpContext& c) {
+  const CumulativeOptions options = OptionsOf(c.attrs());
+  const auto swap = [&](const Tensor& t) { return SwapWithLast(t, c.input(1)); };
+  const Tensor x = swap(c.input(0));
+  const Tensor totals = options.exclusive ? CumulativeLogSumExp(x, -1, {.reverse = options.reverse}) : swap(c.output());
+  const Tensor d = options.exclusive ? Shifted(swap(c.cotangent()), options.reverse) : swap(c.cotangent());
+  const auto share = [&](const Tensor& part) {
+    return Where(totals == -std::numeric_limits<double>::infinity(), 0, Exp(Minimum(part - totals, 0)));
+  };
+  const Tensor carried = Masked(share(Shifted(totals, !options.reverse)),
+                                [&] { return Cumsum(Abs(d), -1, {.reverse = !options.reverse}) == 0; });
+  c.Add(0, swap(Times(SolveRecurrence(carried, d, options.reverse), share(x))));
 }
 
 }  // namespace
@@ -101,6 +119,14 @@ void AddCumulativeOps(OpTable& table) {
              .shape = CumulativeShape,
              .kernel = [](KernelContext& c) { return Accumulate<std::type_identity_t>(c, 1, scalar::kTimes); },
              .vjp = CumprodVjp});
+  table.Add(
+      {.name = "CumulativeLogsumexp",
+       .signature =
+           "x: T, axis: Tidx -> out: T; T in float, Tidx in integer, exclusive: bool = false, reverse: bool = false",
+       .cost = Cost::kHeavy,
+       .shape = CumulativeShape,
+       .vjp = LogSumExpVjp,
+       .library_call = LogSumExpCall});
 }
 
 }  // namespace internal
@@ -111,6 +137,10 @@ Tensor Cumsum(const Operand& x, const Operand& axis, CumulativeOptions options) 
 
 Tensor Cumprod(const Operand& x, const Operand& axis, CumulativeOptions options) {
   return internal::Op("Cumprod", {x, axis}, internal::AttrsOf(options));
+}
+
+Tensor CumulativeLogSumExp(const Operand& x, const Operand& axis, CumulativeOptions options) {
+  return internal::Op("CumulativeLogsumexp", {x, axis}, internal::AttrsOf(options));
 }
 
 }  // namespace loopgrad

@@ -7,12 +7,12 @@ namespace loopgrad {
 
 using internal::Op;
 
-Tensor Abs(const Operand& x) { return Op("Abs", {x}); }
+Tensor Abs(const Operand& x) { return Op(internal::IsComplex(x.tensor().dtype()) ? "ComplexAbs" : "Abs", {x}); }
 Tensor Sign(const Operand& x) { return Op("Sign", {x}); }
 Tensor Floor(const Operand& x) { return Op("Floor", {x}); }
 Tensor Ceil(const Operand& x) { return Op("Ceil", {x}); }
 // TensorFlow's Round gives wrong values for integers.
-Tensor Round(const Operand& x) { return Op(internal::IsInteger(x.tensor().dtype()) ? "Identity" : "Round", {x}); }
+Tensor Round(const Operand& x) { return Op(internal::IsWhole(x.tensor().dtype()) ? "Identity" : "Round", {x}); }
 Tensor Maximum(const Operand& x, const Operand& y) { return Op("Maximum", {x, y}); }
 Tensor Minimum(const Operand& x, const Operand& y) { return Op("Minimum", {x, y}); }
 Tensor FloorDiv(const Operand& x, const Operand& y) { return Op("FloorDiv", {x, y}); }

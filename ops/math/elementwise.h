@@ -9,7 +9,7 @@
 
 namespace loopgrad {
 
-// |x|.
+// |x|, which is real for a complex `x` too.
 Tensor Abs(const Operand& x);
 // -1, 0 or 1, and NaN for NaN.
 Tensor Sign(const Operand& x);

@@ -13,6 +13,7 @@ std::string UsualSignature(int arity, Domain domain, bool is_predicate) {
   std::string text =
       arity == 1 ? Text("x: ", input, " -> y: ", output) : Text("x: ", input, ", y: ", input, " -> z: ", output);
   if (domain == Domain::kFloats) text += "; T in float";
+  if (domain == Domain::kIntegers) text += "; T in integer";
   if (domain == Domain::kNumbers) text += "; T in numeric";
   return text;
 }

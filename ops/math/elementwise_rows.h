@@ -12,7 +12,7 @@
 namespace loopgrad::internal {
 
 // The dtypes that an op takes.
-enum class Domain : uint8_t { kFloats, kNumbers, kBools, kAll };
+enum class Domain : uint8_t { kFloats, kIntegers, kNumbers, kBools, kAll };
 
 // One application of an elementwise op, under the names that formulas use.
 struct Point {
@@ -43,6 +43,8 @@ template <Domain kDomain, typename F>
 void DispatchIn(DType dtype, F&& f) {
   if constexpr (kDomain == Domain::kFloats) {
     DispatchFloat(dtype, f);
+  } else if constexpr (kDomain == Domain::kIntegers) {
+    DispatchInteger(dtype, f);
   } else if constexpr (kDomain == Domain::kNumbers) {
     DispatchNumeric(dtype, f);
   } else if constexpr (kDomain == Domain::kBools) {
@@ -116,7 +118,7 @@ template <Domain kDomain, typename Formula>
 OpDef Primitive(const char* name, Cost cost, Formula /*formula*/, Partial partial = nullptr) {
   OpDef op = ElementwiseOp(name, UnaryFormula<Formula> ? 1 : 2, kDomain, /*is_predicate=*/false, cost, partial);
   op.kernel = MapKernel<kDomain, Formula>;
-  if constexpr (kDomain != Domain::kBools) op.map_floats = MapFloats<Formula>;
+  if constexpr (kDomain != Domain::kBools && kDomain != Domain::kIntegers) op.map_floats = MapFloats<Formula>;
   return op;
 }
 

@@ -10,6 +10,7 @@
 #include "loopgrad/ops/math/careful.h"
 #include "loopgrad/ops/math/elementwise.h"
 #include "loopgrad/ops/math/elementwise_rows.h"
+#include "loopgrad/ops/math/operators.h"
 #include "loopgrad/ops/table.h"
 
 namespace loopgrad::internal {
@@ -141,7 +142,19 @@ absl::Status CastShape(ShapeContext& c) {
 }
 
 absl::Status CastKernel(KernelContext& c) {
+  if (IsEmulated(c.input(0).dtype()) || IsEmulated(c.output().dtype())) {
+    DispatchWhole(c.output().dtype(), [&]<typename To> {
+      for (int64_t i = 0; i < c.output().size(); ++i) c.output().data<To>()[i] = static_cast<To>(c.input(0).IntAt(i));
+    });
+    return absl::OkStatus();
+  }
   return Dispatch(c.output().dtype(), [&]<typename To> { return MapKernel<kAll, Convert<To>>(c); });
+}
+
+// The truth of a loop's condition.
+Tensors ExpandToBool(const ExpandContext& c) {
+  if (!c.type(0).has_rank()) return {Tensor(NotKnownYet("the rank of its input"))};
+  return {c.type(0).rank() == 0 ? c.input(0) != 0 : Op("Size", {c.input(0)}) > 0};
 }
 
 absl::Status CheckNumericsKernel(KernelContext& c) {
@@ -193,7 +206,17 @@ void AddLogicOps(OpTable& table) {
              .traits = kElementwise | kLinear,
              .shape = CastShape,
              .kernel = CastKernel,
-             .vjp = [](VjpContext& c) { c.Add(0, Cast(c.cotangent(), c.type(0).dtype())); }});
+             .vjp = [](VjpContext& c) { c.Add(0, Cast(c.cotangent(), c.type(0).dtype())); },
+             // It converts any integers itself, which is how twins get at theirs.
+             .needs_twin =
+                 [](DType from, const Attrs& attrs) {
+                   const DType to = attrs.Get<DType>("DstT");
+                   return (IsEmulated(from) || IsEmulated(to)) && !(IsWhole(from) && IsWhole(to));
+                 }});
+  table.Add({.name = "ToBool",
+             .signature = "input: T -> output: bool",
+             .traits = kZeroDerivative | kTakesEveryDType,
+             .expand = ExpandToBool});
   table.Add({.name = "CheckNumerics",
              .signature = "tensor: T -> output: T; T in float, message: string",
              .traits = kLinear | kMayFail | kSelfChecking,

@@ -10,9 +10,9 @@ using internal::Op;
 // Whether an op on the two is on integers.
 bool AreIntegers(const Operand& a, const Operand& b) {
   for (const Operand* operand : {&a, &b}) {
-    if (const Tensor* tensor = internal::TensorAccess::AsTensor(*operand)) return internal::IsInteger(tensor->dtype());
+    if (const Tensor* tensor = internal::TensorAccess::AsTensor(*operand)) return internal::IsWhole(tensor->dtype());
   }
-  return internal::IsInteger(a.tensor().dtype()) && internal::IsInteger(b.tensor().dtype());
+  return internal::IsWhole(a.tensor().dtype()) && internal::IsWhole(b.tensor().dtype());
 }
 
 }  // namespace

@@ -51,7 +51,7 @@ Tensor ArgMax(const Operand& x, const Operand& axis);
 Tensor ArgMin(const Operand& x);
 Tensor ArgMin(const Operand& x, const Operand& axis);
 
-// Which elements each result of Cumsum or Cumprod combines.
+// Which elements each result of a running total combines.
 struct CumulativeOptions {
   // Leaves out the element at the result's own position.
   bool exclusive = false;
@@ -63,6 +63,9 @@ struct CumulativeOptions {
 Tensor Cumsum(const Operand& x, const Operand& axis = 0, CumulativeOptions options = {});
 // The running product along `axis`.
 Tensor Cumprod(const Operand& x, const Operand& axis = 0, CumulativeOptions options = {});
+
+// The running LogSumExp along `axis`.
+Tensor CumulativeLogSumExp(const Operand& x, const Operand& axis = 0, CumulativeOptions options = {});
 
 }  // namespace loopgrad
 

@@ -32,7 +32,8 @@ absl::StatusOr<Value> Zeros(const Value& like) {
 absl::Status AddInto(Value& sum, const Value& term);
 
 absl::Status AddArray(Value& sum, const Value& term) {
-  if (!IsNumeric(sum.dtype()) && sum.dtype() == term.dtype()) return absl::OkStatus();  // Such a cotangent is zeros.
+  if (!IsNumeric(HeldAs(sum.dtype())) && sum.dtype() == term.dtype())
+    return absl::OkStatus();  // Such a cotangent is zeros.
   if (sum.dtype() != term.dtype() || sum.array().sizes() != term.array().sizes()) {
     return InvalidArgument("cannot add ", sum.type(), " and ", term.type());
   }
@@ -85,7 +86,8 @@ absl::Status AddInto(Value& sum, const Value& term) {
 
 absl::Status AddNShape(ShapeContext& c) {
   Type sum = c.input(0).WithoutValues();
-  if (!IsNumeric(sum.dtype()) && sum.dtype() != kVariant) return InvalidArgument("cannot add tensors of ", sum.dtype());
+  if (!IsNumeric(HeldAs(sum.dtype())) && sum.dtype() != kVariant)
+    return InvalidArgument("cannot add tensors of ", sum.dtype());
   for (const Type& term : c.inputs()) {
     const std::optional<Type> merged = sum.is_tensor() ? Merge(sum, term.WithoutValues()) : Join(sum, term);
     if (!merged) return InvalidArgument("cannot add ", sum, " and ", term, ": it does not broadcast");

@@ -10,9 +10,6 @@
 
 namespace loopgrad::internal {
 
-// Of the keys and counters that TensorFlow's ops take: uint64.
-inline constexpr DType kKeyDType{23};
-
 // A stream of random bits, each block of which is a function of the key and its own number alone.
 class Philox {
  public:

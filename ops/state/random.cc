@@ -1,18 +1,33 @@
 #include "loopgrad/ops/state/random.h"
 
+#include <algorithm>
 #include <atomic>
+#include <memory>
 #include <mutex>
+#include <optional>
 #include <random>
+#include <string>
+#include <string_view>
 
-#include "absl/strings/numbers.h"
-#include "absl/strings/str_join.h"
-#include "absl/strings/str_split.h"
 #include "loopgrad/graph/attrs.h"
+#include "loopgrad/graph/context.h"
+#include "loopgrad/graph/errors.h"
 #include "loopgrad/graph/graph_builder.h"
+#include "loopgrad/graph/tensor_state.h"
 #include "loopgrad/ops/array/array_rules.h"
+#include "loopgrad/ops/array/indexing.h"
+#include "loopgrad/ops/array/joining.h"
+#include "loopgrad/ops/array/reshaping.h"
+#include "loopgrad/ops/control/bodies.h"
+#include "loopgrad/ops/control/control_flow.h"
+#include "loopgrad/ops/linalg/matrix_batches.h"
+#include "loopgrad/ops/math/elementwise.h"
+#include "loopgrad/ops/math/operators.h"
 #include "loopgrad/ops/names.h"
 #include "loopgrad/ops/state/philox.h"
 #include "loopgrad/ops/state/random_streams.h"
+#include "loopgrad/ops/state/variable_handles.h"
+#include "loopgrad/ops/state/variables.h"
 #include "loopgrad/ops/table.h"
 
 namespace loopgrad {
@@ -34,9 +49,16 @@ absl::Status CheckSeed(const Type& seed) {
   return InvalidArgument("its seed must be two integers, but has shape ", seed.shape());
 }
 
+absl::Status CheckKey(absl::Span<const Type> inputs) {
+  if (!Merge(inputs[1], Type::Tensor(kUInt64, {1})) || inputs[2].rank() > 1 || IsAtMost(inputs[2].element_count(), 1)) {
+    return InvalidArgument("needs a key of one number and a counter of two");
+  }
+  return CheckRank(inputs[3], 0, "its algorithm");
+}
+
 absl::Status RandomShape(ShapeContext& c, Draw draw, Source source) {
-  if (source == Source::kSeed) LG_RETURN_IF_ERROR(CheckSeed(c.input(1)));
-  if (source == Source::kKey) LG_RETURN_IF_ERROR(CheckRank(c.input(3), 0, "its algorithm"));
+  if (source == Source::kSeed && !c.attrs().Find(kKeyedAttr)) LG_RETURN_IF_ERROR(CheckSeed(c.input(1)));
+  if (source == Source::kKey) LG_RETURN_IF_ERROR(CheckKey(c.inputs()));
   const DType dtype = draw == Draw::kBetween ? c.inputs().back().dtype() : c.attrs().Get<DType>("dtype");
   if (draw == Draw::kBetween) {
     for (const Type& bound : c.inputs().last(2)) LG_RETURN_IF_ERROR(CheckRank(bound, 0, "each bound"));
@@ -48,15 +70,9 @@ absl::Status RandomShape(ShapeContext& c, Draw draw, Source source) {
 
 Philox SeededStream(const Array& seed) { return Philox::FromSeed(seed.IntAt(0), seed.IntAt(1)); }
 
-// No array holds uint64, so keys and counters travel as text.
-Value AsForeign(absl::Span<const uint64_t> words) { return ForeignValue{kKeyDType, absl::StrJoin(words, " ")}; }
-
-bool ReadForeign(const Value& value, absl::Span<uint64_t> words) {
-  if (value.foreign() == nullptr) return false;
-  const std::vector<std::string> pieces = absl::StrSplit(value.foreign()->text, ' ');
-  bool read = pieces.size() == words.size();
-  for (size_t i = 0; read && i < words.size(); ++i) read = absl::SimpleAtoi(pieces[i], &words[i]);
-  return read;
+Philox StreamOf(const Array& key, const Array& counter, int first_of_counter) {
+  const auto word = [&](int i) { return static_cast<uint64_t>(counter.IntAt(first_of_counter + i)); };
+  return {static_cast<uint64_t>(key.IntAt(0)), {word(0), word(1)}};
 }
 
 bool IsPhilox(int64_t algorithm) { return algorithm == kPhiloxAlgorithm || algorithm == kAutomaticAlgorithm; }
@@ -64,12 +80,7 @@ bool IsPhilox(int64_t algorithm) { return algorithm == kPhiloxAlgorithm || algor
 absl::StatusOr<Philox> KeyedStream(KernelContext& c) {
   const int64_t algorithm = c.input(3).IntAt(0);
   if (!IsPhilox(algorithm)) return Unimplemented("the algorithm ", algorithm, " is not supported; Philox is");
-  uint64_t key = 0;
-  Philox::Counter counter{};
-  if (!ReadForeign(c.value(1), {&key, 1}) || !ReadForeign(c.value(2), absl::MakeSpan(counter))) {
-    return Unimplemented("its key and counter must come from StatelessRandomGetKeyCounter");
-  }
-  return Philox(key, counter);
+  return StreamOf(c.input(1), c.input(2), 0);
 }
 
 // Nodes that have seeds start over in each session, and each goes on from where it alone left off.
@@ -86,6 +97,7 @@ Philox StatefulStream(KernelContext& c) {
 
 absl::StatusOr<Philox> Stream(KernelContext& c, Source source) {
   if (source == Source::kKey) return KeyedStream(c);
+  if (c.attrs().Find(kKeyedAttr)) return StreamOf(c.input(1), c.input(1), 1);
   return source == Source::kSeed ? SeededStream(c.input(1)) : StatefulStream(c);
 }
 
@@ -104,14 +116,15 @@ absl::Status RandomKernel(KernelContext& c, Draw draw, Source source) {
 }
 
 absl::Status KeyCounterShape(ShapeContext& c) {
-  c.outputs().assign(2, Type::Any(kKeyDType));
+  c.outputs() = {Type::Tensor(kUInt64, {1}), Type::Tensor(kUInt64, {2})};
   return CheckSeed(c.input(0));
 }
 
 absl::Status KeyCounterKernel(KernelContext& c) {
   const Philox stream = SeededStream(c.input(0));
-  LG_RETURN_IF_ERROR(c.SetOutput(0, AsForeign({stream.key()})));
-  return c.SetOutput(1, AsForeign(stream.counter()));
+  *c.output(0).data<uint64_t>() = stream.key();
+  std::ranges::copy(stream.counter(), c.output(1).data<uint64_t>());
+  return absl::OkStatus();
 }
 
 // The seed that one node turned into `key` and `counter`, or Tensor().
@@ -125,16 +138,31 @@ Tensor SeedBehind(const Tensor& key, const Tensor& counter) {
   return direct ? TensorAt(*graph, node.inputs[0]) : Tensor();
 }
 
-// The op that takes the seed itself draws the same numbers, and leaves a loop with only ordinary tensors.
-Tensors ExpandToSeeded(const ExpandContext& c, std::string_view seeded_op) {
+bool IsPhilox(const Tensor& algorithm) {
+  const std::optional<Sizes> known = TypeOf(algorithm).known_values();
+  return known && known->size() == 1 && IsPhilox(known->front());
+}
+
+// The op that takes a seed, in the place of the V2 that is `op` on `inputs`.
+Tensor Seeded(std::string_view op, absl::Span<const Tensor> inputs, const Tensor& seed, Attrs attrs) {
+  const Tensors seeded = Joined({inputs[0], seed}, Tensors(inputs.begin() + 4, inputs.end()));
+  return Op(op.substr(0, op.size() - 2), AsOperands(seeded), std::move(attrs));
+}
+
+// The op that takes the seed itself draws the same numbers.
+Tensors ExpandToSeeded(const ExpandContext& c, std::string_view op) {
   const Tensor seed = SeedBehind(c.input(1), c.input(2));
-  const std::optional<Sizes> algorithm = c.Ints(3);
-  if (!seed.defined() || !algorithm || algorithm->size() != 1 || !IsPhilox(algorithm->front())) {
-    return {Tensor(NotKnownYet("the seed of its key"))};
-  }
-  Tensors inputs = {c.input(0), seed};
-  inputs.insert(inputs.end(), c.inputs().begin() + 4, c.inputs().end());
-  return {Op(seeded_op, AsOperands(inputs), c.attrs())};
+  return {seed.defined() && IsPhilox(c.input(3)) ? Seeded(op, c.inputs(), seed, c.attrs())
+                                                 : Tensor(NotKnownYet("the seed of its key"))};
+}
+
+Tensors ExpandReadAndSkip(const ExpandContext& c) {
+  if (!TypeOf(c.input(1)).known_values()) return {Tensor(NotKnownYet("its algorithm"))};
+  if (!IsPhilox(c.input(1))) return {Tensor(Unimplemented("only the algorithm Philox is supported"))};
+  const Variable generator = VariableAccess::Of(c.input(0));
+  const Tensor state = Op("ReadVariableOp", {c.input(0)}, {{"dtype", kInt64}});
+  const Tensor write = generator.Assign(Skipped(state, c.input(2)));
+  return {write.ok() ? Window(state, 0, 3) : write};
 }
 
 OpDef RandomOp(std::string name, const std::string& signature, Draw draw, Source source) {
@@ -159,7 +187,7 @@ void AddStateless(OpTable& table, const std::string& name, Draw draw) {
   const std::string keyed =
       Text("shape: Tshape, key: uint64, counter: uint64, alg: int32", rest, ", Tshape in integer");
   OpDef v2 = RandomOp(name + "V2", keyed, draw, Source::kKey);
-  v2.expand = [name](const ExpandContext& c) { return ExpandToSeeded(c, name); };
+  v2.expand = [name](const ExpandContext& c) { return ExpandToSeeded(c, name + "V2"); };
   table.Add(std::move(v2));
 }
 
@@ -174,14 +202,33 @@ Array StreamPosition(Environment& environment, const Attrs& attrs) {
   return *state->value;
 }
 
+Tensor WithKeyedSeed(const Node& node, const Tensors& inputs) {
+  const bool takes_key = Is(node, {"StatelessRandomUniformV2", "StatelessRandomNormalV2", "StatelessRandomUniformIntV2",
+                                   "StatelessRandomUniformFullIntV2"});
+  if (!takes_key || node.typing != Typing::kStatic || !IsPhilox(inputs[3])) return {};
+  Attrs attrs = node.attrs;
+  attrs.Set(kKeyedAttr, true);
+  return Seeded(node.op->name, inputs, Concatenate({inputs[1], Window(inputs[2], 0, 2)}), std::move(attrs));
+}
+
+Tensor Skipped(const Tensor& state, const Tensor& count) {
+  const Tensor low = Cast(state[0], kUInt64);
+  const Tensor next = low + Reshape(count, {}) * kBlocksPerNumber;
+  return Concatenate({Stack({Cast(next, kInt64), state[1] + Cast(next < low, kInt64)}), state[Slice(2, kOpen)]});
+}
+
 void AddRandomOps(OpTable& table) {
+  table.Add({.name = "RngReadAndSkip",
+             .signature = "resource: resource, alg: int32, delta: uint64 -> value: int64",
+             .traits = kHasEffects | kReadsState | kWritesVariable | kMayFail | kZeroDerivative,
+             .expand = ExpandReadAndSkip});
   AddStateless(table, "StatelessRandomUniform", Draw::kUniform);
   AddStateless(table, "StatelessRandomNormal", Draw::kNormal);
   AddStateless(table, "StatelessRandomUniformInt", Draw::kBetween);
   AddStateless(table, "StatelessRandomUniformFullInt", Draw::kAnyInteger);
   table.Add({.name = "StatelessRandomGetKeyCounter",
              .signature = "seed: Tseed -> key: uint64, counter: uint64; Tseed in integer",
-             .traits = kZeroDerivative | kSetsOutputs,
+             .traits = kZeroDerivative,
              .shape = KeyCounterShape,
              .kernel = KeyCounterKernel});
   const std::string seeds = "T in integer, seed: int = 0, seed2: int = 0";

@@ -25,6 +25,17 @@ inline constexpr std::string_view kEarlyReadAttr = "_early_read";
 // comes out is that of the value, which is how derivatives follow a write.
 inline constexpr std::string_view kVariableLinkAttr = "_variable_link";
 
+// On an AssignVariableOp of a constant, at the top level. Each session starts as if it had run.
+inline constexpr std::string_view kSavedValueAttr = "_saved_value";
+
+struct SavedValue {
+  Type handle;
+  Array value;
+};
+
+// What those nodes of `graph` assign.
+std::vector<SavedValue> SavedValuesOf(const FuncGraph& graph);
+
 // The input whose derivative output i of an Identity, an IdentityN or a read has.
 inline int DerivativeSource(const Node& node, int i) {
   return i == 0 && node.inputs.size() == 2 && node.attrs.Find(kVariableLinkAttr) ? 1 : i;

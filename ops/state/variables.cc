@@ -8,6 +8,7 @@
 #include "loopgrad/ops/array/array_rules.h"
 #include "loopgrad/ops/array/shapes_of.h"
 #include "loopgrad/ops/names.h"
+#include "loopgrad/ops/state/random_streams.h"
 #include "loopgrad/ops/state/variable_handles.h"
 #include "loopgrad/ops/table.h"
 
@@ -183,6 +184,13 @@ OpDef ScatterOp(std::string_view how, Indices kind) {
           .kernel = [name](KernelContext& c) { return ScatterKernel(c, *StandardOps().Find(name)); }};
 }
 
+Tensors ExpandSliceAssign(const ExpandContext& c) {
+  const auto read = [&] { return Op("ReadVariableOp", {c.input(0)}, {{"dtype", c.input(4).dtype()}}); };
+  const Tensor value = ValueAfterWrite(OpNamed("ResourceStridedSliceAssign"), c.inputs(), c.attrs(), read);
+  const absl::Status status = ApplyOp("AssignVariableOp", {c.input(0), value}).status();
+  return status.ok() ? Tensors() : Tensors{Tensor(status)};
+}
+
 Tensors ExpandGatherNd(const ExpandContext& c) {
   return {Op("GatherNd", {Op("ReadVariableOp", {c.input(0)}, {{"dtype", c.attrs().Get<DType>("dtype")}}), c.input(1)})};
 }
@@ -198,7 +206,22 @@ Tensor ValueAfterWrite(const OpDef& write, absl::Span<const Tensor> inputs, cons
   if (Is(write, "AssignVariableOp")) return Op("Identity", {inputs[1]});
   if (Is(write, "AssignAddVariableOp")) return Op("AddV2", {value(), inputs[1]});
   if (Is(write, "AssignSubVariableOp")) return Op("Sub", {value(), inputs[1]});
+  if (Is(write, "RngReadAndSkip")) return Skipped(value(), inputs[2]);
+  if (Is(write, "ResourceStridedSliceAssign"))
+    return Op("TensorStridedSliceUpdate", {value(), inputs[1], inputs[2], inputs[3], inputs[4]}, attrs);
   return ValueAfterScatter(write, value(), inputs[1], inputs[2], attrs);
+}
+
+std::vector<SavedValue> SavedValuesOf(const FuncGraph& graph) {
+  std::vector<SavedValue> saved;
+  for (NodeId id = 0; id < graph.size(); ++id) {
+    const Node& node = graph.node(id);
+    if (!node.attrs.Find(kSavedValueAttr) || !Is(node, "AssignVariableOp")) continue;
+    const Type& handle = graph.type(node.inputs[0]);
+    const Array* value = graph.ConstantAt(node.inputs[1]);
+    if (value && !handle.variable().empty()) saved.push_back({handle.WithoutSymbols(), *value});
+  }
+  return saved;
 }
 
 void AddVariableOps(OpTable& table) {
@@ -250,6 +273,12 @@ void AddVariableScatterOps(OpTable& table) {
              .signature = "resource: resource, indices: Tindices -> output: dtype; Tindices in integer, dtype: type",
              .traits = kReadsState | kMayFail,
              .expand = ExpandGatherNd});
+  table.Add({.name = "ResourceStridedSliceAssign",
+             .signature = "ref: resource, begin: Index, end: Index, strides: Index, value: T -> ; Index in integer, "
+                          "begin_mask: int = 0, end_mask: int = 0, ellipsis_mask: int = 0, new_axis_mask: int = 0, "
+                          "shrink_axis_mask: int = 0",
+             .traits = kHasEffects | kReadsState | kWritesVariable | kMayFail,
+             .expand = ExpandSliceAssign});
   // A hint about TensorFlow's own memory, which changes no value.
   table.Add({.name = "DisableCopyOnRead",
              .signature = "resource: resource ->",

@@ -26,7 +26,7 @@ table by `bazel run //tests/docs:ops_page > docs/ops.md`.
 - A *composite* is expanded into other ops before it runs.
 - Under *compiled*, "yes" means that the native engine turns the op into machine code, and "no" that its code calls the
   interpreter's kernel, unless the op's inputs are constants. A "yes" op calls its kernel too for shapes or axes that
-  depend on the data, and for [a few large cases](limits.md#slow-paths), such as a long `TopK`. The column is empty
+  depend on the data, and for [a few large cases](limits.md#slow-paths). The column is empty
   for a composite, whose parts depend on its attributes and shapes, and for an op that is gone before a run starts.
   `loopgrad bench` lists the kernels that a given graph calls.
 - Under *derivative*, "yes" holds for both modes and any order, "zero" means that the op is a constant to every

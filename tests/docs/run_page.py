@@ -3,7 +3,7 @@
 
 usage: run_page.py PAGE...
 
-Each page starts in a new folder, with the graphs that the pages speak of. Its blocks run in order:
+Each page starts in a new folder, with the graphs and the model that the pages speak of. Its blocks run in order:
 
   console  Each line that starts with "$ " is a command. The lines below it are all that it prints.
   python   Statements, which need TensorFlow. They run only if TF_PYTHON names a Python that has it.
@@ -20,24 +20,18 @@ from pathlib import Path
 BLOCK = re.compile(r"^```(console|python)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
 COMMAND = re.compile(r"^\$ ((?:.*\\\n)*.*)\n((?:(?!\$ ).*\n)*)", re.MULTILINE)
 GRAPHS = ["tests/docs/root.pb", "tests/docs/power.pb", "tests/fuzz/seeds/loader/cube.pbtxt", "examples/nile.pb"]
-
-SAVE_A_MODEL = """
-import tensorflow as tf
-module = tf.Module()
-module.w = tf.Variable(2.0)
-module.scale = tf.function(lambda x: module.w * x, input_signature=[tf.TensorSpec([], tf.float32)])
-tf.saved_model.save(module, "model", signatures=module.scale)
-"""
+MODEL = "tests/models/keras"
 
 
 def rounded(text):
     """The last digits of a result depend on the processor."""
-    return re.sub(r"\d+\.\d+", lambda number: f"{float(number[0]):.9g}", text)
+    digits = 4 if "f32[" in text else 9
+    return re.sub(r"\d+\.\d+", lambda number: f"{float(number[0]):.{digits}g}", text)
 
 
 def run_page(page, folder):
     environment = {**os.environ, "PATH": f"{Path('tools').absolute()}:{os.environ['PATH']}"}
-    python, statements, commands, faults = os.environ.get("TF_PYTHON"), SAVE_A_MODEL, 0, []
+    python, statements, commands, faults = os.environ.get("TF_PYTHON"), "", 0, []
     for kind, text in BLOCK.findall(page.read_text()):
         if kind == "python" and python:
             # AutoGraph reads a function's source, so that must be in a file.
@@ -59,5 +53,6 @@ if __name__ == "__main__":
         with tempfile.TemporaryDirectory() as scratch:
             for graph in GRAPHS:
                 shutil.copyfile(graph, Path(scratch, Path(graph).name))
+            shutil.copytree(MODEL, Path(scratch, "model"))
             all_faults += run_page(Path(argument), Path(scratch))
     sys.exit("\n".join(all_faults) or None)

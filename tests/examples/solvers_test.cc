@@ -23,6 +23,14 @@ TEST(OdeFit, RecoversTheParametersOfTheExactSolution) {
   EXPECT_THAT(OutputOf("examples/ode_fit"), HasSubstr("stiffness 4.00000, damping 0.30000\n"));
 }
 
+// The figures are those of R's nls with SSfol.
+TEST(Theophylline, AgreesWithRForTheFirstSubject) {
+  const std::string plot = testing::TempDir() + "/plot.svg";
+  EXPECT_THAT(OutputOf(("examples/theophylline " + plot).c_str()),
+              HasSubstr("1  -2.9196 (0.1709)   0.5752 (0.1728)  -3.9159 (0.1273)"));
+  EXPECT_THAT(OutputOf(("cat " + plot).c_str()), HasSubstr("subject 12"));
+}
+
 // The figures are from Sinkhorn's scaling of the matrix in NumPy, and from central differences of that.
 TEST(Sinkhorn, GivesOneGradientInBothWays) {
   const std::string figures = "cost 0.1534606, gradient -0.1838184 -0.1637134 -0.1691349";

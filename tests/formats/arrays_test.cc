@@ -4,10 +4,10 @@
 #include <random>
 #include <string>
 
+#include "loopgrad/data_files.h"
 #include "loopgrad/formats/literal.h"
 #include "loopgrad/formats/npy.h"
 #include "loopgrad/graph/tensor_state.h"
-#include "loopgrad/npy.h"
 #include "tests/formats/folder_test.h"
 
 namespace loopgrad::internal {

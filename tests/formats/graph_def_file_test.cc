@@ -105,8 +105,8 @@ TEST(ParseGraphDef, SaysWhatElseTheBytesAre) {
       {"\n<!DOCTYPE html>", "HTML"},
       {"version https://git-lfs.github.com/spec/v1\n", "git lfs pull"},
       {"\x08\x01\x12\x02\x12\x01", "SavedModel"},
-      {"# exported\nsaved_model_schema_version: 1\nmeta_graphs {}", "tf.saved_model.load"},
-      {"meta_info_def {} graph_def {}", "MetaGraphDef"},
+      {"# exported\nsaved_model_schema_version: 1\nmeta_graphs {}", "opened by its path"},
+      {"meta_info_def {} graph_def {}", "MetaGraph"},
       {std::string(kBinary).substr(0, 20), "cut short"},
       {"node {\n  name: 3\n}", "line 2, column 9"},
       {"node { attr { value { i: '\xff' } } }", "\\xff"},
@@ -215,8 +215,6 @@ TEST_F(GraphDefFileTest, ErrorsNameThePath) {
   std::filesystem::create_directory("model");
   EXPECT_THAT(ReadGraphDefFile("empty.pb").status(), FailsWith("empty.pb: the file is empty"));
   EXPECT_THAT(ReadGraphDefFile("model").status(), FailsWith("'model': Is a directory"));
-  Put("model/saved_model.pb", "");
-  EXPECT_THAT(ReadGraphDefFile("model").status(), FailsWith("model: this is a SavedModel"));
 }
 
 TEST_F(GraphDefFileTest, ConvertsBothWays) {

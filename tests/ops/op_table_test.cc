@@ -32,7 +32,8 @@ bool BlocksGradients(const std::string& op) { return op == "StopGradient" || op 
 
 // Their derivatives are refused while their axes or diagonals are unknown.
 bool NeedsConstantAxes(const std::string& op) {
-  return op == "GatherV2" || op == "Prod" || op.starts_with("MatrixDiag") || op.starts_with("MatrixSetDiag");
+  return op == "GatherV2" || op == "Prod" || op == "SpaceToBatchND" || op == "BatchToSpaceND" ||
+         op.starts_with("MatrixDiag") || op.starts_with("MatrixSetDiag");
 }
 
 // Whether it is a function from tensors to tensors. The other ops have tests of their own.

@@ -11,6 +11,7 @@ using internal::Sizes;
 void AddMathSamples(Samples& samples);
 void AddArraySamples(Samples& samples);
 void AddNetworkSamples(Samples& samples);
+void AddSignalSamples(Samples& samples);
 
 Array Uniform(const Sizes& sizes, double low, double high) {
   static std::mt19937_64 generator(1);
@@ -36,6 +37,7 @@ Samples AllSamples() {
   AddMathSamples(samples);
   AddArraySamples(samples);
   AddNetworkSamples(samples);
+  AddSignalSamples(samples);
   return samples;
 }
 

@@ -6,7 +6,7 @@ import tarfile
 import unittest
 from pathlib import Path
 
-INTERNAL = re.compile(r"^namespace internal \{$.*?^\}  // namespace internal$", re.MULTILINE | re.DOTALL)
+INTERNAL = re.compile(r"^namespace (internal\S*) \{$.*?^\}  // namespace \1$", re.MULTILINE | re.DOTALL)
 PRIVATE = re.compile(r"^ private:$.*?^\};$", re.MULTILINE | re.DOTALL)
 COMMENT = re.compile(r"//.*")
 # These rely on clang-format: what is declared in the namespace starts a line, and members are indented.
@@ -22,7 +22,8 @@ def public_declarations():
     with tarfile.open("packaging/prefix.tar") as prefix:
         files = {member.name.partition("include/")[2]: prefix.extractfile(member).read().decode()
                  for member in prefix if member.name.endswith(".h")}
-    paths = re.findall(r'#include "(loopgrad/.*)"', files["loopgrad/loopgrad.h"]) + ["loopgrad/eigen.h"]
+    doors = files["loopgrad/loopgrad.h"] + files["loopgrad/core.h"]
+    paths = re.findall(r'#include "(loopgrad/.*)"', doors) + ["loopgrad/eigen.h"]
     return COMMENT.sub("", PRIVATE.sub("};", INTERNAL.sub("", "".join(files[path] for path in paths))))
 
 

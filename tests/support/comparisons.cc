@@ -6,6 +6,7 @@
 #include "loopgrad/graph/errors.h"
 #include "loopgrad/graph/graph_builder.h"
 #include "loopgrad/graph/tensor_state.h"
+#include "loopgrad/ops/math/bits.h"
 
 namespace loopgrad::testing {
 namespace {
@@ -32,6 +33,12 @@ absl::Status Compare(const Tensor& actual, const Tensor& expected, std::optional
   LG_RETURN_IF_ERROR(internal::FirstError({actual, expected}));
   if (actual.dtype() != expected.dtype() || actual.shape() != expected.shape()) {
     return absl::InternalError(internal::Text("is ", actual, " instead of ", expected));
+  }
+  if (internal::IsComplex(actual.dtype())) {
+    const auto parts = [](const Tensor& z) {
+      return Bitcast(internal::EagerTensor(ArrayOf(z)), internal::HeldAs(z.dtype()));
+    };
+    return Compare(parts(actual), parts(expected), tolerance);
   }
   if (!tolerance) tolerance = actual.dtype() == kFloat32 ? kFloat32Rounding : kFloat64Rounding;
   const Array& a = ArrayOf(actual);

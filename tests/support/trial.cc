@@ -270,4 +270,13 @@ absl::Status Trial::CheckDerivatives() {
   return CheckSecondOrder();
 }
 
+::testing::AssertionResult IsCompiledInLoops(const Program& program, const Tensors& inputs) {
+  Session session(TraceProgram(program, inputs), {.engine = Engine::kNative});
+  const absl::StatusOr<RunPlan> plan = session.Prepare(NumberedFeeds("x", inputs), {"y0"});
+  if (!plan.ok()) return ::testing::AssertionFailure() << plan.status();
+  const auto call = std::ranges::find(plan->fallbacks, true, &RunPlan::Fallback::in_loop);
+  if (call == plan->fallbacks.end()) return ::testing::AssertionSuccess();
+  return ::testing::AssertionFailure() << "it calls the kernel of " << call->op << " '" << call->node << "'";
+}
+
 }  // namespace loopgrad::testing

@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "gtest/gtest.h"
 #include "loopgrad/gradients/gradients.h"
 #include "tests/support/engines.h"
 
@@ -75,6 +76,9 @@ class Trial {
   Tensors results_;
   Tensors gradients_;
 };
+
+// Whether native code for `program` calls none of the interpreter's kernels inside a loop.
+::testing::AssertionResult IsCompiledInLoops(const Program& program, const Tensors& inputs);
 
 }  // namespace loopgrad::testing
 

@@ -39,6 +39,8 @@ class CommandTest : public FolderTest {
     Put("cube", kCube);
   }
 
+  const std::filesystem::path models_ = std::filesystem::absolute("tests/models");
+
   // What a command that must succeed prints.
   static std::string Out(const std::string& line) {
     const Outcome outcome = RunCommandLine(Words(line));
@@ -96,7 +98,7 @@ TEST_F(CommandTest, NamesWrongUsage) {
       {"print cube --json", "no flag '--json'"},
       {"run cube", "needs --fetch"},
       {"run cube --out --fetch y", "--out needs"},
-      {"run cube --fetch y --feed x", "--feed takes NAME=VALUE, not 'x'"},
+      {"run cube --fetch y --feed x", "--feed takes NAME=VALUE or an .npz archive, not 'x'"},
       {"run cube --fetch y --engine fast", "--engine takes"},
       {"run cube --fetch y --threads many", "--threads takes"},
       {"run cube --fetch y --timeout nan", "--timeout takes"},
@@ -121,6 +123,32 @@ TEST_F(CommandTest, RunPrintsEachFetch) {
 TEST_F(CommandTest, RunFeedsTheFilesThatItWrites) {
   EXPECT_EQ(Out("run cube --feed x=[2,1] --fetch y:0 --fetch y:0 --out a=b/c"), "");
   EXPECT_EQ(Out("run cube --feed x=a=b/c/y_0.npy --fetch y"), "y: f64[2] = [512, 1]\n");
+}
+
+TEST_F(CommandTest, RunFeedsAndWritesArchives) {
+  EXPECT_EQ(Out("run cube --feed x=[2,1] --fetch x --fetch n --out in.npz"), "");
+  EXPECT_EQ(Out("run cube --feed in.npz --fetch y --out out.npz"), "");
+  EXPECT_EQ(Out("run cube --feed x=out.npz:y --fetch y"), "y: f64[2] = [512, 1]\n");
+  EXPECT_EQ(Out("run cube --feed in.npz --feed n=1 --fetch y"), "y: f64[2] = [4, 1]\n");
+  EXPECT_THAT(Refusal("run cube --feed x=in.npz:z --fetch y"), HasSubstr("'n' or 'x'"));
+}
+
+TEST_F(CommandTest, RunFeedsColumnsOfTables) {
+  Put("long.csv", "day;\"flow, m3\"\r\n1;0,5\r\n2;NA\r\n");
+  Put("wide.tsv", "a\tb\ttrips\n2\t3\t1\n");
+  EXPECT_EQ(Out("run cube --feed x=long.csv:day --fetch y"), "y: f64[2] = [1, 8]\n");
+  EXPECT_EQ(Out("run cube --feed x=wide.tsv:b,a --feed n=wide.tsv:trips --fetch y"), "y: f64[2] = [9, 4]\n");
+  EXPECT_THAT(Refusal("run cube --feed x=long.csv:dya --fetch y"), HasSubstr("'day'"));
+}
+
+TEST_F(CommandTest, OpensAModelAndTheGradientThatItWrites) {
+  const std::string rules = (models_ / "rules").string();
+  EXPECT_THAT(Refusal("print " + rules), HasSubstr("'count', 'solve'"));
+  EXPECT_EQ(Out("run " + rules + " --signature count --fetch count"), "count: i32[] = 4\n");
+  Out("grad " + rules + " --signature solve --of y --wrt leak -o g");
+  EXPECT_EQ(Out("run g --feed x=[1,1] --feed gain=[0,0] --fetch y"), "y: f64[] = 2.25\n");
+  Out("compile " + rules + " --signature solve --input x --input leak --fetch y -o f");
+  EXPECT_THAT(Get("f.h"), testing::AllOf(HasSubstr("var_leak"), testing::Not(HasSubstr("var_gain"))));
 }
 
 TEST_F(CommandTest, RunNamesABadFeed) {

@@ -116,6 +116,18 @@ void SetBranches(FlowNode& node, bool is_indexed, const Outliner& outliner, std:
   }
 }
 
+// Gives the Identity that was a Merge a second output again, which says which of its two inputs arrived.
+void KeepValueIndex(FlowGraph& graph, int merge, Edge predicate, bool is_else_first) {
+  FlowNode& node = graph[merge];
+  if (!is_else_first) predicate = {graph.Add(node.def.name() + "/is_second", "LogicalNot", {predicate}, merge)};
+  const int index = graph.Add(node.def.name() + "/value_index", "Cast", {predicate}, merge);
+  graph[index].attr("SrcT").set_type(proto::DT_BOOL);
+  graph[index].attr("DstT").set_type(proto::DT_INT32);
+  const proto::DataType dtype = node.dtype();
+  node.Become("IdentityN", {node.inputs[0], {index}});
+  for (const proto::DataType each : {dtype, proto::DT_INT32}) node.attr("T").mutable_list()->add_type(each);
+}
+
 absl::Status ReplaceMerges(FlowGraph& graph, const Scopes& scopes, const Scope& conditional,
                            const std::vector<int>& merges) {
   std::vector<std::vector<Edge>> results(conditional.branch_count);
@@ -143,7 +155,10 @@ absl::Status ReplaceMerges(FlowGraph& graph, const Scopes& scopes, const Scope& 
   SetBranches(node, conditional.is_indexed, outliner, std::move(branches));
   for (int i = 0; i < std::ssize(merges); ++i) {
     node.attr("Tout").mutable_list()->add_type(dtypes[i]);
+    const bool may_be_fetched = conditional.parent == 0 && graph.is_top_level() && !conditional.is_indexed;
+    const bool is_else_first = scopes.Of(graph, graph[merges[i]].inputs[0]) == conditional.first_branch;
     graph[merges[i]].BecomeIdentity({id, i});
+    if (may_be_fetched) KeepValueIndex(graph, merges[i], conditional.selector, is_else_first);
   }
   return absl::OkStatus();
 }

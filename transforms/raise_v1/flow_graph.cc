@@ -121,6 +121,7 @@ proto::DataType FlowNode::dtype(const std::string& name) const {
 absl::StatusOr<FlowGraph> FlowGraph::Create(const NodeDefs& nodes, const proto::OpDef* signature, File& file) {
   LG_ASSIGN_OR_RETURN(const Wiring wiring, Wiring::Create(nodes, signature != nullptr));
   FlowGraph graph(file);
+  graph.is_top_level_ = signature == nullptr;
   for (const proto::NodeDef& def : nodes) graph.Append(def);
   absl::flat_hash_map<std::string_view, int> arguments;
   for (const proto::OpDef::ArgDef& argument : (signature ? *signature : proto::OpDef::default_instance()).input_arg()) {

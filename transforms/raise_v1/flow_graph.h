@@ -86,6 +86,7 @@ class FlowGraph {
   static absl::StatusOr<FlowGraph> Create(const NodeDefs& nodes, const proto::OpDef* signature, File& file);
 
   File& file() const { return *file_; }
+  bool is_top_level() const { return is_top_level_; }
   int size() const { return static_cast<int>(nodes_.size()); }
   // References stay valid as nodes are added.
   FlowNode& operator[](int id) { return nodes_[id]; }
@@ -113,6 +114,7 @@ class FlowGraph {
   std::string OutputLabel(const FlowNode& node, int port) const;
 
   File* file_;
+  bool is_top_level_ = false;
   std::deque<FlowNode> nodes_;
   NamePool names_;
 };

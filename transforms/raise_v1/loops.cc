@@ -102,9 +102,10 @@ class LoopRaiser {
 
 absl::Status RaiseLoop(FlowGraph& graph, const Scopes& scopes, int scope) {
   const Scope& loop = scopes.all[scope];
+  if (loop.exits.empty()) return absl::OkStatus();
   if (loop.loop_conds.size() != 1) {
-    return Unimplemented("the frame ", Quoted(loop.frame_name), " cannot be made a While: it must have one LoopCond, ",
-                         "but has ", loop.loop_conds.size());
+    return CannotRaise(graph[loop.exits[0]], Text("its frame ", Quoted(loop.frame_name),
+                                                  " must have one LoopCond, but has ", loop.loop_conds.size()));
   }
   return LoopRaiser(graph, scopes, scope).Raise();
 }

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "loopgrad/graph/errors.h"
+#include "loopgrad/transforms/raise_v1/isolation.h"
 #include "loopgrad/transforms/raise_v1/steps.h"
 
 namespace loopgrad::internal {
@@ -99,6 +100,28 @@ void NoteOrigins(NodeDefs& nodes, const std::string& function) {
   }
 }
 
+// Each failure sets one node aside, with all that need it, and starts again.
+absl::Status RaiseTopLevel(proto::GraphDef& def, const OpTable& ops) {
+  constexpr int kMaxAttempts = 100;
+  LG_RETURN_IF_ERROR(GiveUpLoopGradients(*def.mutable_node()));
+  auto& functions = *def.mutable_library()->mutable_function();
+  const int function_count = functions.size();
+  for (int attempt = 1;; ++attempt) {
+    File file(def, ops);
+    absl::StatusOr<NodeDefs> raised = Raise(def.node(), nullptr, file);
+    if (raised.ok()) {
+      *def.mutable_node() = *std::move(raised);
+      return absl::OkStatus();
+    }
+    const std::string culprit = CulpritOf(raised.status());
+    if (culprit.empty() || attempt == kMaxAttempts) return raised.status();
+    LG_ASSIGN_OR_RETURN(const bool is_set_aside,
+                        GiveUp(*def.mutable_node(), culprit, std::string(raised.status().message())));
+    if (!is_set_aside) return raised.status();
+    functions.DeleteSubrange(function_count, functions.size() - function_count);
+  }
+}
+
 absl::Status RaiseFile(proto::GraphDef& def, const OpTable& ops) {
   File file(def, ops);
   const int count = def.library().function_size();
@@ -110,14 +133,7 @@ absl::Status RaiseFile(proto::GraphDef& def, const OpTable& ops) {
   }
   if (!NeedsRaising(def.node())) return absl::OkStatus();
   if (def.has_debug_info()) NoteOrigins(*def.mutable_node(), /*function=*/"");
-  absl::StatusOr<NodeDefs> raised = Raise(def.node(), nullptr, file);
-  if (absl::IsUnimplemented(raised.status())) {
-    // The usual cause is TensorFlow 1's own gradient of a loop.
-    return Unimplemented(std::string(raised.status().message()),
-                         "; if you do not need that part, cut it off with tf.compat.v1.graph_util.extract_sub_graph");
-  }
-  LG_ASSIGN_OR_RETURN(*def.mutable_node(), std::move(raised));
-  return absl::OkStatus();
+  return RaiseTopLevel(def, ops);
 }
 
 }  // namespace

@@ -16,8 +16,8 @@ namespace loopgrad::internal {
 //   y = Merge(Cos(x1), Sin(x2))       =>     y = Identity(cond)
 //
 // Each Exit and Merge keeps its name and its value; the nodes between move into new functions. A Switch that no Merge
-// closes stays as it is. If the top level cannot be raised, that is an error; a function that cannot be is left
-// alone, since no run may need it.
+// closes stays as it is. What cannot be raised fails only a run that needs it: a function is left alone, and a part of
+// the top level is set aside.
 absl::Status RaiseV1ControlFlow(proto::GraphDef& file, const OpTable& ops);
 
 }  // namespace loopgrad::internal

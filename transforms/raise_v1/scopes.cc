@@ -4,6 +4,7 @@
 #include <map>
 #include <tuple>
 
+#include "absl/strings/cord.h"
 #include "loopgrad/formats/attr_value.h"
 #include "loopgrad/graph/errors.h"
 #include "loopgrad/graph/func_graph.h"
@@ -12,6 +13,7 @@ namespace loopgrad::internal::raise_v1 {
 namespace {
 
 constexpr int kMaxBranches = 1 << 12;
+constexpr char kCulpritKey[] = "loopgrad/culprit";
 
 using Frames = std::map<std::string, std::vector<int>>;  // From a frame's name to its Enter nodes.
 
@@ -102,6 +104,10 @@ class Labeler {
 
   absl::Status Label(int id) {
     FlowNode& node = graph_[id];
+    if (IsDead(node)) {
+      node.scope = DeadScope();
+      return absl::OkStatus();
+    }
     if (std::ranges::any_of(node.inputs, [&](const Edge& input) { return IsBackEdge(graph_, node, input); })) {
       return LabelLoopMerge(id);
     }
@@ -109,7 +115,10 @@ class Labeler {
     if (node.kind == Kind::kEnter) return LabelEnter(node);
     if (node.kind == Kind::kMerge) return LabelBranchMerge(id);
     LG_RETURN_IF_ERROR(Deepen(node, node.scope));
-    if (node.kind == Kind::kSwitch) return LabelSwitch(id);
+    if (node.kind == Kind::kSwitch && !Decide(id)) return LabelSwitch(id);
+    if (node.def.op() == "ReadVariableOp" && node.inputs.size() == 1) {
+      first_reads_[id] = reads_.try_emplace({Source(node.inputs[0]), node.controls}, id).first->second;
+    }
     if (node.kind == Kind::kIdentity) {
       sources_[id] = Source(node.inputs[0]);
       node.is_pivot = node.controls.empty() && graph_[node.inputs[0].node].is_pivot;
@@ -125,7 +134,54 @@ class Labeler {
   Scopes& scopes() { return scopes_; }
 
  private:
-  Edge Source(const Edge& edge) const { return graph_[edge.node].kind == Kind::kIdentity ? sources_[edge.node] : edge; }
+  // tf.cond reads a predicate that is a variable once for each use, so reads that wait for the same count as one.
+  Edge Source(const Edge& edge) const {
+    if (const auto read = first_reads_.find(edge.node); read != first_reads_.end()) return {read->second};
+    return graph_[edge.node].kind == Kind::kIdentity ? sources_[edge.node] : edge;
+  }
+
+  int DeadScope() {
+    if (dead_scope_ == 0) {
+      dead_scope_ = static_cast<int>(scopes_.all.size());
+      scopes_.all.push_back({.role = Scope::Role::kDead});
+    }
+    return dead_scope_;
+  }
+
+  // A Switch on a predicate that it already lies under takes one side for sure, and becomes an Identity for that.
+  bool Decide(int id) {
+    FlowNode& node = graph_[id];
+    const Edge predicate = Source(node.inputs[1]);
+    for (int scope = node.scope; !node.is_indexed() && scopes_.all[scope].role == Scope::Role::kBranch;
+         scope = scopes_.all[scope].parent) {
+      const Scope& branch = scopes_.all[scope];
+      if (branch.is_indexed || Source(branch.selector) != predicate) continue;
+      taken_sides_[id] = scope - branch.first_branch;
+      node.BecomeIdentity(node.inputs[0]);
+      return true;
+    }
+    return false;
+  }
+
+  // Whether it needs the other side of such a Switch. A Merge only loses that input.
+  bool IsDead(FlowNode& node) {
+    if (taken_sides_.empty()) return false;
+    const auto is_in_dead_scope = [&](int id) { return dead_scope_ != 0 && graph_[id].scope == dead_scope_; };
+    std::vector<Edge> live;
+    for (const Edge& input : node.inputs) {
+      const auto taken = taken_sides_.find(input.node);
+      if (is_in_dead_scope(input.node) || (taken != taken_sides_.end() && taken->second != input.port)) continue;
+      live.push_back(taken == taken_sides_.end() ? input : Edge{input.node});
+    }
+    const auto is_forward = [&](const Edge& input) { return !IsBackEdge(graph_, node, input); };
+    const bool is_dead = node.kind == Kind::kMerge
+                             ? std::ranges::none_of(live, is_forward)
+                             : live.size() < node.inputs.size() || std::ranges::any_of(node.controls, is_in_dead_scope);
+    if (is_dead) return true;
+    node.inputs = std::move(live);
+    std::erase_if(node.controls, is_in_dead_scope);
+    return false;
+  }
 
   bool Encloses(int outer, int inner) const {
     while (scopes_.all[inner].depth > scopes_.all[outer].depth) inner = scopes_.all[inner].parent;
@@ -239,7 +295,11 @@ class Labeler {
   FlowGraph& graph_;
   const Frames& frames_;
   Scopes scopes_;
-  std::vector<Edge> sources_;  // For each Identity, the tensor behind its chain.
+  std::vector<Edge> sources_;                               // For each Identity, the tensor behind its chain.
+  std::map<std::pair<Edge, std::vector<int>>, int> reads_;  // By the handle and the control inputs.
+  std::map<int, int> first_reads_;
+  std::map<int, int> taken_sides_;
+  int dead_scope_ = 0;
   std::map<std::string, int> loops_;
   // The first branches, by the enclosing scope, the predicate and the number of branches.
   std::map<std::tuple<int, Edge, int>, int> conditionals_;
@@ -269,7 +329,13 @@ absl::StatusOr<Scopes> FindScopes(FlowGraph& graph) {
 }
 
 absl::Status CannotRaise(const FlowNode& node, std::string_view why) {
-  return Unimplemented(Describe(node.def), ": cannot be made part of a While or an If: ", why);
+  absl::Status error = Unimplemented(Describe(node.def), ": cannot be made part of a While or an If: ", why);
+  error.SetPayload(kCulpritKey, absl::Cord(node.def.name()));
+  return error;
+}
+
+std::string CulpritOf(const absl::Status& error) {
+  return std::string(error.GetPayload(kCulpritKey).value_or(absl::Cord()));
 }
 
 }  // namespace loopgrad::internal::raise_v1

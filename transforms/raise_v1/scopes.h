@@ -12,9 +12,9 @@
 
 namespace loopgrad::internal::raise_v1 {
 
-// The whole graph, a loop's frame, or one branch of a conditional.
+// The whole graph, a loop's frame, one branch of a conditional, or the nodes that no run reaches.
 struct Scope {
-  enum class Role : uint8_t { kRoot, kLoop, kBranch };
+  enum class Role : uint8_t { kRoot, kLoop, kBranch, kDead };
 
   Role role = Role::kRoot;
   int parent = 0;
@@ -52,6 +52,8 @@ absl::StatusOr<Scopes> FindScopes(FlowGraph& graph);
 
 // An error that says why `node` cannot be raised.
 absl::Status CannotRaise(const FlowNode& node, std::string_view why);
+// The name of that node; empty for any other error.
+std::string CulpritOf(const absl::Status& error);
 
 }  // namespace loopgrad::internal::raise_v1
 

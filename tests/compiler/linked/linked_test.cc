@@ -9,6 +9,12 @@
 #include "gmock/gmock.h"
 #include "tests/compiler/linked/changes.h"
 #include "tests/compiler/linked/powers.h"
+#include "tests/compiler/linked/spectrum.h"
+
+int Twice(const double* x, int64_t size, double* y, int64_t /*result_size*/) {
+  for (int64_t i = 0; i < size; ++i) y[i] = 2 * x[i];
+  return std::isnan(x[0]) || x[0] == 0 ? 1 : 0;
+}
 
 namespace {
 
@@ -63,6 +69,15 @@ TEST(AheadOfTime, TakesSizesAndVariables) {
   for (const int64_t n : {int64_t{1}, int64_t{-1}, int64_t{1} << 40}) {
     EXPECT_STREQ(changes_error(changes(n, nullptr, nullptr, &total)), "a size is out of its range");
   }
+}
+
+TEST(AheadOfTime, CallsRoutinesAndTheCallersFunction) {
+  std::array<double, 4> matrix = {2, 1, 1, 2};
+  std::array<double, 4> pairs = {};
+  ASSERT_EQ(spectrum(matrix.data(), pairs.data()), 0);
+  EXPECT_THAT(pairs, testing::Pointwise(testing::DoubleNear(1e-12), {-8.0, 0.0, -4.0, 0.0}));
+  matrix = {};
+  EXPECT_THAT(spectrum_error(spectrum(matrix.data(), pairs.data())), testing::HasSubstr("Twice"));
 }
 
 TEST(AheadOfTime, NamesAFailureAndGoesOn) {

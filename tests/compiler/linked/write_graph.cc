@@ -1,5 +1,6 @@
 // Writes the graph that linked_test has compiled ahead of time: y = sum(w atan(x^(trips + 1))), with w[i] = i.
-// The differences of x, times the sum of all x so far, are its "changes".
+// The differences of x, times the sum of all x so far, are its "changes". Its "spectrum" needs the runtime's routines,
+// and a function of the caller's.
 
 #include <numeric>
 
@@ -23,5 +24,9 @@ int main(int argc, char** argv) {
   const lg::Variable total("total", 0.0);
   total.AssignAdd(lg::Sum(x));
   lg::Output("changes", (x(lg::Slice(1, lg::kOpen)) - x(lg::Slice(lg::kOpen, -1))) * total.Read());
+  const auto unused = [](absl::Span<const double>, absl::Span<double>) { return absl::OkStatus(); };
+  const lg::HostFunction twice("Twice", unused, {lg::Shape({lg::kUnknownDim})}, {.is_pure = true});
+  const lg::Tensor matrix = lg::Placeholder("matrix", lg::kFloat64, {2, 2});
+  lg::Output("spectrum", lg::RealFft(twice(lg::Sort(-lg::Eigh(matrix).values))));
   return argc == 2 && lg::WriteGraphDef(graph, argv[1]).ok() ? 0 : 1;
 }

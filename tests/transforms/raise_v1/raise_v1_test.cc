@@ -69,6 +69,16 @@ Graph Raised(const std::string& lines) {
 
 std::string ListingOf(const std::string& lines) { return Listing(RootOf(Raised(lines))); }
 
+// Why a file does not load, or else why `fetch` does not run.
+absl::Status RefusalOf(const std::string& lines, const std::string& fetch = "y") {
+  LG_ASSIGN_OR_RETURN(const Graph graph, FromGraphDef(File(lines)));
+  Session session(graph);
+  Feeds feeds = {{"x", 2.0}, {"k", 3.0}};
+  EXPECT_EQ(session.Run(feeds, {"x"}).status(), absl::OkStatus());
+  if (graph.Find("i").ok()) feeds.emplace_back("i", 0);
+  return session.Run(feeds, {fetch}).status();
+}
+
 // The value of y, and its derivative by x.
 std::vector<double> ValueAndSlope(const std::string& lines, const Feeds& feeds) {
   const Graph graph = Raised(lines);
@@ -157,7 +167,7 @@ TEST(RaiseV1, KeepsTheNamesOfCustomGradients) {
 }
 
 TEST(RaiseV1, RefusesToReadAnArrayAsAnotherDType) {
-  EXPECT_THAT(FromGraphDef(File(With(kArray, "dtype=DT_DOUBLE", "dtype=DT_FLOAT"))).status(), FailsWith("f32"));
+  EXPECT_THAT(RefusalOf(With(kArray, "dtype=DT_DOUBLE", "dtype=DT_FLOAT")), FailsWith("f32"));
 }
 
 TEST(RaiseV1, MakesAnIf) {
@@ -175,7 +185,8 @@ cond: f64[] = If(p, x)
     negative: f64[] = Neg(s)
     yield negative
   }
-y: f64[] = Identity(cond)
+y/value_index: i32[] = Cast(p)
+y: (f64[], i32[]) = IdentityN(cond, y/value_index)
 )");
 }
 
@@ -232,7 +243,7 @@ TEST(RaiseV1, NestsALoopInABranch) {
     sk Switch k p f64
     z Merge sx y f64)");
   EXPECT_THAT(listing, testing::ContainsRegex("\n    while: [^\n]* = While"));
-  EXPECT_THAT(listing, HasSubstr("\nz: f64[] = Identity(cond)"));
+  EXPECT_THAT(listing, HasSubstr("\nz: (f64[], i32[]) = IdentityN(cond, "));
 }
 
 TEST(RaiseV1, SharesAnIfOnlyWhereBranchesShareWork) {
@@ -266,8 +277,13 @@ TEST(RaiseV1, MakesAListOfATensorArray) {
 }
 
 TEST(RaiseV1, LeavesAnArrayThatAListCannotStandFor) {
-  EXPECT_THAT(ListingOf(kArray + "grad TensorArrayGradV3 array second"), Not(HasSubstr("TensorList")));
   EXPECT_THAT(ListingOf(With(kArray, "k first", "k array:1 ^first")), Not(HasSubstr("TensorList")));
+}
+
+TEST(RaiseV1, RunsTheForwardPartOfAGraphWithLoopGradients) {
+  const std::string training = kArray + "grad TensorArrayGradV3 array second";
+  EXPECT_EQ(RefusalOf(training), absl::OkStatus());
+  EXPECT_THAT(RefusalOf(training, "grad"), FailsWith("TensorArrayGradV3"));
 }
 
 TEST(RaiseV1, NamesWhatItCannotRaise) {
@@ -285,9 +301,10 @@ TEST(RaiseV1, NamesWhatItCannotRaise) {
       {With(kLoop, "Merge enter next", "Merge x next"), "must join an Enter and a NextIteration"},
       {kLoop + "again LoopCond less", "one LoopCond, but has 2"},
       {kLoop + "z Neg next f64", "only a Merge may read a NextIteration"},
-      {kInputs + "y Exit x f64", "extract_sub_graph"},
+      {kInputs + "y Exit x f64", "does not lie directly in a loop"},
   };
-  for (const auto& [lines, words] : faults) EXPECT_THAT(FromGraphDef(File(lines)).status(), FailsWith(words.c_str()));
+  for (const auto& [lines, words] : faults)
+    EXPECT_THAT(RefusalOf(lines, lines.find("z Neg") == std::string::npos ? "y" : "z"), FailsWith(words.c_str()));
 }
 
 }  // namespace

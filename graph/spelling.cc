@@ -1,6 +1,10 @@
-#include "loopgrad/formats/spelling.h"
+#include "loopgrad/graph/spelling.h"
+
+#include <vector>
 
 #include "absl/strings/ascii.h"
+#include "absl/strings/str_join.h"
+#include "loopgrad/graph/errors.h"
 
 namespace loopgrad::internal {
 namespace {
@@ -25,6 +29,20 @@ bool IsWithin(std::string_view a, std::string_view b, size_t edits) {
 
 bool LooksLike(std::string_view typed, std::string_view known) {
   return IsWithin(typed, known, known.size() < kLongName ? 1 : 2);
+}
+
+std::string Suggestions(std::string_view typed, absl::Span<const std::string> known) {
+  constexpr size_t kMaxListed = 8;
+  std::vector<std::string> near;
+  for (const std::string& name : known) {
+    if (LooksLike(typed, name) || name.ends_with(Text("/", typed))) near.push_back(name);
+  }
+  const absl::Span<const std::string> offered = near.empty() ? known : near;
+  const auto quote = [](std::string* text, const std::string& name) { *text += Quoted(name); };
+  std::string listed = absl::StrJoin(offered.subspan(0, kMaxListed), near.empty() ? ", " : " or ", quote);
+  if (offered.size() > kMaxListed) listed += Text(" and ", offered.size() - kMaxListed, " more");
+  if (!near.empty()) return Text("; did you mean ", listed, "?");
+  return known.empty() ? "; there are none" : Text(known.size() == 1 ? "; there is " : "; there are ", listed);
 }
 
 }  // namespace loopgrad::internal

@@ -1,0 +1,122 @@
+// A model's custom gradients. Its object graph says of them what a GraphDef cannot.
+
+#include <algorithm>
+#include <map>
+#include <set>
+#include <string>
+
+#include "loopgrad/formats/attr_value.h"
+#include "loopgrad/formats/models/steps.h"
+#include "loopgrad/formats/registered_gradient.h"
+#include "loopgrad/graph/context.h"
+
+namespace loopgrad::internal {
+namespace {
+
+// Makes the rule take the value of the variable that is its `argument`, if it does nothing but read that.
+bool TakeValueForHandle(proto::FunctionDef& rule, proto::OpDef::ArgDef& argument, proto::DataType dtype) {
+  std::set<std::string> reads;
+  for (const proto::NodeDef& node : rule.node_def()) {
+    if (std::ranges::count(node.input(), argument.name()) == 0) continue;
+    if (node.op() != "ReadVariableOp") return false;
+    reads.insert(node.name() + ":value:0");
+  }
+  const auto redirect = [&](std::string& input) {
+    if (reads.contains(input)) input = argument.name();
+  };
+  for (proto::NodeDef& node : *rule.mutable_node_def()) {
+    if (reads.contains(node.name() + ":value:0")) {
+      node.set_op("NoOp");
+      node.clear_input();
+      node.clear_attr();
+    }
+    std::ranges::for_each(*node.mutable_input(), redirect);
+  }
+  for (auto& [result, value] : *rule.mutable_ret()) redirect(value);
+  argument.set_type(dtype);
+  argument.clear_handle_data();
+  return true;
+}
+
+class RuleDescriber {
+ public:
+  explicit RuleDescriber(proto::MetaGraphDef& model) : objects_(model.object_graph_def()) {
+    for (proto::FunctionDef& function : *model.mutable_graph_def()->mutable_library()->mutable_function()) {
+      functions_[function.signature().name()] = &function;
+      for (const proto::NodeDef& node : function.node_def()) {
+        if (const proto::AttrValue* rule = FindAttr(node, std::string(kGradientOpTypeAttr)))
+          users_.emplace(rule->s(), &function);
+      }
+    }
+  }
+
+  void Describe(const proto::RegisteredGradient& registered) {
+    const auto rule = functions_.find(registered.gradient_func());
+    const auto saved = objects_.concrete_functions().find(registered.gradient_func());
+    if (rule == functions_.end() || saved == objects_.concrete_functions().end()) return;
+    proto::FunctionDef& function = *rule->second;
+    const auto& bound = saved->second.bound_inputs();
+    auto& arguments = *function.mutable_signature()->mutable_input_arg();
+    const proto::FunctionDef* owner = OwnerOf(registered.registered_op_type(), bound);
+    if (owner == nullptr || bound.size() > arguments.size()) return;
+    proto::AttrValue captures;
+    for (int i = 0; i < bound.size(); ++i) {
+      const proto::SavedObject& object = ObjectAt(bound[i]);
+      const std::string name =
+          object.has_captured_tensor() ? object.captured_tensor().name() : ArgumentBoundTo(bound[i], *owner);
+      if (name.empty()) return;
+      if (object.has_variable() &&
+          !TakeValueForHandle(function, arguments[arguments.size() - bound.size() + i], object.variable().dtype()))
+        return;
+      captures.mutable_list()->add_s(name);
+    }
+    auto& attrs = *function.mutable_attr();
+    attrs[std::string(kRuleCapturesAttr)] = captures;
+    attrs[std::string(kRuleOwnerAttr)].set_s(owner->signature().name());
+    const proto::StructuredValue& results = saved->second.output_signature();
+    const auto& gradients = (results.has_list_value() ? results.list_value() : results.tuple_value()).values();
+    for (int i = 0; i < gradients.size(); ++i) {
+      if (!gradients[i].has_none_value()) attrs[std::string(kRuleTargetsAttr)].mutable_list()->add_i(i);
+    }
+  }
+
+ private:
+  const proto::SavedObject& ObjectAt(int id) const {
+    return id >= 0 && id < objects_.nodes_size() ? objects_.nodes(id) : proto::SavedObject::default_instance();
+  }
+
+  // The function whose tensors the rule captures, or else the first that uses the rule.
+  const proto::FunctionDef* OwnerOf(const std::string& rule,
+                                    const google::protobuf::RepeatedField<int32_t>& bound) const {
+    std::set<std::string> owners;
+    for (const int id : bound) {
+      if (ObjectAt(id).has_captured_tensor()) owners.insert(ObjectAt(id).captured_tensor().concrete_function());
+    }
+    if (owners.empty()) return users_.contains(rule) ? users_.at(rule) : nullptr;
+    return owners.size() == 1 && functions_.contains(*owners.begin()) ? functions_.at(*owners.begin()) : nullptr;
+  }
+
+  // The argument by which `function` gets the variable or the constant `id`; empty if there is none.
+  std::string ArgumentBoundTo(int id, const proto::FunctionDef& function) const {
+    const auto saved = objects_.concrete_functions().find(function.signature().name());
+    if (saved == objects_.concrete_functions().end()) return "";
+    const auto& bound = saved->second.bound_inputs();
+    const auto from_end = static_cast<int>(bound.end() - std::ranges::find(bound, id));
+    const int count = function.signature().input_arg_size();
+    return from_end == 0 || from_end > count ? "" : function.signature().input_arg(count - from_end).name();
+  }
+
+  const proto::SavedObjectGraph& objects_;
+  std::map<std::string, proto::FunctionDef*> functions_;
+  std::map<std::string, const proto::FunctionDef*> users_;
+};
+
+}  // namespace
+
+void DescribeRegisteredGradients(proto::MetaGraphDef& model) {
+  RuleDescriber describer(model);
+  for (const proto::RegisteredGradient& registered : model.graph_def().library().registered_gradients())
+    describer.Describe(registered);
+}
+
+}  // namespace loopgrad::internal

@@ -1,0 +1,37 @@
+// What makes one GraphDef of a MetaGraph and its checkpoint.
+
+#ifndef LOOPGRAD_FORMATS_MODELS_STEPS_H_
+#define LOOPGRAD_FORMATS_MODELS_STEPS_H_
+
+#include <map>
+#include <string>
+#include <string_view>
+
+#include "absl/status/statusor.h"
+#include "loopgrad/formats/models/checkpoint.h"
+#include "loopgrad/proto/model.pb.h"
+
+namespace loopgrad::internal {
+
+// By the names of the variables' nodes.
+using CheckpointKeys = std::map<std::string, std::string>;
+
+// The keys that the graph's own ops would restore its variables from.
+CheckpointKeys FindCheckpointKeys(const proto::GraphDef& graph);
+
+// Adds nodes that give each variable of `graph` that has a key its saved value, and a NoOp that runs them all.
+absl::Status AddSavedValues(const CheckpointKeys& keys, const Checkpoint& checkpoint, proto::GraphDef& graph);
+
+// Notes on each registered gradient what the object graph says that it captures, and which inputs its results are for.
+void DescribeRegisteredGradients(proto::MetaGraphDef& model);
+
+// The one called `name`; if that is empty, the default or the only one. Null if the model needs none.
+absl::StatusOr<const proto::SignatureDef*> FindSignature(const proto::MetaGraphDef& model, std::string_view name);
+
+// Gives the inputs and the outputs of `signature` their keys as names, and variables those that Python knew. Of a model
+// of TensorFlow 2 it keeps only what the outputs need. `keys` follow the variables.
+absl::Status ApplySignature(const proto::SignatureDef& signature, proto::MetaGraphDef& model, CheckpointKeys& keys);
+
+}  // namespace loopgrad::internal
+
+#endif  // LOOPGRAD_FORMATS_MODELS_STEPS_H_

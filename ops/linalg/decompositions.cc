@@ -1,0 +1,260 @@
+#include "loopgrad/ops/linalg/decompositions.h"
+
+#include <array>
+#include <limits>
+#include <numbers>
+
+#include "loopgrad/graph/context.h"
+#include "loopgrad/graph/errors.h"
+#include "loopgrad/ops/array/array_rules.h"
+#include "loopgrad/ops/array/diagonals.h"
+#include "loopgrad/ops/array/indexing.h"
+#include "loopgrad/ops/array/joining.h"
+#include "loopgrad/ops/array/reshaping.h"
+#include "loopgrad/ops/array/shapes_of.h"
+#include "loopgrad/ops/control/control_flow.h"
+#include "loopgrad/ops/library/library.h"
+#include "loopgrad/ops/linalg/linear_algebra.h"
+#include "loopgrad/ops/linalg/matrix_batches.h"
+#include "loopgrad/ops/linalg/products.h"
+#include "loopgrad/ops/math/careful.h"
+#include "loopgrad/ops/math/elementwise.h"
+#include "loopgrad/ops/math/operators.h"
+#include "loopgrad/ops/math/reductions.h"
+#include "loopgrad/ops/sources.h"
+#include "loopgrad/ops/table.h"
+
+namespace loopgrad {
+namespace internal {
+namespace {
+
+using TypeSpan = absl::Span<const Type>;
+
+Tensor TransposeTimes(const Tensor& a, const Tensor& b) { return MatMul(a, b, {.transpose_a = true}); }
+Tensor TimesTranspose(const Tensor& a, const Tensor& b) { return MatMul(a, b, {.transpose_b = true}); }
+Tensor AsRow(const Tensor& values) { return ExpandDims(values, -2); }
+Tensor AsColumn(const Tensor& values) { return ExpandDims(values, -1); }
+
+// The type of a vector of `length` for each matrix.
+Type VectorsOf(const MatrixType& a, Dim length) {
+  if (!a.batch.has_rank()) return a.batch;
+  Dims dims(a.batch.dims().begin(), a.batch.dims().end());
+  dims.push_back(length);
+  return Type::Tensor(a.batch.dtype(), std::move(dims));
+}
+
+// In the place of a factor that was not asked for.
+Type Absent(const MatrixType& a) { return Type::Tensor(a.batch.dtype(), {0}); }
+
+Dim ShorterSide(const MatrixType& a) { return a.rows.SameAs(a.columns) ? a.rows : Smaller(a.rows, a.columns); }
+
+// The columns that complete a basis are one choice among many, and do not move smoothly with the matrix.
+Tensor NoDerivativeOfFullBasis() {
+  return Tensor(Unimplemented("with full_matrices, a factor that may have extra columns has no derivative"));
+}
+
+absl::Status QrShape(ShapeContext& c) {
+  LG_ASSIGN_OR_RETURN(const MatrixType a, MatrixType::Of(c.input(0)));
+  const Dim inner = c.attrs().Bool("full_matrices") ? a.rows : ShorterSide(a);
+  c.outputs() = {MatrixType{a.batch, a.rows, inner}.type(), MatrixType{a.batch, inner, a.columns}.type()};
+  return absl::OkStatus();
+}
+
+LibraryCall QrCall(TypeSpan inputs, TypeSpan outputs, const Attrs& /*attrs*/) {
+  const MatrixType a = *MatrixType::Of(inputs[0]);
+  return {LoopgradQr,
+          "LoopgradQr",
+          {AsParameter(a.batch.dtype()), a.batch.element_count(), a.rows, a.columns, outputs[0].dims().back()}};
+}
+
+// For a square `r` (Seeger et al., "Auto-Differentiating Linear Algebra", 2017).
+Tensor TallQrGradient(const Tensor& q, const Tensor& r, const Tensor& dq, const Tensor& dr) {
+  const Tensor lower = Tril(TimesTranspose(r, dr) - TransposeTimes(dq, q));
+  const Tensor sides = MatrixTranspose(dq + MatMul(q, lower + MatrixTranspose(Tril(lower, -1))));
+  return MatrixTranspose(MaskedAlong(SolveTriangular(r, sides, {.lower = false}), sides, -2));
+}
+
+// The first columns of a wide matrix settle `q`, and the others are then `q` times those of `r`.
+void QrVjp(VjpContext& c) {
+  const MatrixType a = *MatrixType::Of(c.type(0));
+  const Tensor inner = Minimum(DimOf(c.input(0), -2), DimOf(c.input(0), -1));
+  const auto left = [&](const Tensor& x) { return x(kEllipsis, Slice(kOpen, inner)); };
+  const auto right = [&](const Tensor& x) { return x(kEllipsis, Slice(inner, kOpen)); };
+  Tensor q = c.output(0);
+  Tensor r = c.output(1);
+  Tensor dq = c.cotangent(0);
+  Tensor dr = c.cotangent(1);
+  if (c.attrs().Bool("full_matrices") && !IsAtMost(a.rows, a.columns)) {
+    if (c.has_cotangent(0)) return c.Add(0, NoDerivativeOfFullBasis());
+    q = left(q);
+    dq = left(dq);
+    r = r(kEllipsis, Slice(kOpen, inner), kAll);
+    dr = dr(kEllipsis, Slice(kOpen, inner), kAll);
+  }
+  if (IsAtMost(a.columns, a.rows)) return c.Add(0, TallQrGradient(q, r, dq, dr));
+  dq += TimesTranspose(right(c.input(0)), right(dr));
+  c.Add(0, Concatenate({TallQrGradient(q, left(r), dq, left(dr)), MatMul(q, right(dr))}, -1));
+}
+
+// Element (i, j) of `numerators` over that of `gaps`, which are sums or differences of `values` i and j. Where a gap is
+// only rounding, a smooth function has a numerator that is too, and the quotient is left out.
+Tensor OverGaps(const Tensor& numerators, const Tensor& gaps, const Tensor& values) {
+  const double epsilon =
+      values.dtype() == kFloat32 ? std::numeric_limits<float>::epsilon() : std::numeric_limits<double>::epsilon();
+  const Tensor is_closed = Abs(gaps) <= 16 * epsilon * AsRow(Max(Abs(values), -1, {.keep_dims = true}));
+  return Where(is_closed, 0, Over(numerators, Where(is_closed, 1, gaps)));
+}
+
+// How a cotangent of orthonormal `columns` would turn them into each other.
+Tensor Turn(const Tensor& columns, const Tensor& cotangent) {
+  const Tensor product = TransposeTimes(columns, cotangent);
+  return 0.5 * (product - MatrixTranspose(product));
+}
+
+absl::Status EighShape(ShapeContext& c) {
+  LG_ASSIGN_OR_RETURN(const MatrixType a, MatrixType::OfSquare(c.input(0)));
+  c.outputs() = {VectorsOf(a, a.rows), c.attrs().Bool("compute_v") ? a.type() : Absent(a)};
+  return absl::OkStatus();
+}
+
+LibraryCall EighCall(TypeSpan inputs, TypeSpan /*outputs*/, const Attrs& attrs) {
+  const MatrixType a = *MatrixType::Of(inputs[0]);
+  return {LoopgradEigh,
+          "LoopgradEigh",
+          {AsParameter(a.batch.dtype()), a.batch.element_count(), a.rows, attrs.Bool("compute_v")}};
+}
+
+// Only the lower triangle is read, so it has all the gradient.
+void EighVjp(VjpContext& c) {
+  const bool has_vectors = c.attrs().Bool("compute_v");
+  const Tensor& values = c.output(0);
+  const Tensor vectors = has_vectors ? c.output(1) : Eigh(c.input(0)).vectors;
+  Tensor inner = Diag(c.cotangent(0));
+  if (has_vectors && c.has_cotangent(1)) {
+    inner += OverGaps(Turn(vectors, c.cotangent(1)), AsRow(values) - AsColumn(values), values);
+  }
+  const Tensor symmetric = MaskedAlong(TimesTranspose(MatMul(vectors, inner), vectors), inner, {-2, -1});
+  c.Add(0, Tril(symmetric) + Tril(symmetric, -1));
+}
+
+absl::Status SvdShape(ShapeContext& c) {
+  LG_ASSIGN_OR_RETURN(const MatrixType a, MatrixType::Of(c.input(0)));
+  c.outputs() = {VectorsOf(a, ShorterSide(a))};
+  for (const Dim side : {a.rows, a.columns}) {
+    const MatrixType factor{a.batch, side, c.attrs().Bool("full_matrices") ? side : ShorterSide(a)};
+    c.outputs().push_back(c.attrs().Bool("compute_uv") ? factor.type() : Absent(a));
+  }
+  return absl::OkStatus();
+}
+
+LibraryCall SvdCall(TypeSpan inputs, TypeSpan outputs, const Attrs& /*attrs*/) {
+  const MatrixType a = *MatrixType::Of(inputs[0]);
+  return {LoopgradSvd,
+          "LoopgradSvd",
+          {AsParameter(a.batch.dtype()), a.batch.element_count(), a.rows, a.columns, outputs[1].dims().back(),
+           outputs[2].dims().back()}};
+}
+
+// The part of a cotangent of `columns` that leads out of their span, over the singular values.
+Tensor OutOfSpan(const Tensor& columns, const Tensor& cotangent, const Tensor& values) {
+  return Over(cotangent - MatMul(columns, TransposeTimes(columns, cotangent)), AsRow(values));
+}
+
+// After Townsend, "Differentiating the Singular Value Decomposition" (2016). The turns of `u` and `v` together and
+// against each other are kept apart, as only the first has a gap that closes at a repeated value.
+void SvdVjp(VjpContext& c) {
+  const MatrixType a = *MatrixType::Of(c.type(0));
+  const bool has_vectors = c.attrs().Bool("compute_uv");
+  const bool moves_vectors = has_vectors && (c.has_cotangent(1) || c.has_cotangent(2));
+  const bool is_thin = has_vectors && (!c.attrs().Bool("full_matrices") || a.rows.SameAs(a.columns));
+  if (moves_vectors && !is_thin) return c.Add(0, NoDerivativeOfFullBasis());
+  const auto [u, s, v] = is_thin ? SvdFactors{c.output(1), c.output(0), c.output(2)} : Svd(c.input(0));
+  Tensor inner = Diag(c.cotangent(0));
+  if (moves_vectors) {
+    const Tensor of_u = Turn(u, c.cotangent(1));
+    const Tensor of_v = Turn(v, c.cotangent(2));
+    inner += OverGaps(of_u + of_v, AsRow(s) - AsColumn(s), s) + OverGaps(of_u - of_v, AsRow(s) + AsColumn(s), s);
+  }
+  c.Add(0, MaskedAlong(TimesTranspose(MatMul(u, inner), v), inner, {-2, -1}));
+  if (!moves_vectors || a.rows.SameAs(a.columns)) return;
+  if (!IsAtMost(a.rows, a.columns)) c.Add(0, TimesTranspose(OutOfSpan(u, c.cotangent(1), s), v));
+  if (!IsAtMost(a.columns, a.rows)) c.Add(0, TimesTranspose(u, OutOfSpan(v, c.cotangent(2), s)));
+}
+
+// The Pade approximant of degree 13, which is exact to rounding up to this norm (Higham, "The Scaling and Squaring
+// Method for the Matrix Exponential Revisited", 2005).
+constexpr double kLargestPadeNorm = 5.37;
+
+Tensor PadeExp(const Tensor& a) {
+  constexpr int kDegree = 13;
+  std::array<double, kDegree + 1> b = {1};
+  for (int k = 1; k <= kDegree; ++k) b[k] = b[k - 1] * (kDegree + 1 - k) / (k * (2 * kDegree + 1 - k));
+  const Tensor one = Eye(DimOf(a, -1), a.dtype());
+  const Tensor a2 = MatMul(a, a);
+  const Tensor a4 = MatMul(a2, a2);
+  const Tensor a6 = MatMul(a4, a2);
+  // The terms of degrees k, k + 2 and so on, over the power k.
+  const auto every_other = [&](int k) {
+    return MatMul(a6, b[k + 12] * a6 + b[k + 10] * a4 + b[k + 8] * a2) + b[k + 6] * a6 + b[k + 4] * a4 + b[k + 2] * a2 +
+           b[k] * one;
+  };
+  const Tensor even = every_other(0);
+  const Tensor odd = MatMul(a, every_other(1));
+  return Solve(even - odd, even + odd);
+}
+
+}  // namespace
+
+void AddDecompositionOps(OpTable& table) {
+  table.Add({.name = "Qr",
+             .signature = "input: T -> q: T, r: T; T in float, full_matrices: bool = false",
+             .cost = Cost::kHeavy,
+             .shape = QrShape,
+             .vjp = QrVjp,
+             .library_call = QrCall});
+  table.Add(
+      {.name = "Svd",
+       .signature = "input: T -> s: T, u: T, v: T; T in float, compute_uv: bool = true, full_matrices: bool = false",
+       .cost = Cost::kHeavy,
+       .shape = SvdShape,
+       .vjp = SvdVjp,
+       .library_call = SvdCall});
+  table.Add({.name = "SelfAdjointEigV2",
+             .signature = "input: T -> e: T, v: T; T in float, compute_v: bool = true",
+             .cost = Cost::kHeavy,
+             .shape = EighShape,
+             .vjp = EighVjp,
+             .library_call = EighCall});
+}
+
+}  // namespace internal
+
+QrFactors Qr(const Operand& a) {
+  const internal::Results results = internal::ApplyOp("Qr", {a});
+  return {results[0], results[1]};
+}
+
+SvdFactors Svd(const Operand& a) {
+  const internal::Results results = internal::ApplyOp("Svd", {a});
+  return {.u = results[1], .s = results[0], .v = results[2]};
+}
+
+Eigenpairs Eigh(const Operand& a) {
+  const internal::Results results = internal::ApplyOp("SelfAdjointEigV2", {a});
+  return {results[0], results[1]};
+}
+
+// Each matrix is halved until it is small enough, and its exponential is squared as often.
+Tensor MatrixExp(const Operand& a) {
+  const Tensor norm = StopGradient(Max(Sum(Abs(a), -2, {.keep_dims = true}), -1, {.keep_dims = true}));
+  const Tensor is_finite = IsFinite(norm);
+  const Tensor halvings =
+      Where(is_finite, Maximum(Ceil(Log(norm / internal::kLargestPadeNorm) / std::numbers::ln2), 0), 0);
+  const Tensor scaled = Where(is_finite, a, 0) * Cast(Pow(0.5, halvings), a.tensor().dtype());
+  const Tensor counts = Cast(halvings, kInt32);
+  const auto square = [&](Tensor i, Tensor power) { return Where(i < counts, MatMul(power, power), power); };
+  const Tensor result = For(0, Max(counts), square, internal::PadeExp(scaled), {.name = "squaring"});
+  return Where(is_finite, result, std::numeric_limits<double>::quiet_NaN());
+}
+
+}  // namespace loopgrad

@@ -1,0 +1,175 @@
+// Complex numbers and the small and unsigned integers, against C++'s own.
+
+#include <gmock/gmock.h>
+#include <gtest/gtest.h>
+
+#include <complex>
+#include <numbers>
+
+#include "loopgrad/loopgrad.h"
+#include "tests/ops/eager_checks.h"
+#include "tests/support/comparisons.h"
+#include "tests/support/engines.h"
+#include "tests/support/trial.h"
+
+namespace loopgrad::testing {
+namespace {
+
+using C = std::complex<double>;
+
+const std::vector<C> kPoints = {{0.3, 0.8}, {-1.2, 0.4}, {-0.5, -2}, {0, 1.5}, {2, 0}};
+
+Tensor Complexes(const std::vector<C>& values) { return Constant(values, {std::ssize(values)}); }
+
+Tensor AsPairs(const Tensor& z) { return Stack({Real(z), Imag(z)}, -1); }
+Tensor FromPairs(const Tensor& x) { return Complex(x(kEllipsis, 0), x(kEllipsis, 1)); }
+
+// `function` has the values of `expected` on every engine, and the derivatives that finite differences give.
+void ExpectFunction(const std::function<Tensor(const Tensor&)>& function, const std::function<C(C)>& expected) {
+  std::vector<C> values;
+  for (const C z : kPoints) values.push_back(expected(z));
+  EXPECT_TRUE(Succeeds(
+      Compare(EveryWay([&](const Tensors& z) { return function(z[0]); }, {Complexes(kPoints)}), Complexes(values))));
+  const Program on_pairs = [&](const Tensors& x) { return Tensors{AsPairs(function(FromPairs(x[0])))}; };
+  EXPECT_TRUE(Succeeds(Trial(on_pairs, {AsPairs(Complexes(kPoints))}).CheckDerivatives()));
+}
+
+TEST(ComplexNumbers, HaveTheFunctionsOfTheStandardLibrary) {
+  ExpectFunction([](auto& z) { return Exp(z) / (z * z + 3) - Conj(z); },
+                 [](C z) { return std::exp(z) / (z * z + 3.0) - std::conj(z); });
+  ExpectFunction([](auto& z) { return Sqrt(z) + Log(z) * Log1p(z) + Expm1(z); },
+                 [](C z) { return std::sqrt(z) + std::log(z) * std::log(1.0 + z) + std::exp(z) - 1.0; });
+  ExpectFunction([](auto& z) { return Sin(z) + Cos(z) * Tan(z) * z; },
+                 [](C z) { return std::sin(z) + std::cos(z) * std::tan(z) * z; });
+  ExpectFunction([](auto& z) { return Sinh(z) * Cosh(z) + Tanh(z) + Sigmoid(z); },
+                 [](C z) { return std::sinh(z) * std::cosh(z) + std::tanh(z) + 1.0 / (1.0 + std::exp(-z)); });
+  ExpectFunction([](auto& z) { return Pow(z, z) + Sign(z) * Complex(Abs(z), Angle(z)); },
+                 [](C z) { return std::pow(z, z) + z / std::abs(z) * C(std::abs(z), std::arg(z)); });
+}
+
+TEST(ComplexNumbers, NeitherOverflowNorVanishInMagnitudesAndQuotients) {
+  const Tensor z = Complexes({{3e200, 4e200}, {3e-200, 4e-200}});
+  EXPECT_TRUE(Is(Abs(z) / Vector({1e200, 1e-200}), {5, 5}));
+  EXPECT_TRUE(Is(AsPairs(z / z), {2, 2}, {1, 0, 1, 0}));
+  EXPECT_TRUE(Is(Imag(Sqrt(Complexes({{-4, 0.0}, {-4, -0.0}, {0, 0}}))), {2, -2, 0}));
+}
+
+TEST(ComplexNumbers, HaveTensorFlowsGradientEagerlyAndInGraphs) {
+  const auto squared_distance = [](const Tensor& z) { return Square(Abs(z - Complex(1.0, 2.0))); };
+  const Tensor gradient =
+      EveryWay([&](const Tensors& z) { return Grad(squared_distance)(z[0]); }, {Complexes({{4, 6}})});
+  EXPECT_TRUE(Is(AsPairs(gradient), {1, 2}, {6, 8}));
+}
+
+TEST(ComplexNumbers, SolveAndFactor) {
+  const Tensor a = Reshape(Complexes({{1, 2}, {0.5, -1}, {-2, 0.3}, {3, 1}}), {2, 2});
+  const Tensor b = Reshape(Complexes({{1, 0}, {2, -1}}), {2, 1});
+  EXPECT_TRUE(Succeeds(Compare(MatMul(a, Solve(a, b)), b)));
+  EXPECT_TRUE(Succeeds(Compare(MatMul(Tril(a), SolveTriangular(a, b, {.transpose = true}), {.transpose_a = true}), b)));
+  const Tensor hermitian = MatMul(a, Conj(a), {.transpose_b = true});
+  EXPECT_TRUE(Succeeds(Compare(CholeskySolve(Cholesky(hermitian), b), Solve(hermitian, b))));
+  EXPECT_TRUE(Fails(Det(a), "does not have this op for complex128"));
+  EXPECT_TRUE(Fails(a < b, "does not have this op for complex128"));
+}
+
+TEST(ComplexNumbers, PassThroughCompiledLoopsBranchesAndTapes) {
+  const Program program = [](const Tensors& x) {
+    const Tensor c = FromPairs(x[0]);
+    const auto step = [&](const Tensor& i, const Tensor& z) {
+      return If(i % 2 == 0, [&] { return Fft(z * z) + c; }, [&] { return InverseFft(z * Exp(c)); });
+    };
+    return Tensors{AsPairs(For(0, x[1], step, c))};
+  };
+  const Tensors inputs = {0.2 * AsPairs(Complexes(kPoints)), Constant(4)};
+  EXPECT_TRUE(Succeeds(Trial(program, inputs).CheckDerivatives()));
+  EXPECT_TRUE(IsCompiledInLoops([&](const Tensors& x) { return Tensors{Gradient(program(x)[0], x[0])}; }, inputs));
+}
+
+TEST(Fourier, IsTheSumThatDefinesItForAnyLength) {
+  for (const int64_t n : {1, 2, 12, 29, 101}) {
+    const Tensor k = Cast(Range(n), kFloat64);
+    const Tensor z = Complex(Sin(k * k), Cos(3 * k));
+    const Tensor waves = Exp(Complex(0, -2 * std::numbers::pi / static_cast<double>(n) * k * ExpandDims(k, 1)));
+    EXPECT_TRUE(Succeeds(Compare(Fft(z), MatMul(waves, z), Tolerance{0, 1e-11}))) << n;
+    EXPECT_TRUE(Succeeds(Compare(InverseFft(Fft(z)), z))) << n;
+    EXPECT_TRUE(Succeeds(Compare(InverseRealFft(RealFft(Real(z)), {n}), Real(z)))) << n;
+  }
+}
+
+template <typename T>
+class OtherIntegers : public ::testing::Test {
+ protected:
+  static constexpr T kLowest = std::numeric_limits<T>::min();
+  static constexpr T kHighest = std::numeric_limits<T>::max();
+
+  static void Expect(const std::function<Tensor(const Tensor&, const Tensor&)>& op,
+                     const std::function<T(T, T)>& expected) {
+    const std::vector<T> values = {kLowest, 1, 3, 100, kHighest / 2 + 1, kHighest - 1, kHighest};
+    std::vector<T> xs;
+    std::vector<T> ys;
+    std::vector<T> results;
+    for (const T x : values) {
+      for (const T y : absl::MakeConstSpan(values).subspan(1))
+        results.push_back(expected(xs.emplace_back(x), ys.emplace_back(y)));
+    }
+    const Shape shape = {std::ssize(xs)};
+    const Tensor actual =
+        EveryWay([&](const Tensors& x) { return op(x[0], x[1]); }, {Constant(xs, shape), Constant(ys, shape)});
+    ASSERT_TRUE(Succeeds(actual.status()));
+    EXPECT_THAT(*actual.Data<T>(), ::testing::ElementsAreArray(results));
+  }
+};
+
+using IntegerTypes = ::testing::Types<int8_t, uint16_t, uint32_t, uint64_t>;
+TYPED_TEST_SUITE(OtherIntegers, IntegerTypes);
+
+TYPED_TEST(OtherIntegers, WrapDivideAndCompareAsInCpp) {
+  using T = TypeParam;
+  const auto wide = [](T x) { return static_cast<uint64_t>(static_cast<int64_t>(x)); };
+  this->Expect([](auto& x, auto& y) { return Maximum(x * y - x, y); },
+               [&](T x, T y) { return std::max(static_cast<T>(wide(x) * wide(y) - wide(x)), y); });
+  this->Expect([](auto& x, auto& y) { return BitwiseXor(TruncateDiv(x, y), TruncateMod(x, y)); },
+               [](T x, T y) { return x / y ^ x % y; });
+  this->Expect([](auto& x, auto& y) { return Where(x < y, RightShift(x, y), BitwiseNot(x)); },
+               [](T x, T y) { return x < y ? x >> std::min<T>(y, 8 * sizeof(T) - 1) : ~x; });
+  this->Expect([](auto& x, auto&) { return Bitcast(Bitcast(x, kUInt8), x.dtype()); }, [](T x, T) { return x; });
+}
+
+TYPED_TEST(OtherIntegers, SaturateWhenCastFromFloats) {
+  using T = TypeParam;
+  const Tensor cast =
+      EveryWay([](const Tensors& x) { return Cast(x[0], kDTypeOf<T>); }, {Vector({-1e30, kNan, 7.9, 1e30})});
+  EXPECT_THAT(*cast.Data<T>(), ::testing::ElementsAre(this->kLowest, 0, 7, this->kHighest));
+  EXPECT_EQ(*Cast(cast, kFloat64)[3].Item<double>(), static_cast<double>(this->kHighest));
+}
+
+TEST(UnsignedIntegers, StepAGeneratorInACompiledLoop) {
+  const Program xorshift = [](const Tensors& x) {
+    const auto step = [](const Tensor&, Tensor bits) {
+      bits = BitwiseXor(bits, LeftShift(bits, 13));
+      bits = BitwiseXor(bits, RightShift(bits, 17));
+      return BitwiseXor(bits, LeftShift(bits, 5));
+    };
+    return Tensors{For(0, x[1], step, x[0])};
+  };
+  const Tensors inputs = {Constant(2463534242, kUInt32), Constant(2)};
+  // The second number of Marsaglia's "Xorshift RNGs".
+  EXPECT_EQ(*EveryWay([&](const Tensors& x) { return xorshift(x)[0]; }, inputs).Item<uint32_t>(), 2497366906U);
+  EXPECT_TRUE(IsCompiledInLoops(xorshift, inputs));
+  EXPECT_TRUE(Fails(Constant(256, kUInt8), "does not fit in uint8"));
+}
+
+TEST(Bits, NextAfterIsExactAmongSubnormalNumbers) {
+  constexpr double kTiny = std::numeric_limits<double>::denorm_min();
+  const Numbers from = {0, -0.0, kTiny, -kTiny, 2 * kTiny, 1, -1, kInf, 0};
+  const Numbers toward = {1, -1, 0, 1, kTiny, 2, 0, 0, -0.0};
+  std::vector<int64_t> expected;
+  for (size_t i = 0; i < from.size(); ++i)
+    expected.push_back(std::bit_cast<int64_t>(std::nextafter(from[i], toward[i])));
+  const Tensor bits =
+      EveryWay([](const Tensors& x) { return Bitcast(NextAfter(x[0], x[1]), kInt64); }, {Vector(from), Vector(toward)});
+  EXPECT_THAT(*bits.Data<int64_t>(), ::testing::ElementsAreArray(expected));
+}
+
+}  // namespace
+}  // namespace loopgrad::testing
