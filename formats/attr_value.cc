@@ -52,7 +52,7 @@ absl::StatusOr<Array> FromListed(const Shape& shape, int64_t count, const proto:
   const auto& listed = Listed<T>(tensor);
   using Part =
       std::conditional_t<IsComplex(kDTypeOf<T>), typename std::remove_cvref_t<decltype(listed)>::value_type, T>;
-  constexpr int kParts = sizeof(T) / sizeof(Part);
+  constexpr int kParts = IsComplex(kDTypeOf<T>) ? 2 : 1;
   const int64_t given = listed.size() / kParts;
   if (given > std::max<int64_t>(count, 1) || listed.size() % kParts != 0) {
     return InvalidArgument("a tensor of shape ", shape, " cannot hold ", listed.size(), " values");

@@ -140,6 +140,14 @@ TableLayout FindWholeTable(absl::Span<const CsvRow> head) {
   return layout;
 }
 
+// As pandas writes above columns that have no names.
+bool NumbersTheColumns(const CsvRow& row) {
+  for (size_t i = 1; i < row.cells.size(); ++i) {
+    if (row.cells[i] != Text(i - 1)) return false;
+  }
+  return row.cells.size() > 1 && row.cells[0].empty();
+}
+
 absl::StatusOr<TableLayout> FindColumns(absl::Span<const CsvRow> head, absl::Span<const std::string> wanted) {
   const CsvRow* header =
       std::ranges::find_if(head, [&](const CsvRow& row) { return std::ranges::count(NamesIn(row), wanted[0]) > 0; });
@@ -194,6 +202,12 @@ class TableReader {
     if (blank_line_ != 0)
       return InvalidArgument("line ", blank_line_,
                              ": a row of empty cells may be a gap or missing values; delete it, or write NA in it");
+    if (const int64_t above = count_ > 0 ? last_line_ : layout_.line_above;
+        layout_.width == 1 && above > 0 && row.line > above + 1)
+      return InvalidArgument(
+          "line ", above + 1,
+          ": in a table of one column, an empty line may be a gap or a missing value; delete it, or write NA in it");
+    last_line_ = row.line;
     if (row.cells.size() < layout_.width ||
         !std::all_of(row.cells.begin() + std::ssize(is_read_), row.cells.end(), std::mem_fn(&std::string::empty))) {
       return InvalidArgument("line ", row.line, " has ", row.cells.size(), " cells, but the table has ", layout_.width,
@@ -234,6 +248,7 @@ class TableReader {
   std::vector<bool> is_read_;
   std::string bytes_;
   int64_t count_ = 0;
+  int64_t last_line_ = 0;
   int64_t blank_line_ = 0;
   int64_t totals_line_ = 0;
 };
@@ -249,6 +264,9 @@ absl::StatusOr<Array> DecodeText(std::string_view text, absl::Span<const std::st
     return head.size() < kMaxRowsOfHead;
   }));
   if (head.empty()) return InvalidArgument("the file is empty");
+  if (columns.empty() && NumbersTheColumns(head[0]))
+    return InvalidArgument("line ", head[0].line,
+                           " may be a header or values; name the columns to read, or write NA in its first cell");
   LG_ASSIGN_OR_RETURN(TableLayout layout, columns.empty() ? FindWholeTable(head) : FindColumns(head, columns));
   LG_ASSIGN_OR_RETURN(Array row, Array::Allocate(dtype, {std::ssize(layout.columns)}));
   TableReader reader(std::move(layout), delimiter, std::move(row));

@@ -33,7 +33,7 @@ Tensor WithRule(const Residual& residual, const Tensor& solution, const Solver& 
   const auto has_derivative = [](const Tensor& x) { return TypeOf(x).is_differentiable(); };
   Tensors parameters;
   std::ranges::copy_if(used, std::back_inserter(parameters), has_derivative);
-  const Tensor fixed = StopGradient(solution);
+  Tensor fixed = StopGradient(solution);
   if (parameters.empty()) return fixed;
   const auto rule = [&](const Tensors& own, const Tensors& x, const Tensors& dx) {
     Tensors arguments = x;

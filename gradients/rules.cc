@@ -105,7 +105,8 @@ absl::StatusOr<Tensors> ExpandBeside(GraphBuilder& graph, NodeId id) {
 absl::Status NoDerivative(const Node& node) {
   return node.op->role == Role::kForeign
              ? Unimplemented(node.attrs.String(kForeignReasonAttr))
-             : Unimplemented("this op has no derivative; put a StopGradient after it if zero is what you want");
+             : Unimplemented(
+                   "this op has no derivative; give it one by CustomGradient, or put a StopGradient after it for zero");
 }
 
 }  // namespace loopgrad::internal

@@ -33,13 +33,11 @@ namespace {
 // A mutex that is given back by a plain store. The standard one would be most of the cost of a short call.
 class Turns {
  public:
-  // NOLINTBEGIN(readability-identifier-naming): a lock needs these names.
   void lock() {
     while (is_taken_.exchange(true, std::memory_order_acquire))
       std::this_thread::sleep_for(std::chrono::microseconds(20));
   }
   void unlock() { is_taken_.store(false, std::memory_order_release); }
-  // NOLINTEND(readability-identifier-naming)
 
  private:
   std::atomic<bool> is_taken_ = false;

@@ -3,6 +3,8 @@
 #ifndef LOOPGRAD_OPS_HOST_FUNCTION_H_
 #define LOOPGRAD_OPS_HOST_FUNCTION_H_
 
+#include <algorithm>
+#include <array>
 #include <cstdint>
 #include <functional>
 #include <memory>
@@ -15,6 +17,7 @@
 #include "absl/types/span.h"
 #include "loopgrad/graph/shape.h"
 #include "loopgrad/graph/tensor.h"
+#include "loopgrad/ops/sources.h"
 
 namespace loopgrad {
 
@@ -44,12 +47,11 @@ struct SpansOf;
 
 template <typename... Ts>
 struct SpansOf<std::function<absl::Status(absl::Span<Ts>...)>> {
-  static constexpr bool kIsArgument[] = {std::is_const_v<Ts>...};
+  static_assert(std::ranges::is_sorted(std::array<bool, sizeof...(Ts)>{!std::is_const_v<Ts>...}),
+                "the spans of const elements, which are the arguments, must come before those of the results");
 
   template <typename Callable, size_t... kIndices>
   static FlatCallable Flatten(Callable callable, std::index_sequence<kIndices...> /*indices*/) {
-    static_assert(((kIndices == 0 || kIsArgument[kIndices - (kIndices > 0)] || !kIsArgument[kIndices]) && ...),
-                  "the spans of const elements, which are the arguments, must come before those of the results");
     FlatCallable flat;
     ((std::is_const_v<Ts> ? flat.arguments : flat.results).push_back(kDTypeOf<std::remove_const_t<Ts>>), ...);
     flat.call = [callable = std::move(callable)](void* const* starts, const int64_t* sizes) mutable {
@@ -87,7 +89,7 @@ class HostFunction {
   // The first of those.
   template <typename... Arguments>
   Tensor operator()(const Arguments&... arguments) const {
-    return Call({Operand(arguments)...})[0];
+    return Call({internal::WithoutLine(arguments)...})[0];
   }
 
  private:

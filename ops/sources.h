@@ -13,6 +13,16 @@
 namespace loopgrad {
 namespace internal {
 Tensor ConstantFromMemory(DType dtype, const Shape& shape, const void* data, size_t count, bool borrow);
+
+// For a template of the library's, whose own line would mean nothing in a message.
+template <typename T>
+Operand WithoutLine(const T& value) {
+  if constexpr (std::same_as<T, Operand>) {
+    return value;
+  } else {
+    return {value, std::source_location()};
+  }
+}
 }  // namespace internal
 
 // A value that each run feeds under `name`.

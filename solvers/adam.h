@@ -67,7 +67,7 @@ std::tuple<Weights, AdamMoments<Weights>> AdamStep(const Weights& weights, const
       AtEachTensor([&](const Tensor& mean, const Tensor& g) { return options.beta1 * mean + (1 - options.beta1) * g; },
                    std::get<0>(moments), gradients);
   const Weights squares = AtEachTensor(
-      [&](const Tensor& mean, const Tensor& g) { return options.beta2 * mean + (1 - options.beta2) * Square(g); },
+      [&](const Tensor& mean, const Tensor& g) { return options.beta2 * mean + (1 - options.beta2) * (g * Conj(g)); },
       std::get<1>(moments), gradients);
   const auto move = [&](const Tensor& weight, const Tensor& mean, const Tensor& square) {
     // The means started from zero, and are short by this much.

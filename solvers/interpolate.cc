@@ -16,7 +16,7 @@ Tensor Interpolate(const Operand& x, const Tensor& points, const Tensor& values)
   const Tensor width = Take(points, above) - Take(points, below);
   Tensor share = Where(width == 0, 1, (inside - Take(points, below)) / width);
   for (int axis = 1; axis < values.shape().rank(); ++axis) share = ExpandDims(share, -1);
-  return (1 - share) * Take(values, below) + share * Take(values, above);
+  return MulNoNan(Take(values, below), 1 - share) + MulNoNan(Take(values, above), share);
 }
 
 }  // namespace loopgrad

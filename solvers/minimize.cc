@@ -97,7 +97,7 @@ Tensor WithNewest(const Tensor& row, const Tensor& rows) {
 }  // namespace
 
 Solution Minimize(const TensorFunction& f, const Operand& start, const SolverOptions& options) {
-  const Tensor first = Constant(start);
+  const Tensor first = RealFloats(start);
   const TensorFunction flat = [&, on_vectors = OnVectors(f, first)](const Tensor& x) {
     return Reshape(on_vectors(x), {});
   };
@@ -117,7 +117,8 @@ Solution Minimize(const TensorFunction& f, const Operand& start, const SolverOpt
     const Tensor next_value = Where(trial.is_good, trial.value, value);
     const Tensor next_gradient = Where(trial.is_good, trial.gradient, gradient);
     const Tensor is_stuck = All(next == x);
-    const Tensor has_little_left = Abs(Dot(gradient, direction)) <= std::sqrt(EpsilonOf(x)) * Maximum(Abs(value), 1);
+    const Tensor little = std::sqrt(EpsilonOf(x)) * Maximum(Abs(value), 1);
+    const Tensor has_little_left = Abs(Dot(gradient, direction)) <= little && !(trial.value < value - little);
     Report(options, done + 1, ShapedLike(next, first), next_value);
     return std::tuple(next, next_value, next_gradient, WithNewest(next - x, steps),
                       WithNewest(next_gradient - gradient, changes),
@@ -133,9 +134,10 @@ Solution Minimize(const TensorFunction& f, const Operand& start, const SolverOpt
 }
 
 // The damping follows Madsen, Nielsen and Tingleff, "Methods for Non-Linear Least Squares Problems" (2004), and is
-// scaled by the longest that each column of the Jacobian has been, as in More (1978).
+// scaled by the longest that each column of the Jacobian has lately been, after More (1978).
 Solution LeastSquares(const TensorFunction& residuals, const Operand& start, const SolverOptions& options) {
-  const Tensor first = Constant(start);
+  const Tensor first = RealFloats(start);
+  constexpr double kFirstDamping = 1e-3;
   const TensorFunction flat = OnVectors(residuals, first);
   const auto goes_on = [](const Tensor&, const Tensor&, const Tensor&, const Tensor&, const Tensor& status,
                           const Tensor&) { return status == kRunning; };
@@ -145,23 +147,32 @@ Solution LeastSquares(const TensorFunction& residuals, const Operand& start, con
     const Tensor jacobian = JacobianAt(flat, x);
     const Tensor normal = MatMul(jacobian, jacobian, {.transpose_a = true});
     const Tensor gradient = MatMul(misfit, jacobian);
-    const Tensor next_scales = Maximum(scales, Diagonal(normal));
+    const Tensor next_scales = Maximum(scales / 4, Diagonal(normal));
     const Tensor brakes = damping * Where(next_scales > 0, next_scales, 1);
     const Tensor step = -CholeskySolve(Cholesky(normal + Diag(brakes)), gradient);
     const Tensor tried = flat(x + step);
     const Tensor gain = Dot(misfit - tried, misfit + tried) / Dot(step, brakes * step - gradient);
-    const Tensor is_better = gain > 0;
+    const Tensor is_better = gain > 0 && Any(x + step != x);
     const Tensor is_small = All(Abs(step) <= ToleranceOf(options, x) * Maximum(Abs(x), 1));
     const Tensor is_finite = All(IsFinite(gradient)) && (!is_small || All(IsFinite(tried)));
+    // A step may be small only because it is braked by the scales of far-off points. Then it starts afresh.
+    const Tensor starts_afresh =
+        is_small && !is_better && Any(next_scales > 4 * Diagonal(normal) && Diagonal(normal) > 0);
+    const Tensor squares = Dot(misfit, misfit);
+    const Tensor gains_little =
+        squares - Dot(tried, tried) <= ToleranceOf(options, x) * squares && All(brakes <= Diagonal(normal));
+    const Tensor is_solved = is_small && Where(is_better, gains_little, !starts_afresh);
     const Tensor next = Where(is_better, x + step, x);
-    Report(options, done + 1, ShapedLike(next, first), Where(is_better, Dot(tried, tried), Dot(misfit, misfit)));
-    return std::tuple(next, next_scales, damping * Where(is_better, Maximum(1 - Pow(2 * gain - 1, 3), 1.0 / 3), growth),
-                      Where(is_better, 2, 2 * growth),
-                      StatusAfter(is_finite, is_small, IsInf(damping), done + 1, options), done + 1);
+    const Tensor next_damping = damping * Where(is_better, Maximum(1 - Pow(2 * gain - 1, 3), 1.0 / 3), growth);
+    Report(options, done + 1, ShapedLike(next, first), Where(is_better, Dot(tried, tried), squares));
+    return std::tuple(next, Where(starts_afresh, 0, next_scales),
+                      Where(starts_afresh, kFirstDamping, Maximum(next_damping, EpsilonOf(x))),
+                      Where(is_better || starts_afresh, 2, 2 * growth),
+                      StatusAfter(is_finite, is_solved, IsInf(damping), done + 1, options), done + 1);
   };
   const Tensor x = Flat(first);
   const auto last =
-      While(goes_on, iterate, std::tuple(x, ZerosLike(x), NumberLike(1e-3, x), NumberLike(2, x), kRunning, 0),
+      While(goes_on, iterate, std::tuple(x, ZerosLike(x), NumberLike(kFirstDamping, x), NumberLike(2, x), kRunning, 0),
             {.name = "least_squares"});
   const Tensor best = AtMinimum([&](const Tensor& at) { return Sum(Square(flat(at))); }, std::get<0>(last));
   return Finished({ShapedLike(best, first), std::get<4>(last), std::get<5>(last)}, "LeastSquares", options);

@@ -12,7 +12,7 @@ namespace loopgrad {
 Solution Minimize(const TensorFunction& f, const Operand& start, const SolverOptions& options = {});
 
 // The same for the sum of the squares of `residuals`, by Levenberg-Marquardt. It is solved when no element moves by
-// more than the tolerance, times itself if it is above 1.
+// more than the tolerance, times itself if it is above 1, and the sum has all but stopped falling.
 Solution LeastSquares(const TensorFunction& residuals, const Operand& start, const SolverOptions& options = {});
 
 }  // namespace loopgrad

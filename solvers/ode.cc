@@ -86,13 +86,14 @@ class Integrator {
 
   // The time in the last step at which the event happened, or else the end of that step.
   Tensor EndTime(const Progress& p) const {
-    if (!options_.event) return p.t;
+    Tensor reached = Where(p.status == SolverStatus::kSolved, end_, p.t);
+    if (!options_.event) return reached;
     const auto locate = [&] {
       const Solution root = FindRoot([&](const Tensor& time) { return EventAt(time, p.StateAt(time)); },
                                      Bracket{p.t - p.width, p.t}, {.returns_status = true});
       return root.x;
     };
-    return If(p.status == SolverStatus::kEvent, locate, [&] { return p.t; });
+    return If(p.status == SolverStatus::kEvent, locate, [&] { return reached; });
   }
 
   Tensor Shaped(const Tensor& y) const { return Reshape(y, shape_); }
@@ -128,7 +129,7 @@ class Integrator {
     return StopGradient(Maximum(Where(width > 0, width, trial), 64 * epsilon_ * Abs(t)));
   }
 
-  // With a last step in which nothing changed.
+  // With a last step along the slope, which gives an output at `t` its derivative by its time.
   Progress Restart(const Tensor& t, const Tensor& y, const Tensor& jumps_made, const Tensor& steps) const {
     const Tensor slope = SlopeAt(t, y);
     const Tensor event_value = StopGradient(EventAt(t, y));
@@ -139,7 +140,7 @@ class Integrator {
             slope,
             FirstWidth(t, y, slope),
             OnesLike(t),
-            y,
+            y - slope,
             {zeros, zeros, zeros},
             event_value,
             jumps_made,
@@ -148,8 +149,11 @@ class Integrator {
   }
 
   Progress Jump(const Progress& p) const {
-    const Tensor y = options_.jump ? ShapedLike(options_.jump(p.jumps_made, Shaped(p.y)), p.y) : p.y;
-    return Restart(p.t, y, p.jumps_made + 1, p.steps);
+    // The two times are equal, but may have different derivatives.
+    const Tensor t = NextJump(p);
+    const Tensor before = p.y + (t - p.t) * p.slope;
+    const Tensor y = options_.jump ? ShapedLike(options_.jump(p.jumps_made, Shaped(before)), before) : before;
+    return Restart(t, y, p.jumps_made + 1, p.steps);
   }
 
   Progress TryStep(const Progress& p) const {
@@ -198,7 +202,7 @@ class Integrator {
 }  // namespace
 
 OdeSolution OdeSolve(const OdeFunction& f, const Operand& start, const Tensor& times, const OdeOptions& options) {
-  const Tensor first = Constant(start, times.dtype());
+  const Tensor first = Cast(RealFloats(start), times.dtype());
   const Integrator integrator(f, first, times, options);
   const auto observe = [&](const Tensor& time, const std::vector<Tensor>& list) {
     const Progress p = integrator.Reach(time, Progress::Of(list));
@@ -209,7 +213,7 @@ OdeSolution OdeSolve(const OdeFunction& f, const Operand& start, const Tensor& t
   auto [list, states] = Scan(observe, times, integrator.Start(times, Flat(first)).ToList(), {.name = "ode"});
   const Progress last = Progress::Of(list);
   const Tensor end_time = integrator.EndTime(last);
-  const Tensor end_state = Where(last.status == SolverStatus::kEvent, last.StateAt(end_time), last.y);
+  const Tensor end_state = Where(last.status <= SolverStatus::kEvent, last.StateAt(end_time), last.y);
   if (options.event)
     states = Where(last.status == SolverStatus::kEvent && ExpandDims(times, 1) > end_time, end_state, states);
   std::vector<Tensor> results = {Reshape(states, Concatenate({Dimensions(times), Dimensions(first)})), end_time,

@@ -1,5 +1,6 @@
 #include "loopgrad/solvers/ode_steps.h"
 
+#include <limits>
 #include <vector>
 
 #include "loopgrad/solvers/support.h"
@@ -17,6 +18,9 @@ Tensor Combined(const Weights& weights, const std::vector<Tensor>& stages) {
   }
   return sum;
 }
+
+// A slope such as a square root's has no derivative at zero. Without that term, short steps get past the place.
+Tensor FiniteOrZero(const Tensor& x) { return Where(IsFinite(x), x, 0); }
 
 }  // namespace
 
@@ -72,9 +76,10 @@ OdeStep RodasStep(const OdeFunction& f, const Tensor& t, const Tensor& y, const 
                                -6.594389125716872};
 
   const Tensor rate = 1 / h;
-  const Tensor drift = h * std::get<1>(Jvp([&](const Tensor& time) { return f(time, y); })(t, OnesLike(t)));
-  const Tensor jacobian = JacobianAt([&](const Tensor& state) { return f(t, state); }, y);
-  const Tensor inverse = Inverse(rate / kGamma * Eye(Size(y), y.dtype()) - jacobian);
+  const Tensor drift =
+      h * FiniteOrZero(std::get<1>(Jvp([&](const Tensor& time) { return f(time, y); })(t, OnesLike(t))));
+  const Tensor jacobian = FiniteOrZero(JacobianAt([&](const Tensor& state) { return f(t, state); }, y));
+  const Tensor inverse = InverseOrNan(rate / kGamma * Eye(Size(y), y.dtype()) - jacobian);
   std::vector<Tensor> stages = {MatMul(inverse, slope + kGamma * drift)};
   Tensor state;
   for (size_t i = 0; i < times.size(); ++i) {
@@ -83,8 +88,12 @@ OdeStep RodasStep(const OdeFunction& f, const Tensor& t, const Tensor& y, const 
     stages.push_back(MatMul(inverse, drifts[i] == 0 ? side : side + drifts[i] * drift));
   }
   const Tensor next = state + stages.back();
-  return {
-      next, f(t + h, next), stages.back(), {Combined(first_bend, stages), Combined(second_bend, stages), ZerosLike(y)}};
+  // Near such a place the Jacobian holds only for states of the same size, and would damp the error estimate too.
+  const Tensor has_outgrown = y != 0 && Abs(next) > 1000 * Abs(y) && Abs(Diagonal(jacobian)) > rate;
+  return {next,
+          f(t + h, next),
+          Where(has_outgrown, std::numeric_limits<double>::infinity(), stages.back()),
+          {Combined(first_bend, stages), Combined(second_bend, stages), ZerosLike(y)}};
 }
 
 }  // namespace loopgrad::internal::solvers

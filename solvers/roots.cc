@@ -1,5 +1,7 @@
 #include "loopgrad/solvers/roots.h"
 
+#include <algorithm>
+#include <cmath>
 #include <tuple>
 #include <vector>
 
@@ -45,17 +47,21 @@ Tensor NextShare(const Three& x, const Three& f) {
 }  // namespace
 
 Solution FindRoot(const TensorFunction& f, const Operand& start, const SolverOptions& options) {
-  const Tensor first = Constant(start);
+  const Tensor first = RealFloats(start);
   const TensorFunction flat = OnVectors(f, first);
   const auto goes_on = [](const Tensor&, const Tensor& status, const Tensor&) { return status == kRunning; };
   const auto iterate = [&](const Tensor& x, const Tensor&, const Tensor& done) {
     const Tensor residual = flat(x);
     const Tensor squares = Dot(residual, residual);
     const Tensor step = Where(All(residual == 0), 0, SolveOrNan(JacobianAt(flat, x), -residual));
-    const Tensor is_solved = All(Abs(step) <= ToleranceOf(options, x) * Maximum(Abs(x), 1));
+    const Tensor is_settled = All(Abs(step) <= ToleranceOf(options, x) * Abs(x));
     const Tensor has_step = All(IsFinite(step));
-    const Tensor share = Where(has_step, Damping(flat, x, step, squares, has_step && !is_solved), 0);
+    const Tensor share = Where(has_step, Damping(flat, x, step, squares, has_step && !is_settled), 0);
     const Tensor next = Where(share > 0, x + share * step, x);
+    // Near zero a step may be short only because `f` is steep, and then leaves most of it.
+    const auto is_closing_in = [&] { return share < 1 || Sum(Square(flat(next))) <= squares / 4; };
+    const Tensor is_short = All(Abs(step) <= ToleranceOf(options, x) * Maximum(Abs(x), 1));
+    const Tensor is_solved = If(is_short && !is_settled, is_closing_in, [&] { return Identity(is_settled); });
     Report(options, done + 1, ShapedLike(next, first), Sqrt(squares));
     return std::tuple(next, StatusAfter(All(IsFinite(residual)), is_solved, share == 0, done + 1, options), done + 1);
   };
@@ -67,9 +73,11 @@ Solution FindRoot(const TensorFunction& f, const Operand& start, const SolverOpt
 
 Solution FindRoot(const TensorFunction& f, const Bracket& bracket, const SolverOptions& options) {
   // A number takes the dtype of the other end.
-  const Tensor low = Where(true, bracket.low, bracket.high);
-  const Tensor high = Where(false, bracket.low, bracket.high);
-  const Tensor least_width = options.tolerance.value_or(EpsilonOf(low)) * Abs(high - low);
+  const Tensor low = RealFloats(Where(true, bracket.low, bracket.high));
+  const Tensor high = RealFloats(Where(false, bracket.low, bracket.high));
+  const double tolerance = std::max(options.tolerance.value_or(0), 2 * EpsilonOf(low));
+  // For a root at zero, which no relative tolerance would ever reach.
+  const Tensor least_width = std::pow(EpsilonOf(low), 3) * Abs(high - low);
   const Tensor at_low = f(low);
   const Tensor at_high = f(high);
   using Points = std::vector<Tensor>;
@@ -86,7 +94,7 @@ Solution FindRoot(const TensorFunction& f, const Bracket& bracket, const SolverO
     };
     const Three xs = moved(point, x);
     const Three ys = moved(value, y);
-    const Tensor margin = (2 * EpsilonOf(low) * Abs(point) + least_width) / Abs(xs.other - point);
+    const Tensor margin = (tolerance * Abs(point) + least_width) / Abs(xs.other - point);
     Report(options, done + 1, point, Abs(value));
     return std::tuple(Points{point, xs.other}, Points{value, ys.other}, Clip(NextShare(xs, ys), margin, 1 - margin),
                       StatusAfter(!IsNan(value), margin > 0.5 || value == 0, Constant(false), done + 1, options),
@@ -99,7 +107,9 @@ Solution FindRoot(const TensorFunction& f, const Bracket& bracket, const SolverO
       goes_on, iterate, std::tuple(Points{low, high}, Points{at_low, at_high}, NumberLike(0.5, low), first_status, 0),
       {.name = "bracket"});
   const Tensor root = Implicit(f, best(x, y), [&](const Tensor& at, const Tensor& dx) { return dx / Grad(f)(at); });
-  return Finished({root, status, iterations}, "FindRoot", options,
+  const Tensor is_pole =
+      status == SolverStatus::kSolved && Minimum(Abs(y[0]), Abs(y[1])) > Maximum(Abs(at_low), Abs(at_high));
+  return Finished({root, Where(is_pole, SolverStatus::kStalled, status), iterations}, "FindRoot", options,
                   "the function has one sign at both ends of the bracket");
 }
 

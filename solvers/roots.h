@@ -20,7 +20,7 @@ struct Bracket {
 };
 
 // The same for a scalar in a bracket, at whose ends `f` has different signs. It needs no derivative of `f`, and is
-// solved when the bracket has shrunk by the tolerance: by default, to rounding.
+// solved when the bracket is within the tolerance times the root: by default, at rounding. A pole counts as stalled.
 Solution FindRoot(const TensorFunction& f, const Bracket& bracket, const SolverOptions& options = {});
 
 }  // namespace loopgrad

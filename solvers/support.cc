@@ -8,12 +8,29 @@
 
 namespace loopgrad::internal::solvers {
 
+namespace {
+
+Tensor IfRegular(const Tensor& a, const TensorFunction& f) {
+  const Tensor is_regular = IsFinite(LogAbsDet(StopGradient(a)));
+  return Where(is_regular, f(Where(is_regular, a, Eye(Size(a, 0), a.dtype()))),
+               std::numeric_limits<double>::quiet_NaN());
+}
+
+}  // namespace
+
 double EpsilonOf(const Tensor& x) {
   return x.dtype() == kFloat32 ? std::numeric_limits<float>::epsilon() : std::numeric_limits<double>::epsilon();
 }
 
 double ToleranceOf(const SolverOptions& options, const Tensor& x) {
   return options.tolerance.value_or(x.dtype() == kFloat32 ? 1e-5 : 1e-10);
+}
+
+Tensor RealFloats(const Operand& x) {
+  Tensor given = Constant(x);
+  if (given.dtype() == kComplex64 || given.dtype() == kComplex128)
+    return Tensor(absl::InvalidArgumentError("a solver takes real numbers; stack the two parts of complex ones"));
+  return given.dtype() == kFloat32 || given.dtype() == kFloat64 ? given : Cast(given, kFloat64);
 }
 
 Tensor Flat(const Tensor& x) { return Reshape(x, {-1}); }
@@ -39,10 +56,10 @@ Tensor JacobianAt(const TensorFunction& f, const Tensor& x) {
 }
 
 Tensor SolveOrNan(const Tensor& a, const Tensor& b) {
-  const Tensor is_regular = IsFinite(LogAbsDet(StopGradient(a)));
-  return Where(is_regular, Solve(Where(is_regular, a, Eye(Size(b), a.dtype())), b),
-               std::numeric_limits<double>::quiet_NaN());
+  return IfRegular(a, [&](const Tensor& regular) { return Solve(regular, b); });
 }
+
+Tensor InverseOrNan(const Tensor& a) { return IfRegular(a, Inverse); }
 
 Tensor StatusAfter(const Tensor& is_finite, const Tensor& is_solved, const Tensor& is_stalled, const Tensor& iterations,
                    const SolverOptions& options) {

@@ -17,6 +17,8 @@ inline constexpr int kRunning = -1;
 double EpsilonOf(const Tensor& x);
 double ToleranceOf(const SolverOptions& options, const Tensor& x);
 
+// A first guess, with integers as float64. Complex numbers are an error.
+Tensor RealFloats(const Operand& x);
 Tensor Flat(const Tensor& x);
 Tensor ShapedLike(const Tensor& elements, const Tensor& like);
 // `f` of tensors like `like`, from their elements to those of its result.
@@ -32,6 +34,7 @@ Tensor Largest(const Tensor& x);
 Tensor JacobianAt(const TensorFunction& f, const Tensor& x);
 // Solve, but NaN for a singular matrix, so that one problem of many cannot fail the run.
 Tensor SolveOrNan(const Tensor& a, const Tensor& b);
+Tensor InverseOrNan(const Tensor& a);
 
 // The status after an iteration: the first of these that holds.
 Tensor StatusAfter(const Tensor& is_finite, const Tensor& is_solved, const Tensor& is_stalled, const Tensor& iterations,

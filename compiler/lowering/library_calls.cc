@@ -34,7 +34,7 @@ std::optional<Outputs> LowerLibraryCall(Builder& b, const FuncGraph& graph, cons
   b.Emit(call);
   Outputs outputs;
   for (const Type& type : node.outputs) {
-    outputs.push_back(FromMemory(b, type.dtype(), DimsOf(type), call.buffers[inputs.size() + outputs.size()].start));
+    outputs.emplace_back(FromMemory(b, type.dtype(), DimsOf(type), call.buffers[inputs.size() + outputs.size()].start));
   }
   return outputs;
 }

@@ -37,6 +37,12 @@ std::string NodeOf(const std::string& tensor) {
   return tensor.substr(0, tensor.find(':')).substr(tensor.starts_with('^') ? 1 : 0);
 }
 
+template <typename Message, typename Predicate>
+void EraseIf(google::protobuf::RepeatedPtrField<Message>& entries, Predicate is_unwanted) {
+  // NOLINTNEXTLINE(modernize-use-ranges): these iterators are not those of a range.
+  entries.erase(std::remove_if(entries.begin(), entries.end(), is_unwanted), entries.end());
+}
+
 void KeepNodesFor(std::vector<std::string> pending, NodeDefs& nodes) {
   std::map<std::string, const proto::NodeDef*> unvisited;
   for (const proto::NodeDef& node : nodes) unvisited[node.name()] = &node;
@@ -45,9 +51,7 @@ void KeepNodesFor(std::vector<std::string> pending, NodeDefs& nodes) {
     pending.pop_back();
     if (node) pending.insert(pending.end(), node.mapped()->input().begin(), node.mapped()->input().end());
   }
-  nodes.erase(
-      std::remove_if(nodes.begin(), nodes.end(), [&](const auto& node) { return unvisited.contains(node.name()); }),
-      nodes.end());
+  EraseIf(nodes, [&](const auto& node) { return unvisited.contains(node.name()); });
 }
 
 // Keeps the functions that the nodes use, with their gradients.
@@ -74,9 +78,7 @@ void KeepUsedFunctions(proto::GraphDef& graph) {
     if (const auto function = unused.extract(name)) visit(function.mapped()->node_def());
   }
   const auto drop = [&](auto& entries, auto function_of) {
-    entries.erase(std::remove_if(entries.begin(), entries.end(),
-                                 [&](const auto& entry) { return unused.contains(function_of(entry)); }),
-                  entries.end());
+    EraseIf(entries, [&](const auto& entry) { return unused.contains(function_of(entry)); });
   };
   drop(*library.mutable_function(), [](const auto& function) { return function.signature().name(); });
   drop(*library.mutable_gradient(), [](const auto& gradient) { return gradient.gradient_func(); });

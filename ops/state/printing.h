@@ -7,6 +7,7 @@
 
 #include "absl/types/span.h"
 #include "loopgrad/graph/tensor.h"
+#include "loopgrad/ops/sources.h"
 
 namespace loopgrad {
 
@@ -19,7 +20,7 @@ Tensor PrintLine(std::string_view format, absl::Span<const Operand> values);
 // ControlDependencies or run it as a target. The result has no value, but carries any error.
 template <typename... Values>
 Tensor Print(std::string_view format, const Values&... values) {
-  return internal::PrintLine(format, {Operand(values)...});
+  return internal::PrintLine(format, {internal::WithoutLine(values)...});
 }
 
 }  // namespace loopgrad

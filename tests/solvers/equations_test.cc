@@ -161,5 +161,34 @@ TEST(Interpolate, JoinsRowsByLinesAndHoldsTheEnds) {
   EXPECT_TRUE(Fails(Interpolate(1.0, Vector({2, 1}), Vector({0, 0})), "ascending"));
 }
 
+TEST(Solvers, TakeNoShortStepForASolution) {
+  EXPECT_TRUE(IsNear(FindRoot([](const Tensor& x) { return Log(x) - 1; }, 1e-12).x, Exp(1.0)));
+  EXPECT_TRUE(IsNear(FindRoot([](const Tensor& x) { return Exp(x) - 1; }, 1.0).x, Constant(0.0)));
+  const Tensor t = LinSpace(0.0, 10.0, 11);
+  const auto fit = Jit([&](const Tensor& start) {
+    return LeastSquares([&](const Tensor& p) { return p[0] * Exp(p[1] * t) - 2 * Exp(0.5 * t); }, start,
+                        {.maximum_iterations = 5000})
+        .x;
+  });
+  for (const double rate : {1, 2, 3, 5}) EXPECT_TRUE(IsNear(fit(Vector({1, rate})), Vector({2, 0.5}))) << rate;
+  EXPECT_TRUE(IsNear(LeastSquares([](const Tensor& x) { return x * x + 1; }, 1.0).x, Constant(0.0), 1e-6));
+  EXPECT_FALSE(LeastSquares([](const Tensor& p) { return Stack({Sqrt(p[0]) + 1, p[1] - 5}); }, Vector({1, 1})).x.ok());
+  EXPECT_FALSE(Minimize([](const Tensor& x) { return 1e9 - x; }, 0.0).x.ok());
+}
+
+TEST(FindRoot, NarrowsAWideBracketToTheRootsOwnRounding) {
+  EXPECT_TRUE(IsNear(FindRoot([](const Tensor& x) { return x * x - 1e-3; }, Bracket{0.0F, 1e6F}).x / std::sqrt(1e-3),
+                     Constant(1.0F), 1e-6));
+  EXPECT_TRUE(IsNear(FindRoot([](const Tensor& x) { return x * x * x; }, Bracket{-1, 9}).x, Constant(0.0)));
+  EXPECT_TRUE(Fails(FindRoot(Tan, Bracket{1.0, 2.0}).x, "singularity"));
+}
+
+TEST(Solvers, KeepOddNumbersApart) {
+  EXPECT_TRUE(IsScalar(Interpolate(1.0, Vector({0, 1, 2}), Vector({3, 4, NAN})), 4));
+  const Tensor i = Complex(0.0, 1.0);
+  EXPECT_TRUE(Fails(FindRoot(Sin, i).x, "real numbers"));
+  EXPECT_TRUE(IsNear(std::get<0>(AdamStep(i, i, AdamStart(i), {.learning_rate = 0.25})), 0.75 * i));
+}
+
 }  // namespace
 }  // namespace loopgrad::testing

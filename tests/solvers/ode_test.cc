@@ -192,5 +192,31 @@ TEST(OdeSolve, RunsOnLanesWithItsGradient) {
   }
 }
 
+TEST(OdeSolve, GetsPastPlacesWhereTheSlopeHasNoDerivative) {
+  for (const OdeMethod method : kMethods) {
+    const auto at_one = [&](const OdeFunction& f, double start) {
+      return Jit([&](const Tensor& y) { return OdeSolve(f, y, Vector({0, 1}), {.method = method}).end_state; })(start);
+    };
+    for (const double start : {0.0, 1e-300})
+      EXPECT_TRUE(
+          IsNear(at_one([](const Tensor&, const Tensor& y) { return 1 - Sqrt(y); }, start), Constant(0.48761), 1e-4));
+    EXPECT_TRUE(IsNear(at_one([](const Tensor& t, const Tensor&) { return Sqrt(t); }, 0), Constant(2.0 / 3), 1e-4));
+  }
+}
+
+TEST(OdeSolve, HasDerivativesByTimesThatCoincide) {
+  const auto decay = [](const Tensor&, const Tensor& y) { return -y; };
+  const auto dosed = [&](const Tensor& when) {
+    OdeOptions options = Tight(OdeMethod::kExplicit);
+    options.jump_times = when;
+    options.jump = [](const Tensor& i, const Tensor& y) { return y + Cast(i + 1, kFloat64); };
+    return OdeSolve(decay, 0.0, Vector({0, 2}), options).end_state;
+  };
+  EXPECT_TRUE(IsNear(Grad(dosed)(Vector({1, 1})), Vector({1, 2}) * std::exp(-1), 1e-7));
+  EXPECT_TRUE(IsNear(Grad(dosed)(Vector({0})), Vector({std::exp(-2)}), 1e-7));
+  const auto last = [&](const Tensor& times) { return OdeSolve(decay, 1.0, times).states[1]; };
+  EXPECT_TRUE(IsNear(Grad(last)(Vector({0, 0})), Vector({1, -1}), 1e-12));
+}
+
 }  // namespace
 }  // namespace loopgrad::testing

@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Times the value and the gradient of ODE solves at equal error: loopgrad against CVODES and Diffrax.
 
-usage: compare LOOPGRAD_SWEEP
+usage: compare.py  LOOPGRAD_SWEEP
 
 CVODES needs SUNDIALS' headers and libraries. Diffrax joins if DIFFRAX_PYTHON names a Python that has it.
 """
@@ -16,8 +16,6 @@ from pathlib import Path
 
 HERE = Path(__file__).resolve().parent
 ERRORS = (1e-4, 1e-6, 1e-8)
-# XLA's older runtime compiles a whole loop as one function.
-XLA_FLAGS = "--xla_cpu_use_thunk_runtime=false"
 
 
 @dataclass
@@ -36,7 +34,7 @@ class Run:
 
 
 def runs_of(*command: str | Path) -> list[Run]:
-    printed = subprocess.check_output(command, text=True, env={"XLA_FLAGS": XLA_FLAGS, **os.environ})
+    printed = subprocess.check_output(command, text=True)
     rows = [line.split() for line in printed.splitlines()]
     return [Run(row[0], row[1], float(row[2]), float(row[3]), [float(word) for word in row[4:]]) for row in rows]
 
@@ -44,12 +42,18 @@ def runs_of(*command: str | Path) -> list[Run]:
 def cvodes_runs() -> list[Run]:
     with tempfile.TemporaryDirectory() as folder:
         program = Path(folder, "cvodes")
-        subprocess.check_call([os.environ.get("CXX", "c++"), "-std=c++20", "-O3", "-march=native", "-I", HERE.parent.parent,
-                               HERE / "cvodes_sweep.cc", "-lsundials_cvodes", "-o", program])
+        subprocess.check_call([os.environ.get("CXX", "c++"), "-std=c++20", "-O3", "-march=native", "-I",
+                               HERE.parent.parent, HERE / "cvodes_sweep.cc", "-lsundials_cvodes", "-o", program])
         return runs_of(program)
 
 
+def fastest_within(error: float, reference: Run, runs: list[Run]) -> Run | None:
+    close = [run for run in runs if run.problem == reference.problem and run.error(reference) <= error]
+    return min(close, key=lambda run: run.seconds) if close else None
+
+
 def main(loopgrad_sweep: str) -> None:
+    os.environ["EQX_ON_ERROR"] = "nan"  # Or Diffrax raises at a tolerance that is too loose.
     runs = {"loopgrad": runs_of(loopgrad_sweep), "CVODES": cvodes_runs()}
     if "DIFFRAX_PYTHON" in os.environ:
         runs["Diffrax"] = runs_of(os.environ["DIFFRAX_PYTHON"], HERE / "diffrax_sweep.py")
@@ -57,16 +61,18 @@ def main(loopgrad_sweep: str) -> None:
         controlled = [run for run in runs["CVODES"] if run.problem == problem and "controlled" in run.variant]
         reference = min(controlled, key=lambda run: run.tolerance)
         for error in ERRORS:
-            best = {name: min((run for run in its if run.problem == problem and run.error(reference) <= error),
-                              key=lambda run: run.seconds, default=None) for name, its in runs.items()}
+            best = {name: fastest_within(error, reference, its) for name, its in runs.items()}
             print(f"{problem}, within {error:g}")
+            ours = best["loopgrad"]
             for name, run in best.items():
                 if run is None:
                     print(f"  {name:9} never that close")
                     continue
-                ratio = run.seconds / best["loopgrad"].seconds if best["loopgrad"] else math.nan
+                ratio = run.seconds / ours.seconds if ours else math.nan
                 print(f"  {name:9} {1e6 * run.seconds:9.1f} us {ratio:7.1f}x  {run.variant} at {run.tolerance:.1g}")
 
 
 if __name__ == "__main__":
-    main(sys.argv[1]) if len(sys.argv) == 2 else sys.exit(__doc__)
+    if len(sys.argv) != 2:
+        sys.exit(__doc__)
+    main(sys.argv[1])
