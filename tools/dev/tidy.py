@@ -5,8 +5,10 @@ Nearly all of its time goes into the libraries' headers, so files are checked se
 usage: tidy.py FILE...
 """
 
+import bisect
 import functools
 import hashlib
+import itertools
 import json
 import os
 import re
@@ -20,20 +22,27 @@ from pathlib import Path
 CLANG_TIDY = "clang-tidy-19"
 CONFIGURATION = Path(".clang-tidy")
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "loopgrad" / "tidy"
-LARGEST_BATCH = 10
+LARGEST_BATCH = 24
 INCLUDE = re.compile(rb'^\s*#\s*include\s*"([^"]+)"', re.MULTILINE)
 # In formatted code, a declaration outside any class or function starts in the first column.
 DECLARED_NAME = re.compile(rb"^(?!namespace|template|[A-Z_]+\()\w[^(=;{\n]*?(\w+)(?:\(|;| =| \{| : )", re.MULTILINE)
+FINDING = re.compile(r"^(\S+):(\d+):\d+: (?:error|warning):", re.MULTILINE)
 WARNING_COUNT = re.compile(r"^\d+ warnings? generated\.\n", re.MULTILINE)
 
 
 @dataclass
 class Batch:
-    """Sources with the same compiler and flags, which declare no name twice."""
+    """Sources of one top-level folder, which declare no name twice, and whose flags differ only in include folders."""
 
-    command: list[str]
+    room: str
+    flags: list[str]
+    includes: dict[str, None] = field(default_factory=dict)
     sources: list[Path] = field(default_factory=list)
     names: set[bytes] = field(default_factory=set)
+
+    @property
+    def command(self) -> list[str]:
+        return [*self.flags, *self.includes]
 
 
 @functools.cache
@@ -65,14 +74,29 @@ def stamp_of(source: Path, version: bytes, command: list[str]) -> Path:
     return CACHE / digest.hexdigest()
 
 
+def flags_and_includes(command: list[str]) -> tuple[list[str], list[str]]:
+    flags, includes = [], []
+    words = iter(command)
+    for word in words:
+        if word in ("-iquote", "-isystem"):
+            includes.append(word + next(words))
+        elif word.startswith("-I"):
+            includes.append(word)
+        else:
+            flags.append(word)
+    return flags, includes
+
+
 def batches_of(sources: list[Path], commands: dict[Path, list[str]]) -> list[Batch]:
     batches: list[Batch] = []
     for source in sources:
-        command, names = commands.get(source, []), set(DECLARED_NAME.findall(source.read_bytes()))
-        alike = (each for each in batches if command and each.command == command)
+        flags, includes = flags_and_includes(commands.get(source, []))
+        names = set(DECLARED_NAME.findall(source.read_bytes()))
+        alike = (each for each in batches if flags and (each.room, each.flags) == (source.parts[0], flags))
         batch = next((each for each in alike if len(each.sources) < LARGEST_BATCH and not each.names & names), None)
         if batch is None:
-            batches.append(batch := Batch(command))
+            batches.append(batch := Batch(source.parts[0], flags))
+        batch.includes |= dict.fromkeys(includes)
         batch.sources.append(source)
         batch.names |= names
     return batches
@@ -90,20 +114,27 @@ def passes_alone(source: Path) -> bool:
     return result.returncode == 0
 
 
-def pass_together(sources: list[Path], command: list[str]) -> bool:
+def suspects_among(sources: list[Path], command: list[str]) -> list[Path] | None:
+    """Those that have findings when all are joined. None if the findings do not tell."""
+    texts = [source.read_bytes() for source in sources]
     with tempfile.NamedTemporaryFile(suffix=sources[0].suffix) as joined:
-        joined.write(b"".join(source.read_bytes() for source in sources))
+        joined.write(b"".join(texts))
         joined.flush()
         result = run_clang_tidy(["--checks=-readability-duplicate-include", joined.name, "--", *command[1:]])
-    return result.returncode == 0
+    if result.returncode == 0:
+        return []
+    places = FINDING.findall(result.stdout)
+    if "clang-diagnostic-error" in result.stdout or {path for path, _ in places} != {joined.name}:
+        return None
+    last_lines = list(itertools.accumulate(text.count(b"\n") for text in texts))
+    return sorted({sources[bisect.bisect_left(last_lines, int(line))] for _, line in places})
 
 
 def failing(sources: list[Path], command: list[str]) -> list[Path]:
     """The sources with findings. Joining may be what caused one, so only a file that is checked alone can fail."""
-    if len(sources) == 1:
-        return [] if passes_alone(sources[0]) else sources
-    if pass_together(sources, command):
-        return []
+    suspects = sources if len(sources) == 1 else suspects_among(sources, command)
+    if suspects is not None:
+        return [source for source in suspects if not passes_alone(source)]
     half = len(sources) // 2
     return failing(sources[:half], command) + failing(sources[half:], command)
 
