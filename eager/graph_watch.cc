@@ -1,6 +1,7 @@
 #include "loopgrad/eager/graph_watch.h"
 
 #include <algorithm>
+#include <optional>
 
 #include "loopgrad/eager/listeners.h"
 #include "loopgrad/gradients/activity.h"
@@ -24,6 +25,18 @@ bool IsTrainableAt(std::shared_ptr<GraphBuilder> graph, Port port) {
   }
   const Node& node = graph->node(port.node);
   return node.inputs.empty() && !node.attrs.Find(kUntrainableAttr);
+}
+
+// The tensor from outside that a traced function has captured as `port`, if it has.
+std::optional<Tensor> EagerSourceOf(GraphBuilder& graph, Port port) {
+  for (const auto& [outer, argument] : graph.captures()) {
+    if (argument == port.node) return EagerSourceOf(*graph.parent(), outer);
+  }
+  for (const Tensor& captured : graph.eager_captures()) {
+    if (const Tensor argument = graph.AsCaptured(captured); GraphOf(argument) && PortOf(argument) == port)
+      return captured;
+  }
+  return std::nullopt;
 }
 
 }  // namespace
@@ -80,7 +93,10 @@ Tensors GraphWatch::Variables() const {
       if (SeesVariable(input, id) && std::ranges::count(handles, input) == 0) handles.push_back(input);
     }
   }
-  return TensorsAt(*graph_, handles);
+  Tensors variables;
+  for (const Port handle : handles)
+    variables.push_back(EagerSourceOf(*graph_, handle).value_or(TensorAt(*graph_, handle)));
+  return variables;
 }
 
 absl::StatusOr<Tensors> GraphWatch::Connected(const Tensors& ys, const Tensors& xs) const {

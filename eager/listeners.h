@@ -26,7 +26,7 @@ Tensors Versioned(absl::Span<const Tensor> tensors);
 // Whether Versioned would change the eager `tensor`.
 inline bool IsPlainHandle(const Tensor& tensor) {
   const TensorState& state = *TensorAccess::State(tensor);
-  return state.value.variable() && state.value.variable()->id == state.id;
+  return state.value.whole_variable() && state.value.whole_variable()->id == state.id;
 }
 
 // Says that the variable of `handle` has just been given `value`.

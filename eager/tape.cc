@@ -48,10 +48,17 @@ void TapeState::Watch(const Tensor& tensor) {
   if (in_graph_) return in_graph_->Watch(tensor);
   if (GraphOf(tensor)) return;
   if (!type.is_resource()) return history_->Watch(tensor);
+  // In a replica, a mirrored variable is watched as the one that holds all the copies.
+  if (const auto mirrored = ValueOf(tensor)->whole_variable()->mirrored.lock();
+      mirrored && mirrored->OwnCopy() == ValueOf(tensor)->variable())
+    return Watch(EagerTensor(Value(mirrored)));
   const auto [version, is_new] = first_versions_.try_emplace(IdOf(tensor), Versioned(tensor));
   if (!is_new) return;
   history_->Watch(version->second);
-  variables_.push_back(tensor);
+  const VariableState& whole = *ValueOf(tensor)->whole_variable();
+  if (whole.copies.empty() || whole.OwnCopy() != nullptr) return variables_.push_back(tensor);
+  // Across replicas, each local copy is.
+  for (const std::shared_ptr<VariableState>& copy : whole.copies) Watch(EagerTensor(Value(copy)));
 }
 
 std::vector<Variable> TapeState::Variables() const {

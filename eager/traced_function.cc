@@ -94,7 +94,7 @@ absl::StatusOr<std::shared_ptr<const Executable>> TracedFunction::executable(Run
 }
 
 absl::StatusOr<Tensors> TracedFunction::Run(const Tensors& inputs) const {
-  SharedState shared;
+  SharedState shared(Alarm::of_this_thread);
   RunContext context(shared, backend_.limits);
   LG_ASSIGN_OR_RETURN(const std::shared_ptr<const Executable> code, executable(&context));
   std::vector<Value> values;

@@ -82,8 +82,24 @@ class TangentPass {
     const Tensors inputs = TensorsAt(graph_, node.inputs);
     const Tensors outputs = OutputsOf(graph_, id);
     const OpValues values(inputs, outputs, node.attrs);
+    if (node.op->has(kIsOrdered) && Context::Current().graph() == &graph_) return RightAfter(id, values, tangents);
     if (!node.op->is_control_flow()) return OwnTangents(*node.op, values, tangents);
     return CustomTangents(*node.functions()[0], values, tangents);
+  }
+
+  // The tangent of a collective follows that one in program order. At the end, it would wait for the loops that take
+  // it.
+  Tensors RightAfter(NodeId id, const OpValues& values, const Tensors& tangents) {
+    Context beside(&graph_);
+    beside.orders_state = false;
+    beside.name_prefix = TangentScope(graph_.node(id).name) + "/";
+    beside.control_dependencies = {TensorAt(graph_, {id, -1})};
+    Tensors results = OwnTangents(*graph_.node(id).op, values, tangents);
+    for (NodeId next = 0; next < std::ssize(behind_seeds_) && results[0].ok(); ++next) {
+      if (!behind_seeds_[next] && std::ranges::count(graph_.node(next).control_inputs, id) > 0)
+        graph_.AddControlInput(next, PortOf(results[0]).node);
+    }
+    return results;
   }
 
   absl::StatusOr<Tensors> ThroughExpansion(NodeId id) {

@@ -59,8 +59,9 @@ absl::StatusOr<Function> WithNewDTypes(const FuncGraph& function, absl::Span<con
     if (has_new_input && !takes_any) return Tensors{Tensor(Unimplemented("it has ", node.Describe()))};
     return CopyNode(id, node, inputs);
   };
-  // No write is left to order, and an edge would keep what the function no longer needs.
-  Rewriter rewriter(function, Rewriter::ControlEdges::kDrop);
+  // With no write to order, an edge would only keep what the function no longer needs.
+  Rewriter rewriter(function,
+                    function.effects().written.empty() ? Rewriter::ControlEdges::kDrop : Rewriter::ControlEdges::kKeep);
   return rewriter.Build({.argument_types = std::move(types)}, [&] { return rewriter.Visit(function.Order(), retype); });
 }
 
@@ -79,9 +80,11 @@ std::optional<Tensors> OnValuesWithoutEffects(const Node& node, const Tensors& i
   return node.outputs.empty() && !node.op->has(kWritesVariable) ? Tensors() : OnValues(node, inputs);
 }
 
-std::vector<Type> ValuesForHandles(std::vector<Type> types) {
+std::vector<Type> ValuesForHandles(const FuncGraph& function) {
+  std::vector<Type> types = function.argument_types();
   for (Type& type : types) {
-    if (type.is_resource() && type.element().is_tensor()) type = Type(type.element());
+    if (type.is_resource() && type.element().is_tensor() && !function.effects().MayWrite(type.variable()))
+      type = Type(type.element());
   }
   return types;
 }
@@ -103,13 +106,16 @@ std::optional<Tensors> OnLengths(const Node& node, const Tensors& inputs) {
 }  // namespace
 
 absl::StatusOr<Function> WithValuesForHandles(const FuncGraph& function) {
-  return WithNewDTypes(function, ValuesForHandles(function.argument_types()), OnValues);
+  return WithNewDTypes(function, ValuesForHandles(function), OnValues);
 }
 
 absl::StatusOr<Function> AsPure(const FuncGraph& function) {
-  const std::vector<Type> types = ValuesForHandles(function.argument_types());
+  const std::vector<Type> types = ValuesForHandles(function);
   LG_ASSIGN_OR_RETURN(Function pure, WithNewDTypes(function, types, OnValuesWithoutEffects));
-  if (!pure->effects().is_pure()) return Unimplemented("it uses state that cannot be read beforehand");
+  const auto uses_state = [](const Node& node) {
+    return !node.op->is_control_flow() && !node.op->has(kIsRepeatable) && !IsPure(node);
+  };
+  if (pure->HasNode(uses_state)) return Unimplemented("it uses state that cannot be read beforehand");
   return pure;
 }
 

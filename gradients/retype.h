@@ -7,7 +7,7 @@
 
 namespace loopgrad::internal {
 
-// `function`, which writes no variable, taking the value of each in the place of its handle.
+// `function`, taking the value of each variable that it does not write in the place of its handle.
 absl::StatusOr<Function> WithValuesForHandles(const FuncGraph& function);
 
 // The same without its assertions and printing. Fails, with the reason, unless that leaves it pure.

@@ -73,6 +73,7 @@ void Array::Release() {
     return;
   }
   if (buffer_->owned_bytes > kLargestUncounted) RefundMemory(buffer_->owned_bytes);
+  if (buffer_->owned_bytes == kShared) std::destroy_at(reinterpret_cast<std::shared_ptr<void>*>(buffer_ + 1));
   std::free(buffer_);
 }
 
@@ -109,7 +110,15 @@ absl::StatusOr<Array> Array::Copy(DType dtype, absl::Span<const int64_t> sizes, 
 
 Array Array::Borrow(DType dtype, absl::Span<const int64_t> sizes, const void* data) {
   Buffer* buffer = NewBuffer(0);
-  buffer->owned_bytes = -1;
+  buffer->owned_bytes = kBorrowed;
+  if (data != nullptr) buffer->data = const_cast<std::byte*>(static_cast<const std::byte*>(data));
+  return {dtype, sizes, std::accumulate(sizes.begin(), sizes.end(), int64_t{1}, std::multiplies()), buffer};
+}
+
+Array Array::Share(DType dtype, absl::Span<const int64_t> sizes, const void* data, std::shared_ptr<void> owner) {
+  Buffer* buffer = NewBuffer(sizeof owner);
+  new (buffer + 1) std::shared_ptr<void>(std::move(owner));
+  buffer->owned_bytes = kShared;
   if (data != nullptr) buffer->data = const_cast<std::byte*>(static_cast<const std::byte*>(data));
   return {dtype, sizes, std::accumulate(sizes.begin(), sizes.end(), int64_t{1}, std::multiplies()), buffer};
 }

@@ -7,6 +7,7 @@
 #include <atomic>
 #include <cstddef>
 #include <cstdint>
+#include <memory>
 #include <string>
 #include <utility>
 
@@ -51,6 +52,8 @@ class Array {
   static Array Hollow(const Array& other) { return {other.dtype_, other.sizes_, other.size_, nullptr}; }
   // A view of memory that outlives it. It is never unique, so it is never written.
   static Array Borrow(DType dtype, absl::Span<const int64_t> sizes, const void* data);
+  // The same for memory that lives as long as `owner`, which it keeps.
+  static Array Share(DType dtype, absl::Span<const int64_t> sizes, const void* data, std::shared_ptr<void> owner);
   // One number, converted to `dtype`.
   static Array Scalar(DType dtype, double value);
   // A few integers, as many as `sizes` has, converted to `dtype`.
@@ -112,9 +115,13 @@ class Array {
   friend bool operator==(const Array& a, const Array& b);
 
  private:
+  static constexpr int64_t kBorrowed = -1;
+  // The owner lies after the Buffer.
+  static constexpr int64_t kShared = -2;
+
   struct Buffer {
     std::atomic<int64_t> references;
-    int64_t owned_bytes;  // Negative if `data` is borrowed.
+    int64_t owned_bytes;  // Or kBorrowed or kShared.
     std::byte* data;
   };
 

@@ -53,6 +53,8 @@ enum Trait : uint32_t {
   kTakesEveryDType = 1 << 13,
   // Its effects are seen outside the run, so each such op waits for the one that the program wrote before it.
   kIsOrdered = 1 << 14,
+  // Though it has effects, a derivative may run it again for the same results, as every replica then does.
+  kIsRepeatable = 1 << 15,
 };
 
 // The work per element, which decides what a backward loop computes again rather than stores.

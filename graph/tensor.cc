@@ -99,7 +99,7 @@ Tensor TensorAccess::Materialize(const Operand& operand, DType dtype) {
 }
 
 Tensor EagerTensor(Value value) {
-  const TensorId id = value.variable() ? value.variable()->id : NewTensorId();
+  const TensorId id = value.whole_variable() ? value.whole_variable()->id : NewTensorId();
   return Computed(std::move(value), id);
 }
 

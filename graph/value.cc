@@ -2,6 +2,7 @@
 
 #include "loopgrad/graph/errors.h"
 #include "loopgrad/graph/memory.h"
+#include "loopgrad/graph/replica_link.h"
 
 namespace loopgrad::internal {
 namespace {
@@ -77,6 +78,11 @@ absl::StatusOr<ListValue> ListValue::Copy() const {
   LG_ASSIGN_OR_RETURN(ListValue copy, Blank(size()));
   copy.items_ = items_;
   return copy;
+}
+
+VariableState* VariableState::OwnCopy() const {
+  const ReplicaLink* link = ReplicaLink::Current();
+  return link && link->place.group == group && !copies.empty() ? copies[link->place.local_id].get() : nullptr;
 }
 
 }  // namespace loopgrad::internal

@@ -50,7 +50,10 @@ class Value {
   // Each is null if the value is of another kind.
   const ListValue* list() const { return Pointer<ListValue>(); }
   const OptionalValue* optional() const { return Pointer<const OptionalValue>(); }
-  VariableState* variable() const { return Pointer<VariableState>(); }
+  // Of a mirrored variable, the copy of this thread's replica, or else the first.
+  VariableState* variable() const;
+  // The variable that a handle stands for, even if that is mirrored.
+  VariableState* whole_variable() const { return Pointer<VariableState>(); }
   const ForeignValue* foreign() const { return Pointer<const ForeignValue>(); }
 
   // The list(), to change. It is copied first if another Value shares it.
@@ -143,7 +146,24 @@ struct VariableState {
   std::mutex mutex;
   std::optional<Array> value;  // Guarded by `mutex`.
   Version version;             // Likewise.
+
+  // A mirrored variable has no value, but a copy for each of its replicas in this process.
+  std::vector<std::shared_ptr<VariableState>> copies;
+  // Their ReplicaLink::Place::group, which the copies note too.
+  uint64_t group = 0;
+  // Of such a copy.
+  std::weak_ptr<VariableState> mirrored;
+
+  // Null unless this thread is one of those replicas.
+  VariableState* OwnCopy() const;
 };
+
+inline VariableState* Value::variable() const {
+  VariableState* whole = whole_variable();
+  if (whole == nullptr || whole->copies.empty()) return whole;
+  VariableState* own = whole->OwnCopy();
+  return own ? own : whole->copies[0].get();
+}
 
 }  // namespace loopgrad::internal
 

@@ -59,6 +59,6 @@ def lg_test(name, copts = [], deps = [], **kwargs):
 
 def rooms(names):
     """Declares a package group from_<name> for each room: itself, the rooms after it, and the library's users."""
-    users = ["benchmarks", "loopgrad", "tests", "tools"]
+    users = ["benchmarks", "loopgrad", "python", "replicas", "tests", "tools"]
     for i, name in enumerate(names + ["loopgrad"]):
         native.package_group(name = "from_" + name, packages = ["//%s/..." % each for each in names[i:] + users])

@@ -51,6 +51,7 @@
 #include "loopgrad/ops/nn/convolution.h"
 #include "loopgrad/ops/nn/pooling.h"
 #include "loopgrad/ops/sources.h"
+#include "loopgrad/ops/state/collectives.h"
 #include "loopgrad/ops/state/printing.h"
 #include "loopgrad/ops/state/random.h"
 #include "loopgrad/ops/state/variables.h"

@@ -3,6 +3,7 @@
 #include "loopgrad/graph/abandonment.h"
 #include "loopgrad/graph/context.h"
 #include "loopgrad/graph/errors.h"
+#include "loopgrad/graph/replica_link.h"
 #include "loopgrad/passes.h"
 #include "loopgrad/runtime/interpreter.h"
 #include "loopgrad/runtime/interruptible.h"
@@ -121,7 +122,9 @@ bool MayRunNatively(const SessionOptions& options) {
 absl::StatusOr<Compiled> CompileFor(const SessionOptions& options, const Function& function,
                                     const std::shared_ptr<ScratchPool>& pool, const ChargeBytes& charge,
                                     RunContext* run) {
-  const Compiler compiler{options, function, pool, charge};
+  Compiler compiler{options, function, pool, charge};
+  if (const ReplicaLink* link = ReplicaLink::Current(); link && options.threads == 0)
+    compiler.options.threads = link->place.cores;
   LG_ASSIGN_OR_RETURN(Code code, WhileWaiting(run, [compiler] { return compiler.Compile(); }));
   // A fallback or a Jit function keeps `function` too. Its constants are the caller's to count.
   charge(code.bytes + GraphBytes(*function, /*source=*/function.get()));

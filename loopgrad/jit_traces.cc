@@ -5,7 +5,9 @@
 #include "loopgrad/code_by_shape.h"
 #include "loopgrad/graph/errors.h"
 #include "loopgrad/graph/out_of_memory.h"
+#include "loopgrad/graph/replica_link.h"
 #include "loopgrad/graph/tensor_state.h"
+#include "loopgrad/ops/state/variable_handles.h"
 #include "loopgrad/transforms/same_structure.h"
 
 namespace loopgrad::internal {
@@ -17,6 +19,9 @@ constexpr int64_t kEntryBytes = 1024;
 // Without `tensor_sizes` it is the same for all calls that one trace may serve.
 JitTraces::Key KeyOf(const JitCall& call, bool tensor_sizes) {
   JitTraces::Key key = {call.types, {call.arguments.lengths.begin(), call.arguments.lengths.end()}};
+  // A trace may hold the id of its replica, their number and their variables.
+  if (const ReplicaLink* link = ReplicaLink::Current())
+    key.second.insert(key.second.end(), {-static_cast<int64_t>(link->place.group), link->place.id});
   for (const Tensor& argument : call.arguments.tensors) {
     const Value& value = *ValueOf(argument);
     const Sizes sizes =
@@ -76,6 +81,9 @@ JitTraces::Result JitTraces::Find(const JitCall& call, Shapes shapes, std::vecto
     LG_RETURN_IF_ERROR(argument.status());
     if (GraphOf(argument)) return InvalidArgument("an example must be a computed tensor, unlike ", argument);
   }
+  // A write must know that its variable is mirrored.
+  if (std::ranges::any_of(call.arguments.tensors, IsMirrored))
+    return Find(call, Shapes::kExact, /*captures_variables=*/true, lengths, timeout);
   LG_ASSIGN_OR_RETURN(std::shared_ptr<const Traced> traced,
                       Find(call, shapes, /*captures_variables=*/false, lengths, timeout));
   if (!GetsVariableTwice(traced->closure, call.arguments.tensors)) return traced;
@@ -156,7 +164,7 @@ JitTraces::Result JitTraces::Find(const JitCall& call, Shapes shapes, bool captu
     return std::make_shared<const Traced>(Traced{std::move(closure), lengths});
   };
   return CatchOutOfMemory([&]() -> Cache::Result {
-    SharedState shared;
+    SharedState shared(Alarm::of_this_thread);
     RunContext wait(shared, {.timeout = timeout});
     LG_ASSIGN_OR_RETURN(std::shared_ptr<const Traced> traced, cache_->FindOrCompile(key, trace, &wait));
     if (shapes != Shapes::kExact || !traced->is_general) return traced;

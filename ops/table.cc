@@ -44,6 +44,7 @@ void AddConvolutionOps(OpTable& table);
 void AddPoolingOps(OpTable& table);
 void AddVariableScatterOps(OpTable& table);
 void AddPrintingOps(OpTable& table);
+void AddCollectiveOps(OpTable& table);
 void AddDecompositionOps(OpTable& table);
 void AddSparseMatrixOps(OpTable& table);
 void AddSegmentProductOps(OpTable& table);
@@ -95,6 +96,7 @@ const OpTable* MakeTable() {
   AddPoolingOps(*table);
   AddVariableScatterOps(*table);
   AddPrintingOps(*table);
+  AddCollectiveOps(*table);
   AddDecompositionOps(*table);
   AddSparseMatrixOps(*table);
   AddSegmentProductOps(*table);

@@ -18,6 +18,7 @@ add_header() {
 
 add_header loopgrad/loopgrad.h
 add_header loopgrad/eigen.h
+[[ $4 != *loopgrad-mpi.pc* ]] || add_header loopgrad/mpi.h
 install -Dm755 "$2" "$prefix/bin/loopgrad"
 install -Dm644 "$3" "$prefix/share/doc/loopgrad/copyright"
 

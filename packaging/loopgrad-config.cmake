@@ -1,5 +1,6 @@
 # Defines loopgrad::runtime (for code that was compiled ahead of time), which needs no other package. Where pkg-config
-# finds what they need, it also defines loopgrad::loopgrad and loopgrad::interpreter (the same without LLVM).
+# finds what they need, it also defines loopgrad::loopgrad and loopgrad::interpreter (the same without LLVM),
+# and loopgrad::mpi, which goes beside either.
 # Each is a component of that name too.
 
 if(NOT TARGET loopgrad::runtime)
@@ -30,6 +31,7 @@ endfunction()
 
 _loopgrad_define(loopgrad loopgrad)
 _loopgrad_define(interpreter loopgrad-interpreter)
+_loopgrad_define(mpi loopgrad-mpi)
 
 set(_loopgrad_needs "(in Debian) pkg-config libabsl-dev libprotobuf-dev libleveldb-dev libisal-dev libzip-dev libcsv-dev")
 if(NOT TARGET loopgrad::loopgrad AND NOT loopgrad_FIND_COMPONENTS AND NOT loopgrad_FIND_QUIETLY)
@@ -41,7 +43,7 @@ foreach(_loopgrad_component IN LISTS loopgrad_FIND_COMPONENTS)
   elseif(loopgrad_FIND_REQUIRED_${_loopgrad_component})
     set(loopgrad_FOUND FALSE)
     set(loopgrad_NOT_FOUND_MESSAGE
-      "'${_loopgrad_component}' is missing: the components are runtime, and with ${_loopgrad_needs} also interpreter and loopgrad")
+      "'${_loopgrad_component}' is missing: the components are runtime, and with ${_loopgrad_needs} also interpreter and loopgrad, and with libopenmpi-dev also mpi")
   endif()
 endforeach()
 unset(_loopgrad_needs)

@@ -24,7 +24,7 @@ Maintainer: The loopgrad project
 Section: devel
 Priority: optional
 Depends: libabsl-dev, libcsv-dev, libisal-dev, libleveldb-dev, libprotobuf-dev, libzip-dev, libllvm19, pkg-config
-Suggests: graphviz, libeigen3-dev
+Suggests: graphviz, libeigen3-dev, libopenmpi-dev
 Description: compiler for gradients through data-dependent loops
  Differentiates TensorFlow GraphDefs with While and If, and runs them as native code.
 END

@@ -9,15 +9,17 @@ def _prefix_tarball_impl(ctx):
     core = _objects(ctx.attr.core)
     libraries = {
         "loopgrad": core,
+        "loopgrad_mpi": [file for file in _objects(ctx.attr.mpi) if file not in core],
         "loopgrad_native": [file for file in _objects(ctx.attr.native_engine) if file not in core],
         "loopgrad_runtime": _objects(ctx.attr.runtime),
     }
-    headers = depset(transitive = [target[CcInfo].compilation_context.headers for target in ctx.attr.core])
+    headers = depset(transitive = [target[CcInfo].compilation_context.headers for target in ctx.attr.core + ctx.attr.mpi])
     tarball = ctx.actions.declare_file(ctx.label.name + ".tar")
     arguments = ctx.actions.args().add_all([tarball, ctx.executable.command, ctx.file.license])
     arguments.add_joined(ctx.files.descriptions, join_with = " ")
     for name, objects in libraries.items():
-        arguments.add(name).add_joined(objects, join_with = " ")
+        if objects:
+            arguments.add(name).add_joined(objects, join_with = " ")
     files = [file for objects in libraries.values() for file in objects]
     ctx.actions.run(
         executable = ctx.executable._assemble,
@@ -35,6 +37,7 @@ prefix_tarball = rule(
         "core": attr.label_list(providers = [CcInfo]),
         "descriptions": attr.label_list(allow_files = True),
         "license": attr.label(allow_single_file = True),
+        "mpi": attr.label_list(providers = [CcInfo]),
         "native_engine": attr.label_list(providers = [CcInfo]),
         "runtime": attr.label_list(providers = [CcInfo]),
         "_assemble": attr.label(default = ":assemble.sh", allow_single_file = True, executable = True, cfg = "target"),

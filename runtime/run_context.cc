@@ -20,14 +20,9 @@ std::shared_ptr<VariableState> SharedState::Variable(const std::string& name, co
   return variable;
 }
 
-void SharedState::Cancel() {
-  ++cancellations_;
-  ++alerts_;
-}
-
 RunPosition SharedState::AskPosition() {
   const std::lock_guard lock(mutex_);
-  ++alerts_;
+  ++alarm_.alerts;
   return position_;
 }
 
@@ -35,8 +30,8 @@ RunContext::RunContext(SharedState& shared, const RunLimits& limits)
     : shared_(shared),
       limits_(limits),
       memory_(limits.memory_limit),
-      seen_alerts_(shared.alerts_),
-      cancellations_(shared.cancellations_) {
+      seen_alerts_(shared.alarm_.alerts),
+      cancellations_(shared.alarm_.cancellations) {
   // Longer waits would overflow the clock.
   if (limits.timeout >= absl::Hours(24 * 365)) return;
   watchdog_ = std::make_unique<Watchdog>();
@@ -47,7 +42,7 @@ RunContext::RunContext(SharedState& shared, const RunLimits& limits)
       return;
     }
     timed_out_ = true;
-    ++shared_.alerts_;
+    ++shared_.alarm_.alerts;
   };
   try {
     watchdog_->thread = std::thread(watch);
@@ -67,12 +62,12 @@ RunContext::~RunContext() {
 }
 
 absl::Status RunContext::Poll(RunPosition position) {
-  const uint32_t alerts = shared_.alerts_;
+  const uint32_t alerts = shared_.alarm_.alerts;
   {
     const std::lock_guard lock(shared_.mutex_);
     shared_.position_ = std::move(position);
   }
-  if (shared_.cancellations_ != cancellations_) return absl::CancelledError("the run was cancelled");
+  if (shared_.alarm_.cancellations != cancellations_) return absl::CancelledError("the run was cancelled");
   if (timed_out_) {
     return absl::DeadlineExceededError(Text("the timeout of ", absl::FormatDuration(limits_.timeout), " has passed"));
   }

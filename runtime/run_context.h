@@ -28,13 +28,30 @@ struct RunPosition {
   std::string ToString() const;
 };
 
+// What the runs that may be cancelled together watch.
+struct Alarm {
+  // If set, the one for the traced functions that this thread runs, which nothing else can cancel.
+  static inline thread_local Alarm* of_this_thread = nullptr;
+
+  // Ends the runs that are under way. A signal handler may call it.
+  void Cancel() {
+    ++cancellations;
+    ++alerts;
+  }
+
+  std::atomic<uint32_t> cancellations = 0;
+  // Changes whenever any run should poll, so that a loop has one word to watch.
+  std::atomic<uint32_t> alerts = 0;
+};
+
 // What all the runs of a session share.
 class SharedState : public Environment {
  public:
+  explicit SharedState(Alarm* alarm = nullptr) : alarm_(alarm ? *alarm : own_alarm_) {}
+
   std::shared_ptr<VariableState> Variable(const std::string& name, const Type& declared) override;
 
-  // Ends the runs that are under way. A signal handler may call it.
-  void Cancel();
+  void Cancel() { alarm_.Cancel(); }
   // Where a run was when it was last asked. This asks again.
   RunPosition AskPosition();
 
@@ -44,9 +61,8 @@ class SharedState : public Environment {
   std::mutex mutex_;
   std::map<std::string, std::shared_ptr<VariableState>> variables_;
   RunPosition position_;
-  std::atomic<uint32_t> cancellations_ = 0;
-  // Changes whenever any run should poll, so that a loop has one word to watch.
-  std::atomic<uint32_t> alerts_ = 0;
+  Alarm own_alarm_;
+  Alarm& alarm_;
 };
 
 struct RunLimits {
@@ -70,7 +86,7 @@ class RunContext {
   MemoryAccount& memory() const { return account_; }
 
   // Loops call Poll whenever `*alerts()` differs from `seen_alerts()`.
-  std::atomic<uint32_t>* alerts() const { return &shared_.alerts_; }
+  std::atomic<uint32_t>* alerts() const { return &shared_.alarm_.alerts; }
   uint32_t seen_alerts() const { return seen_alerts_; }
   bool alerted() const { return alerts()->load(std::memory_order_relaxed) != seen_alerts_; }
   // Notes where the run is. An error if it was cancelled or its time is up.

@@ -10,7 +10,7 @@
 namespace loopgrad::internal::cli {
 namespace {
 
-constexpr std::string_view kVersion = "0.1.0";
+constexpr std::string_view kVersion = "0.2.0";
 
 bool AsksForHelp(std::string_view word) { return word == "--help" || word == "-h"; }
 

@@ -64,7 +64,7 @@ class SliceBuilder {
 }  // namespace
 }  // namespace internal
 
-Tensor Subscript::Apply(const Tensor& x, std::initializer_list<Subscript> subscripts) {
+Tensor Subscript::Apply(const Tensor& x, absl::Span<const Subscript> subscripts) {
   if (subscripts.size() > internal::kMaxSubscripts) {
     return internal::Fail(
         internal::InvalidArgument("a tensor takes at most ", internal::kMaxSubscripts, " subscripts"));

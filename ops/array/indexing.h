@@ -14,6 +14,10 @@
 
 namespace loopgrad {
 
+namespace internal {
+struct SubscriptAccess;
+}  // namespace internal
+
 // In place of a bound of a Slice: as far as the axis goes.
 inline constexpr std::nullopt_t kOpen = std::nullopt;
 
@@ -55,8 +59,9 @@ class Subscript {
 
  private:
   friend class Tensor;
+  friend struct internal::SubscriptAccess;
 
-  static Tensor Apply(const Tensor& x, std::initializer_list<Subscript> subscripts);
+  static Tensor Apply(const Tensor& x, absl::Span<const Subscript> subscripts);
 
   std::optional<Operand> index_;
   Slice slice_{kOpen, kOpen};

@@ -46,6 +46,9 @@ inline int DerivativeSource(const Node& node, int i) {
 Tensor ValueAfterWrite(const OpDef& write, absl::Span<const Tensor> inputs, const Attrs& attrs,
                        absl::FunctionRef<Tensor()> value);
 
+// Whether it is the eager handle of a mirrored variable, or of one of its copies.
+bool IsMirrored(const Tensor& handle);
+
 // The message for using a variable that was never assigned.
 std::string HasNoValue(std::string_view variable);
 

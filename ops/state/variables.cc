@@ -8,6 +8,7 @@
 #include "loopgrad/ops/array/array_rules.h"
 #include "loopgrad/ops/array/shapes_of.h"
 #include "loopgrad/ops/names.h"
+#include "loopgrad/ops/state/collectives.h"
 #include "loopgrad/ops/state/random_streams.h"
 #include "loopgrad/ops/state/variable_handles.h"
 #include "loopgrad/ops/table.h"
@@ -135,6 +136,13 @@ Tensors ExpandGather(const ExpandContext& c) {
   return {Op("GatherV2", {value, c.input(1), batch_dims}, {{"batch_dims", batch_dims}})};
 }
 
+// What to write to a mirrored variable, so that its copies stay equal.
+Tensor ForEveryCopy(const VariableState& variable, const Tensor& value) {
+  if (variable.OwnCopy() != nullptr) return AgreedOn(value, variable.name);
+  return Fail(InvalidArgument("the variable ", Quoted(variable.name),
+                              " is mirrored, so only all its replicas together can write it, inside Run"));
+}
+
 // Reading and changing parts of a variable, as embeddings and their optimisers do.
 
 // Whether the indices name rows, or are lists of coordinates along their last axis.
@@ -210,6 +218,11 @@ Tensor ValueAfterWrite(const OpDef& write, absl::Span<const Tensor> inputs, cons
   if (Is(write, "ResourceStridedSliceAssign"))
     return Op("TensorStridedSliceUpdate", {value(), inputs[1], inputs[2], inputs[3], inputs[4]}, attrs);
   return ValueAfterScatter(write, value(), inputs[1], inputs[2], attrs);
+}
+
+bool IsMirrored(const Tensor& handle) {
+  const VariableState* variable = handle.ok() && ValueOf(handle) ? ValueOf(handle)->whole_variable() : nullptr;
+  return variable && variable->group != 0;
 }
 
 std::vector<SavedValue> SavedValuesOf(const FuncGraph& graph) {
@@ -328,9 +341,10 @@ Tensor Variable::AssignAdd(const Operand& value) const { return Write("AssignAdd
 Tensor Variable::AssignSub(const Operand& value) const { return Write("AssignSubVariableOp", value); }
 
 Tensor Variable::Write(std::string_view op, const Operand& value) const {
-  const bool is_tensor = internal::TensorAccess::AsTensor(value) != nullptr;
-  const Tensor write =
-      internal::ApplyOp(op, {handle_, is_tensor ? value : internal::TensorAccess::Materialize(value, dtype_)}).node();
+  Operand given = internal::TensorAccess::AsTensor(value) ? value : internal::TensorAccess::Materialize(value, dtype_);
+  if (internal::IsMirrored(handle_))
+    given = internal::ForEveryCopy(*internal::ValueOf(handle_)->whole_variable(), given.tensor());
+  const Tensor write = internal::ApplyOp(op, {handle_, given}).node();
   return write.defined() ? write : handle_;
 }
 

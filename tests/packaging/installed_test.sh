@@ -18,7 +18,8 @@ cmake --build "$work/build"
 [[ $("$work/build/my_program") == 0.25 ]]
 [[ $("$work/build/with_llvm") == native ]]
 [[ $("$work/build/without_llvm") == interpreter ]]
-[[ $(ldd "$work/build/without_llvm") != *LLVM* ]]
+[[ $(ldd "$work/build/without_llvm") != *@(LLVM|libmpi)* ]]
+[[ $(ldd "$work/build/with_mpi") == *libmpi* ]]
 
 code_block docs/installing.md sh | (cd "$work/outside" && PREFIX=$prefix sh -e)
 [[ $("$work/outside/my_program") == 0.25 ]]

@@ -262,4 +262,17 @@ TEST(Release02, FitsAndInterpolates) {
   EXPECT_EQ(Total(lg::Interpolate(0.5, Vector({0, 2}), Vector({4, 8}))), 5);
 }
 
+TEST(Release02, RunsReplicas) {
+  lg::Replicas replicas(2);
+  const lg::Variable w = replicas.Mirror("w", 1.0);
+  const absl::Status status = replicas.Run([&](const lg::Replica& replica) {
+    const Tensor own = replica.Shard(Vector({1, 2, 3}));
+    EXPECT_EQ(Total(lg::AllGather(own)), Total(lg::AllReduce(lg::Sum(own), lg::Reduction::kSum)));
+    EXPECT_EQ(Total(lg::AllReduce(replica.id, lg::Reduction::kMax) + lg::Broadcast(replica.count, 1)), 3);
+    return w.AssignAdd(lg::AllReduce(lg::Sum(own), lg::Reduction::kMean)).status();
+  });
+  EXPECT_TRUE(status.ok()) << status;
+  EXPECT_EQ(Total(w.Read()), 2 + replicas.count());
+}
+
 }  // namespace

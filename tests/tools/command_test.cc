@@ -81,7 +81,7 @@ TEST_F(CommandTest, CompilesAheadOfTimeOrSaysWhyNot) {
 }
 
 TEST_F(CommandTest, DescribesItself) {
-  EXPECT_EQ(Out("--version"), "loopgrad 0.1.0\n");
+  EXPECT_EQ(Out("--version"), "loopgrad 0.2.0\n");
   for (const std::string command : {"run", "grad", "jvp", "explain", "bench", "compile", "convert", "print", "dot"}) {
     EXPECT_THAT(Out("--help"), HasSubstr("\n  " + command + " "));
     EXPECT_THAT(Out(command + " --help"), StartsWith("usage: loopgrad " + command + " GRAPH"));

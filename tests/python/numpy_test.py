@@ -1,0 +1,145 @@
+"""Ops and indexing against NumPy's, and arrays on their way in and out. It is skipped without NumPy and SciPy."""
+
+import gc
+import pickle
+import runpy
+import sys
+import unittest
+import weakref
+from contextlib import redirect_stdout
+from io import StringIO
+
+import loopgrad as lg
+
+try:
+    import numpy as np
+    import scipy.linalg
+except ImportError:
+    print("This Python lacks NumPy or SciPy.")
+    sys.exit()
+
+RANDOM = np.random.default_rng(1)
+ARRAYS = {"x": RANDOM.uniform(0.1, 0.9, (2, 3, 4)), "v": RANDOM.normal(size=4), "m": RANDOM.normal(size=(4, 4)),
+          "i": np.array([2, -1, 0, 2])}
+
+UNARY = """
+    abs arccos arcsin arctan ceil cos cosh cumsum cumprod exp expm1 floor isnan log log10 log1p log2 max mean min
+    negative ones_like prod ravel reciprocal round sign sin sinh sort sqrt square std sum tan tanh transpose trunc
+    var zeros_like argmax argmin argsort all any flip diff count_nonzero signbit""".split()
+BINARY = """
+    add arctan2 copysign divide dot equal floor_divide greater hypot less_equal logaddexp matmul maximum minimum
+    multiply nextafter power remainder subtract isclose logical_and logical_xor""".split()
+WITH_AN_AXIS = "sum max argmax cumsum sort argsort flip var diff expand_dims stack".split()
+
+# Each means the same with either module as xp.
+EXPRESSIONS = [
+    *(f"xp.{name}(x)" for name in UNARY),
+    *(f"xp.{name}(x, v)" for name in BINARY),
+    *(f"xp.{name}(x, axis=-2)" for name in WITH_AN_AXIS),
+    "xp.array(1.0) // 0.1", "xp.floor(xp.log10(1000.0))", "xp.round(x, 2)", "xp.trace(x)", "xp.roll(m, (1, 1))",
+    "xp.hstack([m, m])", "xp.vstack([v, m])",
+    "x.mean((0, 2), keepdims=True)", "x.std(1, ddof=1)", "x.T", "x.reshape(4, -1)", "x.transpose(1, 0, 2)", "i / 2",
+    "i // 2", "i % 3", "i * 0.5", "2 ** abs(i)", "i & 1 | i << 1 ^ ~i", "(i > 0).sum()", "(v > 0) * v", "1 - x",
+    "v ** 2", "v ** 3", "i + v", "(v * 1j + 1).conj().imag", "abs(v + 1j)", "v.astype(xp.float32) * 2",
+    "xp.where(v > 0, x, 0)", "xp.clip(v, 0, None)", "xp.arange(2, 9, 3)", "xp.arange(3, 1)", "xp.eye(2, 3, 1)",
+    "xp.linspace(0, 1, 4, endpoint=False)", "xp.full((2, 1), 7)", "xp.array([[1, 2.5], [True, v[0]]])",
+    "xp.tril(m, -1)", "xp.diag(v, 1)", "xp.diag(m)", "xp.trace(m)", "xp.stack(xp.meshgrid(v, v[:2]))",
+    "xp.concatenate([m, v[None]])", "xp.moveaxis(x, 0, -1)", "xp.swapaxes(x, 0, 2)", "xp.squeeze(x[:1, :, :1])",
+    "xp.roll(x, 1, 1)", "xp.roll(x, -2)", "xp.tile(v, (2, 2))", "xp.repeat(m, 2, 1)", "xp.repeat(v, abs(i))",
+    "xp.pad(m, 1)", "xp.pad(m, ((0, 1), (2, 0)))", "xp.split(x, 2, -1)[1]", "xp.split(v, [1])[1]",
+    "xp.broadcast_to(v, (2, 4))", "xp.interp(v, xp.arange(4) - 2, m[0])", "xp.outer(v, i)",
+    "xp.tensordot(x, x, ([0, 1], [0, 1]))", "xp.dot(m, x.transpose(0, 2, 1))", "xp.cross(m[:, :3], v[:3])",
+    "xp.einsum('ij,jk,k', m, m, v)", "xp.einsum('...i,i->...', x, v)", "xp.searchsorted(xp.sort(v), v, side='right')",
+    "xp.take(x, i, 2)", "xp.take_along_axis(m, xp.argsort(m, 0), 0)", "xp.nonzero(m > 0)[1]", "xp.linalg.solve(m, v)",
+    "xp.linalg.inv(m)", "xp.linalg.det(m)", "xp.stack(xp.linalg.slogdet(m))", "xp.linalg.cholesky(m @ m.T)",
+    "xp.linalg.eigvalsh(m + m.T)", "abs(xp.linalg.svd(m)[2])", "abs(xp.linalg.qr(m)[1])", "xp.linalg.norm(x)",
+    "xp.linalg.norm(m, 1, axis=0)", "xp.linalg.norm(v, xp.inf)", "xp.fft.ifft(xp.fft.fft(x, axis=1))",
+    "xp.fft.irfft(xp.fft.rfft(x), 4)",
+]
+
+INDICES = ["1", "-1, 2", "..., 1", "None, :, ::-1", ":, 1:-1, ::2", "0, ..., None", "()", ":, i", "..., i[0]", "[1, 0]",
+           ":, i, i", "0, :, i", "[0, 1], :, [3, -1]", ":, i[:, None], i", "None, 1, i", "x > 0.5", "..., v > 0",
+           "x[..., 0] > 0.5, 1:", ":, i[2]:i[0]", ":, 0, ..., [1, 2]"]
+
+
+class Ops(unittest.TestCase):
+    def check(self, ours, expected):
+        def function(arrays):
+            return eval(ours, {"xp": lg, **arrays})
+
+        for run in function, lg.jit(function):
+            actual = np.asarray(run(lg.tree.map(lg.asarray, ARRAYS)))
+            self.assertEqual((actual.shape, actual.dtype.kind), (np.shape(expected), np.asarray(expected).dtype.kind))
+            np.testing.assert_allclose(actual, expected, 1e-10, 1e-12)
+
+    def test_are_numpys(self):
+        for expression in EXPRESSIONS:
+            with self.subTest(expression):
+                self.check(expression, eval(expression, {"xp": np, **ARRAYS}))
+        self.check("xp.linalg.expm(m)", scipy.linalg.expm(ARRAYS["m"]))
+
+    def test_index_as_numpy_does(self):
+        for text in INDICES:
+            with self.subTest(text):
+                index = eval(f"np.s_[{text}]", {"np": np, **ARRAYS})
+                self.check(f"x[{text}]", ARRAYS["x"][index])
+                changed = ARRAYS["x"].copy()
+                np.add.at(changed, index, 2)
+                self.check(f"x.at[{text}].add(2)", changed)
+                changed[index] = -ARRAYS["x"][index]
+                self.check(f"x.at[{text}].set(-x[{text}])", changed)
+
+
+class Exchange(unittest.TestCase):
+    def test_shares_memory_both_ways(self):
+        for dtype in "? b h i l B H I L f d F D".split():
+            given = np.ones((2, 3), dtype)
+            self.assertTrue(np.shares_memory(np.asarray(lg.asarray(given)), given), dtype)
+            self.assertEqual(lg.asarray(given).dtype, given.dtype)
+        given = np.arange(6.0)
+        self.assertTrue(np.shares_memory(np.from_dlpack(lg.from_dlpack(given)), given))
+        self.assertFalse(np.shares_memory(np.asarray(lg.array(given)), given))
+
+    def test_takes_any_layout(self):
+        for given in ARRAYS["x"].T, ARRAYS["x"][:, ::-1, 1:], np.zeros((0, 2)), np.array(3.0):
+            np.testing.assert_array_equal(lg.jit(lambda x: x)(given), given)
+            np.testing.assert_array_equal(lg.from_dlpack(given), given)
+            np.testing.assert_array_equal(pickle.loads(pickle.dumps(lg.asarray(given))), given)
+        self.assertIsInstance(np.ones(2) * lg.ones(2), lg.Array)
+        self.assertRaisesRegex(TypeError, "byte order", lg.asarray, np.ones(2, ">f8"))
+
+    def test_keeps_the_owner_just_as_long_as_needed(self):
+        given = np.arange(3.0)
+        owner, ours = weakref.ref(given), lg.asarray(given)
+        del given
+        self.assertEqual(ours.tolist(), [0, 1, 2])
+        del ours
+        gc.collect()
+        self.assertIsNone(owner())
+
+    def test_a_derivative_sees_a_reused_buffer_as_it_was(self):
+        def loss(w):
+            buffer, total = np.empty(1), 0
+            for buffer[0] in 1, 2:
+                total += lg.sum(w * buffer)
+            return total
+
+        self.assertEqual([lg.grad(loss)(1.0), lg.jit(lg.grad(loss))(1.0)], [3, 3])
+
+    def test_a_pullback_sees_its_arguments_as_they_were(self):
+        given = np.ones(1)
+        pull_back = lg.vjp(lg.square, given)[1]
+        given[0] = 5
+        self.assertEqual(pull_back(lg.ones(1))[0].item(), 2)
+
+    def test_numpy_reduces_an_array(self):
+        self.assertEqual([reduce(lg.asarray([1.0, 3.0])) for reduce in (np.sum, np.max, np.all, np.std)], [4, 3, 1, 1])
+
+    def test_scipy_fits_a_model(self):
+        with redirect_stdout(StringIO()) as printed:
+            runpy.run_path("examples/scipy_fit.py")
+        self.assertEqual(printed.getvalue(), "rates: 1.5 1.0 3.0 1.0\n")
+
+
+if __name__ == "__main__":
+    unittest.main()
