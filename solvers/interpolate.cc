@@ -6,8 +6,8 @@ namespace loopgrad {
 
 Tensor Interpolate(const Operand& x, const Tensor& points, const Tensor& values) {
   const Tensor last = Size(points) - 1;
-  const Tensor fits = Assert(Size(values, 0) == last + 1 && All(points[Slice(kOpen, -1)] <= points[Slice(1, kOpen)]),
-                             "Interpolate needs ascending points, and a row of values for each");
+  Tensor fits = Assert(Size(values, 0) == last + 1 && All(points[Slice(kOpen, -1)] <= points[Slice(1, kOpen)]),
+                       "Interpolate needs ascending points, and a row of values for each");
   if (!fits.ok()) return fits;
   const ControlDependencies after({fits});
   const Tensor inside = Clip(x, points[0], points[last]);

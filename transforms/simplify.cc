@@ -70,6 +70,7 @@ class Simplifier {
       if (owner) node.location = owner->location;
       node.control_inputs.clear();
       Tensors outputs = Visit(node, inputs);
+      if (ScattersIntoNothing(node, inputs)) return outputs;
       for (Tensor& output : outputs) output = AsConstantIfKnown(output);
       return outputs;
     };
@@ -185,7 +186,7 @@ class Simplifier {
     const absl::StatusOr<Inferred> inferred =
         node.op->role == Role::kForeign ? absl::UnknownError("") : InferOutputs(*node.op, TypesOf(inputs), attrs);
     const bool settled = inferred.ok() && inferred->typing == Typing::kStatic && IsPure(node);
-    if (settled) {
+    if (settled && !ScattersIntoNothing(node, inputs)) {
       if (const Tensor result = OnEmptyTensors(node, inputs, inferred->outputs); result.defined()) return {result};
       if (std::optional<Tensors> folded = Fold(node, inputs, inferred->outputs)) return *std::move(folded);
     }
@@ -220,16 +221,22 @@ class Simplifier {
 
   static bool IsEmpty(const Type& type) { return type.is_static() && type.element_count() == 0; }
 
+  static bool IsScatter(const Node& node) {
+    return Is(node, {"TensorScatterUpdate", "TensorScatterAdd", "TensorScatterMin", "TensorScatterMax"});
+  }
+
+  // Its result is known, but it must fail if it runs.
+  static bool ScattersIntoNothing(const Node& node, const Tensors& inputs) {
+    return IsScatter(node) && IsEmpty(TypeOf(inputs[0])) && !IsEmpty(TypeOf(inputs[2]));
+  }
+
   // The result of an op that makes or takes an empty tensor, and so needs no work; else undefined.
   Tensor OnEmptyTensors(const Node& node, const Tensors& inputs, const Types& outputs) {
     if (outputs.size() != 1 || !outputs[0].is_static()) return {};
     const Type& result = outputs[0];
-
-    const auto is_empty = [](const Tensor& x) { return IsEmpty(TypeOf(x)); };
-    if (Is(node, {"TensorScatterUpdate", "TensorScatterAdd", "TensorScatterMin", "TensorScatterMax"})) {
-      return is_empty(inputs[2]) ? inputs[0] : Tensor();
-    }
     if (IsEmpty(result)) return EagerTensor(*Array::Zeros(result.dtype(), result.sizes()));
+    const auto is_empty = [](const Tensor& x) { return IsEmpty(TypeOf(x)); };
+    if (IsScatter(node)) return is_empty(inputs[2]) ? inputs[0] : Tensor();
     if (Is(node, "ConcatV2") && std::ranges::any_of(inputs, is_empty)) {
       Tensors rest = inputs;
       std::erase_if(rest, is_empty);

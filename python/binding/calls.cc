@@ -30,7 +30,7 @@ void OnInterrupt(int signal) {
 
 // The innermost line outside the package.
 SourceLine UsersLine() {
-  for (py::object frame = py::reinterpret_borrow<py::object>(reinterpret_cast<PyObject*>(PyEval_GetFrame()));
+  for (auto frame = py::reinterpret_borrow<py::object>(reinterpret_cast<PyObject*>(PyEval_GetFrame()));
        frame && !frame.is_none(); frame = frame.attr("f_back")) {
     if (frame.attr("f_globals").attr("get")("__package__").equal(py::str("loopgrad"))) continue;
     const py::bytes file = py::module_::import("os").attr("fsencode")(frame.attr("f_code").attr("co_filename"));

@@ -44,14 +44,13 @@ def _take_apart(nest: Any, found: list[Any]) -> Structure:
 
 
 def _build(form: Structure, rest: Iterator[Any]) -> Any:
-    if form.kind is None:
+    kind: Any = form.kind
+    if kind is None:
         return next(rest)
     children = [_build(child, rest) for child in form.children]
-    if issubclass(form.kind, dict):
-        return (OrderedDict if form.kind is OrderedDict else dict)(zip(form.keys, children))
-    if form.kind is NoneType:
-        return None
-    return getattr(form.kind, "_make", form.kind)(children)
+    if kind in (dict, OrderedDict):
+        return kind(zip(form.keys, children))
+    return None if kind is NoneType else getattr(kind, "_make", kind)(children)
 
 
 def flatten(nest: Any) -> tuple[list[Any], Structure]:

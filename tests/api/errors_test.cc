@@ -121,5 +121,10 @@ TEST(EagerErrors, NameTheOpTheShapesAndTheLine) {
   EXPECT_TRUE(Fails(Placeholder("x", kFloat64, {}), "GraphScope"));
 }
 
+TEST(Scatters, IntoAnEmptyTensorFail) {
+  const auto add = [](const Tensor& rows) { return ScatterAdd(Zeros({0}, kInt32), rows, Ones({1}, kInt32)); };
+  EXPECT_TRUE(Fails(Jit(add)(Zeros({1, 1}, kInt32)), "out of range"));
+}
+
 }  // namespace
 }  // namespace loopgrad::testing

@@ -12,7 +12,7 @@ namespace {
 using internal::Array;
 using internal::Sizes;
 
-Array Complexes(Sizes sizes) {
+Array Complexes(const Sizes& sizes) {
   Sizes parts = sizes;
   parts.push_back(2);
   return *Array::Copy(kComplex128, sizes, Uniform(parts).raw());

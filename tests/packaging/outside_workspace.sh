@@ -12,6 +12,8 @@ work=$(mktemp -d)
 trap 'chmod -R u+w "$work" && rm -rf "$work"' EXIT
 bazel=("$1" --batch --output_base="$work/output")
 flags=(--experimental_repository_disable_download --nosandbox_debug --noshow_progress)
+# A compiler that CC names may keep a cache, which a sandbox would hide.
+[[ -z ${CC:-} ]] || flags+=(--spawn_strategy=local)
 # Debian's Bazel 4 reports no version.
 if [[ $("$1" --version) =~ ^bazel\ ([7-9]|[1-9][0-9])\. ]]; then flags+=(--noenable_bzlmod); fi
 

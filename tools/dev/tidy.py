@@ -25,14 +25,14 @@ CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "loop
 LARGEST_BATCH = 24
 INCLUDE = re.compile(rb'^\s*#\s*include\s*"([^"]+)"', re.MULTILINE)
 # In formatted code, a declaration outside any class or function starts in the first column.
-DECLARED_NAME = re.compile(rb"^(?!namespace|template|[A-Z_]+\()\w[^(=;{\n]*?(\w+)(?:\(|;| =| \{| : )", re.MULTILINE)
+DECLARED_NAME = re.compile(rb"^(?!namespace|template|[A-Z_]+\()[\w:][^(=;{\n]*?(\w+)(?:\(|;| =| \{| : )", re.MULTILINE)
 FINDING = re.compile(r"^(\S+):(\d+):\d+: (?:error|warning):", re.MULTILINE)
 WARNING_COUNT = re.compile(r"^\d+ warnings? generated\.\n", re.MULTILINE)
 
 
 @dataclass
 class Batch:
-    """Sources of one top-level folder, which declare no name twice, and whose flags differ only in include folders."""
+    """Sources of one room or folder of tests, which declare no name twice, and differ only in their include folders."""
 
     room: str
     flags: list[str]
@@ -91,11 +91,12 @@ def batches_of(sources: list[Path], commands: dict[Path, list[str]]) -> list[Bat
     batches: list[Batch] = []
     for source in sources:
         flags, includes = flags_and_includes(commands.get(source, []))
+        room = str(source.parent) if source.parts[0] == "tests" else source.parts[0]
         names = set(DECLARED_NAME.findall(source.read_bytes()))
-        alike = (each for each in batches if flags and (each.room, each.flags) == (source.parts[0], flags))
+        alike = (each for each in batches if flags and (each.room, each.flags) == (room, flags))
         batch = next((each for each in alike if len(each.sources) < LARGEST_BATCH and not each.names & names), None)
         if batch is None:
-            batches.append(batch := Batch(source.parts[0], flags))
+            batches.append(batch := Batch(room, flags))
         batch.includes |= dict.fromkeys(includes)
         batch.sources.append(source)
         batch.names |= names
