@@ -5,6 +5,8 @@
 #include <set>
 #include <string>
 
+#include "absl/strings/str_replace.h"
+#include "absl/strings/str_split.h"
 #include "loopgrad/formats/attr_value.h"
 #include "loopgrad/formats/models/steps.h"
 #include "loopgrad/formats/registered_gradient.h"
@@ -40,7 +42,12 @@ bool TakeValueForHandle(proto::FunctionDef& rule, proto::OpDef::ArgDef& argument
 
 class RuleDescriber {
  public:
-  explicit RuleDescriber(proto::MetaGraphDef& model) : objects_(model.object_graph_def()) {
+  RuleDescriber(proto::MetaGraphDef& model, const CheckpointKeys& keys)
+      : model_(model), objects_(model.object_graph_def()) {
+    for (const proto::NodeDef& node : model.graph_def().node()) {
+      if (node.op() == "VarHandleOp" && keys.contains(node.name()))
+        handles_[ObjectFor(keys.at(node.name()))] = node.name();
+    }
     for (proto::FunctionDef& function : *model.mutable_graph_def()->mutable_library()->mutable_function()) {
       functions_[function.signature().name()] = &function;
       for (const proto::NodeDef& node : function.node_def()) {
@@ -55,15 +62,19 @@ class RuleDescriber {
     const auto saved = objects_.concrete_functions().find(registered.gradient_func());
     if (rule == functions_.end() || saved == objects_.concrete_functions().end()) return;
     proto::FunctionDef& function = *rule->second;
-    const auto& bound = saved->second.bound_inputs();
+    const proto::SavedConcreteFunction described = saved->second;  // PassVariable may move it.
+    const auto& bound = described.bound_inputs();
     auto& arguments = *function.mutable_signature()->mutable_input_arg();
     const proto::FunctionDef* owner = OwnerOf(registered.registered_op_type(), bound);
     if (owner == nullptr || bound.size() > arguments.size()) return;
     proto::AttrValue captures;
     for (int i = 0; i < bound.size(); ++i) {
       const proto::SavedObject& object = ObjectAt(bound[i]);
+      if (handles_.contains(bound[i]) && ArgumentBoundTo(bound[i], *owner).empty())
+        PassVariable(model_, owner->signature().name(), bound[i], handles_.at(bound[i]));
       const std::string name =
           object.has_captured_tensor() ? object.captured_tensor().name() : ArgumentBoundTo(bound[i], *owner);
+
       if (name.empty()) return;
       if (object.has_variable() &&
           !TakeValueForHandle(function, arguments[arguments.size() - bound.size() + i], object.variable().dtype()))
@@ -73,7 +84,7 @@ class RuleDescriber {
     auto& attrs = *function.mutable_attr();
     attrs[std::string(kRuleCapturesAttr)] = captures;
     attrs[std::string(kRuleOwnerAttr)].set_s(owner->signature().name());
-    const proto::StructuredValue& results = saved->second.output_signature();
+    const proto::StructuredValue& results = described.output_signature();
     const auto& gradients = (results.has_list_value() ? results.list_value() : results.tuple_value()).values();
     for (int i = 0; i < gradients.size(); ++i) {
       if (!gradients[i].has_none_value()) attrs[std::string(kRuleTargetsAttr)].mutable_list()->add_i(i);
@@ -83,6 +94,18 @@ class RuleDescriber {
  private:
   const proto::SavedObject& ObjectAt(int id) const {
     return id >= 0 && id < objects_.nodes_size() ? objects_.nodes(id) : proto::SavedObject::default_instance();
+  }
+
+  // A checkpoint's key is the way to its object from the root. -1 if it leads nowhere.
+  int ObjectFor(absl::string_view key) const {
+    int id = 0;
+    for (const absl::string_view step : absl::StrSplit(key.substr(0, key.find("/.ATTRIBUTES/")), '/')) {
+      const auto& children = ObjectAt(id).children();
+      const auto child = std::ranges::find(children, absl::StrReplaceAll(step, {{"..", "."}, {".S", "/"}}),
+                                           &proto::SavedObject::Child::local_name);
+      id = child == children.end() ? -1 : child->node_id();
+    }
+    return id;
   }
 
   // The function whose tensors the rule captures, or else the first that uses the rule.
@@ -106,15 +129,17 @@ class RuleDescriber {
     return from_end == 0 || from_end > count ? "" : function.signature().input_arg(count - from_end).name();
   }
 
+  proto::MetaGraphDef& model_;
   const proto::SavedObjectGraph& objects_;
   std::map<std::string, proto::FunctionDef*> functions_;
   std::map<std::string, const proto::FunctionDef*> users_;
+  std::map<int, std::string> handles_;  // The nodes of variables, by their objects.
 };
 
 }  // namespace
 
-void DescribeRegisteredGradients(proto::MetaGraphDef& model) {
-  RuleDescriber describer(model);
+void DescribeRegisteredGradients(proto::MetaGraphDef& model, const CheckpointKeys& keys) {
+  RuleDescriber describer(model, keys);
   for (const proto::RegisteredGradient& registered : model.graph_def().library().registered_gradients())
     describer.Describe(registered);
 }

@@ -73,7 +73,7 @@ absl::Status Assemble(proto::MetaGraphDef& model, std::string_view signature, co
                       Container container) {
   LG_RETURN_IF_ERROR(ReplaceReferenceVariables(*model.mutable_graph_def()));
   CheckpointKeys keys = FindCheckpointKeys(model.graph_def());
-  DescribeRegisteredGradients(model);
+  DescribeRegisteredGradients(model, keys);
   LG_ASSIGN_OR_RETURN(const proto::SignatureDef* chosen, FindSignature(model, signature));
   if (chosen != nullptr) LG_RETURN_IF_ERROR(ApplySignature(*chosen, model, keys));
   if (keys.empty()) return absl::OkStatus();

@@ -23,7 +23,11 @@ CheckpointKeys FindCheckpointKeys(const proto::GraphDef& graph);
 absl::Status AddSavedValues(const CheckpointKeys& keys, const Checkpoint& checkpoint, proto::GraphDef& graph);
 
 // Notes on each registered gradient what the object graph says that it captures, and which inputs its results are for.
-void DescribeRegisteredGradients(proto::MetaGraphDef& model);
+void DescribeRegisteredGradients(proto::MetaGraphDef& model, const CheckpointKeys& keys);
+
+// Gives `function` a last argument for the variable that is the object `id` and the top level's node `handle`. All that
+// lead to it pass that on.
+void PassVariable(proto::MetaGraphDef& model, const std::string& function, int id, const std::string& handle);
 
 // The one called `name`; if that is empty, the default or the only one. Null if the model needs none.
 absl::StatusOr<const proto::SignatureDef*> FindSignature(const proto::MetaGraphDef& model, std::string_view name);

@@ -16,7 +16,7 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
   for (loopgrad::proto::MetaGraphDef& model : *saved.mutable_meta_graphs()) {
     if (!lg::ReplaceReferenceVariables(*model.mutable_graph_def()).ok()) continue;
     lg::CheckpointKeys keys = lg::FindCheckpointKeys(model.graph_def());
-    lg::DescribeRegisteredGradients(model);
+    lg::DescribeRegisteredGradients(model, keys);
     if (model.signature_def().empty() || !lg::ApplySignature(model.signature_def().begin()->second, model, keys).ok())
       continue;
     const auto bytes = lg::SerializeGraphDef(model.graph_def(), lg::GraphDefFormat::kText);

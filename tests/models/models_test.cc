@@ -56,8 +56,16 @@ TEST_F(Models, UseCustomGradientsThatReadForwardValuesAndVariables) {
   EXPECT_TRUE(Succeeds(Compare(Fetch(*graph, graph->Find("x_output"), {{"x", x}}), x + 1)));
 }
 
+TEST_F(Models, HaveVariablesThatOnlyARuleReads) {
+  const absl::StatusOr<Graph> graph = ReadGraphDef("rules", "reverse");
+  ASSERT_TRUE(Succeeds(graph.status()));
+  const Tensor slope = Output("slope", Gradient(graph->Find("y"), graph->Find("x")));
+  EXPECT_TRUE(IsScalar(Fetch(*Reloaded(*graph), slope, {{"x", 1.0}}), -8));
+  EXPECT_TRUE(IsScalar(Fetch(*graph, slope, {{"x", 1.0}, {"reversal", 3.0}}), 27));
+}
+
 TEST_F(Models, NeedASignatureThatTheyHave) {
-  EXPECT_TRUE(Fails(ReadGraphDef("rules").status(), "choose one; there are 'count', 'solve'"));
+  EXPECT_TRUE(Fails(ReadGraphDef("rules").status(), "choose one; there are 'count', 'reverse', 'solve'"));
   EXPECT_TRUE(Fails(ReadGraphDef("rules", "solv").status(), "did you mean 'solve'?"));
 }
 

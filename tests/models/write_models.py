@@ -19,6 +19,7 @@ class Rules(tf.Module):
         self.gain = tf.Variable([0.5, -1.5], dtype=tf.float64, name="gain")
         self.leak = tf.Variable(0.25, dtype=tf.float64, name="leak", trainable=False)
         self.calls = tf.Variable(3, name="calls")
+        self.schedule = {"a.b/c": tf.Variable(-2.0, dtype=tf.float64, name="reversal", trainable=False)}
 
     @tf.function(input_signature=[tf.TensorSpec([2], tf.float64, name="x")])
     def solve(self, x):
@@ -36,6 +37,16 @@ class Rules(tf.Module):
             state = exp(self.gain * state)
         return {"y": tf.reduce_sum(state) + self.leak, "x": x + 1}
 
+    @tf.function(input_signature=[tf.TensorSpec([], tf.float64, name="x")])
+    def reverse(self, x):
+        @tf.custom_gradient
+        def reversed_gradient(x):
+            return tf.identity(x), lambda dy: dy * self.schedule["a.b/c"]
+
+        for _ in tf.range(3):
+            x = reversed_gradient(x)
+        return {"y": x}
+
     @tf.function(input_signature=[])
     def count(self):
         return {"count": self.calls.assign_add(1)}
@@ -43,7 +54,8 @@ class Rules(tf.Module):
 
 def write_rules():
     rules = Rules()
-    tf.saved_model.save(rules, str(HERE / "rules"), signatures={"solve": rules.solve, "count": rules.count})
+    signatures = {"solve": rules.solve, "count": rules.count, "reverse": rules.reverse}
+    tf.saved_model.save(rules, str(HERE / "rules"), signatures=signatures)
 
 
 def write_keras():
