@@ -7,6 +7,7 @@
 
 #include "loopgrad/compiler/lowering/arithmetic.h"
 #include "loopgrad/compiler/lowering/movement.h"
+#include "loopgrad/compiler/lowering/orders.h"
 #include "loopgrad/ops/state/philox.h"
 #include "loopgrad/ops/state/random_streams.h"
 
@@ -47,7 +48,7 @@ class Generator {
   // The first words of the stream, as `count` rows of `width`.
   Dense Words(int64_t count, int64_t width) const {
     const int64_t blocks = (count * width + 3) / 4;
-    Dense numbers = IndicesAlong(b_, {blocks, 1}, 0);
+    Dense numbers = chosen_blocks_ ? Reshape(b_, chosen_blocks_, {blocks, 1}) : IndicesAlong(b_, {blocks, 1}, 0);
     if (first_block_) numbers = Map(b_, kAdd, {numbers, first_block_});
     Words4 block = {numbers, first_block_ ? High(numbers) : Int(0), mixed_[2], mixed_[3]};
     if (upper_blocks_) {
@@ -83,6 +84,28 @@ class Generator {
     const Dense angle = Cast(b_, turn, dtype);
     const auto along = [&](Opcode function) { return Map(b_, kMul, {radius, Map(b_, function, {angle})}); };
     return SliceAlong(b_, Reshape(b_, Concatenate(b_, {along(kSin), along(kCos)}, 1), {2 * pairs}), 0, {0, count});
+  }
+
+  // The kernel draws until each group has its numbers. So many candidates fall short once in 10^14 groups, and leave a
+  // 0.
+  Dense TruncatedNormal(int64_t count, DType dtype) const {
+    constexpr int64_t kCandidates = 16;
+    const int64_t per_block = dtype == kFloat32 ? 4 : 2;
+    const int64_t groups = (count + per_block - 1) / per_block;
+    const Dims blocks = {groups, kCandidates / per_block};
+    Generator spread = *this;
+    const Dense starts = Map(b_, kMul, {IndicesAlong(b_, blocks, 0), Int(per_block * Philox::kWordsPerTruncated / 4)});
+    spread.chosen_blocks_ = Map(b_, kAdd, {starts, IndicesAlong(b_, blocks, 1)});
+    const Dense candidates = Reshape(b_, spread.Normal(groups * kCandidates, dtype), {groups, kCandidates});
+    const Dense fits = Map(b_, kLess, {Map(b_, kAbs, {candidates}), Float(dtype, Philox::kTruncation)});
+    const Dense earlier =
+        RunningTotals(b_, Cast(b_, fits, kInt64), {kAdd, 1, /*is_exclusive=*/true, /*is_reversed=*/false});
+    std::vector<Dense> columns;
+    for (int64_t k = 0; k < per_block; ++k) {
+      const Dense is_taken = Map(b_, kAnd, {fits, Map(b_, kEqual, {earlier, Int(k)})});
+      columns.push_back(Reduce(b_, kAdd, Map(b_, kSelect, {is_taken, candidates, Float(dtype, 0)}), {1}));
+    }
+    return SliceAlong(b_, Reshape(b_, Concatenate(b_, columns, 1), {groups * per_block}), 0, {0, count});
   }
 
   Dense AnyIntegers(int64_t count, DType dtype) const {
@@ -137,16 +160,18 @@ class Generator {
   }
 
   Builder& b_;
-  Words4 mixed_;        // The key, and the upper half of each block's number.
-  Dense first_block_;   // Null for zero.
-  Dense upper_blocks_;  // That half again, if the lower one may carry into it.
+  Words4 mixed_;         // The key, and the upper half of each block's number.
+  Dense first_block_;    // Null for zero.
+  Dense chosen_blocks_;  // Counted from that one; null for all in their order.
+  Dense upper_blocks_;   // That half again, if the lower one may carry into it.
 };
 
 }  // namespace
 
 bool IsRandomOp(const OpDef& op) {
   return Is(op, {"StatelessRandomUniform", "StatelessRandomNormal", "StatelessRandomUniformInt",
-                 "StatelessRandomUniformFullInt", "RandomUniform", "RandomStandardNormal", "RandomUniformInt"});
+                 "StatelessRandomUniformFullInt", "RandomUniform", "RandomStandardNormal", "RandomUniformInt",
+                 "StatelessTruncatedNormal", "TruncatedNormal"});
 }
 
 Dense LowerRandomOp(Builder& b, const Node& node, absl::Span<const Lowered> inputs) {
@@ -167,6 +192,8 @@ Dense LowerRandomOp(Builder& b, const Node& node, absl::Span<const Lowered> inpu
     numbers = generator.Between(count, std::get<Dense>(inputs[inputs.size() - 2]), std::get<Dense>(inputs.back()));
   } else if (IsInteger(type.dtype())) {
     numbers = generator.AnyIntegers(count, type.dtype());
+  } else if (Is(node, {"StatelessTruncatedNormal", "TruncatedNormal"})) {
+    numbers = generator.TruncatedNormal(count, type.dtype());
   } else {
     numbers = Is(node, {"StatelessRandomNormal", "RandomStandardNormal"}) ? generator.Normal(count, type.dtype())
                                                                           : generator.Uniform(count, type.dtype());

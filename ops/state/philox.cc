@@ -27,8 +27,13 @@ Philox::Block Philox::NextBlock() {
     block = {High(second) ^ block[1] ^ key[0], Low(second), High(first) ^ block[3] ^ key[1], Low(first)};
     key = {key[0] + kKeySteps[0], key[1] + kKeySteps[1]};
   }
-  if (++counter_[0] == 0) ++counter_[1];
+  Skip(1);
   return block;
+}
+
+void Philox::Skip(uint64_t blocks) {
+  counter_[0] += blocks;
+  if (counter_[0] < blocks) ++counter_[1];
 }
 
 uint32_t Philox::NextWord() {
@@ -50,6 +55,13 @@ T Philox::NextUniform() {
   }
 }
 
+template <typename T>
+std::array<T, 2> Philox::NextNormals() {
+  const T radius = std::sqrt(-2 * std::log(std::max(NextUniform<T>(), static_cast<T>(kLeastUniform))));
+  const auto angle = static_cast<T>(2 * std::numbers::pi * NextUniform<T>());
+  return {radius * std::sin(angle), radius * std::cos(angle)};
+}
+
 void Philox::FillUniform(Array& result) {
   DispatchFloat(result.dtype(), [&]<typename T> {
     for (T& value : result.flat<T>()) value = this->NextUniform<T>();
@@ -59,11 +71,24 @@ void Philox::FillUniform(Array& result) {
 void Philox::FillNormal(Array& result) {
   DispatchFloat(result.dtype(), [&]<typename T> {
     const absl::Span<T> values = result.flat<T>();
-    for (size_t i = 0; i < values.size(); i += 2) {
-      const T radius = std::sqrt(-2 * std::log(std::max(this->NextUniform<T>(), static_cast<T>(kLeastUniform))));
-      const auto angle = static_cast<T>(2 * std::numbers::pi * this->NextUniform<T>());
-      values[i] = radius * std::sin(angle);
-      if (i + 1 < values.size()) values[i + 1] = radius * std::cos(angle);
+    for (size_t i = 0; i < values.size(); i += 2)
+      std::copy_n(this->NextNormals<T>().begin(), std::min<size_t>(2, values.size() - i), &values[i]);
+  });
+}
+
+void Philox::FillTruncatedNormal(Array& result) {
+  DispatchFloat(result.dtype(), [&]<typename T> {
+    constexpr size_t kPerBlock = sizeof(Block) / sizeof(T);
+    for (absl::Span<T> rest = result.flat<T>(); !rest.empty(); Skip(kPerBlock * kWordsPerTruncated / block_.size())) {
+      Philox own = *this;
+      for (size_t wanted = std::min(kPerBlock, rest.size()); wanted > 0;) {
+        for (const T candidate : own.NextNormals<T>()) {
+          if (wanted == 0 || std::abs(candidate) >= kTruncation) continue;
+          rest.front() = candidate;
+          rest.remove_prefix(1);
+          --wanted;
+        }
+      }
     }
   });
 }

@@ -24,6 +24,10 @@ class Philox {
   static constexpr uint64_t kSeedKey = 0x02461E293EC8F720;
   static constexpr double kLeastUniform = 1e-7;
 
+  // Each block's worth of truncated numbers has a stretch of the stream to itself, with so many words for each number.
+  static constexpr int64_t kWordsPerTruncated = 256;
+  static constexpr double kTruncation = 2;
+
   Philox(uint64_t key, Counter counter) : key_(key), counter_(counter) {}
   // The stream of a stateless op's seed. The seed is scrambled, so that neighbouring seeds are unrelated.
   static Philox FromSeed(uint64_t first, uint64_t second);
@@ -31,9 +35,11 @@ class Philox {
   uint64_t key() const { return key_; }
   const Counter& counter() const { return counter_; }
 
-  // Each overwrites `result`. These two are for floats: in [0, 1), and of mean 0 and variance 1.
+  // Each overwrites `result`. These are for floats: in [0, 1), of mean 0 and variance 1, and those of the latter
+  // that are smaller than kTruncation.
   void FillUniform(Array& result);
   void FillNormal(Array& result);
+  void FillTruncatedNormal(Array& result);
   // For integers: `low` and the `count - 1` after it. A `count` of 0 stands for all.
   void FillIntegers(int64_t low, uint64_t count, Array& result);
 
@@ -44,6 +50,9 @@ class Philox {
   uint32_t NextWord();
   template <typename T>
   T NextUniform();
+  template <typename T>
+  std::array<T, 2> NextNormals();
+  void Skip(uint64_t blocks);
 
   uint64_t key_;
   Counter counter_;

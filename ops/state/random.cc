@@ -39,7 +39,7 @@ constexpr int64_t kPhiloxAlgorithm = 1;
 constexpr int64_t kAutomaticAlgorithm = 3;
 
 // What is drawn. The bounds of kBetween are the op's last two inputs.
-enum class Draw : uint8_t { kUniform, kNormal, kBetween, kAnyInteger };
+enum class Draw : uint8_t { kUniform, kNormal, kTruncatedNormal, kBetween, kAnyInteger };
 
 // Where the bits come from: a seed, a key and a counter, or a stream that each run moves on.
 enum class Source : uint8_t { kSeed, kKey, kState };
@@ -105,6 +105,7 @@ absl::Status RandomKernel(KernelContext& c, Draw draw, Source source) {
   LG_ASSIGN_OR_RETURN(Philox stream, Stream(c, source));
   if (draw == Draw::kUniform) stream.FillUniform(c.output());
   if (draw == Draw::kNormal) stream.FillNormal(c.output());
+  if (draw == Draw::kTruncatedNormal) stream.FillTruncatedNormal(c.output());
   if (draw == Draw::kAnyInteger) stream.FillIntegers(0, 0, c.output());
   if (draw == Draw::kBetween && c.output().size() > 0) {
     const int64_t low = c.input(c.input_count() - 2).IntAt(0);
@@ -203,8 +204,8 @@ Array StreamPosition(Environment& environment, const Attrs& attrs) {
 }
 
 Tensor WithKeyedSeed(const Node& node, const Tensors& inputs) {
-  const bool takes_key = Is(node, {"StatelessRandomUniformV2", "StatelessRandomNormalV2", "StatelessRandomUniformIntV2",
-                                   "StatelessRandomUniformFullIntV2"});
+  const bool takes_key = Is(node, {"StatelessRandomUniformV2", "StatelessRandomNormalV2", "StatelessTruncatedNormalV2",
+                                   "StatelessRandomUniformIntV2", "StatelessRandomUniformFullIntV2"});
   if (!takes_key || node.typing != Typing::kStatic || !IsPhilox(inputs[3])) return {};
   Attrs attrs = node.attrs;
   attrs.Set(kKeyedAttr, true);
@@ -224,6 +225,7 @@ void AddRandomOps(OpTable& table) {
              .expand = ExpandReadAndSkip});
   AddStateless(table, "StatelessRandomUniform", Draw::kUniform);
   AddStateless(table, "StatelessRandomNormal", Draw::kNormal);
+  AddStateless(table, "StatelessTruncatedNormal", Draw::kTruncatedNormal);
   AddStateless(table, "StatelessRandomUniformInt", Draw::kBetween);
   AddStateless(table, "StatelessRandomUniformFullInt", Draw::kAnyInteger);
   table.Add({.name = "StatelessRandomGetKeyCounter",
@@ -235,6 +237,7 @@ void AddRandomOps(OpTable& table) {
   const std::string floats = "shape: T -> output: dtype; dtype: type, " + seeds;
   table.Add(RandomOp("RandomUniform", floats, Draw::kUniform, Source::kState));
   table.Add(RandomOp("RandomStandardNormal", floats, Draw::kNormal, Source::kState));
+  table.Add(RandomOp("TruncatedNormal", floats, Draw::kTruncatedNormal, Source::kState));
   table.Add(RandomOp("RandomUniformInt",
                      "shape: T, minval: Tout, maxval: Tout -> output: Tout; Tout in integer, " + seeds, Draw::kBetween,
                      Source::kState));

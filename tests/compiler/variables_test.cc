@@ -110,7 +110,7 @@ TEST(RandomStreams, GoOnFromTripToTripAndFromRunToRun) {
     floats.Set("dtype", kFloat64);
     const Tensor shape = Constant<int32_t>({70}, {1});
     return Sin(h) + Op("RandomUniform", {shape}, floats) * Op("RandomStandardNormal", {shape}, floats) +
-           Cast(Op("RandomUniformInt", {shape, -3, 9}, seeds), kFloat64);
+           Cast(Op("RandomUniformInt", {shape, -3, 9}, seeds), kFloat64) + Op("TruncatedNormal", {shape}, floats);
   };
   Output("y", For(0, 4, step, Zeros({70})));
   ExpectCompiledLikeInterpreted(graph, {});

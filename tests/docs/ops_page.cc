@@ -58,8 +58,8 @@ The C++ functions `Round` and `Transpose` write forms that TensorFlow gets right
 `Assert` and `CheckNumerics` run wherever a fetch or a target needs them, also through a control edge alone, and so does
 `EnsureShape`. In a body, an `Assert` always runs, as does a `CheckNumerics` that no result reads.
 
-Each `RandomUniform`, `RandomStandardNormal` and `RandomUniformInt` that has seeds draws TensorFlow's numbers, from a
-stream of its own that starts over in each session.
+Each `RandomUniform`, `RandomStandardNormal`, `TruncatedNormal` and `RandomUniformInt` that has seeds draws TensorFlow's
+numbers, from a stream of its own that starts over in each session.
 
 ## All ops
 

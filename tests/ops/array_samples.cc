@@ -145,6 +145,7 @@ Samples RandomSamples() {
   return {
       {"StatelessRandomUniform", {Ints({2, 3}), Ints({1, 2})}, {{"dtype", kFloat64}}},
       {"StatelessRandomNormal", {Ints({5}), Ints({1, 2})}},
+      {"StatelessTruncatedNormal", {Ints({203}), Ints({1, 2})}},
       {"StatelessRandomUniformInt", {Ints({5}), Ints({1, 2}), Int(-3), Int(9)}},
       {"StatelessRandomUniformFullInt", {Ints({3}), Ints({1, 2})}, {{"dtype", kInt64}}},
   };

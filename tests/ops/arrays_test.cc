@@ -232,6 +232,12 @@ TEST(Random, DrawsTensorFlowsNumbers) {
                  {1105988140, 1738052849, -335576002}));
 }
 
+TEST(Random, TruncatesAsTensorFlowDoes) {
+  const auto draw = [](DType dtype) { return Op("StatelessTruncatedNormal", {{203}, {1, 2}}, {{"dtype", dtype}}); };
+  EXPECT_TRUE(Is(Stack({draw(kFloat32)[-1], Sum(draw(kFloat32))}), {-1.1276115, 3.7889601}));
+  EXPECT_TRUE(Is(Stack({draw(kFloat64)[-1], Sum(draw(kFloat64))}), {0.40672136656257973, -12.694253313541596}));
+}
+
 TEST(Random, RefusesWhatItCannotDraw) {
   EXPECT_TRUE(Fails(RandomUniform({1}, {3}), "two integers"));
   EXPECT_TRUE(Fails(RandomNormal({1, 2}, {3}, kInt32), "int32"));

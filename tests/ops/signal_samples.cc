@@ -45,7 +45,7 @@ void AddBits(Samples& samples) {
   const Array key = Array::FromInts(kUInt64, {1}, {7});
   const Array counter = Array::FromInts(kUInt64, {2}, {-2, 3});
   samples.push_back({"StatelessRandomGetKeyCounter", {Ints({1, 2})}});
-  for (const char* op : {"StatelessRandomUniformV2", "StatelessRandomNormalV2"})
+  for (const char* op : {"StatelessRandomUniformV2", "StatelessRandomNormalV2", "StatelessTruncatedNormalV2"})
     samples.push_back({op, {Ints({9}), key, counter, Int(1)}, {{"dtype", kFloat64}}});
   samples.push_back({"StatelessRandomUniformIntV2", {Ints({9}), key, counter, Int(1), Int(-3), Int(50)}});
   samples.push_back({"StatelessRandomUniformFullIntV2", {Ints({9}), key, counter, Int(1)}, {{"dtype", kUInt32}}});
