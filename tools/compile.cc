@@ -10,6 +10,7 @@
 #include "loopgrad/graph_io.h"
 #include "loopgrad/passes.h"
 #include "loopgrad/transforms/dataflow.h"
+#include "loopgrad/transforms/drop_logging.h"
 #include "loopgrad/transforms/extract.h"
 #include "loopgrad/transforms/run_time_sizes.h"
 #include "tools/c_boundary.h"
@@ -92,7 +93,7 @@ absl::StatusOr<Function> ExtractFor(const FuncGraph& graph, const Options& optio
   return WithContext(general.status(), Text("with ", absl::StrJoin(meanings, " and ")));
 }
 
-absl::StatusOr<native::LinkableCode> CompileGraph(const FuncGraph& graph, const Options& options) {
+absl::StatusOr<native::LinkableCode> CompileGraph(const FuncGraph& graph, const Options& options, Outcome& outcome) {
   native::CNames names{.function = options.function.value_or(std::filesystem::path(options.output).filename()),
                        .results = options.fetches};
   absl::StatusOr<Function> extracted;
@@ -102,6 +103,10 @@ absl::StatusOr<native::LinkableCode> CompileGraph(const FuncGraph& graph, const 
   }
   LG_ASSIGN_OR_RETURN(Function function, extracted);
   LG_RETURN_IF_ERROR(CheckInlinedSize(*function));
+  if (function->HasNode(IsLogging)) {
+    outcome.Say("the graph's lines of logging are left out, as compiled code does not print");
+    LG_ASSIGN_OR_RETURN(function, DropLogging(*function));
+  }
   std::set<std::string> passed;
   for (const InputText& input : options.inputs) passed.insert(VariableOf(graph, input));
   LG_ASSIGN_OR_RETURN(function, WithSavedValues(function, graph, passed));
@@ -122,7 +127,7 @@ absl::StatusOr<native::LinkableCode> CompileGraph(const FuncGraph& graph, const 
 
 absl::Status Compile(const Options& options, Outcome& outcome) {
   LG_ASSIGN_OR_RETURN(const Graph graph, ReadGraphDef(options.graph_path, options.signature));
-  absl::StatusOr<native::LinkableCode> code = CompileGraph(RootOf(outcome.Keep(graph)), options);
+  absl::StatusOr<native::LinkableCode> code = CompileGraph(RootOf(outcome.Keep(graph)), options, outcome);
   if (!code.ok()) return WithContext(code.status(), options.graph_path);
   return WriteFiles(
       {{options.output + ".o", std::move(code->object)}, {options.output + ".h", std::move(code->header)}});

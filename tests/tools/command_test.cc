@@ -80,6 +80,17 @@ TEST_F(CommandTest, CompilesAheadOfTimeOrSaysWhyNot) {
   EXPECT_THAT(Get("f.o"), StartsWith("\177ELF"));
 }
 
+TEST_F(CommandTest, CompilesWithoutLinesOfLogging) {
+  Put("g", R"(node { name: "x" op: "Placeholder" attr { key: "dtype" value { type: DT_FLOAT } } }
+              node { name: "text" op: "StringFormat" input: "x" }
+              node { name: "line" op: "PrintV2" input: "text" }
+              node { name: "shown" op: "Print" input: ["x", "x"] }
+              node { name: "y" op: "Sin" input: ["shown", "^line"] })");
+  const Outcome outcome = RunCommandLine(Words("compile g --input x=3 --fetch y -o f"));
+  EXPECT_EQ(outcome.status, kDone);
+  EXPECT_THAT(outcome.err, HasSubstr("lines of logging are left out"));
+}
+
 TEST_F(CommandTest, DescribesItself) {
   EXPECT_EQ(Out("--version"), "loopgrad 0.2.0\n");
   for (const std::string command : {"run", "grad", "jvp", "explain", "bench", "compile", "convert", "print", "dot"}) {
@@ -143,7 +154,7 @@ TEST_F(CommandTest, RunFeedsColumnsOfTables) {
 
 TEST_F(CommandTest, OpensAModelAndTheGradientThatItWrites) {
   const std::string rules = (models_ / "rules").string();
-  EXPECT_THAT(Refusal("print " + rules), HasSubstr("'count', 'solve'"));
+  EXPECT_THAT(Refusal("print " + rules), HasSubstr("'count', 'reverse', 'solve'"));
   EXPECT_EQ(Out("run " + rules + " --signature count --fetch count"), "count: i32[] = 4\n");
   Out("grad " + rules + " --signature solve --of y --wrt leak -o g");
   EXPECT_EQ(Out("run g --feed x=[1,1] --feed gain=[0,0] --fetch y"), "y: f64[] = 2.25\n");
