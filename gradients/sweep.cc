@@ -5,6 +5,7 @@
 #include "loopgrad/gradients/differentiate.h"
 #include "loopgrad/gradients/hoist_invariants.h"
 #include "loopgrad/gradients/naming.h"
+#include "loopgrad/gradients/pick_extremes.h"
 #include "loopgrad/gradients/rules.h"
 #include "loopgrad/graph/context.h"
 #include "loopgrad/graph/errors.h"
@@ -116,7 +117,10 @@ absl::Status Sweep::Differentiate(NodeId id, const Tensors& cotangents) {
     for (Port input : node.inputs) is_active.push_back(IsActive(input));
     if (const Function hoisted = HoistInvariants(node, frame_.forward.types(node.inputs), is_active))
       return ThroughCall(id, hoisted, cotangents);
-    return DifferentiateLoop(*this, id, frame_.activity.Inside(id, 1), cotangents);
+    const Activity inside = frame_.activity.Inside(id, 1);
+    if (const Function picking = PickExtremes(node, frame_.forward.types(node.inputs), inside))
+      return ThroughCall(id, picking, cotangents);
+    return DifferentiateLoop(*this, id, inside, cotangents);
   }
   if (node.op->is_control_flow()) {
     std::vector<Activity> inside;

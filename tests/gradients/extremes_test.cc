@@ -1,5 +1,6 @@
-// Loops that look for the largest or the least of their terms.
+// Loops that look for the largest or the least of their terms, or of a tensor on each trip.
 
+#include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
 #include "loopgrad/loopgrad.h"
@@ -29,6 +30,43 @@ TEST(Extremes, HaveTheDerivativesOfTheirWinner) {
   }
 }
 
+Tensor BestPath(const Tensors& x) {
+  const auto step = [&](const Tensor& row, const Tensor& best) {
+    const Tensor next = Max(best(kAll, kNewAxis) + x[0], 0) + row;
+    return std::pair(next, Sum(next));
+  };
+  return Sum(Sin(Scan(step, x[1], x[1][0]).first));
+}
+
+TEST(Extremes, OfLargeTensorsGoBackThroughTheirWinnersAlone) {
+  const Program nearest = [](const Tensors& x) {
+    const auto step = [&](const Tensor& /*i*/, const Tensor& points) {
+      const Tensor distances = Sqrt(Sum(Square(points(kAll, kNewAxis) - x[1](kNewAxis)), 2));
+      return points * (1 + Min(distances, 1, {.keep_dims = true})) + Mean(Min(distances, 0)) - Max(distances);
+    };
+    return Tensors{For(0, 2, step, x[0])};
+  };
+  Trial of_points(nearest, {RandomUniform({1, 2}, {50, 2}), RandomUniform({3, 4}, {45, 2})});
+  EXPECT_TRUE(Succeeds(of_points.CheckDerivatives()));
+  EXPECT_TRUE(Succeeds(of_points.CheckReloaded()));
+
+  const Tensors scores = {RandomUniform({1, 2}, {50, 50}), RandomUniform({3, 4}, {4, 50})};
+  const Program path = [](const Tensors& x) { return Tensors{BestPath(x)}; };
+  Trial of_path(path, scores);
+  EXPECT_TRUE(Succeeds(of_path.CheckDerivatives()));
+  EXPECT_TRUE(Succeeds(of_path.CheckWithOptions({.checkpoints = 2})));
+  const Graph graph = TraceProgram([](const Tensors& x) { return Gradients(BestPath(x), x); }, scores);
+  EXPECT_THAT(ToString(graph), ::testing::HasSubstr("GatherV2"));
+}
+
+TEST(Extremes, OfLargeTensorsAreSharedAmongTies) {
+  const auto slope = [](const Tensors& x) {
+    return Grad([&](const Tensor& moves) { return BestPath({moves, x[1]}); })(x[0]);
+  };
+  const Tensor at_ties = EveryWay(slope, {Zeros({50, 50}), Zeros({1, 50})});
+  EXPECT_TRUE(Succeeds(Compare(at_ties, Full({50, 50}, 1.0 / 50))));
+}
+
 TEST(Extremes, BreakTiesAsTheirOpDoes) {
   for (const bool is_term_first : {false, true}) {
     const auto top = [&](const Tensor& x) {
@@ -45,4 +83,5 @@ TEST(Extremes, BreakTiesAsTheirOpDoes) {
 }
 
 }  // namespace
+
 }  // namespace loopgrad::testing
