@@ -10,25 +10,20 @@ void ForEachAccess(Program& program, Statement& statement, absl::FunctionRef<voi
     visit({address, false, true, defines, view});
   };
   const auto update = [&](Address& address) { visit({address, true, true}); };
+  for (Kernel& kernel : KernelsOf(statement)) {
+    for (Term& term : kernel.terms) {
+      if (term.is_load()) read(term.view.start, term.is_plain_load() ? &term.view : nullptr);
+    }
+    for (Kernel::Output& output : kernel.outputs) {
+      const View* view = output.scatter == kNone ? &output.view : nullptr;
+      output.combine ? update(output.view.start) : write(output.view.start, output.defines, view);
+    }
+  }
   std::visit(Overloaded{[&](Compute& compute) {
                           Instruction& instruction = program.values[compute.value];
                           if (instruction.operation.code == Opcode::kLoad) read(instruction.address);
                         },
                         [&](Store& store) { write(store.address, store.defines); },
-                        [&](Kernel& kernel) {
-                          for (Term& term : kernel.terms) {
-                            if (term.operation.code != Opcode::kLoad) continue;
-                            read(term.view.start, term.is_plain_load() ? &term.view : nullptr);
-                          }
-                          for (Kernel::Output& output : kernel.outputs) {
-                            const View* view = output.scatter == kNone ? &output.view : nullptr;
-                            if (output.combine) {
-                              update(output.view.start);
-                            } else {
-                              write(output.view.start, output.defines, view);
-                            }
-                          }
-                        },
                         [&](Product& product) {
                           read(product.a.start);
                           read(product.b.start);
@@ -66,6 +61,11 @@ void ForEachAccess(Program& program, Statement& statement, absl::FunctionRef<voi
              statement.held);
 }
 
+absl::Span<Kernel> KernelsOf(Statement& statement) {
+  if (auto* tiles = statement.As<Tiles>()) return absl::MakeSpan(tiles->kernels);
+  return {statement.As<Kernel>(), statement.As<Kernel>() ? size_t{1} : 0};
+}
+
 void ForEachOperand(Program& program, Statement& statement, absl::FunctionRef<void(ValueId&)> visit) {
   const auto all = [&](auto& values) {
     for (ValueId& value : values) visit(value);
@@ -74,19 +74,19 @@ void ForEachOperand(Program& program, Statement& statement, absl::FunctionRef<vo
     if (value != kNone) visit(value);
   };
   ForEachAccess(program, statement, [&](const Access& access) { all(access.address.indices); });
+  for (Kernel& kernel : KernelsOf(statement)) {
+    for (Term& term : kernel.terms) {
+      if (term.operation.code != Opcode::kScalar) continue;
+      auto scalar = static_cast<ValueId>(term.operation.immediate);
+      visit(scalar);
+      term.operation.immediate = scalar;
+    }
+  }
   std::visit(Overloaded{[&](Compute& compute) { all(program.values[compute.value].operands); },
                         [&](Store& store) { visit(store.value); },
                         [&](Check& check) {
                           visit(check.condition);
                           all(check.details);
-                        },
-                        [&](Kernel& kernel) {
-                          for (Term& term : kernel.terms) {
-                            if (term.operation.code != Opcode::kScalar) continue;
-                            auto scalar = static_cast<ValueId>(term.operation.immediate);
-                            visit(scalar);
-                            term.operation.immediate = scalar;
-                          }
                         },
                         [&](Copy& copy) { if_set(copy.length); },
                         [&](Reserve& reserve) {
@@ -152,10 +152,19 @@ std::vector<int> CountAccesses(Program& program) {
   return counts;
 }
 
-bool IsContiguousCopy(const Kernel& kernel) {
+Kernel CopyKernel(const Program& program, const Address& from, const Address& to) {
+  const Storage& storage = program.storages[to.storage];
+  return {.shape = {storage.size},
+          .terms = {{.operation = {Opcode::kLoad, storage.dtype}, .view = {from, {1}}}},
+          .outputs = {{.term = 0, .view = {to, {1}}, .defines = true}}};
+}
+
+bool IsContiguousCopy(Kernel kernel) {
   const Kernel::Output& output = kernel.outputs[0];
-  return kernel.terms.size() == 1 && kernel.terms[0].is_plain_load() && !output.combine && output.scatter == kNone &&
-         IsContiguous(output.view, kernel.shape) && IsContiguous(kernel.terms[0].view, kernel.shape);
+  if (kernel.terms.size() != 1 || !kernel.terms[0].is_plain_load() || output.combine || output.scatter != kNone)
+    return false;
+  if (output.view.strides.back() != 1) MoveAxis(kernel, kernel.shape.size() - 1, 0);
+  return IsContiguous(output.view, kernel.shape) && IsContiguous(kernel.terms[0].view, kernel.shape);
 }
 
 double WorkOf(const Product& product) {
@@ -165,6 +174,10 @@ double WorkOf(const Product& product) {
 
 bool Scatters(const Kernel& kernel) {
   return std::ranges::any_of(kernel.outputs, [](const Kernel::Output& output) { return output.scatter != kNone; });
+}
+
+bool Gathers(const Kernel& kernel) {
+  return std::ranges::any_of(kernel.terms, [](const Term& term) { return term.is_load() && !term.operands.empty(); });
 }
 
 void ForEachView(Kernel& kernel, absl::FunctionRef<void(View&)> visit) {
@@ -182,6 +195,20 @@ bool Reshape(Kernel& kernel, const Dims& shape) {
   ForEachView(kernel, [&](View& view) { view = **next++; });
   kernel.shape = shape;
   return true;
+}
+
+void MoveAxis(Kernel& kernel, size_t from, size_t to) {
+  const auto move = [&](auto& list) {
+    if (list.empty()) return;
+    const auto moved = list[from];
+    list.erase(list.begin() + from);
+    list.insert(list.begin() + to, moved);
+  };
+  move(kernel.shape);
+  ForEachView(kernel, [&](View& view) {
+    move(view.strides);
+    move(view.bounds);
+  });
 }
 
 void MergeAxes(Kernel& kernel) {
@@ -202,17 +229,28 @@ void PruneTerms(Kernel& kernel) {
   PruneTerms(kernel.terms, roots);
 }
 
-void FillThenCombine(const Program& program, const PartialResults& room, Block& before, Block& after) {
+Dim ResultCount(const Kernel& kernel, const Kernel::Output& output) {
+  Dim count = 1;
+  for (size_t axis = 0; axis < kernel.shape.size(); ++axis)
+    count += (kernel.shape[axis] - 1) * output.view.strides[axis];
+  return count;
+}
+
+Kernel Combining(const Program& program, const PartialResults& room) {
   const DType dtype = program.storages[room.partial.start.storage].dtype;
   const DType result_dtype = program.storages[room.result.start.storage].dtype;
-  const Kernel::Output filled{.term = 0, .view = room.partial, .defines = true};
-  before.push_back({Kernel{room.shape, {{IdentityOf(room.combine, dtype)}}, {filled}}});
-
   Formula terms = {{.operation = {Opcode::kLoad, dtype}, .view = room.partial}};
   if (dtype != result_dtype) terms.push_back({.operation = {Opcode::kCast, result_dtype}, .operands = {0}});
   const Kernel::Output combined{
       .term = static_cast<int>(terms.size()) - 1, .view = room.result, .combine = room.combine};
-  after.insert(after.begin(), {Kernel{room.shape, terms, {combined}}});
+  return {room.shape, terms, {combined}};
+}
+
+void FillThenCombine(const Program& program, const PartialResults& room, Block& before, Block& after) {
+  const DType dtype = program.storages[room.partial.start.storage].dtype;
+  const Kernel::Output filled{.term = 0, .view = room.partial, .defines = true};
+  before.push_back({Kernel{room.shape, {{IdentityOf(room.combine, dtype)}}, {filled}}});
+  after.insert(after.begin(), {Combining(program, room)});
 }
 
 }  // namespace loopgrad::internal::native

@@ -19,6 +19,9 @@ struct Access {
 
 void ForEachAccess(Program& program, Statement& statement, absl::FunctionRef<void(const Access&)> visit);
 
+// The statement itself if it is a kernel, or those of its tiles.
+absl::Span<Kernel> KernelsOf(Statement& statement);
+
 // The values that it uses, those that its blocks give it included. `visit` may replace them.
 void ForEachOperand(Program& program, Statement& statement, absl::FunctionRef<void(ValueId&)> visit);
 
@@ -34,8 +37,11 @@ void ExpandEach(Block& block, absl::FunctionRef<void(Statement&, Block& before, 
 // For each storage, the number of its accesses in the whole program.
 std::vector<int> CountAccesses(Program& program);
 
-// Whether a kernel with one output only copies one run of memory to another.
-bool IsContiguousCopy(const Kernel& kernel);
+// The kernel that overwrites the whole of a buffer or a result.
+Kernel CopyKernel(const Program& program, const Address& from, const Address& to);
+
+// Whether a kernel with one output only copies one run of memory to another, by rows or by columns.
+bool IsContiguousCopy(Kernel kernel);
 
 // Its multiplications, for typical sizes.
 double WorkOf(const Product& product);
@@ -43,17 +49,26 @@ double WorkOf(const Product& product);
 // Whether any of its outputs goes to places that it computes.
 bool Scatters(const Kernel& kernel);
 
+// Whether any of its loads comes from such places.
+bool Gathers(const Kernel& kernel);
+
 // Every view of a kernel, in its terms and its outputs.
 void ForEachView(Kernel& kernel, absl::FunctionRef<void(View&)> visit);
 
 // Gives the kernel another shape with as many elements, if all its views allow it.
 bool Reshape(Kernel& kernel, const Dims& shape);
 
+// Changes the order of its loops.
+void MoveAxis(Kernel& kernel, size_t from, size_t to);
+
 // Makes one axis of each two that every view goes through as one.
 void MergeAxes(Kernel& kernel);
 
 // Removes the terms that no output needs.
 void PruneTerms(Kernel& kernel);
+
+// The length of the memory that a reduction's results lie in.
+Dim ResultCount(const Kernel& kernel, const Kernel::Output& output);
 
 // Room for the partial results of a reduction, and where they belong. Both views have `shape`.
 struct PartialResults {
@@ -63,8 +78,10 @@ struct PartialResults {
   Opcode combine;
 };
 
-// Adds a kernel before the reduction that fills the room with the identity, and one right after it that combines the
-// room into the result, in the result's dtype.
+// The kernel that combines the room into the result, in the result's dtype.
+Kernel Combining(const Program& program, const PartialResults& room);
+
+// Adds that right after the reduction, and one before it that fills the room with the identity.
 void FillThenCombine(const Program& program, const PartialResults& room, Block& before, Block& after);
 
 }  // namespace loopgrad::internal::native

@@ -3,6 +3,23 @@
 #include <algorithm>
 
 namespace loopgrad::internal::native {
+namespace {
+
+// Has the users of each choice with a constant condition use what it chooses.
+void SettleChoices(Formula& formula, absl::Span<int* const> roots) {
+  std::vector<int> stand_ins;
+  for (Term& term : formula) {
+    for (int& operand : term.operands) operand = stand_ins[operand];
+    if (term.operation.code == Opcode::kInside && term.view.bounds.empty()) term = {ConstantOf(kBool, 1)};
+    stand_ins.push_back(static_cast<int>(stand_ins.size()));
+    if (term.operation.code != Opcode::kSelect) continue;
+    const Operation& condition = formula[term.operands[0]].operation;
+    if (condition.code == Opcode::kConstant) stand_ins.back() = term.operands[condition.immediate != 0 ? 1 : 2];
+  }
+  for (int* root : roots) *root = stand_ins[*root];
+}
+
+}  // namespace
 
 int AddTerm(Formula& formula, Term term) {
   const auto index = static_cast<int>(std::ranges::find(formula, term) - formula.begin());
@@ -10,13 +27,22 @@ int AddTerm(Formula& formula, Term term) {
   return index;
 }
 
-int AddFormula(Formula& formula, const Formula& other) {
+std::vector<int> AddTerms(Formula& formula, const Formula& other) {
   std::vector<int> indices;
   for (Term term : other) {
     for (int& operand : term.operands) operand = indices[operand];
     indices.push_back(AddTerm(formula, std::move(term)));
   }
-  return indices.back();
+  return indices;
+}
+
+Formula Remapped(Formula formula, const AxisMap& map) {
+  for (Term& term : formula) {
+    if (!term.has_view()) continue;
+    const std::optional<View> view = Remapped(term.view, map);
+    term = view ? Term{term.operation, term.operands, *view} : Term{ConstantOf(term.operation.dtype, 0)};
+  }
+  return formula;
 }
 
 int CostOf(const Formula& formula) {
@@ -26,6 +52,7 @@ int CostOf(const Formula& formula) {
 }
 
 void PruneTerms(Formula& formula, absl::Span<int* const> roots) {
+  SettleChoices(formula, roots);
   std::vector<bool> needed(formula.size());
   for (const int* root : roots) needed[*root] = true;
   for (size_t i = formula.size(); i-- > 0;) {

@@ -17,9 +17,10 @@ struct Term {
   absl::InlinedVector<int, 3> operands;
   View view;
 
-  bool has_view() const { return operation.code == Opcode::kLoad || operation.code == Opcode::kIndex; }
+  bool has_view() const { return is_load() || operation.code == Opcode::kIndex || operation.code == Opcode::kInside; }
+  bool is_load() const { return operation.code == Opcode::kLoad; }
   // Whether it is a load that reads each element straight from its view.
-  bool is_plain_load() const { return operation.code == Opcode::kLoad && operands.empty() && view.bounds.empty(); }
+  bool is_plain_load() const { return is_load() && operands.empty() && view.bounds.empty(); }
 
   friend bool operator==(const Term&, const Term&) = default;
 };
@@ -30,13 +31,17 @@ using Formula = std::vector<Term>;
 // Appends `term` unless it is there already, and returns its index.
 int AddTerm(Formula& formula, Term term);
 
-// The same for all of `other`. Returns the index of its last term.
-int AddFormula(Formula& formula, const Formula& other);
+// The same for all of `other`. Returns the index of each of its terms, or of the last.
+std::vector<int> AddTerms(Formula& formula, const Formula& other);
+inline int AddFormula(Formula& formula, const Formula& other) { return AddTerms(formula, other).back(); }
+
+// The formula of the rearranged tensor, term for term.
+Formula Remapped(Formula formula, const AxisMap& map);
 
 // The sum of its terms' costs.
 int CostOf(const Formula& formula);
 
-// Removes the terms that `roots` do not need, and renumbers the roots.
+// Removes the terms that `roots` do not need, or that a settled choice passes over, and renumbers the roots.
 void PruneTerms(Formula& formula, absl::Span<int* const> roots);
 
 }  // namespace loopgrad::internal::native

@@ -19,6 +19,7 @@ enum class Opcode : uint8_t {
   kExtract,  // The lane that the immediate says.
   kScalar,   // In a formula: the value whose id is the immediate.
   kIndex,    // In a formula: the int64 offset that its view would load from.
+  kInside,   // In a formula: whether the element lies within the bounds of its view, which has no storage.
   kLane,     // In a gang: the int64 number of each lane.
   kSize,     // The run-time size whose index is the immediate.
   kNeg,

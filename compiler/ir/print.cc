@@ -123,6 +123,15 @@ class Printer {
     }
   }
 
+  void Print(const Tiles& tiles) {
+    std::string text = Text("tiles of ", tiles.tile, Parts(tiles.parts));
+    for (const Tiles::Window& window : tiles.windows) text += Text(" window ", Name(Address{window.buffer}));
+    Line(text);
+    ++depth_;
+    for (const Kernel& kernel : tiles.kernels) Print(kernel);
+    --depth_;
+  }
+
   void Print(const Product& product) {
     Line("product ", DimsText({product.rows, product.depth, product.columns}), Parts(product.parts), " ",
          Name(product.out), " = ", Name(product.a), " * ", product.packs ? "packed " : "", Name(product.b),

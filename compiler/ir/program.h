@@ -127,10 +127,30 @@ struct Kernel {
   Dims shape;
   Formula terms;
   std::vector<Output> outputs;
-  // The first axis is cut into this many parts, which may run at once.
+  // The axis that parts and tiles cut.
+  int split_axis = 0;
+  // Parts may run at once.
   int parts = 1;
   // Whether its code is a function, which it shares with all that differ only in their addresses and scalars.
   bool is_called = false;
+};
+
+// Kernels that go along their split axes together, so that what one hands to the next stays in the cache: each does a
+// tile of so many indices before any goes further.
+struct Tiles {
+  // A buffer that holds only the current tile, once for each thread.
+  struct Window {
+    StorageId buffer;
+    Dim stride;  // Along the split axes.
+  };
+
+  std::vector<Kernel> kernels;
+  int64_t tile;  // A power of two.
+  std::vector<Window> windows;
+  // In the place of the kernels' own.
+  int parts = 1;
+
+  Dim length() const { return kernels[0].shape[kernels[0].split_axis]; }
 };
 
 // out = a b + addend, for each element of a batch. Views have the batch's axes first.
@@ -322,8 +342,8 @@ struct Routine {
 };
 
 struct Statement {
-  std::variant<Compute, Store, Check, Kernel, Product, Factor, Extern, Copy, Reserve, Append, Seek, Draw, Parallel,
-               HostCall, Loop, Switch, Routine>
+  std::variant<Compute, Store, Check, Kernel, Tiles, Product, Factor, Extern, Copy, Reserve, Append, Seek, Draw,
+               Parallel, HostCall, Loop, Switch, Routine>
       held;
 
   template <typename T>

@@ -274,6 +274,11 @@ void Emitter::InParts(int parts, bool is_called, const Values& inputs, PartBody 
   }
 }
 
+llvm::Value* Emitter::ThreadOf(llvm::Value* part, int parts) {
+  const int threads = std::min(parts, target_.threads);
+  return CreateUDiv(Plus(Int(threads - 1), part, threads), Int(parts));
+}
+
 llvm::Value* Emitter::PartStart(llvm::Value* part, int parts, llvm::Value* count) {
   if (parts == 1) return part == Int(0) ? part : count;
   return CreateUDiv(CreateNUWMul(part, count), Int(parts));

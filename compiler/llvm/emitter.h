@@ -69,6 +69,8 @@ class Emitter : public llvm::IRBuilder<> {
   // becomes a function of its own if there are several parts, or if it `is_called`.
   using PartBody = absl::FunctionRef<void(Emitter&, const Values& inputs, llvm::Value* part)>;
   void InParts(int parts, bool is_called, const Values& inputs, PartBody body);
+  // The number of the thread that InParts gives a part to. No two parts of one thread run at once.
+  llvm::Value* ThreadOf(llvm::Value* part, int parts);
   // Where part number `part` of `count` things begins.
   llvm::Value* PartStart(llvm::Value* part, int parts, llvm::Value* count);
 

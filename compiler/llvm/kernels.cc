@@ -6,6 +6,7 @@
 #include <set>
 
 #include "llvm/IR/Module.h"
+#include "loopgrad/compiler/ir/accesses.h"
 #include "loopgrad/compiler/llvm/loop_nests.h"
 #include "loopgrad/compiler/llvm/operations.h"
 
@@ -22,6 +23,25 @@ DType StoredDType(const Kernel& kernel, const Kernel::Output& output) {
 // less time than the addition that the next step waits for.
 constexpr int kShortBody = 16;
 constexpr int kTinyBody = 8;
+
+// Whether `mask` is a constant with `bit` in each lane.
+bool IsAll(const Value* mask, bool bit) {
+  const auto* constant = llvm::dyn_cast<llvm::Constant>(mask);
+  return constant != nullptr && (bit ? constant->isAllOnesValue() : constant->isNullValue());
+}
+
+// The int64 indices from `begin` to before `end`.
+struct Range {
+  Value* begin;
+  Value* end;
+};
+
+// The share of one part in `length` indices. It begins at a multiple of `grain`.
+Range PartOf(Emitter& e, Dim length, int64_t grain, Value* part, int parts) {
+  Value* grains = e.CreateUDiv(e.Int(length + (grain - 1)), e.Int(grain));
+  const auto start_of = [&](Value* number) { return e.Plus(e.Int(0), e.PartStart(number, parts, grains), grain); };
+  return {start_of(part), e.Least(start_of(e.Plus(part, e.Int(1))), e.Int(length))};
+}
 
 // One step along a row, which takes `lanes` elements from `column` on.
 struct Step {
@@ -47,20 +67,40 @@ class KernelEmitter {
     lanes_ = ChooseLanes();
   }
 
+  void EmitPart() {
+    if (kernel_.parts > 1)
+      range_ = PartOf(e_, kernel_.shape[kernel_.split_axis], SplitsRows() ? lanes_ : 1, part_, kernel_.parts);
+    EmitRows();
+  }
+
+  void EmitTile(Range range, int64_t tile) {
+    range_ = range;
+    if (SplitsRows()) lanes_ = static_cast<int>(std::min<int64_t>(lanes_, tile));
+    EmitRows();
+  }
+
+ private:
+  bool SplitsRows() const { return kernel_.split_axis + 1 == std::ssize(kernel_.shape); }
+
   void EmitRows() {
-    const size_t axis = indices_.size();
-    if (axis + 1 == kernel_.shape.size()) return EmitRow();
-    Value* size = e_.Int(kernel_.shape[axis]);
-    const int parts = axis == 0 ? kernel_.parts : 1;
-    Value* part = axis == 0 ? part_ : e_.Int(0);
-    e_.For(e_.PartStart(part, parts, size), e_.PartStart(e_.Plus(part, e_.Int(1)), parts, size), 1, [&](Value* index) {
+    const int axis = static_cast<int>(indices_.size());
+    if (axis + 1 == std::ssize(kernel_.shape)) return EmitRow();
+    const auto [begin, end] =
+        range_ && axis == kernel_.split_axis ? *range_ : Range{e_.Int(0), e_.Int(kernel_.shape[axis])};
+    e_.For(begin, end, 1, [&](Value* index) {
       indices_.push_back(index);
       EmitRows();
       indices_.pop_back();
     });
   }
 
- private:
+  // Those of `columns` that this part or tile is to do.
+  Range Own(Range columns) {
+    if (!range_ || !SplitsRows()) return columns;
+    return {e_.CreateBinaryIntrinsic(llvm::Intrinsic::smax, columns.begin, range_->begin),
+            e_.Least(columns.end, range_->end)};
+  }
+
   Bounds RowBounds(const View& view) const { return view.bounds.empty() ? Bounds{0, length_} : view.bounds.back(); }
   DType DTypeOf(const Kernel::Output& output) const { return kernel_.terms[output.term].operation.dtype; }
   bool ScattersAlongRow(const Kernel::Output& output) const {
@@ -84,10 +124,9 @@ class KernelEmitter {
       const Term& term = kernel_.terms[i];
       if (!varies_[i]) continue;
       lanes = std::min(lanes, e_.target().lanes(term.operation.dtype));
-      const bool is_load = term.operation.code == Opcode::kLoad;
-      by_lane |=
-          IsCall(term.operation.code) || (is_load && (IsScattered(term.view.strides.back()) || !term.operands.empty()));
-      is_bounded |= is_load && RowBounds(term.view) != Bounds{0, length_};
+      by_lane |= IsCall(term.operation.code) ||
+                 (term.is_load() && (IsScattered(term.view.strides.back()) || !term.operands.empty()));
+      is_bounded |= term.has_view() && RowBounds(term.view) != Bounds{0, length_};
     }
     bool reduces = false;
     for (const Kernel::Output& output : kernel_.outputs) {
@@ -114,7 +153,7 @@ class KernelEmitter {
     return offset;
   }
 
-  // Whether the bounds of a load are tested in each step, rather than settled by Cuts and GuardRow.
+  // Whether the bounds of a view are tested in each step, rather than settled by Cuts and GuardRow.
   bool IsTestedInSteps(const View& view) const {
     if (view.bounds.empty()) return false;
     return !KnownSizes({length_, view.strides.back(), view.bounds.back().begin, view.bounds.back().end});
@@ -159,7 +198,9 @@ class KernelEmitter {
     uniform_.assign(kernel_.terms.size(), nullptr);
     for (size_t i = 0; i < kernel_.terms.size(); ++i) {
       const Term& term = kernel_.terms[i];
-      if (term.has_view()) {
+      if (term.operation.code == Opcode::kInside) {
+        are_rows_inside_[i] = IsRowInside(term.view);
+      } else if (term.has_view()) {
         if (IsTestedInSteps(term.view)) are_rows_inside_[i] = IsRowInside(term.view);
         Value* offset = RowOffset(term.view);
         if (!term.operands.empty() && !varies_[term.operands[0]]) offset = e_.Plus(offset, uniform_[term.operands[0]]);
@@ -184,7 +225,7 @@ class KernelEmitter {
     const int64_t length = length_.value();
     std::set<int64_t> cuts = {length / lanes_ * lanes_, length};
     for (const Term& term : kernel_.terms) {
-      if (term.operation.code != Opcode::kLoad || IsTestedInSteps(term.view)) continue;
+      if (!term.has_view() || IsTestedInSteps(term.view)) continue;
       for (int64_t edge : {RowBounds(term.view).begin.value(), RowBounds(term.view).end.value()}) {
         cuts.insert({edge / lanes_ * lanes_, std::min((edge + lanes_ - 1) / lanes_ * lanes_, length)});
       }
@@ -228,7 +269,7 @@ class KernelEmitter {
     int64_t head = 0;
     int64_t tail = 0;
     for (const Term& term : kernel_.terms) {
-      if (term.operation.code != Opcode::kLoad || !EndsNearEdges(term.view)) continue;
+      if (!term.has_view() || !EndsNearEdges(term.view)) continue;
       for (const Dim edge : {RowBounds(term.view).begin, RowBounds(term.view).end}) {
         edge.known() ? head = std::max(head, edge.value()) : tail = std::max(tail, (length_ - edge).value());
       }
@@ -240,14 +281,19 @@ class KernelEmitter {
     EmitSteps(terms, head_steps * lanes_, between, lanes_, sums);
     if (lanes_ == 1) return;
     Value* others = e_.CreateSub(e_.CreateUDiv(e_.Int(length_ + (lanes_ - 1)), e_.Int(lanes_)), between);
-    if (SharesRow()) others = e_.CreateSelect(e_.CreateIsNull(part_), others, e_.Int(0));
+
     e_.For(e_.Int(0), others, 1, sums, [&](Value* i) {
       Value* number = head_steps == 0
                           ? e_.Plus(i, between)
                           : e_.CreateSelect(e_.CreateICmpSLT(i, e_.Int(head_steps)), i, e_.Plus(i, between));
       Value* column = e_.Plus(e_.Int(0), number, lanes_);
-      EmitStep(terms, {column, lanes_, 0, e_.LanesBelow(e_.Int(0), e_.CreateSub(e_.Int(length_), column), lanes_)},
-               sums);
+      const auto emit_step = [&](Value* /*column*/) {
+        EmitStep(terms, {column, lanes_, 0, e_.LanesBelow(e_.Int(0), e_.CreateSub(e_.Int(length_), column), lanes_)},
+                 sums);
+      };
+      if (!range_ || !SplitsRows()) return emit_step(column);
+      const Range own = Own({column, e_.Plus(column, e_.Int(1))});
+      e_.For(own.begin, own.end, 1, sums, emit_step);
     });
   }
 
@@ -262,31 +308,23 @@ class KernelEmitter {
     }
   }
 
-  // With only one axis, the parts share out the steps along it.
-  bool SharesRow() const { return kernel_.shape.size() == 1 && kernel_.parts > 1; }
-
   // A row with a long float32 sum goes block by block, each with sums of its own.
   void EmitSteps(const Values& terms, int64_t first_column, Value* count, int lanes, Values& sums) {
     const auto steps = [&](Value* from, Value* to, Values& into) {
       e_.For(from, to, lanes, into, [&](Value* column) { EmitStep(terms, {column, lanes, first_column}, into); });
     };
-    const auto column_of = [&](int later_parts) {
-      Value* part = e_.Plus(SharesRow() ? part_ : e_.Int(0), e_.Int(later_parts));
-      return e_.Plus(e_.Int(first_column), e_.PartStart(part, SharesRow() ? kernel_.parts : 1, count), lanes);
-    };
-    Value* begin = column_of(0);
-    Value* end = column_of(1);
+    const Range own = Own({e_.Int(first_column), e_.Plus(e_.Int(first_column), count, lanes)});
     if (std::ranges::none_of(kernel_.outputs, [&](const Kernel::Output& output) { return SumsLongRow(output); }))
-      return steps(begin, end, sums);
+      return steps(own.begin, own.end, sums);
     const int64_t block = kMaxFloat32Chain * lanes;
-    e_.For(begin, end, block, sums, [&](Value* first) {
+    e_.For(own.begin, own.end, block, sums, [&](Value* first) {
       Value* next = e_.Plus(first, e_.Int(block));
-      Values own = NewSums(/*of_whole_row=*/false);
-      steps(first, e_.Least(next, end), own);
+      Values of_block = NewSums(/*of_whole_row=*/false);
+      steps(first, e_.Least(next, own.end), of_block);
       size_t k = 0;
       for (const Kernel::Output& output : kernel_.outputs) {
         if (!ReducesRow(output)) continue;
-        sums[k] = Combine(output, sums[k], own[k]);
+        sums[k] = Combine(output, sums[k], of_block[k]);
         ++k;
       }
     });
@@ -342,50 +380,57 @@ class KernelEmitter {
         for (int lane = 0; lane < step.lanes; ++lane) operands.push_back(e_.Int(lane * stride));
         return e_.CreateAdd(e_.Spread(e_.Plus(rows_[i], step.column, stride), step.lanes), e_.Pack(operands));
       }
+      case Opcode::kInside:
+        return LanesInside(i, step);
+      case Opcode::kSelect:
+        // Away from its seams, a concatenation is just one of its pieces.
+        if (IsAll(operands[0], true)) return operands[1];
+        if (IsAll(operands[0], false)) return operands[2];
+        [[fallthrough]];
       default:
         return EmitOperation(e_, term.operation, operands);
     }
   }
 
+  // The lanes that lie within the bounds of term i, apart from what GuardRow sees to. It is a constant where it can be.
+  Value* LanesInside(size_t i, const Step& step) {
+    const View& view = kernel_.terms[i].view;
+    const auto [begin, end] = RowBounds(view);
+    Value* mask = nullptr;
+    if (view.bounds.empty()) {
+      mask = step.mask ? step.mask : e_.Number(ConstantOf(kBool, 1), step.lanes);
+    } else if (!IsTestedInSteps(view)) {
+      Values lanes;
+      for (int64_t column = step.first_column; column < step.first_column + step.lanes; ++column)
+        lanes.push_back(e_.getInt1(column >= begin.value() && column < end.value()));
+      mask = e_.Pack(lanes);
+    } else if (step.mask == nullptr && step.lanes > 1 && EndsNearEdges(view)) {
+      mask = e_.Number(ConstantOf(kBool, begin.known() && !end.known() ? 1 : 0), step.lanes);
+    } else {
+      mask = e_.LanesBelow(e_.CreateSub(step.column, e_.Int(begin)), e_.Int(end - begin), step.lanes);
+    }
+    Value* row = are_rows_inside_[i];
+    return row == nullptr || IsAll(mask, false) ? mask : e_.CreateAnd(e_.Spread(row, step.lanes), mask);
+  }
+
   // Load i, with zeros outside its bounds. `offsets` is null unless it gathers.
   Value* Read(size_t i, Value* offsets, const Step& step) {
-    const auto [column, lanes, first, row_mask] = step;
-    const Term& load = kernel_.terms[i];
-    const DType dtype = load.operation.dtype;
-    const Dim stride = load.view.strides.back();
-    Value* place = e_.Offset(rows_[i], dtype, e_.Plus(e_.Int(0), column, stride));
-    const auto [begin, end] = RowBounds(load.view);
+    const int lanes = step.lanes;
+    const DType dtype = kernel_.terms[i].operation.dtype;
+    const Dim stride = kernel_.terms[i].view.strides.back();
+    Value* place = e_.Offset(rows_[i], dtype, e_.Plus(e_.Int(0), step.column, stride));
     Value* zeros = e_.Number(ConstantOf(dtype, 0), lanes);
-    Interval bounds = {begin.most(), end.most()};
-    if (IsTestedInSteps(load.view)) {
-      const bool is_settled = row_mask == nullptr && lanes > 1 && EndsNearEdges(load.view);
-      if (is_settled && (!begin.known() || end.known())) return zeros;
-      Value* mask =
-          is_settled ? nullptr : e_.LanesBelow(e_.CreateSub(column, e_.Int(begin)), e_.Int(end - begin), lanes);
-      if (Value* row = are_rows_inside_[i])
-        mask = mask ? e_.CreateAnd(mask, e_.Spread(row, lanes)) : e_.Spread(row, lanes);
-      if (mask != nullptr) return e_.LoadWhere(mask, place, dtype, stride, offsets);
-    } else if (row_mask != nullptr) {
-      return e_.LoadWhere(row_mask, place, dtype, stride, offsets);
-    }
-    if (!length_.known()) bounds = {first, first + lanes};
-    if (first + lanes <= bounds.begin || first >= bounds.end) return zeros;
-    const bool is_whole = first >= bounds.begin && first + lanes <= bounds.end;
-    if (is_whole && offsets == nullptr) {
+    Value* mask = LanesInside(i, step);
+    if (IsAll(mask, false)) return zeros;
+    if (IsAll(mask, true) && offsets == nullptr) {
       if (stride == 1 || lanes == 1) return e_.Load(place, dtype, lanes);
       if (stride == -1) return e_.CreateVectorReverse(e_.Load(e_.Offset(place, dtype, 1 - lanes), dtype, lanes));
     }
-    std::vector<bool> is_inside(lanes);
-    for (int lane = 0; lane < lanes; ++lane)
-      is_inside[lane] = first + lane >= bounds.begin && first + lane < bounds.end;
-    if (stride == 1 && offsets == nullptr && dtype != kBool) {
-      Values mask;
-      for (bool inside : is_inside) mask.push_back(e_.getInt1(inside));
-      return e_.CreateMaskedLoad(zeros->getType(), place, llvm::Align(SizeOf(dtype)), e_.Pack(mask), zeros);
-    }
+    if (!llvm::isa<llvm::Constant>(mask) || (stride == 1 && offsets == nullptr && dtype != kBool))
+      return e_.LoadWhere(mask, place, dtype, stride, offsets);
     Values scalars(lanes, e_.Lane(zeros, 0));
     for (int lane = 0; lane < lanes; ++lane) {
-      if (!is_inside[lane]) continue;
+      if (IsAll(e_.Lane(mask, lane), false)) continue;
       Value* offset = e_.Plus(offsets ? e_.Lane(offsets, lane) : e_.Int(0), e_.Int(lane * stride));
       scalars[lane] = e_.Load(e_.Offset(place, dtype, offset), dtype);
     }
@@ -434,17 +479,17 @@ class KernelEmitter {
   Value* part_;
   Dim length_;
   int lanes_;
-  std::vector<bool> varies_;  // Whether each term changes along a row.
+  std::optional<Range> range_;  // Along the split axis, unless it is the whole.
+  std::vector<bool> varies_;    // Whether each term changes along a row.
   // Of the current row.
   Values indices_;
   Values rows_;             // Where it starts in each of the inputs.
-  Values are_rows_inside_;  // For each term whose bounds are tested in steps, IsRowInside.
+  Values are_rows_inside_;  // IsRowInside, for the terms that need it in their steps.
   Values uniform_;          // The terms that do not vary.
 };
 
-}  // namespace
-
-void EmitKernel(Emitter& e, const Kernel& kernel, Surroundings& surroundings) {
+// What a KernelEmitter takes.
+Values InputsOf(const Kernel& kernel, Surroundings& surroundings) {
   Values inputs;
   for (const Term& term : kernel.terms) {
     inputs.push_back(term.has_view() ? surroundings.PointerTo(term.view.start, term.operation.dtype) : nullptr);
@@ -454,8 +499,65 @@ void EmitKernel(Emitter& e, const Kernel& kernel, Surroundings& surroundings) {
   for (const Kernel::Output& output : kernel.outputs) {
     inputs.push_back(surroundings.PointerTo(output.view.start, StoredDType(kernel, output)));
   }
-  e.InParts(kernel.parts, kernel.is_called, inputs, [&](Emitter& inside, const Values& received, Value* part) {
-    KernelEmitter(inside, kernel, received, part).EmitRows();
+  return inputs;
+}
+
+// Each part sets its own partial results to the identity, which leaves them in its core's cache.
+void StartPartialResults(Emitter& e, const Kernel& kernel, absl::Span<Value* const> inputs, Value* part) {
+  for (size_t k = 0; k < kernel.outputs.size(); ++k) {
+    const Kernel::Output& output = kernel.outputs[k];
+    if (output.part_stride == 0) continue;
+    const Kernel fill{.shape = {ResultCount(kernel, output)},
+                      .terms = {{IdentityOf(*output.combine, StoredDType(kernel, output))}},
+                      .outputs = {{.term = 0, .view = {.strides = {1}}, .part_stride = output.part_stride}}};
+    KernelEmitter(e, fill, {nullptr, inputs[kernel.terms.size() + k]}, part).EmitPart();
+  }
+}
+
+// The storage that input i of a kernel points into, if any.
+StorageId StorageOfInput(const Kernel& kernel, size_t i) {
+  return (i < kernel.terms.size() ? kernel.terms[i].view : kernel.outputs[i - kernel.terms.size()].view).start.storage;
+}
+
+}  // namespace
+
+void EmitKernel(Emitter& e, const Kernel& kernel, Surroundings& surroundings) {
+  e.InParts(kernel.parts, kernel.is_called, InputsOf(kernel, surroundings),
+            [&](Emitter& inside, const Values& received, Value* part) {
+              StartPartialResults(inside, kernel, received, part);
+              KernelEmitter(inside, kernel, received, part).EmitPart();
+            });
+}
+
+void EmitTiles(Emitter& e, const Tiles& tiles, const Program& program, Surroundings& surroundings) {
+  Values inputs;
+  for (const Kernel& kernel : tiles.kernels)
+    std::ranges::copy(InputsOf(kernel, surroundings), std::back_inserter(inputs));
+  e.InParts(tiles.parts, /*is_called=*/true, inputs, [&](Emitter& inside, const Values& received, Value* part) {
+    std::vector<Values> of_kernels;
+    auto next = received.begin();
+    for (const Kernel& kernel : tiles.kernels) {
+      const auto first = std::exchange(next, next + std::ssize(kernel.terms) + std::ssize(kernel.outputs));
+      StartPartialResults(inside, kernel, of_kernels.emplace_back(first, next), part);
+    }
+    Value* thread = inside.ThreadOf(part, tiles.parts);
+    const Range whole = PartOf(inside, tiles.length(), tiles.tile, part, tiles.parts);
+    inside.For(whole.begin, whole.end, tiles.tile, [&](Value* begin) {
+      const Range tile = {begin, inside.Least(inside.Plus(begin, inside.Int(tiles.tile)), whole.end)};
+      for (size_t k = 0; k < tiles.kernels.size(); ++k) {
+        const Kernel& kernel = tiles.kernels[k];
+        Values own = of_kernels[k];
+        for (size_t i = 0; i < own.size(); ++i) {
+          const auto window = std::ranges::find(tiles.windows, StorageOfInput(kernel, i), &Tiles::Window::buffer);
+          if (window == tiles.windows.end()) continue;
+          // The tile is to fall on the start of the thread's own share.
+          const Storage& buffer = program.storages[window->buffer];
+          Value* share = inside.Plus(inside.Int(0), thread, ExactQuotient(buffer.size, program.target.threads));
+          own[i] = inside.Offset(own[i], buffer.dtype, inside.Plus(share, begin, 0 - window->stride));
+        }
+        KernelEmitter(inside, kernel, own, part).EmitTile(tile, tiles.tile);
+      }
+    });
   });
 }
 

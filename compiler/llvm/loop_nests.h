@@ -16,6 +16,7 @@ class Surroundings {
 };
 
 void EmitKernel(Emitter& e, const Kernel& kernel, Surroundings& surroundings);
+void EmitTiles(Emitter& e, const Tiles& tiles, const Program& program, Surroundings& surroundings);
 void EmitProduct(Emitter& e, const Product& product, Surroundings& surroundings);
 
 }  // namespace loopgrad::internal::native

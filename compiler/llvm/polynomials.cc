@@ -6,6 +6,7 @@
 #include <limits>
 #include <numbers>
 
+#include "llvm/IR/IntrinsicsX86.h"
 #include "llvm/IR/Module.h"
 #include "loopgrad/compiler/llvm/operations.h"
 #include "loopgrad/graph/errors.h"
@@ -157,9 +158,20 @@ class Polynomials {
   // exp(rest) times 2 to the low bits of `exponent` less twice the bias. The power of two is applied in two halves, so
   // that results can be subnormal or infinite.
   Value* ScaledExp(Value* rest, Value* exponent) {
-    Value* half = e_.CreateLShr(exponent, 1);
     Value* series = Series(rest, 0, format_.exp_degree, InverseFactorial);
+    if (e_.target().has_masks && type_->getPrimitiveSizeInBits() == 512) return ScaledByInstruction(series, exponent);
+    Value* half = e_.CreateLShr(exponent, 1);
     return e_.CreateFMul(e_.CreateFMul(series, PowerOfTwo(half)), PowerOfTwo(e_.CreateSub(exponent, half)));
+  }
+
+  // The same bits, from one instruction of AVX-512.
+  Value* ScaledByInstruction(Value* x, Value* exponent) {
+    constexpr int kCurrentRounding = 4;
+    const int lanes = Emitter::LanesOf(x);
+    Value* power = e_.CreateFSub(Float(exponent), Number(Rounder() + 2 * format_.bias));
+    return e_.CreateIntrinsic(
+        lanes == 8 ? llvm::Intrinsic::x86_avx512_mask_scalef_pd_512 : llvm::Intrinsic::x86_avx512_mask_scalef_ps_512,
+        {}, {x, power, x, llvm::Constant::getAllOnesValue(e_.getIntNTy(lanes)), e_.getInt32(kCurrentRounding)});
   }
 
   Value* Bits(Value* x) { return e_.CreateBitCast(x, bits_); }

@@ -61,7 +61,10 @@ bool IsWorthSharing(const Dense& x, bool is_only_shifted) {
         term.has_view() && std::ranges::count(term.view.strides, 0) > std::ranges::count(x->shape, 1);
     const bool is_in_cache = term.operation.code == Opcode::kLoad && term.operands.empty() && !is_broadcast &&
                              !streams.insert(term.view.start.storage).second;
-    cost += is_broadcast || is_in_cache ? 0 : CostOf(term.operation.code);
+    // Only the steps at a seam of a concatenation make its choice.
+    const bool is_seam =
+        term.operation.code == Opcode::kSelect && x->formula[term.operands[0]].operation.code == Opcode::kInside;
+    cost += is_broadcast || is_in_cache || is_seam ? 0 : CostOf(term.operation.code);
   }
   return cost > (is_only_shifted ? 5 : 2);
 }

@@ -10,14 +10,18 @@ namespace {
 // place.
 constexpr int64_t kSnapshotRatio = 8;
 constexpr int64_t kMaxStagedRow = 256;
+// A concatenation stays a formula if it has at most so many pieces, as each element then chooses among them all, and if
+// its axis is so long that few steps along it meet a seam.
+constexpr size_t kMaxJoinedPieces = 3;
+constexpr int64_t kMinJoinedLength = 64;
 
-Formula RemapFormula(Formula formula, const AxisMap& map) {
-  for (Term& term : formula) {
-    if (!term.has_view()) continue;
-    const std::optional<View> view = Remapped(term.view, map);
-    term = view ? Term{term.operation, term.operands, *view} : Term{ConstantOf(term.operation.dtype, 0)};
-  }
+Formula Pruned(Formula formula, int last) {
+  PruneTerms(formula, {&last});
   return formula;
+}
+
+Formula RemapFormula(const Formula& formula, const AxisMap& map) {
+  return formula.empty() ? formula : Pruned(Remapped(formula, map), static_cast<int>(formula.size()) - 1);
 }
 
 std::optional<Formula> ReshapeFormula(Formula formula, const Dims& from, const Dims& to) {
@@ -51,6 +55,48 @@ std::optional<View> Padded(const View& view, const Dims& shape, const AxisMap& m
   }
   const AxisMap all = AxisMap::Over(shape);
   return CanRemap(padded, all) ? Remapped(padded, all) : std::nullopt;
+}
+
+// The formula of the tensor of `shape` that is `x` where `map` picks, and `rest` elsewhere.
+std::optional<Formula> Inlaid(Builder& b, const Dense& x, const Dims& shape, const AxisMap& map, Formula rest) {
+  const std::optional<View> place = Padded({.strides = Dims(x->rank(), 0)}, shape, map);
+  if (!place) return std::nullopt;
+  Formula own = FormulaOf(b, x);
+  for (Term& term : own) {
+    if (!term.has_view()) continue;
+    const std::optional<View> padded = term.operands.empty() ? Padded(term.view, shape, map) : std::nullopt;
+    if (!padded) return std::nullopt;
+    term.view = *padded;
+    if (term.operation.code == Opcode::kIndex) term.view.bounds.clear();
+  }
+  const int otherwise = static_cast<int>(rest.size()) - 1;
+  const int is_inside = AddTerm(rest, {.operation = {Opcode::kInside, kBool}, .view = *place});
+  const int inside = AddFormula(rest, own);
+  const int choice = AddTerm(rest, {{Opcode::kSelect, x->dtype}, {is_inside, inside, otherwise}});
+  return Pruned(std::move(rest), choice);
+}
+
+// Whether a formula for `x` may be evaluated all over a tensor of `shape`, of which `x` is a part.
+bool FillsMostOf(const Dense& x, const Dims& shape) {
+  return 4 * x->size().typical() >= 3 * ElementCount(shape).typical();
+}
+
+// Nothing if the concatenation is better made in memory.
+std::optional<Formula> JoinedFormula(Builder& b, absl::Span<const Dense> pieces, const Dims& shape, int axis) {
+  const auto is_costly = [&](const Dense& piece) { return IsComputed(piece) && !FillsMostOf(piece, shape); };
+  if (b.is_gang() || b.IsSmall(shape) || pieces.size() > kMaxJoinedPieces || shape[axis].typical() < kMinJoinedLength ||
+      std::ranges::any_of(pieces, is_costly)) {
+    return std::nullopt;
+  }
+  std::optional<Formula> formula = Formula{{ConstantOf(pieces[0]->dtype, 0)}};
+  Dim start = 0;
+  for (const Dense& piece : pieces) {
+    if (piece->size() == 0 || !formula) continue;
+    AxisMap map = AxisMap::Over(piece->shape);
+    map.origin[axis] = std::exchange(start, start + piece->shape[axis]);
+    formula = Inlaid(b, piece, shape, map, *std::move(formula));
+  }
+  return formula;
 }
 
 // Whether a gang reads each lane's own `row` of a shared tensor in nested loops. Each such read would be a gather, and
@@ -162,6 +208,10 @@ Dense Embed(Builder& b, const Dense& x, const Dims& shape, const AxisMap& map, V
     for (int64_t position : PositionsOf(shape, map)) scalars[position] = *next++;
     return FromScalars(b, x->dtype, shape, std::move(scalars));
   }
+  if (IsComputed(x) && !b.is_gang() && FillsMostOf(x, shape)) {
+    if (std::optional<Formula> formula = Inlaid(b, x, shape, map, FormulaOf(b, FromScalar(b, fill))))
+      return FromFormula(b, shape, *std::move(formula));
+  }
   if (b[fill].operation == ConstantOf(x->dtype, 0)) {
     const Term& last = FormulaOf(b, x).back();
     if (const std::optional<View> padded = Padded(IsViewed(last) ? last.view : ViewOf(b, x), shape, map))
@@ -190,6 +240,8 @@ Dense Concatenate(Builder& b, absl::Span<const Dense> pieces, int axis) {
   Dims shape = pieces[0]->shape;
   shape[axis] = 0;
   for (const Dense& piece : pieces) shape[axis] += piece->shape[axis];
+  if (std::optional<Formula> formula = JoinedFormula(b, pieces, shape, axis))
+    return FromFormula(b, shape, *std::move(formula));
   ValueIds scalars(b.IsSmall(shape) ? ElementCount(shape).value() : 0);
   View view = DenseView(b.IsSmall(shape) ? Address() : b.NewBuffer(dtype, ElementCount(shape)), shape);
   for (const Dense& piece : pieces) {

@@ -137,9 +137,7 @@ void Coalesce(Program& program) {
     const Copy* copy = statement.As<Copy>();
     const Storage* to = copy ? &program.storages[copy->to.storage] : nullptr;
     if (to == nullptr || to->kind == Kind::kList || to->kind == Kind::kBox) return;
-    statement.held = Kernel{.shape = {to->size},
-                            .terms = {{.operation = {Opcode::kLoad, to->dtype}, .view = {copy->from, {1}}}},
-                            .outputs = {{.term = 0, .view = {copy->to, {1}}, .defines = true}}};
+    statement.held = CopyKernel(program, copy->from, copy->to);
   });
 }
 

@@ -6,6 +6,7 @@
 //   b = add a, 1                 routine { a' = load cell; b = add a', 1 }
 
 #include <algorithm>
+#include <map>
 
 #include "absl/container/flat_hash_map.h"
 #include "loopgrad/compiler/ir/accesses.h"
@@ -55,7 +56,7 @@ int64_t WeightOf(StatementOrBlock& code) {
   int64_t weight = 0;
   ForEachWithin(code, [&](const Statement& statement) {
     weight += statement.As<Compute>() ? 1 : 1 + kJoinWeight * std::ssize(ResultsOf(statement));
-    if (statement.As<Kernel>() || statement.As<Product>()) weight += kLoopNestWeight;
+    if (statement.As<Kernel>() || statement.As<Tiles>() || statement.As<Product>()) weight += kLoopNestWeight;
     if (statement.As<Loop>()) weight += ResultsOf(statement).size() > kMaxLoopResults ? kMaxRoutineWeight : kLoopWeight;
   });
   return weight;
@@ -67,36 +68,42 @@ Address NewCell(Program& program, ValueId value) {
   return {program.AddStorage({Storage::Kind::kBuffer, instruction.operation.dtype, instruction.lanes})};
 }
 
-Instruction LoadOf(const Program& program, const Address& cell) {
-  const Storage& storage = program.storages[cell.storage];
-  return {
-      .operation = {Opcode::kLoad, storage.dtype}, .lanes = static_cast<int>(storage.size.value()), .address = cell};
+Instruction LoadOf(const Program& program, ValueId value, const Address& cell) {
+  const Instruction& instruction = program.values[value];
+  return {.operation = {Opcode::kLoad, instruction.operation.dtype}, .lanes = instruction.lanes, .address = cell};
 }
 
-// Makes a load of what was a parameter.
-Statement Redefined(Program& program, ValueId parameter, const Address& cell) {
-  program.values[parameter] = LoadOf(program, cell);
-  return {Compute{parameter}};
-}
+// Where values are kept for the routines that use them.
+using Cells = absl::flat_hash_map<ValueId, Address>;
 
-void MoveVariablesToCells(Program& program, Loop& loop, Block& before, Block& after) {
-  Block loads;
+// A trip writes the next values while it still reads the present ones. So each has two cells, and the loop's head
+// copies all of one dtype at once.
+void MoveVariablesToCells(Program& program, Loop& loop, Cells& cells, Block& before) {
+  struct Buffers {
+    StorageId present;
+    StorageId next;
+  };
+  std::map<DType, Buffers> buffers;
   for (size_t i = 0; i < loop.variables.size(); ++i) {
-    const Address cell = NewCell(program, loop.variables[i]);
-    before.push_back({Store{cell, loop.initial[i]}});
-    loads.push_back(Redefined(program, loop.variables[i], cell));
-    loop.body.push_back({Store{cell, loop.next[i]}});
-    after.push_back(Redefined(program, loop.results[i], cell));
+    const Instruction& variable = program.values[loop.variables[i]];
+    const Storage empty{Storage::Kind::kBuffer, variable.operation.dtype};
+    if (!buffers.contains(empty.dtype)) buffers[empty.dtype] = {program.AddStorage(empty), program.AddStorage(empty)};
+    const auto [present, next] = buffers[empty.dtype];
+    const Dim offset = program.storages[next].size;
+    program.storages[present].size = program.storages[next].size = offset + variable.lanes;
+    before.push_back({Store{{next, offset}, loop.initial[i]}});
+    loop.body.push_back({Store{{next, offset}, loop.next[i]}});
+    cells[loop.variables[i]] = cells[loop.results[i]] = {present, offset};
   }
-  loop.condition.insert(loop.condition.begin(), loads.begin(), loads.end());
+  for (const auto& [dtype, pair] : buffers)
+    loop.condition.insert(loop.condition.begin(), {CopyKernel(program, {pair.next}, {pair.present})});
   loop.initial = loop.variables = loop.next = loop.results = {};
 }
 
-void MoveResultsToCells(Program& program, Switch& choice, Block& after) {
+void MoveResultsToCells(Program& program, Switch& choice, Cells& cells) {
   for (size_t i = 0; i < choice.results.size(); ++i) {
-    const Address cell = NewCell(program, choice.results[i]);
+    const Address cell = cells[choice.results[i]] = NewCell(program, choice.results[i]);
     for (Switch::Branch& branch : choice.branches) branch.block.push_back({Store{cell, branch.results[i]}});
-    after.push_back(Redefined(program, choice.results[i], cell));
   }
   choice.results.clear();
   for (Switch::Branch& branch : choice.branches) branch.results.clear();
@@ -105,10 +112,12 @@ void MoveResultsToCells(Program& program, Switch& choice, Block& after) {
 // Refills one block with routines. Between them stay only the loops and switches that are too heavy for one.
 class Cutter {
  public:
-  static void Cut(Program& program, Block& block) { Cutter(program, block).Add(std::exchange(block, {})); }
+  static void Cut(Program& program, Block& block, Cells& cells) {
+    Cutter(program, block, cells).Add(std::exchange(block, {}));
+  }
 
  private:
-  Cutter(Program& program, Block& block) : program_(program), block_(block) {}
+  Cutter(Program& program, Block& block, Cells& cells) : program_(program), block_(block), cells_(cells) {}
 
   void Add(Block statements) {
     for (Statement& statement : statements) Add(std::move(statement));
@@ -130,24 +139,20 @@ class Cutter {
 
   void AddHeavy(Loop loop) {
     Block before;
-    Block after;
-    MoveVariablesToCells(program_, loop, before, after);
+    MoveVariablesToCells(program_, loop, cells_, before);
     Add(std::move(before));
-    Cutter condition(program_, loop.condition);
+    Cutter condition(program_, loop.condition, cells_);
     condition.Add(std::exchange(loop.condition, {}));
     loop.keep_going = condition.Export(loop.keep_going);
-    Cut(program_, loop.body);
+    Cut(program_, loop.body, cells_);
     block_.push_back({std::move(loop)});
-    Add(std::move(after));
   }
 
   void AddHeavy(Switch choice) {
-    Block after;
-    MoveResultsToCells(program_, choice, after);
+    MoveResultsToCells(program_, choice, cells_);
     choice.selector = Export(choice.selector);
-    for (Switch::Branch& branch : choice.branches) Cut(program_, branch.block);
+    for (Switch::Branch& branch : choice.branches) Cut(program_, branch.block, cells_);
     block_.push_back({std::move(choice)});
-    Add(std::move(after));
   }
 
   // A copy of `value` outside the routines.
@@ -155,22 +160,23 @@ class Cutter {
     const Address cell = NewCell(program_, value);
     Add(Statement{Store{cell, value}});
     const auto copy = static_cast<ValueId>(program_.values.size());
-    program_.values.push_back(LoadOf(program_, cell));
+    program_.values.push_back(LoadOf(program_, value, cell));
     block_.push_back({Compute{copy}});
     return copy;
   }
 
   Program& program_;
   Block& block_;
+  Cells& cells_;
   int64_t room_ = 0;  // In the last routine.
 };
 
 // Has each routine load the values that it takes from earlier ones, and those store them.
 class Linker {
  public:
-  // The storages from `first_cell` on are cells.
-  Linker(Program& program, StorageId first_cell)
-      : program_(program), first_cell_(first_cell), makers_(program.values.size()) {}
+  // The storages from `first_cell` on are cells. `cells` has those of the values that no routine makes.
+  Linker(Program& program, StorageId first_cell, Cells cells)
+      : program_(program), first_cell_(first_cell), makers_(program.values.size()), cells_(std::move(cells)) {}
 
   void Run() && {
     std::vector<Routine*> routines;
@@ -186,11 +192,11 @@ class Linker {
   void AddLoads(Routine& routine) {
     absl::flat_hash_map<ValueId, ValueId> copies;
     const auto import = [&](ValueId& value) {
-      if (makers_[value] == nullptr || makers_[value] == &routine) return;
+      if (makers_[value] == &routine || (makers_[value] == nullptr && !cells_.contains(value))) return;
       const auto [copy, is_new] = copies.try_emplace(value, program_.values.size() + loads_.size());
       if (is_new) {
         if (!cells_.contains(value)) cells_[value] = NewCell(program_, value);
-        loads_.push_back(LoadOf(program_, cells_[value]));
+        loads_.push_back(LoadOf(program_, value, cells_[value]));
         routine.body.push_back({Compute{copy->second}});
       }
       value = copy->second;
@@ -228,8 +234,8 @@ class Linker {
 
   Program& program_;
   StorageId first_cell_;
-  std::vector<const Routine*> makers_;  // Null for a constant, and for a value inside a light loop or switch.
-  absl::flat_hash_map<ValueId, Address> cells_;
+  std::vector<const Routine*> makers_;  // Null unless a statement of a routine itself makes the value.
+  Cells cells_;
   // They join the program's values last, as those must not move while their operands are visited.
   std::vector<Instruction> loads_;
 };
@@ -240,8 +246,9 @@ void Outline(Program& program) {
   ShareLoopNests(program);
   if (WeightOf(program.body) <= kMaxRoutineWeight) return;
   const auto first_cell = static_cast<StorageId>(program.storages.size());
-  Cutter::Cut(program, program.body);
-  Linker(program, first_cell).Run();
+  Cells cells;
+  Cutter::Cut(program, program.body, cells);
+  Linker(program, first_cell, std::move(cells)).Run();
 }
 
 }  // namespace loopgrad::internal::native

@@ -3,18 +3,23 @@
 namespace loopgrad::internal::native {
 
 void Plan(Program& program) {
+  // A gang's vectors run across its lanes, so it takes the elements of a kernel one at a time.
+  const bool is_gang = program.lanes > 1;
   RemoveDeadCode(program);
+  if (!is_gang) StoreByColumns(program);
   Coalesce(program);
   ForwardCopies(program);
   RetargetProducts(program);
+  if (!is_gang) UnrollShortAxes(program);
   FuseKernels(program);
   RemoveDeadCode(program);
-  // A gang's vectors run across its lanes, so it takes the elements of a kernel one at a time.
-  const bool is_gang = program.lanes > 1;
   if (!is_gang) OrientKernels(program);
+
   ShapeLoops(program);
   SinkLoads(program);
   MarkLastUses(program);
+  if (!is_gang) TileKernels(program);
+  SplitLoops(program);
   is_gang ? FindVariations(program) : Outline(program);
   LayOutFrame(program);
 }

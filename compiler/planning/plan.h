@@ -12,6 +12,9 @@ void Plan(Program& program);
 // Removes the instructions, loop variables and results that nothing needs, and writes to buffers that nothing reads.
 void RemoveDeadCode(Program& program);
 
+// Keeps tensors of many short rows, such as points, column by column wherever that makes their kernels cheaper.
+void StoreByColumns(Program& program);
+
 // Makes one storage of the two sides of a Copy wherever their contents are never both needed. This is what updates
 // loop state, lists and scattered tensors in place. The copies of buffers that remain become kernels.
 void Coalesce(Program& program);
@@ -22,14 +25,17 @@ void ForwardCopies(Program& program);
 // Lets a product write where its result would only be copied to, such as into a list.
 void RetargetProducts(Program& program);
 
+// Writes out a last axis of a few elements if vectors run along another. The kernel can then be joined with those that
+// have no such axis, as a difference of points can with its length.
+void UnrollShortAxes(Program& program);
+
 // Joins kernels of one shape that touch the same memory.
 void FuseKernels(Program& program);
 
 // Chooses the axis that each kernel's vectors run along, and copies what it reads again and again into that order.
 void OrientKernels(Program& program);
 
-// Merges the axes of each kernel where it can, moves float32 sums over many rows to float64, and cuts large kernels
-// and products into parts for the cores.
+// Merges the axes of each kernel where it can, and moves float32 sums over many rows to float64.
 void ShapeLoops(Program& program);
 
 // Moves loads and shuffles down to their first uses, where they take no register and may become memory operands.
@@ -37,6 +43,12 @@ void SinkLoads(Program& program);
 
 // Marks the boxes that the host may move from.
 void MarkLastUses(Program& program);
+
+// Lets large kernels that hand rows on to each other go through them together. The passes above do not expect tiles.
+void TileKernels(Program& program);
+
+// Cuts large kernels, tiles and products into parts for the cores.
+void SplitLoops(Program& program);
 
 // Cuts a long program into routines and shared loop nests, so that no function needs much stack or time to compile.
 // The passes above do not expect routines.

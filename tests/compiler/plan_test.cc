@@ -1,5 +1,6 @@
 // What the passes make of a program, read from its text.
 
+#include "absl/strings/match.h"
 #include "absl/strings/str_split.h"
 #include "gmock/gmock.h"
 #include "tests/compiler/compiling.h"
@@ -56,8 +57,56 @@ TEST(Plan, MakesNoCopyOfAPaddedField) {
     return u + padded(Slice(2, kOpen)) + padded(Slice(kOpen, -2));
   });
   const Names kernels = InLoops(program, {Constant(3), Noise({500})}, "kernel");
-  EXPECT_THAT(kernels, Each(HasSubstr("[500]")));
+  EXPECT_THAT(kernels, Contains(HasSubstr("[502]")).Times(::testing::Le(1)));
   EXPECT_LE(kernels.size(), 4);
+}
+
+TEST(Plan, MakesNoCopyForARollAndJoinsAShorterKernel) {
+  const Tensors inputs = {Constant(3), Noise({500})};
+  const Program rolls = LoopAndGradients([](auto&, auto& u, auto&) { return u * (Roll(u, 1) - Roll(u, -1)); });
+  const Program pads = LoopAndGradients(
+      [](auto&, auto& u, auto&) { return u + Pad(Sin(u(Slice(1, kOpen)) * u(Slice(kOpen, -1))), {{1, 0}}, 2.0); });
+  EXPECT_THAT(InLoops(rolls, inputs, "kernel"), Each(Not(HasSubstr("[499]"))));
+  EXPECT_THAT(InLoops(pads, inputs, "kernel").front(), HasSubstr("[500]"));
+}
+
+TEST(Plan, GoesOverPointsOnceAndByColumns) {
+  const Program program = LoopAndGradients([](auto&, auto& p, auto& x) {
+    const Tensor moved = p + Cross(p, x[2]);
+    return moved / Norm(moved, 1, {.keep_dims = true});
+  });
+  const Tensors inputs = {Constant(3), Noise({500, 3}), Noise({500, 3})};
+  EXPECT_THAT(InLoops(program, inputs, "t"), Each(Not(HasSubstr("[3]"))));
+  EXPECT_THAT(InLoops(program, inputs, "kernel"), Each(Not(HasSubstr(",500]"))));
+  EXPECT_TRUE(Succeeds(Trial(program, inputs).CheckReverseMode()));
+}
+
+TEST(Plan, StoresNothingForEachPairOfPoints) {
+  const Program program = LoopAndGradients([](auto&, auto& p, auto&) {
+    const Tensor gaps = p(kNewAxis) - p(kAll, kNewAxis);
+    return p + Sum(gaps * Exp(-Sum(gaps * gaps, 2, {.keep_dims = true})), 1);
+  });
+  EXPECT_THAT(InLoops(program, {Constant(3), Noise({200, 3})}, "buffer"), Each(Not(HasSubstr("[200,1]"))));
+}
+
+TEST(Plan, TakesASoftmaxAFewRowsAtATime) {
+  const Program program = LoopAndGradients([](auto&, auto& u, auto& x) { return Softmax(u * x[2]); });
+  const Tensors inputs = {Constant(3), Noise({301, 200}), Noise({200})};
+  EXPECT_THAT(InLoops(program, inputs, "tiles"), Contains(HasSubstr("window")));
+  EXPECT_TRUE(Succeeds(Trial(program, inputs).CheckReverseMode()));
+}
+
+TEST(Plan, DividesOnceByWhatItSumsQuotientsOf) {
+  const auto divisions = [](const std::function<Tensor(const Tensor& u, const Tensor& divisor)>& step) {
+    const Program program = [&](const Tensors& x) {
+      return Tensors{For(0, 3, [&](const Tensor&, const Tensor& u) { return step(u, x[1]); }, x[0])};
+    };
+    const Names terms = InLoops(program, {Noise({100}), Noise({})}, "t");
+    return std::ranges::count_if(terms, [](const std::string& term) { return absl::StrContains(term, "div"); });
+  };
+  EXPECT_EQ(divisions([](auto& u, auto& divisor) { return u + u * u / divisor; }), 0);
+  EXPECT_EQ(divisions([](auto& u, auto& divisor) { return u / divisor; }), 1);
+  EXPECT_EQ(divisions([](auto& u, auto& divisor) { return Floor(u / divisor + 1); }), 1);
 }
 
 // A pass over all 5000 rows in each trip would make the loop quadratic.

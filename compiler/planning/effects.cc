@@ -1,0 +1,39 @@
+#include "loopgrad/compiler/planning/effects.h"
+
+#include <algorithm>
+
+#include "loopgrad/compiler/ir/accesses.h"
+
+namespace loopgrad::internal::native {
+
+void Effects::Add(Statement& statement) {
+  if (const auto* compute = statement.As<Compute>()) values_.insert(compute->value);
+  if (const auto* draw = statement.As<Draw>()) values_.insert(draw->result);
+  ForEachAccess(*program_, statement,
+                [&](const Access& a) { (a.writes ? writes_ : reads_).insert(a.address.storage); });
+}
+
+bool Effects::Precedes(Statement& statement) const {
+  // A write to a borrowed variable outlasts a failure.
+  const auto is_borrowed = [&](StorageId id) { return program_->storages[id].kind == Storage::Kind::kBox; };
+  bool precedes = statement.As<Check>() && std::ranges::any_of(writes_, is_borrowed);
+  ForEachOperand(*program_, statement, [&](ValueId value) { precedes |= values_.contains(value); });
+  ForEachAccess(*program_, statement, [&](const Access& a) {
+    precedes |= writes_.contains(a.address.storage) || (a.writes && reads_.contains(a.address.storage));
+  });
+  return precedes;
+}
+
+bool Effects::SharesMemoryWith(Statement& statement) const {
+  bool shares = false;
+  ForEachAccess(*program_, statement, [&](const Access& a) {
+    shares |= writes_.contains(a.address.storage) || reads_.contains(a.address.storage);
+  });
+  return shares;
+}
+
+bool IsBarrier(const Statement& statement) {
+  return statement.As<Loop>() || statement.As<Switch>() || statement.As<Parallel>() || statement.As<HostCall>();
+}
+
+}  // namespace loopgrad::internal::native

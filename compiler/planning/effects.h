@@ -1,0 +1,31 @@
+// What some statements do, to tell whether another must stay after them.
+
+#ifndef LOOPGRAD_COMPILER_PLANNING_EFFECTS_H_
+#define LOOPGRAD_COMPILER_PLANNING_EFFECTS_H_
+
+#include "absl/container/flat_hash_set.h"
+#include "loopgrad/compiler/planning/liveness.h"
+
+namespace loopgrad::internal::native {
+
+class Effects {
+ public:
+  explicit Effects(Program& program) : program_(&program) {}
+
+  void Add(Statement& statement);
+  bool Precedes(Statement& statement) const;
+  bool SharesMemoryWith(Statement& statement) const;
+
+ private:
+  Program* program_;
+  absl::flat_hash_set<ValueId> values_;
+  StorageSet reads_;
+  StorageSet writes_;
+};
+
+// Whether it does more than Effects can tell, so that no kernel may move past it.
+bool IsBarrier(const Statement& statement);
+
+}  // namespace loopgrad::internal::native
+
+#endif  // LOOPGRAD_COMPILER_PLANNING_EFFECTS_H_
