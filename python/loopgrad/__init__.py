@@ -43,8 +43,8 @@ from ._shapes import (arange, broadcast_arrays, broadcast_to, concat, diag, diff
                       ravel, repeat, reshape, roll, split, squeeze, stack, swapaxes, tile, trace, tril, triu, unstack,
                       vstack, zeros, zeros_like)
 from ._variables import GradientTape, Variable
-from .dtypes import (DType, bool_, complex128, complex64, float32, float64, int16, int32, int64, int8, uint16, uint32,
-                     uint64, uint8)
+from ._dtypes import (DType, bool_, complex128, complex64, float32, float64, int16, int32, int64, int8, uint16, uint32,
+                      uint64, uint8)
 from .linalg import cross, matrix_transpose
 
 _methods.add_methods(Array)

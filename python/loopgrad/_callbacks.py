@@ -7,7 +7,7 @@ import string
 from dataclasses import dataclass
 from typing import Any, Callable
 
-from . import _core, dtypes, tree
+from . import _core, _dtypes as dtypes, tree
 from ._convert import ArrayLike, asarray, flat_arrays
 from ._core import Array
 

@@ -9,7 +9,7 @@ import contextlib
 import functools
 from typing import Any, Callable, Sequence, TypeVar
 
-from . import _core, dtypes, tree
+from . import _core, _dtypes as dtypes, tree
 from ._convert import ArrayLike, arrays, asarray, flat_arrays, is_number, promoted, result_type
 from ._core import Array
 from ._elementwise import clip

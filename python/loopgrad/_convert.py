@@ -8,9 +8,9 @@ import operator
 from array import array as packed
 from typing import Any, Iterable, Sequence, Union
 
-from . import _core, dtypes, tree
+from . import _core, _dtypes as dtypes, tree
 from ._core import Array
-from .dtypes import DType
+from ._dtypes import DType
 
 ArrayLike = Any
 """An array, a variable, a number, a nested list, or an object with a buffer or `__dlpack__`, such as NumPy's arrays."""

@@ -2,7 +2,7 @@ from __future__ import annotations
 
 from typing import Any, Iterator
 
-from .dtypes import DType
+from ._dtypes import DType
 
 
 class Error(ValueError):

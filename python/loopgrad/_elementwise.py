@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from typing import Any, Callable
 
-from . import _core, dtypes
+from . import _core, _dtypes as dtypes
 from ._convert import ArrayLike, asarray, floats, promoted
 from ._core import Array
 

@@ -8,7 +8,7 @@ import os
 import tempfile
 from typing import Any, Callable, Iterator, Mapping, Sequence, Union
 
-from . import _core, dtypes, tree
+from . import _core, _dtypes as dtypes, tree
 from ._convert import ArrayLike, asarray
 from ._core import Array
 from ._jit import Compiled, jit

@@ -6,7 +6,7 @@ import itertools
 import operator
 from typing import Any, Callable
 
-from . import _core, dtypes
+from . import _core, _dtypes as dtypes
 from ._convert import ArrayLike, asarray, axis_of
 from ._core import Array
 from ._elementwise import where

@@ -7,7 +7,7 @@ import struct
 import sys
 from typing import Any, Callable, NoReturn
 
-from . import _core, _elementwise, _indexing, _reductions, _shapes, dtypes
+from . import _core, _dtypes as dtypes, _elementwise, _indexing, _reductions, _shapes
 from ._convert import asarray
 from ._core import Array
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any, Sequence
 
-from . import _core, dtypes
+from . import _core, _dtypes as dtypes
 from ._convert import Axes, ArrayLike, asarray, axes_of, floats, promoted
 from ._core import Array
 from ._elementwise import abs, conj, isclose, sqrt, square

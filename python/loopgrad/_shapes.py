@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any, Sequence
 
-from . import _core, dtypes
+from . import _core, _dtypes as dtypes
 from ._convert import Axes, ArrayLike, ShapeLike, as_sizes, asarray, axes_of, axis_of, promoted
 from ._core import Array
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import weakref
 from typing import TYPE_CHECKING, Any
 
-from . import _core, dtypes, tree
+from . import _core, _dtypes as dtypes, tree
 from ._convert import ArrayLike, asarray, is_number
 from ._core import Array
 from ._shapes import ones_like

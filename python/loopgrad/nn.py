@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from . import _core, dtypes
+from . import _core, _dtypes as dtypes
 from ._convert import ArrayLike, asarray, floats
 from ._core import Array
 from ._elementwise import unary

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from . import _core, dtypes
+from . import _core, _dtypes as dtypes
 from ._convert import ArrayLike, ShapeLike, as_sizes, asarray, promoted
 from ._core import Array
 from ._shapes import stack

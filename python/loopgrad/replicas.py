@@ -8,7 +8,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any, Callable, TypeVar
 
-from . import _core, dtypes, tree
+from . import _core, _dtypes as dtypes, tree
 from ._convert import ArrayLike, asarray, flat_arrays
 from ._core import Array
 from ._variables import Variable
