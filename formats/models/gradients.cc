@@ -45,8 +45,8 @@ class RuleDescriber {
   RuleDescriber(proto::MetaGraphDef& model, const CheckpointKeys& keys)
       : model_(model), objects_(model.object_graph_def()) {
     for (const proto::NodeDef& node : model.graph_def().node()) {
-      if (node.op() == "VarHandleOp" && keys.contains(node.name()))
-        handles_[ObjectFor(keys.at(node.name()))] = node.name();
+      const int id = node.op() == "VarHandleOp" && keys.contains(node.name()) ? ObjectFor(keys.at(node.name())) : -1;
+      if (id >= 0) handles_[id] = node.name();
     }
     for (proto::FunctionDef& function : *model.mutable_graph_def()->mutable_library()->mutable_function()) {
       functions_[function.signature().name()] = &function;
@@ -65,21 +65,25 @@ class RuleDescriber {
     const proto::SavedConcreteFunction described = saved->second;  // PassVariable may move it.
     const auto& bound = described.bound_inputs();
     auto& arguments = *function.mutable_signature()->mutable_input_arg();
-    const proto::FunctionDef* owner = OwnerOf(registered.registered_op_type(), bound);
+    proto::FunctionDef* owner = OwnerOf(registered.registered_op_type(), bound);
     if (owner == nullptr || bound.size() > arguments.size()) return;
     proto::AttrValue captures;
     for (int i = 0; i < bound.size(); ++i) {
       const proto::SavedObject& object = ObjectAt(bound[i]);
-      if (handles_.contains(bound[i]) && ArgumentBoundTo(bound[i], *owner).empty())
+      if (handles_.contains(bound[i]) && ArgumentBoundTo(model_, bound[i], *owner).empty())
         PassVariable(model_, owner->signature().name(), bound[i], handles_.at(bound[i]));
       const std::string name =
-          object.has_captured_tensor() ? object.captured_tensor().name() : ArgumentBoundTo(bound[i], *owner);
-
+          object.has_captured_tensor() ? object.captured_tensor().name() : ArgumentBoundTo(model_, bound[i], *owner);
       if (name.empty()) return;
       if (object.has_variable() &&
           !TakeValueForHandle(function, arguments[arguments.size() - bound.size() + i], object.variable().dtype()))
         return;
       captures.mutable_list()->add_s(name);
+    }
+    const bool reads_variable = std::ranges::any_of(bound, [&](int id) { return ObjectAt(id).has_variable(); });
+    for (proto::NodeDef& node : *owner->mutable_node_def()) {
+      const proto::AttrValue* used = FindAttr(node, std::string(kGradientOpTypeAttr));
+      if (reads_variable && used && used->s() == registered.registered_op_type()) OrderAmongWrites(node, *owner);
     }
     auto& attrs = *function.mutable_attr();
     attrs[std::string(kRuleCapturesAttr)] = captures;
@@ -109,8 +113,7 @@ class RuleDescriber {
   }
 
   // The function whose tensors the rule captures, or else the first that uses the rule.
-  const proto::FunctionDef* OwnerOf(const std::string& rule,
-                                    const google::protobuf::RepeatedField<int32_t>& bound) const {
+  proto::FunctionDef* OwnerOf(const std::string& rule, const google::protobuf::RepeatedField<int32_t>& bound) const {
     std::set<std::string> owners;
     for (const int id : bound) {
       if (ObjectAt(id).has_captured_tensor()) owners.insert(ObjectAt(id).captured_tensor().concrete_function());
@@ -119,20 +122,10 @@ class RuleDescriber {
     return owners.size() == 1 && functions_.contains(*owners.begin()) ? functions_.at(*owners.begin()) : nullptr;
   }
 
-  // The argument by which `function` gets the variable or the constant `id`; empty if there is none.
-  std::string ArgumentBoundTo(int id, const proto::FunctionDef& function) const {
-    const auto saved = objects_.concrete_functions().find(function.signature().name());
-    if (saved == objects_.concrete_functions().end()) return "";
-    const auto& bound = saved->second.bound_inputs();
-    const auto from_end = static_cast<int>(bound.end() - std::ranges::find(bound, id));
-    const int count = function.signature().input_arg_size();
-    return from_end == 0 || from_end > count ? "" : function.signature().input_arg(count - from_end).name();
-  }
-
   proto::MetaGraphDef& model_;
   const proto::SavedObjectGraph& objects_;
   std::map<std::string, proto::FunctionDef*> functions_;
-  std::map<std::string, const proto::FunctionDef*> users_;
+  std::map<std::string, proto::FunctionDef*> users_;
   std::map<int, std::string> handles_;  // The nodes of variables, by their objects.
 };
 

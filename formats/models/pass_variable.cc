@@ -16,21 +16,21 @@ namespace {
 
 struct Caller {
   proto::NodeDef* node;
-  std::string scope;  // The function that has the node; empty at the top level.
+  proto::FunctionDef* scope;  // Null at the top level.
 };
 
 std::multimap<std::string, Caller> CallersIn(proto::GraphDef& graph) {
   std::multimap<std::string, Caller> callers;
-  const auto note = [&](NodeDefs& nodes, const std::string& scope) {
+  const auto note = [&](NodeDefs& nodes, proto::FunctionDef* scope) {
     for (proto::NodeDef& node : nodes) {
       std::vector<std::string> callees;
       AppendFunctionNames(node, callees);
       for (const std::string& callee : callees) callers.insert({callee, {&node, scope}});
     }
   };
-  note(*graph.mutable_node(), "");
+  note(*graph.mutable_node(), nullptr);
   for (proto::FunctionDef& function : *graph.mutable_library()->mutable_function())
-    note(*function.mutable_node_def(), function.signature().name());
+    note(*function.mutable_node_def(), &function);
   return callers;
 }
 
@@ -56,6 +56,32 @@ void AddArgument(proto::FunctionDef& function, const std::string& name, bool is_
 
 }  // namespace
 
+std::string ArgumentBoundTo(const proto::MetaGraphDef& model, int id, const proto::FunctionDef& function) {
+  const auto& described = model.object_graph_def().concrete_functions();
+  const auto saved = described.find(function.signature().name());
+  if (saved == described.end()) return "";
+  const auto& bound = saved->second.bound_inputs();
+  const auto from_end = static_cast<int>(bound.end() - std::ranges::find(bound, id));
+  const int count = function.signature().input_arg_size();
+  return from_end == 0 || from_end > count ? "" : function.signature().input_arg(count - from_end).name();
+}
+
+// TensorFlow lists a function's nodes in the order in which they were traced.
+void OrderAmongWrites(proto::NodeDef& node, proto::FunctionDef& function) {
+  std::set<std::string> handles;
+  for (const proto::OpDef::ArgDef& argument : function.signature().input_arg()) {
+    if (argument.type() == proto::DT_RESOURCE) handles.insert(argument.name());
+  }
+  bool is_later = false;
+  for (proto::NodeDef& other : *function.mutable_node_def()) {
+    is_later |= &other == &node;
+    const bool takes_handle =
+        std::ranges::any_of(other.input(), [&](const std::string& input) { return handles.contains(input); });
+    if (&other == &node || !takes_handle || other.op() == "ReadVariableOp") continue;
+    is_later ? other.add_input("^" + node.name()) : node.add_input("^" + other.name());
+  }
+}
+
 void PassVariable(proto::MetaGraphDef& model, const std::string& function, int id, const std::string& handle) {
   const std::string argument = Text("variable_of_rule_", id);
   const std::multimap<std::string, Caller> callers = CallersIn(*model.mutable_graph_def());
@@ -70,8 +96,10 @@ void PassVariable(proto::MetaGraphDef& model, const std::string& function, int i
     for (auto [entry, end] = callers.equal_range(taker); entry != end; ++entry) {
       const auto& [node, scope] = entry->second;
       if (!passing.insert(node).second) continue;
-      AddInput(*node, scope.empty() ? handle : argument);
-      if (!scope.empty()) pending.push_back(scope);
+      const std::string known = scope ? ArgumentBoundTo(model, id, *scope) : handle;
+      AddInput(*node, known.empty() ? argument : known);
+      if (known.empty()) pending.push_back(scope->signature().name());
+      if (scope) OrderAmongWrites(*node, *scope);
       if (const proto::AttrValue* body = FindAttr(*node, "body")) loop_bodies.insert(body->func().name());
       for (const auto& [name, value] : node->attr()) {
         if (value.has_func()) pending.push_back(value.func().name());

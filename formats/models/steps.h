@@ -25,9 +25,15 @@ absl::Status AddSavedValues(const CheckpointKeys& keys, const Checkpoint& checkp
 // Notes on each registered gradient what the object graph says that it captures, and which inputs its results are for.
 void DescribeRegisteredGradients(proto::MetaGraphDef& model, const CheckpointKeys& keys);
 
+// The argument by which `function` gets the variable or the constant that is the object `id`; empty if there is none.
+std::string ArgumentBoundTo(const proto::MetaGraphDef& model, int id, const proto::FunctionDef& function);
+
 // Gives `function` a last argument for the variable that is the object `id` and the top level's node `handle`. All that
 // lead to it pass that on.
 void PassVariable(proto::MetaGraphDef& model, const std::string& function, int id, const std::string& handle);
+
+// For a node that comes to read a variable: keeps it in its place among the nodes of `function` that may write one.
+void OrderAmongWrites(proto::NodeDef& node, proto::FunctionDef& function);
 
 // The one called `name`; if that is empty, the default or the only one. Null if the model needs none.
 absl::StatusOr<const proto::SignatureDef*> FindSignature(const proto::MetaGraphDef& model, std::string_view name);

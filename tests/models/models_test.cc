@@ -60,8 +60,8 @@ TEST_F(Models, HaveVariablesThatOnlyARuleReads) {
   const absl::StatusOr<Graph> graph = ReadGraphDef("rules", "reverse");
   ASSERT_TRUE(Succeeds(graph.status()));
   const Tensor slope = Output("slope", Gradient(graph->Find("y"), graph->Find("x")));
-  EXPECT_TRUE(IsScalar(Fetch(*Reloaded(*graph), slope, {{"x", 1.0}}), -8));
-  EXPECT_TRUE(IsScalar(Fetch(*graph, slope, {{"x", 1.0}, {"reversal", 3.0}}), 27));
+  EXPECT_TRUE(IsScalar(Fetch(*Reloaded(*graph), slope, {{"x", 1.0}}), -2 * 8 * -1));
+  EXPECT_TRUE(IsScalar(Fetch(*graph, slope, {{"x", 1.0}, {"reversal", 3.0}}), 3 * 8 * 64));
 }
 
 TEST_F(Models, NeedASignatureThatTheyHave) {

@@ -43,8 +43,10 @@ class Rules(tf.Module):
         def reversed_gradient(x):
             return tf.identity(x), lambda dy: dy * self.schedule["a.b/c"]
 
+        x = reversed_gradient(x)
+        self.schedule["a.b/c"].assign_add(1.0)
         for _ in tf.range(3):
-            x = reversed_gradient(x)
+            x = reversed_gradient(x) * 2
         return {"y": x}
 
     @tf.function(input_signature=[])
