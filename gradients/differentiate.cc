@@ -41,7 +41,8 @@ absl::Status RefuseLostGradients(const Layer& layer) {
   const std::vector<const Node*> path = FindNode(*layer.graph, layer.activity, is_on_the_way);
   if (path.empty()) return absl::OkStatus();
   absl::Status error = absl::FailedPreconditionError(
-      "its custom gradient was Python code, which is not in the file. A SavedModel holds most such rules; or, "
+      "its custom gradient was Python code, which the file does not hold in a usable form. A SavedModel does for most "
+      "such rules; or, "
       "to differentiate the forward ops, pass --ignore-custom-gradients (GradientOptions::ignore_custom_gradients)");
   for (const Node* node : std::views::reverse(path)) error = NodeError(*node, {}, error);
   return error;

@@ -166,7 +166,8 @@ Port SourceOf(const FuncGraph& graph, Port port) {
 }
 
 Tensor ReadBeforehand(const BodySite& site, Node read, Port handle) {
-  read.name = site.node().name + "/" + read.name;
+  // TensorFlow gives "<call>/<read>" to the read itself when it inlines a call.
+  read.name = site.node().name + "_early/" + read.name;
   read.inputs = {handle};
   read.attrs.Set(kEarlyReadAttr, true);
   read.control_inputs = site.node().control_inputs;

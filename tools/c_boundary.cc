@@ -43,12 +43,16 @@ absl::StatusOr<Function> WithSavedValues(const Function& function, const FuncGra
     if (!passed.contains(handle.variable()) && !function->effects().MayWrite(handle.variable()))
       values[handle.variable()] = value;
   }
-  if (values.empty()) return function;
+  const auto asks_for_value = [](const Node& node) { return Is(node, "VarIsInitializedOp"); };
+  if (values.empty() && !function->HasNode(asks_for_value)) return function;
   return Simplify(*function, [&](const Node& node, absl::Span<const Type> inputs) -> Function {
+    const auto giving = [&](const Tensor& result) {
+      return (*Trace("saved", nullptr, inputs, [&](const Tensors&) { return Tensors{result}; }))->Finish();
+    };
+    // The caller passes a value for any other.
+    if (asks_for_value(node)) return giving(Operand(true).tensor());
     const auto found = Is(node, "ReadVariableOp") ? values.find(inputs[0].variable()) : values.end();
-    if (found == values.end()) return nullptr;
-    return (*Trace("saved", nullptr, inputs, [&](const Tensors&) { return Tensors{EagerTensor(found->second)}; }))
-        ->Finish();
+    return found == values.end() ? nullptr : giving(EagerTensor(found->second));
   });
 }
 

@@ -200,6 +200,8 @@ void Variables::LowerWrite(const Held& variable, const Node& node, const Outputs
 
 std::optional<Outputs> Variables::Lower(const FuncGraph& graph, const Node& node, const Outputs& inputs) {
   if (b_.target().is_standalone && !b_.is_worker() && Is(node, "VarHandleOp")) return Pass(node.outputs[0]);
+  // The caller passes a value for each.
+  if (b_.target().is_standalone && Is(node, "VarIsInitializedOp")) return Outputs{Number(b_, ConstantOf(kBool, 1))};
   const Box* handle = IsVariableOp(*node.op) ? std::get_if<Box>(inputs.data()) : nullptr;
   const auto found = handle ? held_.find(handle->storage) : held_.end();
   if (found == held_.end() || !UseBy(graph, node)) return std::nullopt;

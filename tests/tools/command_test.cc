@@ -159,6 +159,8 @@ TEST_F(CommandTest, OpensAModelAndTheGradientThatItWrites) {
   Out("grad " + rules + " --signature solve --of y --wrt leak -o g");
   EXPECT_EQ(Out("run g --feed x=[1,1] --feed gain=[0,0] --fetch y"), "y: f64[] = 2.25\n");
   Out("compile " + rules + " --signature solve --input x --input leak --fetch y -o f");
+  Out("grad " + rules + " --signature reverse --of y --wrt x -o reversed.pb");
+  Out("compile reversed.pb --input x --fetch grad_x -o reversed");
   EXPECT_THAT(Get("f.h"), testing::AllOf(HasSubstr("var_leak"), testing::Not(HasSubstr("var_gain"))));
 }
 
