@@ -132,8 +132,8 @@ class Extreme {
   void Explore(Port port) {
     if (steps_.contains(port.node) || leaves_.contains(port)) return;
     const Node& node = body_->node(port.node);
-    const bool is_sum =
-        Is(node, "Sum") && AxesFromEnd(*body_, node) && node.outputs[0].rank() >= body_->type(node_->inputs[0]).rank();
+    const bool is_sum = Is(node, "Sum") && !node.attrs.Bool("keep_dims") && AxesFromEnd(*body_, node) &&
+                        node.outputs[0].rank() >= body_->type(node_->inputs[0]).rank();
     const bool is_step = (is_sum || node.op->has(kElementwise)) && node.typing == Typing::kStatic && IsPure(node) &&
                          !node.op->has(kMayFail) && !HasLostGradient(node) && steps_.size() < kMaxSteps;
     if (!is_step) {
@@ -180,19 +180,15 @@ class Extreme {
     return known[port] = result;
   }
 
-  // The summed axes stay whole.
+  // The summed axes are new to the picks, and stay whole.
   Tensor Summed(const Rewriter& values, const Node& sum, Picks picks) const {
     const Numbers axes = *AxesFromEnd(*body_, sum);
-    const bool keeps_dims = sum.attrs.Bool("keep_dims");
+
     for (int64_t axis : std::views::reverse(axes)) {
-      if (keeps_dims) {
-        picks.end()[axis] = Tensor();
-        continue;
-      }
       for (Tensor& pick : picks) pick = pick.defined() ? ExpandDims(pick, static_cast<int>(axis)) : pick;
       picks.insert(picks.end() + axis + 1, Tensor());
     }
-    return Sum(Computed(values, sum.inputs[0], picks), axes, {.keep_dims = keeps_dims});
+    return Sum(Computed(values, sum.inputs[0], picks), axes);
   }
 
   const FuncGraph* body_;

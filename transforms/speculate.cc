@@ -34,6 +34,11 @@ NodeId FirstIrreversible(const FuncGraph& graph) {
   return id;
 }
 
+// Whether each element of `divisor` serves several of `dividend`.
+bool IsBroadcastOver(const Tensor& divisor, const Tensor& dividend) {
+  return IsAtMost(3 * TypeOf(divisor).element_count(), TypeOf(dividend).element_count());
+}
+
 // The plain form of a careful node. It keeps the mark, which from then on says where a NaN may arise.
 Tensors PlainForm(NodeId id, Node node, const Tensors& inputs, bool has_fixed_divisor) {
   const auto as = [&](OpName op, const Tensors& operands) {
@@ -41,7 +46,10 @@ Tensors PlainForm(NodeId id, Node node, const Tensors& inputs, bool has_fixed_di
     return CopyNode(id, node, operands);
   };
   if (Is(node, "MulNoNan")) return as("Mul", {inputs[1], inputs[0]});
-  if (Is(node, "Xdivy")) return has_fixed_divisor ? as("Mul", {inputs[0], 1 / inputs[1]}) : as("RealDiv", inputs);
+  if (Is(node, "Xdivy")) {
+    const bool divides_often = has_fixed_divisor || IsBroadcastOver(inputs[1], inputs[0]);
+    return divides_often ? as("Mul", {inputs[0], 1 / inputs[1]}) : as("RealDiv", inputs);
+  }
   if (Is(node, "SelectV2")) {
     const Type kept = TypeOf(inputs[2]);
     const Type type = Broadcast(kept, TypeOf(inputs[0])).value_or(Type());
@@ -51,8 +59,8 @@ Tensors PlainForm(NodeId id, Node node, const Tensors& inputs, bool has_fixed_di
   return CopyNode(id, node, inputs);
 }
 
-// `function` with the plain forms of the nodes before `end`, at any depth. A loop's body multiplies by the reciprocal
-// of a divisor that is the same on each trip. One that overflows fails the check.
+// `function` with the plain forms of the nodes before `end`, at any depth. They multiply by the reciprocal
+// of a divisor that is broadcast, or the same on each trip. One that overflows fails the check.
 absl::StatusOr<Function> WithPlainForms(const FuncGraph& function, NodeId end, bool is_loop_body = false) {
   const auto is_fixed = [&](Port port) {
     const std::optional<int> argument = function.ArgumentIndex(port.node);

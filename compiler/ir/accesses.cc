@@ -159,12 +159,13 @@ Kernel CopyKernel(const Program& program, const Address& from, const Address& to
           .outputs = {{.term = 0, .view = {to, {1}}, .defines = true}}};
 }
 
-bool IsContiguousCopy(Kernel kernel) {
+bool IsContiguousCopy(const Kernel& kernel) {
   const Kernel::Output& output = kernel.outputs[0];
   if (kernel.terms.size() != 1 || !kernel.terms[0].is_plain_load() || output.combine || output.scatter != kNone)
     return false;
-  if (output.view.strides.back() != 1) MoveAxis(kernel, kernel.shape.size() - 1, 0);
-  return IsContiguous(output.view, kernel.shape) && IsContiguous(kernel.terms[0].view, kernel.shape);
+  Kernel copy = kernel;
+  if (output.view.strides.back() != 1) MoveAxis(copy, copy.shape.size() - 1, 0);
+  return IsContiguous(copy.outputs[0].view, copy.shape) && IsContiguous(copy.terms[0].view, copy.shape);
 }
 
 double WorkOf(const Product& product) {

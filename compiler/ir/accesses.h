@@ -41,7 +41,7 @@ std::vector<int> CountAccesses(Program& program);
 Kernel CopyKernel(const Program& program, const Address& from, const Address& to);
 
 // Whether a kernel with one output only copies one run of memory to another, by rows or by columns.
-bool IsContiguousCopy(Kernel kernel);
+bool IsContiguousCopy(const Kernel& kernel);
 
 // Its multiplications, for typical sizes.
 double WorkOf(const Product& product);

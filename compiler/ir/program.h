@@ -142,6 +142,7 @@ struct Tiles {
   struct Window {
     StorageId buffer;
     Dim stride;  // Along the split axes.
+    Dim size;    // Of one thread's share.
   };
 
   std::vector<Kernel> kernels;
@@ -151,6 +152,7 @@ struct Tiles {
   int parts = 1;
 
   Dim length() const { return kernels[0].shape[kernels[0].split_axis]; }
+  int64_t most_parts() const { return std::max<int64_t>(length().typical() / tile, 1); }
 };
 
 // out = a b + addend, for each element of a batch. Views have the batch's axes first.

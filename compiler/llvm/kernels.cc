@@ -281,7 +281,6 @@ class KernelEmitter {
     EmitSteps(terms, head_steps * lanes_, between, lanes_, sums);
     if (lanes_ == 1) return;
     Value* others = e_.CreateSub(e_.CreateUDiv(e_.Int(length_ + (lanes_ - 1)), e_.Int(lanes_)), between);
-
     e_.For(e_.Int(0), others, 1, sums, [&](Value* i) {
       Value* number = head_steps == 0
                           ? e_.Plus(i, between)
@@ -551,9 +550,10 @@ void EmitTiles(Emitter& e, const Tiles& tiles, const Program& program, Surroundi
           const auto window = std::ranges::find(tiles.windows, StorageOfInput(kernel, i), &Tiles::Window::buffer);
           if (window == tiles.windows.end()) continue;
           // The tile is to fall on the start of the thread's own share.
-          const Storage& buffer = program.storages[window->buffer];
-          Value* share = inside.Plus(inside.Int(0), thread, ExactQuotient(buffer.size, program.target.threads));
-          own[i] = inside.Offset(own[i], buffer.dtype, inside.Plus(share, begin, 0 - window->stride));
+
+          Value* share = inside.Plus(inside.Int(0), thread, window->size);
+          own[i] = inside.Offset(own[i], program.storages[window->buffer].dtype,
+                                 inside.Plus(share, begin, 0 - window->stride));
         }
         KernelEmitter(inside, kernel, own, part).EmitTile(tile, tiles.tile);
       }

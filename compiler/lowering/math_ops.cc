@@ -1,8 +1,5 @@
 // Elementwise ops, reductions, products and solves.
 
-#include <cmath>
-#include <limits>
-
 #include "absl/strings/str_replace.h"
 #include "loopgrad/compiler/lowering/arithmetic.h"
 #include "loopgrad/compiler/lowering/movement.h"
@@ -53,35 +50,6 @@ template <Opcode kCode, int kGuard>
 Dense ZeroKeeping(const TensorOp& op) {
   const Dense zero = ZeroLike(op);
   return Map(op.b, kSelect, {Map(op.b, kEqual, {op.inputs[kGuard], zero}), zero, Map(op.b, kCode, op.inputs)});
-}
-
-// Whether finding the divisor's reciprocal is little beside the divisions that it saves.
-bool IsDividedByOften(const TensorOp& op) {
-  constexpr int64_t kMinUses = 32;
-  const Dense& divisor = op.inputs[1];
-  const auto is_invariant = [&](ValueId value) { return op.b.HoistedLevel(op.b.LevelOfValue(value)) < op.b.level(); };
-  return divisor->size().typical() * kMinUses <= ElementCount(op.shape()).typical() ||
-         (divisor->is_small() && std::ranges::all_of(divisor->scalars, is_invariant));
-}
-
-// The reciprocal of a subnormal divisor would overflow, and that of a huge one would be subnormal. Those are scaled by
-// a power of two.
-Dense Quotient(const TensorOp& op) {
-  Builder& b = op.b;
-  if (!op.may_fuse || !IsDividedByOften(op)) return Map(b, kDiv, op.inputs);
-  const Dense& divisor = op.inputs[1];
-  const auto number = [&](double value) { return Number(b, FloatConstant(op.dtype(), value)); };
-  const double least = op.dtype() == kFloat32 ? std::numeric_limits<float>::min() : std::numeric_limits<double>::min();
-  if (divisor->size() == 1 && b[divisor->scalars[0]].operation.code == kConstant) {
-    const double known = FloatOf(b[divisor->scalars[0]].operation);
-    if (std::abs(known) >= least && std::abs(known) <= 1 / least)
-      return Reshape(b, Map(b, kMul, {op.inputs[0], number(1 / known)}), op.shape());
-  }
-  const Dense size = Map(b, kAbs, {divisor});
-  Dense scale = Map(b, kSelect, {Map(b, kLess, {size, number(least)}), number(0x1p64), number(1)});
-  scale = Map(b, kSelect, {Map(b, kLess, {number(1 / least), size}), number(0.25), scale});
-  const Dense reciprocal = Map(b, kDiv, {number(1), Map(b, kMul, {divisor, scale})});
-  return Map(b, kMul, {Map(b, kMul, {op.inputs[0], reciprocal}), scale});
 }
 
 // Toward zero, or downward if `kFloors`.
@@ -232,7 +200,7 @@ constexpr TensorRule kRules[] = {
     {"AddV2", Direct<kAdd>},
     {"Sub", Direct<kSub>},
     {"Mul", Direct<kMul>},
-    {"RealDiv", Quotient},
+    {"RealDiv", Direct<kDiv>},
     {"MulNoNan", ZeroKeeping<kMul, 1>},
     {"Xdivy", ZeroKeeping<kDiv, 0>},
     {"Maximum", Direct<kMax>},

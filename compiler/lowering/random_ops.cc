@@ -86,8 +86,7 @@ class Generator {
     return SliceAlong(b_, Reshape(b_, Concatenate(b_, {along(kSin), along(kCos)}, 1), {2 * pairs}), 0, {0, count});
   }
 
-  // The kernel draws until each group has its numbers. So many candidates fall short once in 10^14 groups, and leave a
-  // 0.
+  // The kernel draws until a group is full. Here one has 16 candidates: under one in 10^14 falls short, and gets a 0.
   Dense TruncatedNormal(int64_t count, DType dtype) const {
     constexpr int64_t kCandidates = 16;
     const int64_t per_block = dtype == kFloat32 ? 4 : 2;

@@ -124,19 +124,6 @@ std::vector<NodeId> SoleUsers(const FuncGraph& graph) {
   return users;
 }
 
-// For each node, whether all that uses it is sums, or products that such sums use.
-std::vector<bool> GoOnlyIntoSums(const FuncGraph& graph) {
-  std::vector<bool> is_summed(graph.size(), true);
-  for (Port result : graph.results()) is_summed[result.node] = false;
-  for (NodeId id = graph.size(); id-- > 0;) {
-    const Node& node = graph.node(id);
-    if (IsAddition(node) || Is(node, "Sum") || (is_summed[id] && Is(node, {"Neg", "Reshape", "Mul", "RealDiv"})))
-      continue;
-    for (Port input : node.inputs) is_summed[input.node] = false;
-  }
-  return is_summed;
-}
-
 bool GoesToSumAlone(const FuncGraph& graph, NodeId product, const std::vector<NodeId>& users,
                     const ProductHolders& holders) {
   NodeId term = product;
@@ -156,13 +143,11 @@ Rounding::Rounding(const FuncGraph& function) {
   MarkStrictNodes(function, strict);
   for (const auto& [graph, is_strict] : strict) {
     const std::vector<NodeId> users = SoleUsers(*graph);
-    const std::vector<bool> is_summed = GoOnlyIntoSums(*graph);
     std::vector<bool>& may_fuse = may_fuse_[graph];
     for (NodeId id = 0; id < graph->size(); ++id) {
       const Node& node = graph->node(id);
-      const bool is_term =
-          Is(node, "RealDiv") ? is_summed[id] : IsProduct(*graph, node) && GoesToSumAlone(*graph, id, users, holders);
-      may_fuse.push_back(IsAddition(node) || (is_term && !is_strict[id]));
+      may_fuse.push_back(IsAddition(node) ||
+                         (IsProduct(*graph, node) && !is_strict[id] && GoesToSumAlone(*graph, id, users, holders)));
     }
   }
 }

@@ -1,4 +1,4 @@
-// Where a product and a sum may be rounded as one, and a quotient as a product.
+// Where a product and a sum may be rounded as one.
 #ifndef LOOPGRAD_COMPILER_LOWERING_ROUNDING_H_
 #define LOOPGRAD_COMPILER_LOWERING_ROUNDING_H_
 
@@ -17,9 +17,6 @@ namespace loopgrad::internal::native {
 //   part of the program, such as a backward pass, may compute it again, and whether two ops fuse depends on what lies
 //   around them. That way ends at loop state and at sums over many elements: a tape plan decides nothing again from
 //   a sum that it has not stored.
-//
-// A product with the divisor's reciprocal may miss even a quotient that is exact. It is allowed under the last rule,
-// for a quotient that goes only into sums.
 class Rounding {
  public:
   explicit Rounding(const FuncGraph& function);

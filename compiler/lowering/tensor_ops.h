@@ -15,7 +15,7 @@ struct TensorOp {
   const FuncGraph& graph;
   const Node& node;
   std::vector<Dense> inputs;
-  // What Rounding::MayFuse says of it.
+  // Whether a product and a sum may be rounded as one.
   bool may_fuse = false;
   // For a matrix product: what to add to it, if anything.
   Dense addend;

@@ -19,7 +19,11 @@ using Kind = Storage::Kind;
 // Longer rows fill vectors well enough, and shorter columns do not.
 constexpr int64_t kMaxWidth = 16;
 constexpr int64_t kMinRows = 32;
-constexpr double kGuessedTrips = 32;
+// Few enough that a short loop loses little by the copies into columns and back.
+constexpr double kGuessedTrips = 8;
+// In instructions for an element. Rows that are too wide to be unrolled are gone over column after column, which the
+// cache serves less well. Without this, cheap loops on 12 or 16 floats in a row took up to four times as long.
+constexpr double kCostOfWideRows = 0.75;
 // The estimates are rough, so they must favour the change clearly.
 constexpr double kMaxCostRatio = 0.85;
 
@@ -228,8 +232,21 @@ class ColumnPlanner {
   double GainOf(const Use& use) const {
     const std::optional<Kernel> kernel = KernelOf(*use.statement);
     if (!kernel) return 0;
-    const double after = CostOf(program_.target, Changed(*kernel, use.depth, [](StorageId id, Rows) { return id; }));
-    return (kMaxCostRatio * CostOf(program_.target, *kernel) - after) * std::pow(kGuessedTrips, use.depth);
+    double staging = 0;
+    const auto charge = [&](StorageId input, Rows rows) {
+      staging += CostOf(program_.target, Transposing({{input}, {input}}, rows));
+      return input;
+    };
+    double after = CostOf(program_.target, Changed(*kernel, use.depth, charge));
+    if (kernel->shape.back().most() > kMaxUnrolled && kernel->shape.back().most() <= kMaxWidth)
+      after += kCostOfWideRows * static_cast<double>(ElementCount(kernel->shape).typical());
+    return (kMaxCostRatio * CostOf(program_.target, *kernel) - after) * std::pow(kGuessedTrips, use.depth) - staging;
+  }
+
+  Kernel Transposing(const Copy& copy, Rows rows) const {
+    Kernel kernel = CopyOfRows(copy, rows);
+    kernel.outputs[0].view.strides = {1, rows.count};
+    return kernel;
   }
 
   // A copy by columns of an input, which the program makes first of all.
@@ -237,9 +254,7 @@ class ColumnPlanner {
     const auto [entry, is_new] = staged_.try_emplace({input, rows.width});
     if (!is_new) return entry->second;
     entry->second = program_.AddStorage({Kind::kBuffer, program_.storages[input].dtype, program_.storages[input].size});
-    Kernel copy = CopyOfRows({{input}, {entry->second}}, rows);
-    copy.outputs[0].view.strides = {1, rows.count};
-    staging_.push_back({std::move(copy)});
+    staging_.push_back({Transposing({{input}, {entry->second}}, rows)});
     return entry->second;
   }
 

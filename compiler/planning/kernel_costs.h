@@ -7,6 +7,9 @@
 
 namespace loopgrad::internal::native {
 
+// The longest axis that is written out: enough for a point in space, or a quaternion.
+inline constexpr int64_t kMaxUnrolled = 4;
+
 // The kernel's shape without the axes along which `view` repeats.
 Dims Footprint(const View& view, Dims shape);
 

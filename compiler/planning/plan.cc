@@ -14,7 +14,6 @@ void Plan(Program& program) {
   FuseKernels(program);
   RemoveDeadCode(program);
   if (!is_gang) OrientKernels(program);
-
   ShapeLoops(program);
   SinkLoads(program);
   MarkLastUses(program);

@@ -114,7 +114,7 @@ void SplitLoops(Program& program) {
     if (auto* kernel = statement.As<Kernel>(); kernel && program.lanes == 1 && !Scatters(*kernel)) {
       kernel->parts = split(kernel->shape[kernel->split_axis].typical());
     } else if (auto* tiles = statement.As<Tiles>()) {
-      tiles->parts = split(tiles->length().typical() / tiles->tile);
+      tiles->parts = split(tiles->most_parts());
     } else if (auto* product = statement.As<Product>()) {
       SplitProduct(program, *product);
     }

@@ -191,8 +191,8 @@ class Tiler {
       std::ranges::for_each(use.view->strides, shrink);
     }
     shrink(program_.storages[id].size);
-    program_.storages[id].size *= program_.target.threads;
-    tiles.windows.push_back({id, stride});
+    tiles.windows.push_back({id, stride, program_.storages[id].size});
+    program_.storages[id].size *= std::min<int64_t>(program_.target.threads, tiles.most_parts());
   }
 
   Program& program_;

@@ -9,8 +9,6 @@
 namespace loopgrad::internal::native {
 namespace {
 
-// Enough for a point in space, or a quaternion.
-constexpr int64_t kMaxUnrolled = 4;
 constexpr int64_t kMaxUnrolledTerms = 160;
 
 bool CanUnroll(const Kernel& kernel) {

@@ -1,6 +1,5 @@
 // What the passes make of a program, read from its text.
 
-#include "absl/strings/match.h"
 #include "absl/strings/str_split.h"
 #include "gmock/gmock.h"
 #include "tests/compiler/compiling.h"
@@ -94,19 +93,6 @@ TEST(Plan, TakesASoftmaxAFewRowsAtATime) {
   const Tensors inputs = {Constant(3), Noise({301, 200}), Noise({200})};
   EXPECT_THAT(InLoops(program, inputs, "tiles"), Contains(HasSubstr("window")));
   EXPECT_TRUE(Succeeds(Trial(program, inputs).CheckReverseMode()));
-}
-
-TEST(Plan, DividesOnceByWhatItSumsQuotientsOf) {
-  const auto divisions = [](const std::function<Tensor(const Tensor& u, const Tensor& divisor)>& step) {
-    const Program program = [&](const Tensors& x) {
-      return Tensors{For(0, 3, [&](const Tensor&, const Tensor& u) { return step(u, x[1]); }, x[0])};
-    };
-    const Names terms = InLoops(program, {Noise({100}), Noise({})}, "t");
-    return std::ranges::count_if(terms, [](const std::string& term) { return absl::StrContains(term, "div"); });
-  };
-  EXPECT_EQ(divisions([](auto& u, auto& divisor) { return u + u * u / divisor; }), 0);
-  EXPECT_EQ(divisions([](auto& u, auto& divisor) { return u / divisor; }), 1);
-  EXPECT_EQ(divisions([](auto& u, auto& divisor) { return Floor(u / divisor + 1); }), 1);
 }
 
 // A pass over all 5000 rows in each trip would make the loop quadratic.

@@ -59,6 +59,18 @@ TEST(Extremes, OfLargeTensorsGoBackThroughTheirWinnersAlone) {
   EXPECT_THAT(ToString(graph), ::testing::HasSubstr("GatherV2"));
 }
 
+TEST(Extremes, OfLargeTensorsSeeAllOfASumAcrossThem) {
+  const Program program = [](const Tensors& x) {
+    const auto step = [&](const Tensor& /*i*/, const Tensor& p) {
+      const Tensor moves = Exp(p + x[1]);
+      return Max(moves / Sum(moves, 1, {.keep_dims = true}), 0) + Min(x[1] + Sum(p * x[1], 1, {.keep_dims = true}), 0);
+    };
+    return Tensors{For(0, 2, step, x[0])};
+  };
+  EXPECT_TRUE(
+      Succeeds(Trial(program, {RandomUniform({1, 2}, {50}), RandomUniform({3, 4}, {50, 50})}).CheckReverseMode()));
+}
+
 TEST(Extremes, OfLargeTensorsAreSharedAmongTies) {
   const auto slope = [](const Tensors& x) {
     return Grad([&](const Tensor& moves) { return BestPath({moves, x[1]}); })(x[0]);
