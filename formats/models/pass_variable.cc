@@ -37,6 +37,7 @@ std::multimap<std::string, Caller> CallersIn(proto::GraphDef& graph) {
 void AddInput(proto::NodeDef& node, const std::string& handle) {
   auto& inputs = *node.mutable_input();
   inputs.Add(std::string(handle));
+  // NOLINTNEXTLINE(modernize-use-ranges): these iterators are not those of a range.
   std::stable_partition(inputs.begin(), inputs.end(), [](const std::string& input) { return !input.starts_with('^'); });
   auto& attrs = *node.mutable_attr();
   const bool is_loop = attrs.contains("body");
