@@ -14,6 +14,8 @@ constexpr int64_t kMinReuse = 6;
 constexpr double kRowOverhead = 6;
 constexpr double kRowSumOverhead = 8;
 constexpr double kCostPerStridedElement = 2;
+// And to store a vector on a list, whose new items are not in the cache.
+constexpr double kListStoreCost = 12;
 
 }  // namespace
 
@@ -58,10 +60,15 @@ size_t VectorAxis(const Target& target, const Kernel& kernel) {
   return best;
 }
 
-double WorkOf(const Kernel& kernel) {
+double WorkOf(const Program& program, const Kernel& kernel) {
+  double instructions = CostOf(kernel.terms);
+  for (const Kernel::Output& output : kernel.outputs) {
+    const bool fills_list = program.storages[output.view.start.storage].kind == Storage::Kind::kList && !output.combine;
+    instructions += fills_list ? kListStoreCost : 2;
+  }
   const auto bytes =
       static_cast<double>(ElementCount(kernel.shape).typical() * SizeOf(kernel.terms.back().operation.dtype));
-  return bytes * (CostOf(kernel.terms) + 2.0 * kernel.outputs.size());
+  return bytes * instructions;
 }
 
 }  // namespace loopgrad::internal::native

@@ -23,7 +23,7 @@ double CostAlong(const Target& target, const Kernel& kernel, size_t axis);
 size_t VectorAxis(const Target& target, const Kernel& kernel);
 
 // Its bytes times the instructions on them.
-double WorkOf(const Kernel& kernel);
+double WorkOf(const Program& program, const Kernel& kernel);
 
 }  // namespace loopgrad::internal::native
 

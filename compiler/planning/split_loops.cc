@@ -65,7 +65,7 @@ void FindSharedWork(Program& program, Block& block, absl::flat_hash_map<const St
   std::vector<double> sums(block.size());
   std::vector<int> counts(block.size());
   for (int i = 0; i < std::ssize(block); ++i) {
-    for (const Kernel& kernel : KernelsOf(block[i])) sums[groups.Root(i)] += WorkOf(kernel);
+    for (const Kernel& kernel : KernelsOf(block[i])) sums[groups.Root(i)] += WorkOf(program, kernel);
     ++counts[groups.Root(i)];
   }
   for (int i = 0; i < std::ssize(block); ++i) work[&block[i]] = sums[groups.Root(i)] / counts[groups.Root(i)];
