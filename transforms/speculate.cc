@@ -39,6 +39,9 @@ bool IsBroadcastOver(const Tensor& divisor, const Tensor& dividend) {
   return IsAtMost(3 * TypeOf(divisor).element_count(), TypeOf(dividend).element_count());
 }
 
+// It fails the check if it overflows, and is NaN, which does too, where it would be subnormal.
+Tensor CheckedReciprocal(const Tensor& x) { return 1 / x + 0 * (4 * x); }
+
 // The plain form of a careful node. It keeps the mark, which from then on says where a NaN may arise.
 Tensors PlainForm(NodeId id, Node node, const Tensors& inputs, bool has_fixed_divisor) {
   const auto as = [&](OpName op, const Tensors& operands) {
@@ -48,7 +51,7 @@ Tensors PlainForm(NodeId id, Node node, const Tensors& inputs, bool has_fixed_di
   if (Is(node, "MulNoNan")) return as("Mul", {inputs[1], inputs[0]});
   if (Is(node, "Xdivy")) {
     const bool divides_often = has_fixed_divisor || IsBroadcastOver(inputs[1], inputs[0]);
-    return divides_often ? as("Mul", {inputs[0], 1 / inputs[1]}) : as("RealDiv", inputs);
+    return divides_often ? as("Mul", {inputs[0], CheckedReciprocal(inputs[1])}) : as("RealDiv", inputs);
   }
   if (Is(node, "SelectV2")) {
     const Type kept = TypeOf(inputs[2]);
@@ -59,8 +62,8 @@ Tensors PlainForm(NodeId id, Node node, const Tensors& inputs, bool has_fixed_di
   return CopyNode(id, node, inputs);
 }
 
-// `function` with the plain forms of the nodes before `end`, at any depth. They multiply by the reciprocal
-// of a divisor that is broadcast, or the same on each trip. One that overflows fails the check.
+// `function` with the plain forms of the nodes before `end`, at any depth. They multiply by the reciprocal of a
+// divisor that is broadcast, or the same on each trip.
 absl::StatusOr<Function> WithPlainForms(const FuncGraph& function, NodeId end, bool is_loop_body = false) {
   const auto is_fixed = [&](Port port) {
     const std::optional<int> argument = function.ArgumentIndex(port.node);

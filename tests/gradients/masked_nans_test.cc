@@ -196,5 +196,12 @@ TEST(MaskedNans, DoNotHideOneThatReachesTheResult) {
   EXPECT_TRUE(Succeeds(Compare(both_modes([](const Tensor& x) { return Square(Sqrt(x)); }, 0), Vector({0, 0}))));
 }
 
+TEST(Reciprocals, OfAHugeDivisorLoseNoDerivative) {
+  const auto slope = [](const Tensors& x) {
+    return Grad([&](const Tensor& terms) { return Sum(terms / x[1] * x[1]); })(x[0]);
+  };
+  EXPECT_TRUE(Succeeds(Compare(EveryWay(slope, {Ones({100}), Constant(1e308)}), Ones({100}))));
+}
+
 }  // namespace
 }  // namespace loopgrad::testing
