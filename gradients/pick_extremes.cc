@@ -183,7 +183,6 @@ class Extreme {
   // The summed axes are new to the picks, and stay whole.
   Tensor Summed(const Rewriter& values, const Node& sum, Picks picks) const {
     const Numbers axes = *AxesFromEnd(*body_, sum);
-
     for (int64_t axis : std::views::reverse(axes)) {
       for (Tensor& pick : picks) pick = pick.defined() ? ExpandDims(pick, static_cast<int>(axis)) : pick;
       picks.insert(picks.end() + axis + 1, Tensor());

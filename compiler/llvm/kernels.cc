@@ -1,23 +1,19 @@
 // A kernel is a nest of loops over rows, and vector steps along each row.
 
+#include "loopgrad/compiler/llvm/kernels.h"
+
 #include <algorithm>
 #include <bit>
 #include <numeric>
 #include <set>
 
 #include "llvm/IR/Module.h"
-#include "loopgrad/compiler/ir/accesses.h"
-#include "loopgrad/compiler/llvm/loop_nests.h"
 #include "loopgrad/compiler/llvm/operations.h"
 
 namespace loopgrad::internal::native {
 namespace {
 
 using llvm::Value;
-
-DType StoredDType(const Kernel& kernel, const Kernel::Output& output) {
-  return output.widens ? kFloat64 : kernel.terms[output.term].operation.dtype;
-}
 
 // In instructions for one element. A loop's own counting and branching weigh on a short body, and a tiny one takes
 // less time than the addition that the next step waits for.
@@ -28,19 +24,6 @@ constexpr int kTinyBody = 8;
 bool IsAll(const Value* mask, bool bit) {
   const auto* constant = llvm::dyn_cast<llvm::Constant>(mask);
   return constant != nullptr && (bit ? constant->isAllOnesValue() : constant->isNullValue());
-}
-
-// The int64 indices from `begin` to before `end`.
-struct Range {
-  Value* begin;
-  Value* end;
-};
-
-// The share of one part in `length` indices. It begins at a multiple of `grain`.
-Range PartOf(Emitter& e, Dim length, int64_t grain, Value* part, int parts) {
-  Value* grains = e.CreateUDiv(e.Int(length + (grain - 1)), e.Int(grain));
-  const auto start_of = [&](Value* number) { return e.Plus(e.Int(0), e.PartStart(number, parts, grains), grain); };
-  return {start_of(part), e.Least(start_of(e.Plus(part, e.Int(1))), e.Int(length))};
 }
 
 // One step along a row, which takes `lanes` elements from `column` on.
@@ -56,7 +39,6 @@ struct Step {
 
 class KernelEmitter {
  public:
-  // `inputs` has an entry for each term, and then one for each output.
   KernelEmitter(Emitter& e, const Kernel& kernel, const Values& inputs, Value* part)
       : e_(e), kernel_(kernel), inputs_(inputs), part_(part), length_(kernel.shape.back()) {
     for (const Term& term : kernel.terms) {
@@ -487,78 +469,24 @@ class KernelEmitter {
   Values uniform_;          // The terms that do not vary.
 };
 
-// What a KernelEmitter takes.
-Values InputsOf(const Kernel& kernel, Surroundings& surroundings) {
-  Values inputs;
-  for (const Term& term : kernel.terms) {
-    inputs.push_back(term.has_view() ? surroundings.PointerTo(term.view.start, term.operation.dtype) : nullptr);
-    if (term.operation.code == Opcode::kScalar)
-      inputs.back() = surroundings.ValueOf(static_cast<ValueId>(term.operation.immediate));
-  }
-  for (const Kernel::Output& output : kernel.outputs) {
-    inputs.push_back(surroundings.PointerTo(output.view.start, StoredDType(kernel, output)));
-  }
-  return inputs;
-}
-
-// Each part sets its own partial results to the identity, which leaves them in its core's cache.
-void StartPartialResults(Emitter& e, const Kernel& kernel, absl::Span<Value* const> inputs, Value* part) {
-  for (size_t k = 0; k < kernel.outputs.size(); ++k) {
-    const Kernel::Output& output = kernel.outputs[k];
-    if (output.part_stride == 0) continue;
-    const Kernel fill{.shape = {ResultCount(kernel, output)},
-                      .terms = {{IdentityOf(*output.combine, StoredDType(kernel, output))}},
-                      .outputs = {{.term = 0, .view = {.strides = {1}}, .part_stride = output.part_stride}}};
-    KernelEmitter(e, fill, {nullptr, inputs[kernel.terms.size() + k]}, part).EmitPart();
-  }
-}
-
-// The storage that input i of a kernel points into, if any.
-StorageId StorageOfInput(const Kernel& kernel, size_t i) {
-  return (i < kernel.terms.size() ? kernel.terms[i].view : kernel.outputs[i - kernel.terms.size()].view).start.storage;
-}
-
 }  // namespace
 
-void EmitKernel(Emitter& e, const Kernel& kernel, Surroundings& surroundings) {
-  e.InParts(kernel.parts, kernel.is_called, InputsOf(kernel, surroundings),
-            [&](Emitter& inside, const Values& received, Value* part) {
-              StartPartialResults(inside, kernel, received, part);
-              KernelEmitter(inside, kernel, received, part).EmitPart();
-            });
+DType StoredDType(const Kernel& kernel, const Kernel::Output& output) {
+  return output.widens ? kFloat64 : kernel.terms[output.term].operation.dtype;
 }
 
-void EmitTiles(Emitter& e, const Tiles& tiles, const Program& program, Surroundings& surroundings) {
-  Values inputs;
-  for (const Kernel& kernel : tiles.kernels)
-    std::ranges::copy(InputsOf(kernel, surroundings), std::back_inserter(inputs));
-  e.InParts(tiles.parts, /*is_called=*/true, inputs, [&](Emitter& inside, const Values& received, Value* part) {
-    std::vector<Values> of_kernels;
-    auto next = received.begin();
-    for (const Kernel& kernel : tiles.kernels) {
-      const auto first = std::exchange(next, next + std::ssize(kernel.terms) + std::ssize(kernel.outputs));
-      StartPartialResults(inside, kernel, of_kernels.emplace_back(first, next), part);
-    }
-    Value* thread = inside.ThreadOf(part, tiles.parts);
-    const Range whole = PartOf(inside, tiles.length(), tiles.tile, part, tiles.parts);
-    inside.For(whole.begin, whole.end, tiles.tile, [&](Value* begin) {
-      const Range tile = {begin, inside.Least(inside.Plus(begin, inside.Int(tiles.tile)), whole.end)};
-      for (size_t k = 0; k < tiles.kernels.size(); ++k) {
-        const Kernel& kernel = tiles.kernels[k];
-        Values own = of_kernels[k];
-        for (size_t i = 0; i < own.size(); ++i) {
-          const auto window = std::ranges::find(tiles.windows, StorageOfInput(kernel, i), &Tiles::Window::buffer);
-          if (window == tiles.windows.end()) continue;
-          // The tile is to fall on the start of the thread's own share.
+Range PartOf(Emitter& e, Dim length, int64_t grain, Value* part, int parts) {
+  Value* grains = e.CreateUDiv(e.Int(length + (grain - 1)), e.Int(grain));
+  const auto start_of = [&](Value* number) { return e.Plus(e.Int(0), e.PartStart(number, parts, grains), grain); };
+  return {start_of(part), e.Least(start_of(e.Plus(part, e.Int(1))), e.Int(length))};
+}
 
-          Value* share = inside.Plus(inside.Int(0), thread, window->size);
-          own[i] = inside.Offset(own[i], program.storages[window->buffer].dtype,
-                                 inside.Plus(share, begin, 0 - window->stride));
-        }
-        KernelEmitter(inside, kernel, own, part).EmitTile(tile, tiles.tile);
-      }
-    });
-  });
+void EmitKernelPart(Emitter& e, const Kernel& kernel, const Values& inputs, Value* part) {
+  KernelEmitter(e, kernel, inputs, part).EmitPart();
+}
+
+void EmitKernelTile(Emitter& e, const Kernel& kernel, const Values& inputs, Value* part, Range range, int64_t tile) {
+  KernelEmitter(e, kernel, inputs, part).EmitTile(range, tile);
 }
 
 }  // namespace loopgrad::internal::native

@@ -93,7 +93,7 @@ void MoveVariablesToCells(Program& program, Loop& loop, Cells& cells, Block& bef
     program.storages[present].size = program.storages[next].size = offset + variable.lanes;
     before.push_back({Store{{next, offset}, loop.initial[i]}});
     loop.body.push_back({Store{{next, offset}, loop.next[i]}});
-    cells[loop.variables[i]] = cells[loop.results[i]] = {present, offset};
+    for (const ValueId value : {loop.variables[i], loop.results[i]}) cells[value] = {present, offset};
   }
   for (const auto& [dtype, pair] : buffers)
     loop.condition.insert(loop.condition.begin(), {CopyKernel(program, {pair.next}, {pair.present})});
