@@ -12,6 +12,7 @@
 #include "loopgrad/graph/context.h"
 #include "loopgrad/graph/errors.h"
 #include "loopgrad/ops/array/shapes_of.h"
+#include "loopgrad/ops/linalg/ties.h"
 #include "loopgrad/ops/math/operators.h"
 
 namespace loopgrad::internal {
@@ -221,6 +222,9 @@ absl::Status Run(const Step& step, Cotangents& sums, ScalarRules& rules) {
   FewTensors outputs;
   for (const Entry::Input& input : entry.inputs) inputs.push_back(InputOf(input));
   for (int i = 0; i < std::ssize(entry.outputs); ++i) outputs.push_back(OutputOf(step, i));
+  const bool uses_first_and_more = given[0].defined() && std::ranges::count_if(given, &Tensor::defined) > 1;
+  if (uses_first_and_more && entry.op && GivesVectors(*entry.op, entry.attrs()))
+    LG_RETURN_IF_ERROR(RefuseTies(outputs));
   EntryVjp context(entry, inputs, outputs, given, sums);
   entry.op ? ApplyOwnRule(*entry.op, context) : entry.rule()->backward(context);
   return sums.status();

@@ -11,6 +11,7 @@
 #include "loopgrad/gradients/tangent_rules.h"
 #include "loopgrad/graph/context.h"
 #include "loopgrad/graph/errors.h"
+#include "loopgrad/ops/linalg/ties.h"
 
 namespace loopgrad {
 namespace internal {
@@ -30,8 +31,11 @@ Tensors TangentsOf(const Operation& operation, const Tensors& tangents) {
   if (operation.rule) return operation.rule->forward(values, tangents);
   const Node node{.op = operation.op};
   if (PassesDerivativeOn(node)) return tangents;
-  if (HasOwnTangents(*node.op)) return OwnTangents(*node.op, values, tangents);
-  return {operation.outputs.size(), Tensor(NoDerivative(node))};
+  if (!HasOwnTangents(*node.op)) return {operation.outputs.size(), Tensor(NoDerivative(node))};
+  Tensors results = OwnTangents(*node.op, values, tangents);
+  const absl::Status ties = GivesVectors(*node.op, operation.attrs) ? RefuseTies(operation.outputs) : absl::OkStatus();
+  if (!ties.ok()) std::fill(results.begin() + 1, results.end(), Tensor(ties));
+  return results;
 }
 
 }  // namespace

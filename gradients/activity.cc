@@ -83,9 +83,9 @@ absl::StatusOr<std::vector<Layer>> AnalyseLayers(GraphBuilder& graph, const Tens
   }
   std::vector<Port> captured;
   for (Layer& layer : layers) {
-    std::vector<Port> sinks = PortsIn(*layer.graph, ys);
-    sinks.insert(sinks.end(), captured.begin(), captured.end());
-    layer.activity.Use(sinks);
+    layer.sinks = PortsIn(*layer.graph, ys);
+    layer.sinks.insert(layer.sinks.end(), captured.begin(), captured.end());
+    layer.activity.Use(layer.sinks);
     captured.clear();
     for (const auto& [outer, argument] : layer.graph->captures()) {
       if (layer.activity.IsUseful({argument, 0})) captured.push_back(outer);

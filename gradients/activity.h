@@ -52,6 +52,7 @@ struct Layer {
   std::shared_ptr<GraphBuilder> graph;
   Activity activity;
   std::vector<Port> sources;
+  std::vector<Port> sinks;
 };
 
 // The first node of `graph`, at any depth, that passes `test`, after the nodes around it. Empty if there is none.

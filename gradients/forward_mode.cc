@@ -9,6 +9,7 @@
 #include "loopgrad/gradients/naming.h"
 #include "loopgrad/gradients/rules.h"
 #include "loopgrad/gradients/tangent_rules.h"
+#include "loopgrad/gradients/tie_terms.h"
 #include "loopgrad/graph/effects.h"
 #include "loopgrad/graph/errors.h"
 #include "loopgrad/graph/inference.h"
@@ -40,8 +41,10 @@ class TangentPass {
 
   Tensor OrZeros(Port port) const { return At(port).defined() ? At(port) : ZeroTangent(TensorAt(graph_, port)); }
 
-  absl::Status Run() {
+  // `sinks` are the ports whose tangents will be asked for.
+  absl::Status Run(absl::Span<const Port> sinks) {
     behind_seeds_ = graph_.Needed(seed_nodes_);
+    ties_ = TieTerms(graph_, activity_, sinks);
     for (NodeId id : graph_.Order()) {
       const auto is_active = [&](const Tensor& output) { return activity_.IsActive(PortOf(output)); };
       if (std::ranges::none_of(OutputsOf(graph_, id), is_active)) continue;
@@ -59,11 +62,16 @@ class TangentPass {
     LG_ASSIGN_OR_RETURN(const Tensors results, TangentsOf(id, tangents));
     for (int i = 0; i < std::ssize(results); ++i) {
       if (!results[i].defined() || !graph_.type({id, i}).is_differentiable()) continue;
-      Tensor& tangent = tangents_[Port{id, i}];
-      tangent = Accumulate(tangent, results[i]);
-      LG_RETURN_IF_ERROR(tangent.status());
+      LG_RETURN_IF_ERROR(Add({id, i}, results[i]));
     }
+    for (const auto& [port, term] : ties_.Forward(id, tangents[0])) LG_RETURN_IF_ERROR(Add(port, term));
     return absl::OkStatus();
+  }
+
+  absl::Status Add(Port port, const Tensor& term) {
+    Tensor& tangent = tangents_[port];
+    tangent = Accumulate(tangent, term);
+    return tangent.status();
   }
 
   absl::StatusOr<Tensors> TangentsOf(NodeId id, const Tensors& tangents) {
@@ -81,7 +89,7 @@ class TangentPass {
     const NamePrefix prefix(TangentScope(node.name));
     const Tensors inputs = TensorsAt(graph_, node.inputs);
     const Tensors outputs = OutputsOf(graph_, id);
-    const OpValues values(inputs, outputs, node.attrs);
+    const OpValues values(inputs, outputs, ties_.AttrsForRule(id));
     if (node.op->has(kIsOrdered) && Context::Current().graph() == &graph_) return RightAfter(id, values, tangents);
     if (!node.op->is_control_flow()) return OwnTangents(*node.op, values, tangents);
     return CustomTangents(*node.functions()[0], values, tangents);
@@ -227,7 +235,7 @@ class TangentPass {
           body->AddArgument(DerivativeType(body->type(argument)), body->node(argument.node).name + "_jvp");
       pass.Seed(argument, TensorAt(*body, tangent));
     }
-    LG_RETURN_IF_ERROR(pass.Run());
+    LG_RETURN_IF_ERROR(pass.Run(function.results()));
     for (int i : results) LG_RETURN_IF_ERROR(body->AddResults({pass.OrZeros(function.results()[i])}));
     return body->Finish();
   }
@@ -237,6 +245,7 @@ class TangentPass {
   absl::flat_hash_map<Port, Tensor> tangents_;
   std::vector<NodeId> seed_nodes_;
   std::vector<bool> behind_seeds_;
+  TieTerms ties_;
 };
 
 absl::StatusOr<Tensors> Propagate(std::vector<Layer>& layers, const Tensors& ys, const Tensors& xs,
@@ -264,7 +273,7 @@ absl::StatusOr<Tensors> Propagate(std::vector<Layer>& layers, const Tensors& ys,
     for (const auto& [port, argument] : std::vector(graph.captures())) {
       if (outer) pass.Seed({argument, 0}, outer->At(port));
     }
-    LG_RETURN_IF_ERROR(pass.Run());
+    LG_RETURN_IF_ERROR(pass.Run(layer.sinks));
     for (size_t i = 0; i < ys.size(); ++i) {
       if (GraphOf(ys[i]) == &graph) results[i] = pass.At(PortOf(ys[i]));
     }

@@ -22,8 +22,9 @@ namespace {
 // What a rule sees of a node of a graph.
 class NodeVjp : public VjpContext {
  public:
-  NodeVjp(Sweep& sweep, const Node& node, const Tensors& inputs, const Tensors& outputs, Tensors cotangents)
-      : VjpContext(inputs, outputs, node.attrs), sweep_(sweep), node_(node), cotangents_(std::move(cotangents)) {}
+  NodeVjp(Sweep& sweep, const Node& node, const Attrs& attrs, const Tensors& inputs, const Tensors& outputs,
+          Tensors cotangents)
+      : VjpContext(inputs, outputs, attrs), sweep_(sweep), node_(node), cotangents_(std::move(cotangents)) {}
 
   bool has_cotangent(int i) const override { return cotangents_[i].defined(); }
   Tensor cotangent(int i) override { return has_cotangent(i) ? cotangents_[i] : ZerosOf(output(i)); }
@@ -76,9 +77,14 @@ Tensor Sweep::Sum(Port port) const {
 Tensor Sweep::Take(Port port) { return IsActive(port) ? std::exchange(sums_[Owner(port)], {}) : Tensor(); }
 
 absl::Status Sweep::Run() {
+  std::vector<Port> seeded;
+  for (const auto& [port, sum] : sums_) seeded.push_back(port);
+  ties_ = TieTerms(frame_.forward, frame_.activity, seeded);
   const std::vector<NodeId> order = frame_.forward.Order();
   for (auto id = order.rbegin(); id != order.rend() && status_.ok(); ++id) {
     if (const absl::Status status = Visit(*id); !status.ok()) return NodeError(frame_.forward.node(*id), {}, status);
+    const Tensor at_ties = ties_.Backward(*id, [&](Port port) { return Sum(port); });
+    if (at_ties.defined()) Add(frame_.forward.node(*id).inputs[0], at_ties);
   }
   return status_;
 }
@@ -104,7 +110,7 @@ absl::Status Sweep::Differentiate(NodeId id, const Tensors& cotangents) {
     const NamePrefix prefix(BackwardScope(node.name));
     const Tensors inputs = TensorsAt(frame_.forward, node.inputs);
     const Tensors outputs = OutputsOf(frame_.forward, id);
-    NodeVjp context(*this, node, inputs, outputs, cotangents);
+    NodeVjp context(*this, node, ties_.AttrsForRule(id), inputs, outputs, cotangents);
     is_custom ? ApplyCustomGradient(*node.functions()[0], context) : ApplyOwnRule(*node.op, context);
     return absl::OkStatus();
   }

@@ -5,6 +5,7 @@
 #include "absl/container/flat_hash_map.h"
 #include "absl/container/flat_hash_set.h"
 #include "loopgrad/gradients/frame.h"
+#include "loopgrad/gradients/tie_terms.h"
 
 namespace loopgrad::internal {
 
@@ -40,6 +41,7 @@ class Sweep {
   absl::flat_hash_set<Port> active_in_expansions_;
   absl::flat_hash_map<Port, Tensor> sums_;
   mutable absl::flat_hash_map<Port, Port> owners_;
+  TieTerms ties_;
   absl::Status status_;
 };
 

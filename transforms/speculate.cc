@@ -48,6 +48,10 @@ Tensors PlainForm(NodeId id, Node node, const Tensors& inputs, bool has_fixed_di
     node.op = &OpNamed(op);
     return CopyNode(id, node, operands);
   };
+  if (node.op->role == Role::kIf) {
+    if (const absl::Status status = Assert(!inputs[0], kFailure).status(); !status.ok()) return {Tensor(status)};
+    return Inline(*node.functions()[1], absl::MakeConstSpan(inputs).subspan(1));
+  }
   if (Is(node, "MulNoNan")) return as("Mul", {inputs[1], inputs[0]});
   if (Is(node, "Xdivy")) {
     const bool divides_often = has_fixed_divisor || IsBroadcastOver(inputs[1], inputs[0]);

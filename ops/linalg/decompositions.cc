@@ -17,6 +17,7 @@
 #include "loopgrad/ops/linalg/linear_algebra.h"
 #include "loopgrad/ops/linalg/matrix_batches.h"
 #include "loopgrad/ops/linalg/products.h"
+#include "loopgrad/ops/linalg/ties.h"
 #include "loopgrad/ops/math/careful.h"
 #include "loopgrad/ops/math/elementwise.h"
 #include "loopgrad/ops/math/operators.h"
@@ -32,8 +33,6 @@ using TypeSpan = absl::Span<const Type>;
 
 Tensor TransposeTimes(const Tensor& a, const Tensor& b) { return MatMul(a, b, {.transpose_a = true}); }
 Tensor TimesTranspose(const Tensor& a, const Tensor& b) { return MatMul(a, b, {.transpose_b = true}); }
-Tensor AsRow(const Tensor& values) { return ExpandDims(values, -2); }
-Tensor AsColumn(const Tensor& values) { return ExpandDims(values, -1); }
 
 // The type of a vector of `length` for each matrix.
 Type VectorsOf(const MatrixType& a, Dim length) {
@@ -96,14 +95,7 @@ void QrVjp(VjpContext& c) {
   c.Add(0, Concatenate({TallQrGradient(q, left(r), dq, left(dr)), MatMul(q, right(dr))}, -1));
 }
 
-// Element (i, j) of `numerators` over that of `gaps`, which are sums or differences of `values` i and j. Where a gap is
-// only rounding, a smooth function has a numerator that is too, and the quotient is left out.
-Tensor OverGaps(const Tensor& numerators, const Tensor& gaps, const Tensor& values) {
-  const double epsilon =
-      values.dtype() == kFloat32 ? std::numeric_limits<float>::epsilon() : std::numeric_limits<double>::epsilon();
-  const Tensor is_closed = Abs(gaps) <= 16 * epsilon * AsRow(Max(Abs(values), -1, {.keep_dims = true}));
-  return Where(is_closed, 0, Over(numerators, Where(is_closed, 1, gaps)));
-}
+Tie TiesToLeaveOut(const VjpContext& c) { return c.attrs().Find(kNearTiesAttr) ? Tie::kNear : Tie::kExact; }
 
 // How a cotangent of orthonormal `columns` would turn them into each other.
 Tensor Turn(const Tensor& columns, const Tensor& cotangent) {
@@ -130,9 +122,8 @@ void EighVjp(VjpContext& c) {
   const Tensor& values = c.output(0);
   const Tensor vectors = has_vectors ? c.output(1) : Eigh(c.input(0)).vectors;
   Tensor inner = Diag(c.cotangent(0));
-  if (has_vectors && c.has_cotangent(1)) {
-    inner += OverGaps(Turn(vectors, c.cotangent(1)), AsRow(values) - AsColumn(values), values);
-  }
+  if (has_vectors && c.has_cotangent(1))
+    inner += OverGaps(Turn(vectors, c.cotangent(1)), values, Gap::kDifference, TiesToLeaveOut(c));
   const Tensor symmetric = MaskedAlong(TimesTranspose(MatMul(vectors, inner), vectors), inner, {-2, -1});
   c.Add(0, Tril(symmetric) + Tril(symmetric, -1));
 }
@@ -156,8 +147,10 @@ LibraryCall SvdCall(TypeSpan inputs, TypeSpan outputs, const Attrs& /*attrs*/) {
 }
 
 // The part of a cotangent of `columns` that leads out of their span, over the singular values.
-Tensor OutOfSpan(const Tensor& columns, const Tensor& cotangent, const Tensor& values) {
-  return Over(cotangent - MatMul(columns, TransposeTimes(columns, cotangent)), AsRow(values));
+Tensor OutOfSpan(const Tensor& columns, const Tensor& cotangent, const Tensor& values, const VjpContext& c) {
+  const Tensor outside = cotangent - MatMul(columns, TransposeTimes(columns, cotangent));
+  return c.attrs().Find(kNearTiesAttr) ? OverGaps(outside, values, Gap::kValue, Tie::kNear)
+                                       : Over(outside, GapsOf(values, Gap::kValue));
 }
 
 // After Townsend, "Differentiating the Singular Value Decomposition" (2016). The turns of `u` and `v` together and
@@ -173,12 +166,13 @@ void SvdVjp(VjpContext& c) {
   if (moves_vectors) {
     const Tensor of_u = Turn(u, c.cotangent(1));
     const Tensor of_v = Turn(v, c.cotangent(2));
-    inner += OverGaps(of_u + of_v, AsRow(s) - AsColumn(s), s) + OverGaps(of_u - of_v, AsRow(s) + AsColumn(s), s);
+    const Tie tie = TiesToLeaveOut(c);
+    inner += OverGaps(of_u + of_v, s, Gap::kDifference, tie) + OverGaps(of_u - of_v, s, Gap::kSum, tie);
   }
   c.Add(0, MaskedAlong(TimesTranspose(MatMul(u, inner), v), inner, {-2, -1}));
   if (!moves_vectors || a.rows.SameAs(a.columns)) return;
-  if (!IsAtMost(a.rows, a.columns)) c.Add(0, TimesTranspose(OutOfSpan(u, c.cotangent(1), s), v));
-  if (!IsAtMost(a.columns, a.rows)) c.Add(0, TimesTranspose(u, OutOfSpan(v, c.cotangent(2), s)));
+  if (!IsAtMost(a.rows, a.columns)) c.Add(0, TimesTranspose(OutOfSpan(u, c.cotangent(1), s, c), v));
+  if (!IsAtMost(a.columns, a.rows)) c.Add(0, TimesTranspose(u, OutOfSpan(v, c.cotangent(2), s, c)));
 }
 
 // The Pade approximant of degree 13, which is exact to rounding up to this norm (Higham, "The Scaling and Squaring

@@ -13,7 +13,8 @@
 namespace loopgrad::internal {
 
 // On the nodes that these make: a MulNoNan, an Xdivy, or a SelectV2 that keeps its last input. Each differs from the
-// plain op only where that gives a NaN or an infinity, which is what lets a run try the plain op first.
+// plain op only where that gives a NaN or an infinity, which is what lets a run try the plain op first. On
+// an If, it says that the first branch is so rare that a run may try the second alone.
 inline constexpr std::string_view kCarefulAttr = "_careful";
 
 inline bool IsCareful(const Node& node) { return node.attrs.Find(kCarefulAttr) != nullptr; }

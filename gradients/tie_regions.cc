@@ -1,0 +1,242 @@
+#include "loopgrad/gradients/tie_regions.h"
+
+#include <algorithm>
+#include <map>
+#include <optional>
+#include <ranges>
+#include <set>
+#include <utility>
+
+#include "absl/container/flat_hash_map.h"
+#include "absl/container/flat_hash_set.h"
+#include "loopgrad/gradients/implicit.h"
+#include "loopgrad/gradients/rules.h"
+#include "loopgrad/graph/context.h"
+#include "loopgrad/ops/control/lost_gradient.h"
+#include "loopgrad/ops/linalg/ties.h"
+#include "loopgrad/ops/state/variable_handles.h"
+
+namespace loopgrad::internal {
+namespace {
+
+bool IsCopy(const Node& node) { return node.op->has(kIdentity) && DerivativeSource(node, 0) == 0; }
+
+// The nodes that a copy of `node` takes. It is more than `limit` if the node cannot be in a region.
+int SizeInRegion(const Node& node, int limit) {
+  if (!IsPure(node) || IsSpectral(*node.op) || HasCustomGradient(node) || IsFixedPoint(node) || HasLostGradient(node) ||
+      node.attrs.Find(kVariableLinkAttr) || node.typing == Typing::kDeferred) {
+    return limit + 1;
+  }
+  int size = 1;
+  for (const Function& body : node.functions()) {
+    for (NodeId id = 0; id < body->size() && size <= limit; ++id) size += SizeInRegion(body->node(id), limit);
+  }
+  return size;
+}
+
+class RegionFinder {
+ public:
+  // `decompositions` are all those of one matrix.
+  RegionFinder(const FuncGraph& graph, const Activity& activity, absl::Span<const NodeId> order,
+               std::vector<NodeId> decompositions, int max_nodes)
+      : graph_(graph),
+        activity_(activity),
+        order_(order),
+        decompositions_(std::move(decompositions)),
+        max_nodes_(max_nodes) {
+    for (NodeId id : decompositions_) {
+      if (!GivesVectors(*graph.node(id).op, graph.node(id).attrs)) continue;
+      const size_t before = vectors_.size();
+      for (int i = 1; i < std::ssize(graph.node(id).outputs); ++i) {
+        if (activity.IsActive({id, i})) vectors_.push_back({id, i});
+      }
+      if (vectors_.size() > before) turning_.push_back(id);
+    }
+  }
+
+  std::optional<TieRegion> Find(absl::Span<const Port> sinks) {
+    if (turning_.empty()) return std::nullopt;
+    matrix_ = Source(graph_.node(turning_[0]).inputs[0]);
+    TraceMatrix();
+    for (Port sink : sinks) closed_.insert(Source(sink));
+    for (bool is_settled = false; !is_settled;) is_settled = Grow();
+    const bool uses_values =
+        std::ranges::any_of(decompositions_, [&](NodeId id) { return activity_.IsActive({id, 0}); });
+    return uses_values || reads_matrix_ ? std::optional(Extract()) : std::nullopt;
+  }
+
+ private:
+  Port Source(Port port) const {
+    while (IsCopy(graph_.node(port.node))) port = graph_.node(port.node).inputs[port.index];
+    return port;
+  }
+
+  bool IsActive(NodeId id) const {
+    for (int i = 0; i < std::ssize(graph_.node(id).outputs); ++i) {
+      if (activity_.IsActive({id, i})) return true;
+    }
+    return false;
+  }
+
+  bool IsDecomposition(NodeId id) const { return std::ranges::count(decompositions_, id) > 0; }
+
+  void TraceMatrix() {
+    moves_.resize(graph_.size());
+    follows_bodies_.resize(graph_.size());
+    for (NodeId id : order_) {
+      const Node& node = graph_.node(id);
+      const auto moves = [&](Port input) {
+        return activity_.IsActive(input) && (Source(input) == matrix_ || moves_[Source(input).node]);
+      };
+      const auto follows = [&](NodeId before) { return follows_bodies_[before]; };
+      moves_[id] = IsActive(id) && std::ranges::any_of(node.inputs, moves);
+      follows_bodies_[id] = (moves_[id] && node.op->is_control_flow()) ||
+                            std::ranges::any_of(node.inputs, follows, &Port::node) ||
+                            std::ranges::any_of(node.control_inputs, follows);
+    }
+  }
+
+  // Lets each node that reads a turned value join. If one cannot, that value is closed to all its readers, and this
+  // returns false to start again.
+  bool Grow() {
+    turned_ = {vectors_.begin(), vectors_.end()};
+    members_.clear();
+    size_ = 0;
+    reads_matrix_ = false;
+    const size_t closed_before = closed_.size();
+    for (NodeId id : order_) {
+      const Node& node = graph_.node(id);
+      if (IsCopy(node) || !IsActive(id)) continue;
+      std::vector<Port> open;
+      for (Port input : node.inputs) {
+        if (!activity_.IsActive(input)) continue;
+        const Port source = Source(input);
+        if (turned_.contains(source) && !closed_.contains(source)) open.push_back(source);
+      }
+      if (open.empty()) continue;
+      if (!Join(id)) {
+        closed_.insert(open.begin(), open.end());
+        continue;
+      }
+      for (int i = 0; i < std::ssize(node.outputs); ++i) {
+        if (activity_.IsActive({id, i})) turned_.insert({id, i});
+      }
+    }
+    return closed_.size() == closed_before;
+  }
+
+  // Adds the node and whatever it reads that moves with the matrix, or else nothing.
+  bool Join(NodeId id) {
+    absl::flat_hash_set<NodeId> joining = {id};
+    int size = size_;
+    bool reads_matrix = false;
+    for (std::vector<NodeId> pending = {id}; !pending.empty();) {
+      const NodeId next = pending.back();
+      pending.pop_back();
+      const Node& node = graph_.node(next);
+      size += SizeInRegion(node, max_nodes_);
+      if (size > max_nodes_) return false;
+      for (int i = 0; i < std::ssize(node.outputs); ++i) {
+        if (activity_.IsActive({next, i}) && !node.outputs[i].is_tensor()) return false;
+      }
+      for (Port input : node.inputs) {
+        const Port source = Source(input);
+        const bool is_active = activity_.IsActive(input);
+        if (is_active && turned_.contains(source) && closed_.contains(source)) return false;
+        reads_matrix |= is_active && source == matrix_;
+        if (IsDecomposition(source.node) || members_.contains(source.node)) continue;
+        if (is_active && moves_[source.node]) {
+          if (joining.insert(source.node).second) pending.push_back(source.node);
+        } else if (follows_bodies_[source.node]) {
+          // In forward mode that loop or branch takes tangents from the region, which so cannot wait for it.
+          return false;
+        }
+      }
+    }
+    members_.insert(joining.begin(), joining.end());
+    size_ = size;
+    reads_matrix_ |= reads_matrix;
+    return true;
+  }
+
+  // The other decompositions have the outputs of the first that turns, as far as a derivative goes through them.
+  Port InputFor(Port port) const {
+    const bool is_shared = IsDecomposition(port.node) &&
+                           (port.index == 0 ? activity_.IsActive(port) : std::ranges::count(vectors_, port) > 0);
+    return is_shared ? Port{turning_[0], port.index} : port;
+  }
+
+  TieRegion Extract() const {
+    TieRegion region{.decompositions = turning_, .vectors = vectors_, .inputs = {matrix_}, .function = nullptr};
+    for (int i = 0; i < std::ssize(graph_.node(turning_[0]).outputs); ++i) region.inputs.push_back({turning_[0], i});
+    std::ranges::copy_if(turned_, std::back_inserter(region.exits), [&](Port port) { return closed_.contains(port); });
+    std::vector<NodeId> nodes;
+    std::ranges::copy_if(order_, std::back_inserter(nodes), [&](NodeId id) { return members_.contains(id); });
+    for (NodeId id : nodes) {
+      for (Port input : graph_.node(id).inputs) {
+        const Port source = InputFor(Source(input));
+        if (!members_.contains(source.node) && std::ranges::count(region.inputs, source) == 0)
+          region.inputs.push_back(source);
+      }
+    }
+    const auto function = Trace("region", nullptr, graph_.types(region.inputs), [&](const Tensors& arguments) {
+      absl::flat_hash_map<Port, Tensor> values;
+      for (size_t i = 0; i < arguments.size(); ++i) values[region.inputs[i]] = arguments[i];
+      const auto at = [&](absl::Span<const Port> ports) {
+        Tensors tensors;
+        for (Port port : ports) tensors.push_back(values[InputFor(Source(port))]);
+        return tensors;
+      };
+      for (NodeId id : nodes) {
+        const Results results = Reapply(graph_.node(id), at(graph_.node(id).inputs));
+        for (int i = 0; i < std::ssize(graph_.node(id).outputs); ++i) values[Port{id, i}] = results[i];
+      }
+      return at(region.exits);
+    });
+    region.function = function.ok() ? absl::StatusOr<Function>((*function)->Finish()) : function.status();
+    return region;
+  }
+
+  const FuncGraph& graph_;
+  const Activity& activity_;
+  absl::Span<const NodeId> order_;
+  std::vector<NodeId> decompositions_;
+  int max_nodes_;
+  // Those of them whose vectors are active.
+  std::vector<NodeId> turning_;
+  std::vector<Port> vectors_;
+  Port matrix_;
+  // By node: whether a derivative leads to it from the matrix, and whether it needs a loop or a branch of that kind.
+  std::vector<bool> moves_;
+  std::vector<bool> follows_bodies_;
+  // Values that no node of the region may read.
+  std::set<Port> closed_;
+
+  // The vectors and what the members make of them.
+  std::set<Port> turned_;
+  absl::flat_hash_set<NodeId> members_;
+  int size_ = 0;
+  bool reads_matrix_ = false;
+};
+
+}  // namespace
+
+std::vector<TieRegion> FindTieRegions(const FuncGraph& graph, const Activity& activity, absl::Span<const Port> sinks,
+                                      int max_nodes) {
+  const auto is_decomposition = [&](NodeId id) { return IsSpectral(*graph.node(id).op) && activity.IsVaried(id); };
+  if (std::ranges::none_of(std::views::iota(0, graph.size()), is_decomposition)) return {};
+  const std::vector<NodeId> order = graph.Order();
+  std::map<std::pair<Port, std::string_view>, std::vector<NodeId>> of_matrix;
+  for (NodeId id : order) {
+    const Node& node = graph.node(id);
+    if (is_decomposition(id)) of_matrix[{graph.SkipIdentities(node.inputs[0]), node.op_name()}].push_back(id);
+  }
+  std::vector<TieRegion> regions;
+  for (const auto& [matrix, decompositions] : of_matrix) {
+    if (auto region = RegionFinder(graph, activity, order, decompositions, max_nodes).Find(sinks))
+      regions.push_back(*std::move(region));
+  }
+  return regions;
+}
+
+}  // namespace loopgrad::internal

@@ -1,0 +1,30 @@
+// The code that follows an Eigh or an Svd, as far as the derivative at a tie has to look.
+#ifndef LOOPGRAD_GRADIENTS_TIE_REGIONS_H_
+#define LOOPGRAD_GRADIENTS_TIE_REGIONS_H_
+
+#include <vector>
+
+#include "loopgrad/gradients/activity.h"
+
+namespace loopgrad::internal {
+
+// Pure nodes that use the vectors of one matrix, with all that those compute from its values or from the matrix itself.
+struct TieRegion {
+  // The decompositions of that matrix whose vectors are active, in the order in which they run.
+  std::vector<NodeId> decompositions;
+  // Their vectors, and what the rest of the graph takes from the region. No node of the region reads an exit.
+  std::vector<Port> vectors;
+  std::vector<Port> exits;
+  // From the values at `inputs` to those at `exits`. The inputs are the matrix, each output of the first decomposition,
+  // and then the others that the nodes read.
+  std::vector<Port> inputs;
+  absl::StatusOr<Function> function;
+};
+
+// One for each matrix whose vectors may meet its values on the way to `sinks`.
+std::vector<TieRegion> FindTieRegions(const FuncGraph& graph, const Activity& activity, absl::Span<const Port> sinks,
+                                      int max_nodes);
+
+}  // namespace loopgrad::internal
+
+#endif  // LOOPGRAD_GRADIENTS_TIE_REGIONS_H_

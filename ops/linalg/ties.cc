@@ -1,0 +1,92 @@
+#include "loopgrad/ops/linalg/ties.h"
+
+#include <cmath>
+#include <limits>
+
+#include "loopgrad/graph/errors.h"
+#include "loopgrad/ops/array/diagonals.h"
+#include "loopgrad/ops/array/reshaping.h"
+#include "loopgrad/ops/linalg/linear_algebra.h"
+#include "loopgrad/ops/linalg/products.h"
+#include "loopgrad/ops/math/careful.h"
+#include "loopgrad/ops/math/elementwise.h"
+#include "loopgrad/ops/math/operators.h"
+#include "loopgrad/ops/math/reductions.h"
+#include "loopgrad/ops/names.h"
+
+namespace loopgrad::internal {
+namespace {
+
+bool IsSvd(absl::Span<const Tensor> outputs) { return outputs.size() == 3; }
+
+Tensor AsRow(const Tensor& values) { return ExpandDims(values, -2); }
+
+}  // namespace
+
+bool IsSpectral(const OpDef& op) { return Is(op, {"SelfAdjointEigV2", "Svd"}); }
+
+bool GivesVectors(const OpDef& op, const Attrs& attrs) {
+  return IsSpectral(op) && attrs.Bool(Is(op, "Svd") ? "compute_uv" : "compute_v");
+}
+
+Tensor GapsOf(const Tensor& values, Gap gap) {
+  if (gap == Gap::kValue) return AsRow(values);
+  const Tensor column = ExpandDims(values, -1);
+  return gap == Gap::kSum ? AsRow(values) + column : AsRow(values) - column;
+}
+
+double RelativeWidth(Tie tie, DType dtype) {
+  const double epsilon =
+      dtype == kFloat32 ? std::numeric_limits<float>::epsilon() : std::numeric_limits<double>::epsilon();
+  return tie == Tie::kExact ? 16 * epsilon : std::pow(epsilon, 2.0 / 3);
+}
+
+Tensor IsTie(const Tensor& values, Gap gap, Tie tie) {
+  const Tensor largest = AsRow(Max(Abs(values), -1, {.keep_dims = true}));
+  return Abs(GapsOf(values, gap)) <= RelativeWidth(tie, values.dtype()) * largest;
+}
+
+Tensor HasTie(absl::Span<const Tensor> outputs, Tie tie) {
+  const Tensor& values = outputs[0];
+  const Tensor repeats = Any(Tril(IsTie(values, Gap::kDifference, tie), -1));
+  return IsSvd(outputs) ? repeats || Any(IsTie(values, Gap::kValue, tie)) : repeats;
+}
+
+Tensor OverGaps(const Tensor& numerators, const Tensor& values, Gap gap, Tie tie) {
+  const Tensor is_tie = IsTie(values, gap, tie);
+  return Where(is_tie, 0, Over(numerators, Where(is_tie, 1, GapsOf(values, gap))));
+}
+
+Tensors TurnsOfVectors(absl::Span<const Tensor> outputs, const Tensor& change, Divide divide) {
+  const Tensor& u = outputs[1];
+  if (!IsSvd(outputs)) {
+    const Tensor symmetric = Tril(change) + MatrixTranspose(Tril(change, -1));
+    return {MatMul(u, divide(MatMul(u, MatMul(symmetric, u), {.transpose_a = true}), Gap::kDifference))};
+  }
+  const Tensor& v = outputs[2];
+  const Tensor on_v = MatMul(change, v);
+  const Tensor on_u = MatMul(change, u, {.transpose_a = true});
+  const Tensor inner = MatMul(u, on_v, {.transpose_a = true});
+  const Tensor mirrored = MatrixTranspose(inner);
+  const Tensor together = divide(0.5 * (inner + mirrored), Gap::kDifference);
+  const Tensor apart = divide(0.5 * (inner - mirrored), Gap::kSum);
+  Tensors turns = {MatMul(u, together + apart), MatMul(v, together - apart)};
+  if (!TypeOf(u).SameShape(TypeOf(inner))) turns[0] += divide(on_v - MatMul(u, inner), Gap::kValue);
+  if (!TypeOf(v).SameShape(TypeOf(inner))) turns[1] += divide(on_u - MatMul(v, mirrored), Gap::kValue);
+  return turns;
+}
+
+Tensor ChangeOfValues(absl::Span<const Tensor> outputs, const Tensor& steps) {
+  return MatMul(outputs[1] * AsRow(steps), outputs.back(), {.transpose_b = true});
+}
+
+absl::Status RefuseTies(absl::Span<const Tensor> outputs) {
+  const Tensor has_tie = HasTie(outputs, Tie::kExact);
+  LG_RETURN_IF_ERROR(has_tie.status());
+  if (ValueOf(has_tie)->array().IntAt(0) == 0) return absl::OkStatus();
+  return absl::FailedPreconditionError(
+      "its values repeat, or a singular value is zero. The derivative there depends on the code that uses the vectors, "
+      "so put both in one Jit function");
+}
+
+}  // namespace loopgrad::internal

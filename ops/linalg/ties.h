@@ -1,0 +1,52 @@
+// Repeated eigenvalues and singular values. The derivative of the vectors divides by the gaps between the values, so
+// the rules of Eigh and Svd leave out each quotient whose gap has closed. gradients/tie_terms.h supplies its limit.
+
+#ifndef LOOPGRAD_OPS_LINALG_TIES_H_
+#define LOOPGRAD_OPS_LINALG_TIES_H_
+
+#include <string_view>
+
+#include "absl/functional/function_ref.h"
+#include "absl/status/status.h"
+#include "loopgrad/graph/op_def.h"
+
+namespace loopgrad::internal {
+
+// Among the attributes that a rule is given: it also leaves out the quotients at near ties.
+inline constexpr std::string_view kNearTiesAttr = " near_ties";
+
+// Whether `op` is an Eigh or an Svd. Output 0 has the values, and the others have the vectors.
+bool IsSpectral(const OpDef& op);
+// Whether it is one that is asked for its vectors.
+bool GivesVectors(const OpDef& op, const Attrs& attrs);
+
+// What divides element (i, j): value j less value i, their sum, or value j alone. Only an Svd has the last two.
+enum class Gap : uint8_t { kDifference, kSum, kValue };
+Tensor GapsOf(const Tensor& values, Gap gap);
+
+// The gaps that are only rounding in the largest value, and also those whose quotients lose two thirds of their digits.
+enum class Tie : uint8_t { kExact, kNear };
+// The widest gap of such a tie, over the largest value.
+double RelativeWidth(Tie tie, DType dtype);
+// Where the gaps are that narrow. A value ties with itself.
+Tensor IsTie(const Tensor& values, Gap gap, Tie tie);
+// Whether the outputs of an Eigh or an Svd have any such tie, as a scalar.
+Tensor HasTie(absl::Span<const Tensor> outputs, Tie tie);
+
+// `numerators` over the gaps, but zero where those are a tie.
+Tensor OverGaps(const Tensor& numerators, const Tensor& values, Gap gap, Tie tie);
+
+// The tangents of the vectors among `outputs` for a `change` of the matrix, with `divide` in the place of each
+// division.
+using Divide = absl::FunctionRef<Tensor(const Tensor& numerators, Gap gap)>;
+Tensors TurnsOfVectors(absl::Span<const Tensor> outputs, const Tensor& change, Divide divide);
+
+// The change of the matrix that moves its values by `steps` and leaves its vectors alone.
+Tensor ChangeOfValues(absl::Span<const Tensor> outputs, const Tensor& steps);
+
+// For ops that run at once, whose derivatives cannot see the code that follows: an error if `outputs` have a tie.
+absl::Status RefuseTies(absl::Span<const Tensor> outputs);
+
+}  // namespace loopgrad::internal
+
+#endif  // LOOPGRAD_OPS_LINALG_TIES_H_

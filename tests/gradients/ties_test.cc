@@ -1,0 +1,173 @@
+// Derivatives of smooth functions of a matrix at repeated eigenvalues and singular values.
+
+#include <gmock/gmock.h>
+#include <gtest/gtest.h>
+
+#include "loopgrad/loopgrad.h"
+#include "loopgrad/ops/table.h"
+#include "tests/support/comparisons.h"
+#include "tests/support/engines.h"
+#include "tests/support/trial.h"
+
+namespace loopgrad::testing {
+namespace {
+
+using Function = std::function<Tensor(const Tensor&)>;
+
+Tensor Wavy(int rows, int columns) { return Sin(Square(Reshape(Range(1.0, 1.0 + rows * columns), {rows, columns}))); }
+
+// With these singular values, and vectors that are not the axes.
+Tensor WithValues(const std::vector<double>& values, int rows, int columns) {
+  const int count = static_cast<int>(values.size());
+  return MatMul(Qr(Wavy(rows, count)).q * Constant(values, {count}), Qr(Wavy(columns, count)).q, {.transpose_b = true});
+}
+
+Tensor OfSymmetric(const Function& f, const Tensor& a) {
+  const auto [values, vectors] = Eigh(a);
+  return MatMul(vectors * ExpandDims(f(values), -2), vectors, {.transpose_b = true});
+}
+
+Tensor OfAny(const Function& f, const Tensor& a) {
+  const auto [u, s, v] = Svd(a);
+  return MatMul(MatMul(u, Diag(f(s))), v, {.transpose_b = true});
+}
+
+Tensor Logarithm(const Tensor& a) {
+  return OfSymmetric([](const Tensor& x) { return Log(x); }, a);
+}
+
+::testing::AssertionResult HasRightSlopes(const Program& program, const Tensors& inputs,
+                                          Declared declared = Declared::kSizes) {
+  Trial trial(program, inputs, declared);
+  absl::Status status = trial.CheckReverseMode();
+  if (status.ok()) status = trial.CheckForwardMode();
+  if (status.ok()) status = trial.CheckReloaded();
+  return Succeeds(status);
+}
+
+TEST(Ties, KeepTheSlopesOfFunctionsOfASymmetricMatrix) {
+  const Program logarithm = [](const Tensors& x) { return Tensors{Logarithm(x[0])}; };
+  EXPECT_TRUE(HasRightSlopes(logarithm, {Eye(3)}));
+  EXPECT_TRUE(HasRightSlopes(logarithm, {Stack({WithValues({3, 3, 1, 1}, 4, 4), WithValues({4, 3, 2, 1}, 4, 4)})}));
+  EXPECT_TRUE(HasRightSlopes(logarithm, {WithValues({2, 2, 1}, 3, 3)}, Declared::kRanks));
+}
+
+TEST(Ties, KeepTheSlopesOfOtherWaysToUseTheVectors) {
+  const Program program = [](const Tensors& x) {
+    const auto [values, vectors] = Eigh(x[0]);
+    const Tensor turned = MatMul(vectors, MatMul(x[1], vectors), {.transpose_a = true});
+    const Tensor lyapunov = MatMul(vectors, turned / (values + ExpandDims(values, 1)));
+    const Tensor likelihood = Sum(Square(MatMul(x[1], vectors)) / (values + x[2])) + Sum(Log(values + x[2]));
+    return Tensors{MatMul(lyapunov, vectors, {.transpose_b = true}), likelihood};
+  };
+  EXPECT_TRUE(HasRightSlopes(program, {WithValues({2, 2, 1}, 3, 3), Wavy(3, 3), Constant(0.5)}));
+}
+
+TEST(Ties, KeepTheSlopesWhereTheValuesComeAnotherWay) {
+  const Program twice = [](const Tensors& x) {
+    return Tensors{MatMul(Eigh(x[0]).vectors * Exp(Eigh(x[0]).values), Eigh(x[0]).vectors, {.transpose_b = true})};
+  };
+  EXPECT_TRUE(HasRightSlopes(twice, {Eye(3)}));
+  const Program without_vectors = [](const Tensors& x) {
+    return Tensors{Sum(Exp(internal::Op("SelfAdjointEigV2", {x[0]}, {{"compute_v", false}})))};
+  };
+  EXPECT_TRUE(Succeeds(Trial(without_vectors, {Eye(3)}).CheckDerivatives()));
+  const Program quotients = [](const Tensors& x) {
+    const Tensor a = x[0] + Transpose(x[0]);
+    const Tensor vectors = Eigh(a).vectors;
+    return Tensors{MatMul(vectors * Exp(Sum(vectors * MatMul(a, vectors), 0)), vectors, {.transpose_b = true})};
+  };
+  EXPECT_TRUE(HasRightSlopes(quotients, {Eye(3)}));
+}
+
+TEST(Ties, KeepTheSlopesAtRepeatedAndZeroSingularValues) {
+  const Program ridge = [](const Tensors& x) {
+    return Tensors{OfAny([](const Tensor& s) { return s / (s * s + 1); }, x[0])};
+  };
+  EXPECT_TRUE(HasRightSlopes(ridge, {Eye(3)}));
+  EXPECT_TRUE(HasRightSlopes(ridge, {WithValues({2, 2, 0}, 4, 3)}));
+  EXPECT_TRUE(HasRightSlopes(ridge, {WithValues({2, 0, 0}, 3, 4)}));
+  EXPECT_TRUE(HasRightSlopes(ridge, {Zeros({3, 2})}));
+}
+
+TEST(Ties, KeepTheSlopesInLoopsAndAroundThem) {
+  const Program inside = [](const Tensors& x) {
+    const auto clamp = [](const Tensor& s) { return Clip(s, 0.5, 1.25); };
+    const auto step = [&](const Tensor&, const Tensor& f) { return OfAny(clamp, f + MatMul(x[1], f)); };
+    return Tensors{Logarithm(For(0, 3, step, x[0]))};
+  };
+  EXPECT_TRUE(HasRightSlopes(inside, {Eye(2), 0.03 * Eye(2)}));
+  const Program around = [](const Tensors& x) {
+    const Eigenpairs pairs = Eigh(x[0]);
+    const auto step = [&](const Tensor&, const Tensor& u) {
+      return Tanh(MatMul(MatMul(u, pairs.vectors) * Exp(-pairs.values), pairs.vectors, {.transpose_b = true}));
+    };
+    return Tensors{For(0, 3, step, x[1])};
+  };
+  EXPECT_TRUE(HasRightSlopes(around, {WithValues({1, 1, 0.5}, 3, 3), Wavy(1, 3)}));
+  const Program mapped = [](const Tensors& x) { return Tensors{Map(Logarithm, x[0])}; };
+  EXPECT_TRUE(HasRightSlopes(mapped, {Stack({Eye(2), WithValues({2, 1}, 2, 2), 3 * Eye(2)})}));
+}
+
+TEST(Ties, LetALoopOnTheResultDecideWhatComesNext) {
+  const Program program = [](const Tensors& x) {
+    const Tensor logarithm = Logarithm(x[0]);
+    const Tensor waves = For(0, 2, [](const Tensor&, const Tensor& a) { return Cos(a); }, logarithm);
+    return Tensors{Where(waves > 0.8, logarithm, waves)};
+  };
+  EXPECT_TRUE(HasRightSlopes(program, {WithValues({3, 3, 1}, 3, 3)}));
+}
+
+TEST(Ties, KeepTheHessiansOfFunctionsOfTheValuesOrTheVectors) {
+  const Program program = [](const Tensors& x) {
+    const auto [u, s, v] = Svd(x[1]);
+    return Tensors{Sum(Log(Eigh(x[0]).values)), MatMul(u, v, {.transpose_b = true})};
+  };
+  EXPECT_TRUE(Succeeds(Trial(program, {WithValues({2, 2, 1}, 3, 3), Eye(2)}).CheckDerivatives()));
+}
+
+TEST(Ties, LoseFewDigitsAtAnyGap) {
+  const auto slope = [](const Function& exponential) {
+    return Jit(Grad([=](const Tensor& a) { return Sum(Wavy(3, 3) * exponential(a + Transpose(a))); }));
+  };
+  const auto by_vectors = slope([](const Tensor& a) { return OfSymmetric([](const Tensor& x) { return Exp(x); }, a); });
+  const auto by_series = slope([](const Tensor& a) { return MatrixExp(a); });
+  for (int digits = 3; digits <= 17; ++digits) {
+    const Tensor a = WithValues({1 + std::pow(0.1, digits), 1, 0.2}, 3, 3);
+    EXPECT_TRUE(Succeeds(Compare(by_vectors(a), by_series(a), Tolerance{1e-4, 1e-4}))) << digits;
+  }
+}
+
+TEST(Ties, AmongUnusedVectorsDoNoHarm) {
+  const Program largest = [](const Tensors& x) {
+    const auto [values, vectors] = Eigh(x[0]);
+    return Tensors{values[2] * Square(vectors(kAll, 2))};
+  };
+  EXPECT_TRUE(HasRightSlopes(largest, {WithValues({3, 1, 1}, 3, 3)}));
+}
+
+TEST(Ties, AreRefusedWhereTheDerivativeCannotFollowTheVectors) {
+  const auto decompose = [](const Tensor& a) {
+    const auto [values, vectors] = Eigh(a);
+    return std::pair(values, vectors);
+  };
+  const auto apart = [&](const Tensor& a) {
+    const auto [values, vectors] = Call("decompose", decompose, a);
+    return MatMul(vectors * Log(values), vectors, {.transpose_b = true})(1, 0);
+  };
+  const auto whole = [](const Tensor& a) { return Logarithm(a)(1, 0); };
+  const Tensor untied = WithValues({2, 1}, 2, 2);
+  EXPECT_TRUE(Succeeds(Compare(Jit(Grad(apart))(untied), Grad(whole)(untied))));
+  EXPECT_TRUE(Fails(Jit(Grad(apart))(Eye(2)).status(), "no derivative at these repeated eigenvalues"));
+  EXPECT_TRUE(Fails(Jit(Hessian(whole))(Eye(2)).status(), "no derivative at these repeated eigenvalues"));
+  EXPECT_TRUE(Fails(Grad(whole)(Eye(2)).status(), "put both in one Jit function"));
+  EXPECT_THAT(ElementsOf(Grad(Jit(whole))(Eye(2))), ::testing::Pointwise(::testing::DoubleNear(1e-12), {0, 0, 1, 0}));
+
+  const Tensor a = Eye(2);
+  const ForwardAccumulator accumulator(a, Ones({2, 2}));
+  EXPECT_TRUE(Fails(accumulator.Jvp(whole(a)).status(), "put both in one Jit function"));
+  EXPECT_TRUE(Succeeds(Compare(accumulator.Jvp(Sum(Eigh(a).values)), Constant(2.0))));
+}
+
+}  // namespace
+}  // namespace loopgrad::testing
