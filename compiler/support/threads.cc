@@ -17,7 +17,9 @@ namespace {
 // A loop hands out parts every few microseconds, and waking a thread takes longer than that. So a helper spins for
 // some hundred microseconds before it sleeps.
 constexpr int kSpinsBeforeSleep = 20'000;
-constexpr int kSpinsBeforeYield = 2'000;
+// On a busy machine a thread that spins may hold the core of the one that it waits for, and use up its own share of
+// the time in which it could work.
+constexpr int kSpinsBeforeYield = 1'000;
 
 void Pause() {
 #if defined(__x86_64__)
@@ -56,7 +58,7 @@ void* Serve(void* own) {
       while (sem_wait(&helper.wake) != 0) Pause();
       spins = 0;
     }
-    Pause();
+    spins % kSpinsBeforeYield == kSpinsBeforeYield - 1 ? std::this_thread::yield() : Pause();
   }
 }
 
