@@ -9,7 +9,12 @@
 #include "loopgrad/graph/inference.h"
 #include "loopgrad/graph/polynomial.h"
 #include "loopgrad/graph/rewriter.h"
+#include "loopgrad/ops/array/reordering.h"
+#include "loopgrad/ops/array/reshaping.h"
 #include "loopgrad/ops/control/bodies.h"
+#include "loopgrad/ops/control/lost_gradient.h"
+#include "loopgrad/ops/names.h"
+#include "loopgrad/ops/table.h"
 
 namespace loopgrad::internal {
 namespace {
@@ -22,6 +27,18 @@ enum class Fixity : uint8_t { kVarying, kFixed, kFixedAndActive };
 bool HasPlainBodies(const Node& node) {
   return node.op->is_control_flow() && node.typing != Typing::kDeferred && !HasCustomGradient(node) &&
          !IsFixedPoint(node);
+}
+
+bool IsLarge(const Type& type) {
+  return type.is_float() && (!type.is_static() || type.element_count().value() >= kMinElements);
+}
+
+// What the column lookup `node` gives, from `columns`, which has them as its rows. An axis of size 1 in front of those
+// keeps the axis that an error names.
+Tensor ColumnAmong(const Tensor& columns, const Node& node, const Tensors& inputs) {
+  if (Is(node, "GatherV2")) return Squeeze(Op("GatherV2", {columns, inputs[1], 1}), 0);
+  const Attrs masks = {{"begin_mask", int64_t{1}}, {"end_mask", int64_t{1}}, {"shrink_axis_mask", int64_t{2}}};
+  return Squeeze(Op("StridedSlice", {columns, inputs[1], inputs[2], inputs[3]}, masks), 0);
 }
 
 // Whether the node's shapes fit whatever its unknown sizes turn out to be, which is so if they fit for formulas.
@@ -63,10 +80,24 @@ class Scope {
     const Node& node = graph_.node(id);
     if (fixity_[id] != Fixity::kFixedAndActive || node.op->has(kIdentity) || node.op->has(kReadsShapeOnly))
       return false;
-    return std::ranges::any_of(node.inputs, [&](Port input) {
-      const Type& type = graph_.type(input);
-      return type.is_float() && (!type.is_static() || type.element_count().value() >= kMinElements);
-    });
+    return std::ranges::any_of(node.inputs, [&](Port input) { return IsLarge(graph_.type(input)); });
+  }
+
+  // Whether the node takes one column of such a matrix, and another on each trip.
+  bool TakesColumn(NodeId id) const {
+    const Node& node = graph_.node(id);
+    if (fixity_[id] != Fixity::kVarying || !Is(node, {"GatherV2", "StridedSlice"}) || HasLostGradient(node))
+      return false;
+    const Type& table = graph_.type(node.inputs[0]);
+    if (fixity_[node.inputs[0].node] != Fixity::kFixedAndActive || table.rank() != 2 || !IsLarge(table)) return false;
+    const auto values = [&](int i) { return graph_.type(node.inputs[i]).known_values(); };
+    const Attrs& attrs = node.attrs;
+    if (Is(node, "GatherV2")) {
+      return node.outputs[0].rank() == 1 && attrs.Int("batch_dims") == 0 &&
+             (values(2) == Sizes{1} || values(2) == Sizes{-1});
+    }
+    return values(3) == Sizes{1, 1} && attrs.Int("shrink_axis_mask") == 2 && attrs.Int("new_axis_mask") == 0 &&
+           (attrs.Int("ellipsis_mask") == 1 || (attrs.Int("begin_mask") & attrs.Int("end_mask") & 1) != 0);
   }
 
  private:
@@ -110,8 +141,8 @@ bool HasWorkToHoist(const Node& node, const std::vector<Fixity>& operands) {
     for (NodeId id = 0; id < body->size(); ++id) {
       const Node& inner = body->node(id);
       if (!is_needed[id]) continue;
-      if (inner.op->is_control_flow() ? HasWorkToHoist(inner, scope.OperandsOf(inner)) : scope.IsWorthHoisting(id))
-        return true;
+      if (scope.IsWorthHoisting(id) || scope.TakesColumn(id)) return true;
+      if (inner.op->is_control_flow() && HasWorkToHoist(inner, scope.OperandsOf(inner))) return true;
     }
     return false;
   });
@@ -192,6 +223,10 @@ class Hoister {
           return outside.At({operand})[0];
         });
       }
+      if (scope.TakesColumn(id)) {
+        copy_outside(node.inputs[0].node);
+        return Tensors{ColumnAmong(ColumnsOf(outside.At({node.inputs[0]})[0]), node, inputs)};
+      }
       if (!scope.IsWorthHoisting(id)) return CopyNode(id, node, inputs);
       copy_outside(id);
       Tensors outputs;
@@ -205,7 +240,17 @@ class Hoister {
     return status.ok() ? inside.At(graph.results()) : Tensors(graph.results().size(), Tensor(status));
   }
 
+  // All lookups in one table share this, and so one cotangent.
+  Tensor ColumnsOf(const Tensor& table) {
+    if (!table.ok()) return table;
+    const Context context(&outside_);
+    Tensor& columns = columns_[outside_.SkipIdentities(PortOf(table))];
+    if (!columns.defined()) columns = ExpandDims(Transpose(table), 0);
+    return columns;
+  }
+
   GraphBuilder& outside_;
+  std::map<Port, Tensor> columns_;
 };
 
 }  // namespace

@@ -13,6 +13,7 @@ namespace loopgrad::internal {
 //
 //   for i: h = f(h, Exp(table)[i])     ==>     e = Exp(table); for i: h = f(h, e[i])
 //
+// A table whose columns are looked up is transposed there too, so that a trip works on contiguous memory.
 // It does so only for what depends on an input that `is_active`. Null if there is nothing to take out.
 Function HoistInvariants(const Node& loop, absl::Span<const Type> inputs, const std::vector<bool>& is_active);
 

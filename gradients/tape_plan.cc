@@ -46,6 +46,17 @@ int64_t Bytes(const Type& type) {
   return static_cast<int64_t>(std::min<double>(bytes, kMaxBytes));
 }
 
+// The number of terms in each element of a large matrix product, if they are so few that it is like elementwise work.
+std::optional<int64_t> ShallowDepth(const FuncGraph& graph, const Node& node) {
+  constexpr int64_t kMaxDepth = 4;
+  constexpr int64_t kMinBytes = 2048;
+  if (!Is(node, {"MatMul", "BatchMatMulV2"}) || Bytes(node.outputs[0]) < kMinBytes) return std::nullopt;
+  const Type& left = graph.type(node.inputs[0]);
+  if (left.rank() < 2) return std::nullopt;
+  const Dim depth = left.dim(left.rank() - (node.attrs.Bool(Is(node, "MatMul") ? "transpose_a" : "adj_x") ? 2 : 1));
+  return depth.known() && depth.value() <= kMaxDepth ? std::optional(depth.value()) : std::nullopt;
+}
+
 class Planner {
  public:
   explicit Planner(const TapeRequest& request) : request_(request), body_(request.body) {
@@ -116,6 +127,7 @@ class Planner {
       return StoreCost({id, 0}) / kGuessedTrips;
     if (provenance.kind != Kind::kComputable || provenance.is_fixed) return 0;
     if (request_.policy == TapePolicy::kSmallest || node.op->cost == Cost::kFree) return 1;
+    if (const std::optional<int64_t> depth = ShallowDepth(body_, node)) return *depth * Bytes(node.outputs[0]);
     if (node.op->cost == Cost::kHeavy) return FlowNetwork::kInfinite;
     int64_t bytes = 0;
     for (const Type& output : node.outputs) bytes += output.is_tensor() ? Bytes(output) : kGuessedBytes;

@@ -221,13 +221,13 @@ void MergeAxes(Kernel& kernel) {
   }
 }
 
-void PruneTerms(Kernel& kernel) {
+void SimplifyTerms(Kernel& kernel) {
   std::vector<int*> roots;
   for (Kernel::Output& output : kernel.outputs) {
     roots.push_back(&output.term);
     if (output.scatter != kNone) roots.push_back(&output.scatter);
   }
-  PruneTerms(kernel.terms, roots);
+  SimplifyTerms(kernel.terms, roots);
 }
 
 Dim ResultCount(const Kernel& kernel, const Kernel::Output& output) {

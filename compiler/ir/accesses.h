@@ -65,7 +65,7 @@ void MoveAxis(Kernel& kernel, size_t from, size_t to);
 void MergeAxes(Kernel& kernel);
 
 // Removes the terms that no output needs.
-void PruneTerms(Kernel& kernel);
+void SimplifyTerms(Kernel& kernel);
 
 // The length of the memory that a reduction's results lie in.
 Dim ResultCount(const Kernel& kernel, const Kernel::Output& output);

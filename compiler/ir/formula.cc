@@ -51,7 +51,7 @@ int CostOf(const Formula& formula) {
   return cost;
 }
 
-void PruneTerms(Formula& formula, absl::Span<int* const> roots) {
+void SimplifyTerms(Formula& formula, absl::Span<int* const> roots) {
   SettleChoices(formula, roots);
   std::vector<bool> needed(formula.size());
   for (const int* root : roots) needed[*root] = true;

@@ -42,7 +42,7 @@ Formula Remapped(Formula formula, const AxisMap& map);
 int CostOf(const Formula& formula);
 
 // Removes the terms that `roots` do not need, or that a settled choice passes over, and renumbers the roots.
-void PruneTerms(Formula& formula, absl::Span<int* const> roots);
+void SimplifyTerms(Formula& formula, absl::Span<int* const> roots);
 
 }  // namespace loopgrad::internal::native
 

@@ -133,6 +133,11 @@ struct Kernel {
   int parts = 1;
   // Whether its code is a function, which it shares with all that differ only in their addresses and scalars.
   bool is_called = false;
+
+  Dim split_length() const { return shape[split_axis]; }
+  bool splits_rows() const { return split_axis + 1 == std::ssize(shape); }
+  // The terms that it evaluates in all, for typical sizes.
+  double evaluations() const { return static_cast<double>(ElementCount(shape).typical() * std::ssize(terms)); }
 };
 
 // Kernels that go along their split axes together, so that what one hands to the next stays in the cache: each does a
@@ -151,7 +156,7 @@ struct Tiles {
   // In the place of the kernels' own.
   int parts = 1;
 
-  Dim length() const { return kernels[0].shape[kernels[0].split_axis]; }
+  Dim length() const { return kernels[0].split_length(); }
   int64_t most_parts() const { return std::max<int64_t>(length().typical() / tile, 1); }
 };
 
@@ -182,6 +187,9 @@ struct Product {
   // As for a Kernel.
   int parts = 1;
   bool is_called = false;
+
+  // The rows of a copied panel are whole vectors.
+  int packed_pitch(int lanes) const { return (tile_columns + lanes - 1) / lanes * lanes; }
 };
 
 // Factors or solves in place, with the support library. The matrices and right-hand sides are contiguous.

@@ -91,6 +91,25 @@ llvm::Value* Emitter::Pack(absl::Span<llvm::Value* const> scalars) {
   return packed;
 }
 
+// Each round exchanges the blocks on either side of the diagonal, within squares twice as large as in the last.
+Values Emitter::Transposed(Values rows) {
+  const int count = static_cast<int>(rows.size());
+  for (int gap = 1; gap < count; gap *= 2) {
+    std::vector<int> low;
+    std::vector<int> high;
+    for (int lane = 0; lane < count; ++lane) {
+      low.push_back((lane & gap) == 0 ? lane : count + lane - gap);
+      high.push_back(low.back() + gap);
+    }
+    for (int i = 0; i < count; ++i) {
+      if ((i & gap) != 0) continue;
+      llvm::Value* upper = std::exchange(rows[i], CreateShuffleVector(rows[i], rows[i + gap], low));
+      rows[i + gap] = CreateShuffleVector(upper, rows[i + gap], high);
+    }
+  }
+  return rows;
+}
+
 llvm::Value* Emitter::Plus(llvm::Value* index, llvm::Value* other, Dim factor) {
   if (factor == 0 || other == Int(0)) return index;
   if (factor != 1) other = CreateNSWMul(other, Int(factor));
@@ -242,7 +261,7 @@ void Emitter::For(llvm::Value* begin, llvm::Value* end, int64_t step, absl::Func
 }
 
 void Emitter::InParts(int parts, bool is_called, const Values& inputs, PartBody body) {
-  if (parts == 1 && !is_called) return body(*this, inputs, Int(0));
+  if (parts == 1 && !is_called) return body(*this, inputs, Int(0), Int(0));
   constexpr int64_t kCell = 8;  // Every input is a scalar or a pointer.
   auto* type = llvm::FunctionType::get(getVoidTy(), {getPtrTy(), getInt64Ty()}, false);
   llvm::Function* work = llvm::Function::Create(type, llvm::Function::InternalLinkage, "loopgrad.part", module());
@@ -260,11 +279,11 @@ void Emitter::InParts(int parts, bool is_called, const Values& inputs, PartBody 
   const int threads = std::min(parts, target_.threads);
   llvm::Value* thread = threads == 1 ? Int(0) : work->getArg(1);
   if (threads == parts) {
-    body(inside, received, thread);
+    body(inside, received, thread, thread);
   } else {
     inside.For(inside.PartStart(thread, threads, Int(parts)),
                inside.PartStart(inside.Plus(thread, Int(1)), threads, Int(parts)), 1,
-               [&](llvm::Value* part) { body(inside, received, part); });
+               [&](llvm::Value* part) { body(inside, received, part, thread); });
   }
   inside.CreateRetVoid();
   if (threads == 1) {
@@ -272,11 +291,6 @@ void Emitter::InParts(int parts, bool is_called, const Values& inputs, PartBody 
   } else {
     CallC("LoopgradRunParts", getVoidTy(), {work, cells, Int(threads)});
   }
-}
-
-llvm::Value* Emitter::ThreadOf(llvm::Value* part, int parts) {
-  const int threads = std::min(parts, target_.threads);
-  return CreateUDiv(Plus(Int(threads - 1), part, threads), Int(parts));
 }
 
 llvm::Value* Emitter::PartStart(llvm::Value* part, int parts, llvm::Value* count) {

@@ -34,6 +34,8 @@ class Emitter : public llvm::IRBuilder<> {
   llvm::Value* Spread(llvm::Value* value, int lanes);
   llvm::Value* Lane(llvm::Value* value, int lane);
   llvm::Value* Pack(absl::Span<llvm::Value* const> scalars);
+  // The columns of a square whose side is a power of two.
+  Values Transposed(Values rows);
 
   llvm::Value* Plus(llvm::Value* index, llvm::Value* other, Dim factor = 1);
   llvm::Value* Offset(llvm::Value* pointer, DType dtype, llvm::Value* elements);
@@ -67,10 +69,9 @@ class Emitter : public llvm::IRBuilder<> {
 
   // Runs `body` once for each part, maybe at once. It may use only `inputs`, as they are given to it. It
   // becomes a function of its own if there are several parts, or if it `is_called`.
-  using PartBody = absl::FunctionRef<void(Emitter&, const Values& inputs, llvm::Value* part)>;
+  // No two parts of one `thread` run at once.
+  using PartBody = absl::FunctionRef<void(Emitter&, const Values& inputs, llvm::Value* part, llvm::Value* thread)>;
   void InParts(int parts, bool is_called, const Values& inputs, PartBody body);
-  // The number of the thread that InParts gives a part to. No two parts of one thread run at once.
-  llvm::Value* ThreadOf(llvm::Value* part, int parts);
   // Where part number `part` of `count` things begins.
   llvm::Value* PartStart(llvm::Value* part, int parts, llvm::Value* count);
 

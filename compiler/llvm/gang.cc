@@ -139,7 +139,7 @@ class GangEmitter : public GangSurroundings, FrameEmitter {
 
   void Emit(const Kernel& kernel) {
     EmitGangKernel(e_, lanes_, kernel, *this);
-    PollAfter(static_cast<double>(ElementCount(kernel.shape).typical() * lanes_.count() * std::ssize(kernel.terms)));
+    PollAfter(kernel.evaluations() * lanes_.count());
   }
 
   void Emit(const Factor& factor) {

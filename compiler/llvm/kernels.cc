@@ -51,19 +51,17 @@ class KernelEmitter {
 
   void EmitPart() {
     if (kernel_.parts > 1)
-      range_ = PartOf(e_, kernel_.shape[kernel_.split_axis], SplitsRows() ? lanes_ : 1, part_, kernel_.parts);
+      range_ = PartOf(e_, kernel_.split_length(), kernel_.splits_rows() ? lanes_ : 1, part_, kernel_.parts);
     EmitRows();
   }
 
   void EmitTile(Range range, int64_t tile) {
     range_ = range;
-    if (SplitsRows()) lanes_ = static_cast<int>(std::min<int64_t>(lanes_, tile));
+    if (kernel_.splits_rows()) lanes_ = static_cast<int>(std::min<int64_t>(lanes_, tile));
     EmitRows();
   }
 
  private:
-  bool SplitsRows() const { return kernel_.split_axis + 1 == std::ssize(kernel_.shape); }
-
   void EmitRows() {
     const int axis = static_cast<int>(indices_.size());
     if (axis + 1 == std::ssize(kernel_.shape)) return EmitRow();
@@ -78,7 +76,7 @@ class KernelEmitter {
 
   // Those of `columns` that this part or tile is to do.
   Range Own(Range columns) {
-    if (!range_ || !SplitsRows()) return columns;
+    if (!range_ || !kernel_.splits_rows()) return columns;
     return {e_.CreateBinaryIntrinsic(llvm::Intrinsic::smax, columns.begin, range_->begin),
             e_.Least(columns.end, range_->end)};
   }
@@ -272,7 +270,7 @@ class KernelEmitter {
         EmitStep(terms, {column, lanes_, 0, e_.LanesBelow(e_.Int(0), e_.CreateSub(e_.Int(length_), column), lanes_)},
                  sums);
       };
-      if (!range_ || !SplitsRows()) return emit_step(column);
+      if (!range_ || !kernel_.splits_rows()) return emit_step(column);
       const Range own = Own({column, e_.Plus(column, e_.Int(1))});
       e_.For(own.begin, own.end, 1, sums, emit_step);
     });

@@ -47,7 +47,7 @@ StorageId StorageOfInput(const Kernel& kernel, size_t i) {
 
 void EmitKernel(Emitter& e, const Kernel& kernel, Surroundings& surroundings) {
   e.InParts(kernel.parts, kernel.is_called, InputsOf(kernel, surroundings),
-            [&](Emitter& inside, const Values& received, Value* part) {
+            [&](Emitter& inside, const Values& received, Value* part, Value* /*thread*/) {
               StartPartialResults(inside, kernel, received, part);
               EmitKernelPart(inside, kernel, received, part);
             });
@@ -57,14 +57,13 @@ void EmitTiles(Emitter& e, const Tiles& tiles, const Program& program, Surroundi
   Values inputs;
   for (const Kernel& kernel : tiles.kernels)
     std::ranges::copy(InputsOf(kernel, surroundings), std::back_inserter(inputs));
-  e.InParts(tiles.parts, /*is_called=*/true, inputs, [&](Emitter& inside, const Values& received, Value* part) {
+  const auto emit_part = [&](Emitter& inside, const Values& received, Value* part, Value* thread) {
     std::vector<Values> of_kernels;
     auto next = received.begin();
     for (const Kernel& kernel : tiles.kernels) {
       const auto first = std::exchange(next, next + std::ssize(kernel.terms) + std::ssize(kernel.outputs));
       StartPartialResults(inside, kernel, of_kernels.emplace_back(first, next), part);
     }
-    Value* thread = inside.ThreadOf(part, tiles.parts);
     const Range whole = PartOf(inside, tiles.length(), tiles.tile, part, tiles.parts);
     inside.For(whole.begin, whole.end, tiles.tile, [&](Value* begin) {
       const Range tile = {begin, inside.Least(inside.Plus(begin, inside.Int(tiles.tile)), whole.end)};
@@ -82,7 +81,8 @@ void EmitTiles(Emitter& e, const Tiles& tiles, const Program& program, Surroundi
         EmitKernelTile(inside, kernel, own, part, tile, tiles.tile);
       }
     });
-  });
+  };
+  e.InParts(tiles.parts, /*is_called=*/true, inputs, emit_part);
 }
 
 }  // namespace loopgrad::internal::native

@@ -2,7 +2,9 @@
 // cache while the tiles of a block of rows pass over it.
 
 #include <algorithm>
+#include <bit>
 
+#include "llvm/Analysis/VectorUtils.h"
 #include "loopgrad/compiler/llvm/loop_nests.h"
 #include "loopgrad/compiler/llvm/operations.h"
 
@@ -16,6 +18,8 @@ using llvm::Value;
 constexpr int64_t kTilesPerBlock = 32;
 // So many sums must be under way to keep two multipliers busy, if each takes four cycles.
 constexpr int kSumsInFlight = 8;
+// A larger square would not fit in the registers while it is transposed.
+constexpr int kMaxSquareSide = 8;
 
 enum Operand : uint8_t { kLeft, kRight, kOut, kAddend };
 
@@ -162,10 +166,53 @@ class ProductEmitter {
     return e_.Pack(scalars);
   }
 
+  // The same for a contiguous row, in a whole register. Loading an odd number of lanes would take several instructions.
+  Value* ReadWide(Value* row, int column, const Panel& panel) {
+    const int lanes = WideLanes(column, panel);
+    if (column + lanes <= panel.width) return Read(row, p_.dtype, column, panel, 1);
+    return FirstOf(e_.Offset(row, p_.dtype, column), panel.width - column, lanes);
+  }
+
+  int WideLanes(int column, const Panel& panel) const {
+    const int lanes = std::min(lanes_, panel.width - column);
+    return e_.target().has_masks ? static_cast<int>(std::bit_ceil<unsigned>(lanes)) : lanes;
+  }
+
+  // A vector of `lanes` with the first `count` elements at `start`, and zeros after them.
+  Value* FirstOf(Value* start, int count, int lanes) {
+    if (count == lanes) return e_.Load(start, p_.dtype, lanes);
+    Values mask;
+    for (int lane = 0; lane < lanes; ++lane) mask.push_back(e_.getInt1(lane < count));
+    return e_.LoadWhere(e_.Pack(mask), start, p_.dtype, 1);
+  }
+
+  // Packs `depth` rows from row `k` of a panel whose columns are contiguous, square by square.
+  void PackSquares(Value* corner, const Panel& panel, Value* k, int depth) {
+    const int side = SquareSide();
+    for (int column = 0; column < panel.width; column += side) {
+      Values lines(side, llvm::PoisonValue::get(e_.TypeOf(p_.dtype, side)));
+      for (int j = column; j < std::min(column + side, panel.width); ++j)
+        lines[j - column] = FirstOf(e_.Offset(Move(kRight, corner, k, 1), p_.dtype, j * Across(kRight)), depth, side);
+      lines = e_.Transposed(lines);
+      for (int i = 0; i < depth; ++i)
+        e_.Store(e_.Offset(Move(kRight, packed_, k, Pitch()), p_.dtype, i * Pitch() + column), lines[i]);
+    }
+  }
+
+  int SquareSide() const { return std::min(lanes_, kMaxSquareSide); }
+  int Pitch() const { return p_.packed_pitch(lanes_); }
+
   Value* Packed(Value* corner, const Panel& panel) {
+    if (Down(kRight) == 1 && p_.depth.known() && panel.mask == nullptr) {
+      const int rest = static_cast<int>(p_.depth_block % SquareSide());
+      e_.For(e_.Int(0), e_.Int(p_.depth_block - rest), SquareSide(),
+             [&](Value* k) { PackSquares(corner, panel, k, SquareSide()); });
+      if (rest > 0) PackSquares(corner, panel, e_.Int(p_.depth_block - rest), rest);
+      return packed_;
+    }
     e_.For(e_.Int(0), panel.depth, 1, [&](Value* k) {
       Value* from = Move(kRight, corner, k, Down(kRight));
-      Value* to = Move(kRight, packed_, k, p_.tile_columns);
+      Value* to = Move(kRight, packed_, k, Pitch());
       if (Across(kRight) != 1 && panel.mask == nullptr) {
         return e_.For(e_.Int(0), e_.Int(panel.width), 1, [&](Value* j) {
           e_.Store(Move(kRight, to, j, 1), e_.Load(Move(kRight, from, j, Across(kRight)), p_.dtype));
@@ -186,15 +233,15 @@ class ProductEmitter {
     const int unroll = count >= 2 * kSumsInFlight ? 1 : std::max(chains, 2);
     Values sums;
     for (int i = 0; i < chains * count; ++i)
-      sums.push_back(e_.Number(ConstantOf(p_.dtype, 0), std::min(lanes_, panel.width - i % vectors * lanes_)));
-    const Dim down = p_.packs ? p_.tile_columns : Down(kRight);
+      sums.push_back(e_.Number(ConstantOf(p_.dtype, 0), WideLanes(i % vectors * lanes_, panel)));
+    const Dim down = p_.packs ? Pitch() : Down(kRight);
     const auto step = [&](Value* k, int64_t steps) {
       Value* left = Move(kLeft, corners[kLeft], k, Across(kLeft));
       Value* right = Move(kRight, corners[kRight], k, down);
       for (int u = 0; u < steps; ++u) {
         Values line;
         for (int j = 0; j < panel.width; j += lanes_)
-          line.push_back(Read(e_.Offset(right, p_.dtype, u * down), p_.dtype, j, panel, 1));
+          line.push_back(ReadWide(e_.Offset(right, p_.dtype, u * down), j, panel));
         for (int i = 0; i < height; ++i) {
           Value* factor = e_.Load(e_.Offset(left, p_.dtype, i * Down(kLeft) + u * Across(kLeft)), p_.dtype);
           for (int v = 0; v < vectors; ++v) {
@@ -222,6 +269,8 @@ class ProductEmitter {
 
   void WriteSum(const Values& corners, int row, int column, const Panel& panel, Value* sum) {
     const DType dtype = DTypeOf(p_, kOut);
+    if (const int lanes = panel.width - column; lanes < Emitter::LanesOf(sum))
+      sum = e_.CreateShuffleVector(sum, llvm::createSequentialMask(0, lanes, 0));
     if (p_.widens) sum = e_.CreateFPExt(sum, e_.TypeOf(dtype, Emitter::LanesOf(sum)));
     if (p_.addend)
       sum = Add(sum,
@@ -250,11 +299,12 @@ void EmitProduct(Emitter& e, const Product& product, Surroundings& surroundings)
   inputs.push_back(surroundings.PointerTo(product.out.start, DTypeOf(product, kOut)));
   if (product.addend) inputs.push_back(surroundings.PointerTo(product.addend->start, DTypeOf(product, kAddend)));
   inputs.push_back(product.packs ? surroundings.PointerTo(product.packed, product.dtype) : nullptr);
-  e.InParts(product.parts, product.is_called, inputs, [&](Emitter& inside, const Values& received, Value* part) {
+  const auto emit_part = [&](Emitter& inside, const Values& received, Value* part, Value* /*thread*/) {
     Value* packed =
         inside.Offset(received.back(), product.dtype, inside.Plus(inside.Int(0), part, product.packed_stride));
     ProductEmitter(inside, product, packed, part).EmitBatch({received.begin(), received.end() - 1});
-  });
+  };
+  e.InParts(product.parts, product.is_called, inputs, emit_part);
 }
 
 }  // namespace loopgrad::internal::native

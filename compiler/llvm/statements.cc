@@ -80,19 +80,14 @@ class ProgramEmitter : public Surroundings, FrameEmitter {
     Unless(ValueOf(check.condition), [&] { FailWith(check.site, ValuesOf(check.details)); });
   }
 
-  using FrameEmitter::PollAfter;
-  void PollAfter(const Kernel& kernel) {
-    PollAfter(static_cast<double>(ElementCount(kernel.shape).typical() * std::ssize(kernel.terms)));
-  }
-
   void Emit(const Kernel& kernel) {
     EmitKernel(e_, kernel, *this);
-    PollAfter(kernel);
+    PollAfter(kernel.evaluations());
   }
 
   void Emit(const Tiles& tiles) {
     EmitTiles(e_, tiles, program_, *this);
-    for (const Kernel& kernel : tiles.kernels) PollAfter(kernel);
+    for (const Kernel& kernel : tiles.kernels) PollAfter(kernel.evaluations());
   }
 
   void Emit(const Product& product) {

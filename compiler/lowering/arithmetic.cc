@@ -36,6 +36,19 @@ void MapRun(Builder& b, const Operation& operation, const std::vector<Dense>& op
   }
 }
 
+// Halves of a vector stay vectors, however short, as taking its lanes out one by one costs more.
+Dense CombineHalves(Builder& b, Opcode combine, const Dense& low, const Dense& high) {
+  const auto is_in_one_vector = [&](const Dense& half) {
+    return half->is_small() && std::ranges::all_of(half->scalars, [&](ValueId lane) {
+             return b[lane].operation.code == Opcode::kExtract && b[lane].operands == b[half->scalars[0]].operands;
+           });
+  };
+  if (!is_in_one_vector(low) || !is_in_one_vector(high) || !IsFloat(low->dtype)) return Map(b, combine, {low, high});
+  ValueIds scalars;
+  b.Unpack(b.Apply(combine, {b.Pack(low->scalars), b.Pack(high->scalars)}), scalars);
+  return FromScalars(b, low->dtype, low->shape, std::move(scalars));
+}
+
 // Halving keeps the chain of additions short, and whole vectors together.
 Dense FoldAxis(Builder& b, Opcode combine, Dense x, int axis) {
   Dense odd;
@@ -44,7 +57,8 @@ Dense FoldAxis(Builder& b, Opcode combine, Dense x, int axis) {
       const Dense last = SliceAlong(b, x, axis, {size - 1, size});
       odd = odd ? Map(b, combine, {last, odd}) : last;
     }
-    x = Map(b, combine, {SliceAlong(b, x, axis, {0, size / 2}), SliceAlong(b, x, axis, {size / 2, size / 2 * 2})});
+    x = CombineHalves(b, combine, SliceAlong(b, x, axis, {0, size / 2}),
+                      SliceAlong(b, x, axis, {size / 2, size / 2 * 2}));
   }
   return odd ? Map(b, combine, {x, odd}) : x;
 }
@@ -111,6 +125,7 @@ Dense Reduce(Builder& b, Opcode combine, const Dense& x, absl::Span<const int> a
     return folded;
   }
   if (axes.size() == 1 && x->shape[axes[0]].most() <= kMaxFolded) return FoldAxis(b, combine, x, axes[0]);
+  const Builder::Outside outside(b, SteadyLevel(b, x));
   const Address result = MutableCopy(b, BroadcastTo(b, Number(b, IdentityOf(combine, x->dtype)), shape));
   View view = DenseView(result, shape);
   for (int axis : axes) view.strides[axis] = 0;
@@ -132,7 +147,10 @@ Dense CheckIndices(Builder& b, const Dense& indices, ValueId size, std::string m
   const ValueId culprit = least == greatest ? least : b.Apply(Opcode::kSelect, {above, greatest, least});
   b.Require(b.Apply(Opcode::kAnd, {above, b.Apply(Opcode::kLess, {greatest, size})}), std::move(message),
             {culprit, size});
-  return Cast(b, indices, kInt64);
+  Dense wide = Cast(b, indices, kInt64);
+  if (std::max(SteadyLevel(b, indices), b.LevelOfValue(size)) == b.level()) return wide;
+  const Dense last = FromScalar(b, b.Apply(Opcode::kSub, {size, b.Int(1)}));
+  return Map(b, Opcode::kMax, {Map(b, Opcode::kMin, {wide, last}), Number(b, IntConstant(kInt64, 0))});
 }
 
 }  // namespace loopgrad::internal::native

@@ -21,7 +21,8 @@ Dense Reduce(Builder& b, Opcode combine, const Dense& x, absl::Span<const int> a
 ValueId ReduceAll(Builder& b, Opcode combine, const Dense& x);
 
 // Fails the run unless every one of `indices` is from 0 to below the int64 `size`. In `message`, $0 is an index that
-// is not, and $1 is the size. Returns the indices as int64.
+// is not, and $1 is the size. Returns the indices as int64. Those that are steady in a loop are also clamped, so
+// that they can be used before it, and so before the check.
 Dense CheckIndices(Builder& b, const Dense& indices, ValueId size, std::string message);
 
 }  // namespace loopgrad::internal::native

@@ -158,7 +158,8 @@ Dense GatherFrom(Builder& b, const Dense& x, const Dims& shape,
     }
     if (std::ssize(scalars) == ElementCount(shape)) return FromScalars(b, x->dtype, shape, std::move(scalars));
   }
-  const auto [view, offsets] = locate(ViewOf(b, x));
+  const auto [view, offsets] = locate(ViewForLookups(b, x, shape));
+  const Builder::Outside outside(b, std::max(b.HoistedLevel(b.LevelOf(view.start.storage)), SteadyLevel(b, offsets)));
   return Gather(b, x->dtype, shape, view, offsets);
 }
 

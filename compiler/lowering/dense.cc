@@ -124,8 +124,21 @@ Address ContiguousAddressOf(Builder& b, const Dense& x) {
   return x->formula.back().view.start;
 }
 
+int SteadyLevel(const Builder& b, const Dense& x) {
+  if (x->is_small() || b.is_gang()) return b.level();
+  int needed = 0;
+  for (const Term& term : x->formula) {
+    if (term.is_load()) needed = std::max(needed, b.LevelOf(term.view.start.storage));
+    if (term.operation.code == Opcode::kScalar)
+      needed = std::max(needed, b.LevelOfValue(static_cast<ValueId>(term.operation.immediate)));
+    // A gather is safe only behind the check of its indices.
+    if ((term.is_load() && !term.operands.empty()) || !term.view.start.indices.empty()) return b.level();
+  }
+  return std::min(b.HoistedLevel(needed), b.level());
+}
+
 void Materialize(Builder& b, const Dense& x) {
-  const Builder::Outside outside(b, x->level);
+  const Builder::Outside outside(b, std::min(x->level, SteadyLevel(b, x)));
   const View view = DenseView(b.NewBuffer(x->dtype, x->size()), x->shape);
   Write(b, x, view, /*defines=*/true);
   x->formula = {LoadOf(x->dtype, view)};
@@ -155,7 +168,7 @@ void EmitKernel(Builder& b, Kernel kernel) {
   Dims shape;
   std::ranges::remove_copy(kernel.shape, std::back_inserter(shape), 1);
   Reshape(kernel, shape.empty() ? Dims{1} : shape);
-  PruneTerms(kernel);
+  SimplifyTerms(kernel);
   b.Emit(std::move(kernel));
 }
 

@@ -44,7 +44,10 @@ const Formula& FormulaOf(Builder& b, const Dense& x);
 View ViewOf(Builder& b, const Dense& x);
 Address ContiguousAddressOf(Builder& b, const Dense& x);
 
-// Evaluates `x` into a new buffer, where it was made, and has it refer to that.
+// The level at which to evaluate `x`: outside the loops in which nothing that it reads varies.
+int SteadyLevel(const Builder& b, const Dense& x);
+
+// Evaluates `x` into a new buffer, where it was made or at its steady level, and has it refer to that.
 void Materialize(Builder& b, const Dense& x);
 
 // Whether evaluating it at each use costs more than a load.

@@ -16,7 +16,7 @@ constexpr size_t kMaxJoinedPieces = 3;
 constexpr int64_t kMinJoinedLength = 64;
 
 Formula Pruned(Formula formula, int last) {
-  PruneTerms(formula, {&last});
+  SimplifyTerms(formula, {&last});
   return formula;
 }
 
@@ -117,6 +117,12 @@ Dense StagedRow(Builder& b, const Dense& x, const View& whole, ValueId row) {
   return Snapshot(b, x->dtype, shape, {b.Advance(whole.start, row, whole.strides[0]), whole.strides});
 }
 
+// The offsets of a gather or a scatter, for each of its elements.
+Formula OffsetsFor(Builder& b, const Dense& offsets, const Dims& shape) {
+  if (IsComputed(offsets) && SteadyLevel(b, offsets) < b.level()) Materialize(b, offsets);
+  return FormulaOf(b, BroadcastTo(b, offsets, shape));
+}
+
 bool IsViewed(const Term& term) { return term.operation.code == Opcode::kLoad && term.operands.empty(); }
 
 }  // namespace
@@ -183,9 +189,20 @@ Dense SliceAlong(Builder& b, const Dense& x, int axis, Bounds range) {
   return Remap(b, x, map);
 }
 
+View ViewForLookups(Builder& b, const Dense& x, const Dims& shape) {
+  const View view = ViewOf(b, x);
+  const bool is_turned = x->rank() > 1 && IsScattered(view.strides.back()) && view.strides[x->rank() - 2] == 1;
+  const bool takes_rows = !shape.empty() && shape.back() == x->shape.back() && x->shape.back() != 1;
+  if (is_turned && takes_rows && SteadyLevel(b, x) < b.level() &&
+      x->size().typical() <= b.program().storages[view.start.storage].size.typical()) {
+    Materialize(b, x);
+  }
+  return ViewOf(b, x);
+}
+
 Dense RemapFrom(Builder& b, const Dense& x, const AxisMap& map, absl::Span<const ValueId> shifts) {
   if (std::ranges::count(shifts, kNone) == std::ssize(shifts)) return Remap(b, x, map);
-  const View whole = ViewOf(b, x);
+  const View whole = ViewForLookups(b, x, map.shape());
   const bool takes_one_row = map.origin[0] == 0 && std::ranges::none_of(map.axes, [](const AxisMap::Axis& axis) {
                                return axis.source == 0 && axis.size != 1;
                              });
@@ -289,7 +306,7 @@ Dense Gather(Builder& b, DType dtype, const Dims& shape, const View& view, const
     }
     return FromScalars(b, dtype, shape, std::move(scalars));
   }
-  Formula formula = FormulaOf(b, BroadcastTo(b, offsets, shape));
+  Formula formula = OffsetsFor(b, offsets, shape);
   formula.push_back({{Opcode::kLoad, dtype}, {static_cast<int>(formula.size()) - 1}, view});
   Dense gathered = FromFormula(b, shape, std::move(formula));
   if (!gathered->is_small()) Materialize(b, gathered);  // The source may change.
@@ -302,7 +319,7 @@ void Scatter(Builder& b, const Dense& updates, const View& view, const Dense& of
   }
   Kernel kernel{.shape = updates->shape, .outputs = {{.view = view, .combine = combine}}};
   kernel.outputs[0].term = AddFormula(kernel.terms, FormulaOf(b, updates));
-  kernel.outputs[0].scatter = AddFormula(kernel.terms, FormulaOf(b, BroadcastTo(b, offsets, updates->shape)));
+  kernel.outputs[0].scatter = AddFormula(kernel.terms, OffsetsFor(b, offsets, updates->shape));
   EmitKernel(b, std::move(kernel));
 }
 

@@ -13,6 +13,10 @@ constexpr int64_t kMaxUnrolled = 160;
 // The same matrices in a gang.
 constexpr int64_t kMaxUnrolledInGang = 512;
 
+// A product with so short a side is elementwise work on its two long ones, and then fuses with what is around it.
+constexpr int64_t kMaxNarrow = 4;
+constexpr int64_t kMinLong = 32;
+
 // The rows of a panel that one pass takes. At two cache lines a row they fill the first-level cache. A larger cache
 // gets no more than 256, as each element of the result adds them up one after another.
 int64_t DepthBlock(const Target& target) { return std::min<int64_t>(target.cache_bytes / 128, 256); }
@@ -44,16 +48,38 @@ Dense Plus(Builder& b, const Dense& x, const Dense& addend) {
   return addend ? Map(b, {Opcode::kAdd, x->dtype, 0, /*may_fuse=*/true}, {x, addend}) : x;
 }
 
+// With a new axis before the last `back`.
+Dense WithAxis(Builder& b, const Dense& x, int back) {
+  Dims shape = x->shape;
+  shape.insert(shape.end() - back, 1);
+  return Reshape(b, x, shape);
+}
+
 // Each element is a sum along contiguous memory.
 Dense ByDotProducts(Builder& b, const Dense& left, const Dense& right, const Extent& extent) {
-  const auto with_axis = [&](const Dense& x, int back) {
-    Dims shape = x->shape;
-    shape.insert(shape.end() - back, 1);
-    return Reshape(b, x, shape);
-  };
   const Dense terms = Map(b, {Opcode::kMul, left->dtype, 0, /*may_fuse=*/true},
-                          {with_axis(left, 1), with_axis(TransposeMatrices(b, right), 2)});
+                          {WithAxis(b, left, 1), WithAxis(b, TransposeMatrices(b, right), 2)});
   return Reshape(b, Reduce(b, Opcode::kAdd, terms, {terms->rank() - 1}), extent.result());
+}
+
+// A sum of columns of `left` times rows of `right`.
+Dense ByOuterProducts(Builder& b, const Dense& left, const Dense& right, Dense sum, const Extent& extent) {
+  for (int64_t k = 0; k < extent.depth.value(); ++k) {
+    const Dense column = SliceAlong(b, left, left->rank() - 1, {k, k + 1});
+    const Dense row = SliceAlong(b, right, right->rank() - 2, {k, k + 1});
+    sum = sum ? Map(b, Opcode::kMulAdd, {column, row, sum}) : Map(b, Opcode::kMul, {column, row});
+  }
+  return sum;
+}
+
+// One pass over `left` in the order of its memory, which makes all the few columns of the result.
+Dense InOnePass(Builder& b, const Dense& left, const Dense& right, const Extent& extent) {
+  const Term& last = FormulaOf(b, left).back();
+  const bool lies_by_columns = last.is_plain_load() && last.view.strides[extent.batch.size()] == 1;
+  const Dense terms = Map(b, {Opcode::kMul, left->dtype, 0, /*may_fuse=*/true},
+                          {WithAxis(b, lies_by_columns ? TransposeMatrices(b, left) : left, 0),
+                           WithAxis(b, right, lies_by_columns ? 1 : 2)});
+  return Reshape(b, Reduce(b, Opcode::kAdd, terms, {terms->rank() - (lies_by_columns ? 3 : 2)}), extent.result());
 }
 
 // Each row of the result is a sum of rows of `right`, times elements of `left`.
@@ -98,21 +124,23 @@ void ChooseTile(const Target& target, Product& product) {
   product.tile_rows = static_cast<int>(std::min({rows, sums / vectors, int64_t{8}}));
 }
 
-// Copies the right operand, outside the loops that it does not vary in, so that each panel is contiguous. Columns whose
-// number is known only at run time make one panel.
+// Copies the right operand, outside the loops that it does not vary in, so that each panel is contiguous and its rows
+// start whole vectors. Columns whose number is known only at run time make one panel.
 void PackOnce(Builder& b, Product& product) {
   const Builder::Outside outside(b, b.HoistedLevel(b.LevelOf(product.b.start.storage)));
   const Dim width = product.columns.known() ? product.tile_columns : product.columns;
+  const int lanes = b.target().lanes(product.dtype);
+  const Dim pitch = width.known() && width.value() > lanes ? (width.value() + lanes - 1) / lanes * lanes : width;
   const int64_t whole = product.columns.typical() / width.typical();
   const Dim rest = product.columns - whole * width;
   const Dim down = product.b.strides[product.batch.size()];
   const Dim across = product.b.strides.back();
-  const Dim panel = product.depth * width;
+  const Dim panel = product.depth * pitch;
   const Address packed = b.NewBuffer(product.dtype, (rest == 0 ? whole : whole + 1) * panel);
   const auto copy = [&](int64_t first, int64_t count, Dim columns) {
     View from{product.b.start, {across * width, down, across}};
     from.start.offset += first * across * width;
-    const View to{{packed.storage, first * panel}, {panel, width, 1}};
+    const View to{{packed.storage, first * panel}, {panel, pitch, 1}};
     EmitKernel(b,
                {{count, product.depth, columns}, {{{Opcode::kLoad, product.dtype}, {}, from}}, {{0, to, first == 0}}});
   };
@@ -120,7 +148,7 @@ void PackOnce(Builder& b, Product& product) {
   if (rest != 0) copy(whole, 1, rest);
   product.panel_stride = product.columns.known() ? panel : product.tile_columns;
   product.b = {packed, Dims(product.batch.size(), 0)};
-  product.b.strides.insert(product.b.strides.end(), {width, 1});
+  product.b.strides.insert(product.b.strides.end(), {pitch, 1});
 }
 
 bool IsInvariantMatrix(const Builder& b, const View& view) {
@@ -137,8 +165,12 @@ void ArrangePanels(Builder& b, Product& product) {
   const bool is_scattered =
       spread_bytes > b.target().cache_bytes / 2 && product.columns.typical() > product.tile_columns;
   product.panel_stride = product.tile_columns * across;
-  if ((across == 1 || product.columns == 1) && !is_scattered) return;
-  if (IsInvariantMatrix(b, product.b) && (product.columns.known() || across != 1)) return PackOnce(b, product);
+  const bool is_invariant = IsInvariantMatrix(b, product.b);
+  // A vector that straddles two cache lines takes two loads, and with few rows the loads set the pace.
+  const bool straddles = down_bytes % b.target().vector_bytes != 0 && product.columns.known() &&
+                         product.columns.value() > b.target().lanes(product.dtype) && !b.is_gang();
+  if ((across == 1 || product.columns == 1) && !is_scattered && !(straddles && is_invariant)) return;
+  if (is_invariant && (product.columns.known() || across != 1)) return PackOnce(b, product);
   product.packs = across != 1 || product.rows.typical() > product.tile_rows;
 }
 
@@ -222,6 +254,15 @@ Dense Multiply(Builder& b, Dense left, Dense right, Dense addend, bool may_fuse)
       std::ssize(left->scalars) * std::ssize(RowRuns(b, dtype, extent.columns.value())) <=
           (b.is_gang() ? kMaxUnrolledInGang : kMaxUnrolled)) {
     return Unrolled(b, left, right, addend, extent);
+  }
+  const bool is_long = !b.is_gang() && std::max(extent.rows.typical(), extent.columns.typical()) >= kMinLong;
+  if (is_long && extent.depth.known() && extent.depth.value() <= kMaxNarrow)
+    return ByOuterProducts(b, left, right, addend, extent);
+  if (is_long && extent.columns.most() <= kMaxNarrow && extent.columns.most() < b.lanes(dtype) &&
+      extent.depth.typical() >= kMinLong) {
+    if (SteadyLevel(b, left) == b.level()) return Plus(b, InOnePass(b, left, right, extent), addend);
+    const Dense turned = Multiply(b, TransposeMatrices(b, right), TransposeMatrices(b, left), nullptr);
+    return Plus(b, TransposeMatrices(b, turned), addend);
   }
   const View panels = ViewOf(b, right);
   if (extent.rows.most() <= 2 && panels.strides[extent.batch.size()] == 1 && !IsInvariantMatrix(b, panels)) {

@@ -74,7 +74,7 @@ void RemoveUnreadWrites(Program& program) {
     if (auto* kernel = statement.As<Kernel>()) {
       const size_t removed =
           std::erase_if(kernel->outputs, [&](const Kernel::Output& o) { return is_unread(o.view.start); });
-      if (removed > 0) PruneTerms(*kernel);
+      if (removed > 0) SimplifyTerms(*kernel);
       return !kernel->outputs.empty();
     }
     if (const auto* store = statement.As<Store>()) return !is_unread(store->address);

@@ -103,7 +103,7 @@ class Fuser {
       count_joint(-1);
       return std::nullopt;
     }
-    PruneTerms(kernel);
+    SimplifyTerms(kernel);
     return joint;
   }
 

@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "loopgrad/compiler/ir/accesses.h"
+#include "loopgrad/compiler/planning/effects.h"
 #include "loopgrad/compiler/planning/plan.h"
 
 namespace loopgrad::internal::native {
@@ -14,7 +15,7 @@ bool IsDisturbed(Program& program, Block& block, size_t first, size_t last) {
   bool is_disturbed = false;
   ForEachAccess(program, block[first], [&](const Access& read) {
     for (size_t i = first + 1; i <= last; ++i) {
-      is_disturbed |= block[i].As<Loop>() || block[i].As<Switch>() || block[i].As<HostCall>();
+      is_disturbed |= IsBarrier(block[i]);
       ForEachAccess(program, block[i], [&](const Access& other) {
         is_disturbed |= other.writes && other.address.storage == read.address.storage;
       });

@@ -98,7 +98,8 @@ void SplitProduct(Program& program, Product& product) {
   const double bytes = WorkOf(product) * static_cast<double>(SizeOf(product.dtype));
   product.parts = PartsFor(bytes, program.target.threads);
   if (!product.packs) return;
-  product.packed_stride = PartStride(product.depth_block * product.tile_columns).value();
+  const int pitch = product.packed_pitch(program.target.lanes(product.dtype));
+  product.packed_stride = PartStride(product.depth_block * pitch).value();
   product.packed = {program.AddStorage({Storage::Kind::kBuffer, product.dtype, product.parts * product.packed_stride})};
 }
 
@@ -112,7 +113,7 @@ void SplitLoops(Program& program) {
       return SplitKernels(program, KernelsOf(statement), work.at(&statement), most, after);
     };
     if (auto* kernel = statement.As<Kernel>(); kernel && program.lanes == 1 && !Scatters(*kernel)) {
-      kernel->parts = split(kernel->shape[kernel->split_axis].typical());
+      kernel->parts = split(kernel->split_length().typical());
     } else if (auto* tiles = statement.As<Tiles>()) {
       tiles->parts = split(tiles->most_parts());
     } else if (auto* product = statement.As<Product>()) {

@@ -23,9 +23,6 @@ constexpr int64_t kMinStretch = 128;
 constexpr size_t kMaxKernels = 24;
 constexpr size_t kMaxFollowers = 500;
 
-Dim LengthOf(const Kernel& kernel) { return kernel.shape[kernel.split_axis]; }
-bool CutsRows(const Kernel& kernel) { return kernel.split_axis + 1 == std::ssize(kernel.shape); }
-
 // A view, and the kernel that goes through it.
 struct Use {
   const Kernel* kernel;
@@ -34,7 +31,7 @@ struct Use {
 
   Dim stride() const { return view->strides[kernel->split_axis]; }
   // Of the memory that the whole split axis covers.
-  Dim period() const { return stride() * LengthOf(*kernel); }
+  Dim period() const { return stride() * kernel->split_length(); }
   bool IsWholePeriods(Dim distance) const { return ExactQuotient(distance, period()).is_fixed(); }
 
   // Whether index i of the split axis touches only the i-th stride of each period.
@@ -83,9 +80,10 @@ bool CanTakeTurns(std::vector<Kernel>& kernels) {
 bool CanBeTiled(const Kernel& kernel) {
   const auto sums_long_row = [&](const Kernel::Output& output) {
     return output.combine == Opcode::kAdd && kernel.terms[output.term].operation.dtype == kFloat32 && !output.widens &&
-           CutsRows(kernel) && output.view.strides.back() == 0 && LengthOf(kernel).most() > kMaxFloat32Chain * kMinRows;
+           kernel.splits_rows() && output.view.strides.back() == 0 &&
+           kernel.split_length().most() > kMaxFloat32Chain * kMinRows;
   };
-  return !Scatters(kernel) && !Gathers(kernel) && LengthOf(kernel).typical() >= 4 * kMinRows &&
+  return !Scatters(kernel) && !Gathers(kernel) && kernel.split_length().typical() >= 4 * kMinRows &&
          std::ranges::none_of(kernel.outputs, sums_long_row);
 }
 
@@ -133,8 +131,8 @@ class Tiler {
 
   bool Join(Statement& statement) {
     if (kernels_.empty() || kernels_.size() == kMaxKernels ||
-        LengthOf(*statement.As<Kernel>()) != LengthOf(kernels_[0]) || !of_kernels_.SharesMemoryWith(statement) ||
-        of_followers_.Precedes(statement)) {
+        statement.As<Kernel>()->split_length() != kernels_[0].split_length() ||
+        !of_kernels_.SharesMemoryWith(statement) || of_followers_.Precedes(statement)) {
       return false;
     }
     kernels_.push_back(*statement.As<Kernel>());
@@ -162,7 +160,7 @@ class Tiler {
     int64_t bytes = 1;
     for (const auto& [id, own] : uses) bytes += own[0].stride() == 0 ? 0 : program_.storages[id].bytes().typical();
     const bool cuts_rows =
-        std::ranges::any_of(tiles.kernels, [](const Kernel& k) { return k.shape.size() > 1 && CutsRows(k); });
+        std::ranges::any_of(tiles.kernels, [](const Kernel& k) { return k.shape.size() > 1 && k.splits_rows(); });
     const int64_t fitting = std::min(length * program_.target.cache_bytes / kCacheShare / bytes, length / kMinTiles);
     tiles.tile = static_cast<int64_t>(std::bit_floor<uint64_t>(std::max(fitting, cuts_rows ? kMinStretch : kMinRows)));
     for (const auto& [id, own] : uses) {

@@ -10,14 +10,17 @@ namespace loopgrad::internal::native {
 namespace {
 
 constexpr int64_t kMaxUnrolledTerms = 160;
+constexpr int64_t kMinGatheredRows = 16;
 
 bool CanUnroll(const Kernel& kernel) {
   const Dim length = kernel.shape.back();
   return kernel.shape.size() > 1 && length.known() && length.value() <= kMaxUnrolled &&
-         length.value() * std::ssize(kernel.terms) <= kMaxUnrolledTerms && !Scatters(kernel) && !Gathers(kernel);
+         length.value() * std::ssize(kernel.terms) <= kMaxUnrolledTerms && !Scatters(kernel);
 }
 
 bool RunsAlongAnotherAxis(const Target& target, Kernel kernel) {
+  // Vectors pick their lanes one by one, but need no copy of the rows to pick them from.
+  if (Gathers(kernel)) return kernel.shape.end()[-2].typical() >= kMinGatheredRows;
   const Dim length = kernel.shape.back();
   MergeAxes(kernel);
   return kernel.shape.back() == length && VectorAxis(target, kernel) + 1 < kernel.shape.size();
@@ -44,7 +47,7 @@ Kernel Unrolled(const Kernel& kernel) {
       AddOutput(unrolled, output);
     }
   }
-  PruneTerms(unrolled);
+  SimplifyTerms(unrolled);
   return unrolled;
 }
 

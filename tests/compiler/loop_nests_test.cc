@@ -12,9 +12,9 @@ namespace loopgrad::testing {
 namespace {
 
 TEST(Products, OfEveryShapeAndOrder) {
-  const std::vector<std::array<int64_t, 3>> extents = {{1, 9, 1},    {6, 6, 6},    {7, 1, 33},
-                                                       {1, 40, 70},  {70, 40, 1},  {2, 33, 9},
-                                                       {13, 17, 19}, {9, 700, 35}, {230, 65, 100}};
+  const std::vector<std::array<int64_t, 3>> extents = {
+      {1, 9, 1},      {6, 6, 6},    {7, 1, 33},  {1, 40, 70}, {70, 40, 1}, {2, 33, 9}, {13, 17, 19}, {9, 700, 35},
+      {230, 65, 100}, {11, 11, 11}, {5, 22, 23}, {40, 3, 37}, {3, 4, 90},  {50, 2, 3}, {45, 33, 3},  {33, 400, 2}};
   for (const auto& [rows, depth, columns] : extents) {
     const DType dtype = depth % 2 == 0 ? kFloat32 : kFloat64;
     const Program program = [](const Tensors& x) {
@@ -33,6 +33,8 @@ TEST(Products, OfBatchesAndIntegers) {
   };
   EXPECT_TRUE(Succeeds(AgreesWithKernels(program, {Noise({4, 1, 30, 40}), Noise({3, 40, 50})})));
   EXPECT_TRUE(Succeeds(AgreesWithKernels(program, {Noise({2, 3, 3}), Noise({3, 2})})));
+  EXPECT_TRUE(Succeeds(AgreesWithKernels(program, {Noise({2, 1, 40, 3}), Noise({3, 3, 35})})));
+  EXPECT_TRUE(Succeeds(AgreesWithKernels(program, {Noise({2, 1, 40, 35}), Noise({3, 35, 2})})));
 }
 
 TEST(Products, WithAnOperandPackedBeforeTheLoop) {
@@ -41,6 +43,19 @@ TEST(Products, WithAnOperandPackedBeforeTheLoop) {
         For(0, 3, [&](const Tensor&, const Tensor& h) { return Tanh(MatMul(h, x[1], {.transpose_b = true})); }, x[0])};
   };
   EXPECT_TRUE(Succeeds(AgreesWithKernels(program, {Noise({5, 75}), Noise({75, 75})})));
+}
+
+TEST(Products, WithAnInvariantOfAnOddSizeOnEitherSide) {
+  const Program program = [](const Tensors& x) {
+    const auto step = [&](const Tensor&, const Tensor& rows, const Tensor& columns) {
+      return std::tuple(Sin(MatMul(rows, x[2])),
+                        Sin(MatMul(x[2], columns) + MatMul(x[2], columns, {.transpose_a = true})));
+    };
+    const auto [rows, columns] = For(0, 2, step, std::tuple(x[0], x[1]));
+    return Tensors{rows, columns};
+  };
+  for (const int64_t n : {13, 39, 50, 135})
+    EXPECT_TRUE(Succeeds(AgreesWithKernels(program, {Noise({1, n}), Noise({n, 3}), Noise({n, n}) / 4}))) << n;
 }
 
 // The trip counts lie below, at and above the number that is collected for one product.

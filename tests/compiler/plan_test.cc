@@ -88,6 +88,30 @@ TEST(Plan, StoresNothingForEachPairOfPoints) {
   EXPECT_THAT(InLoops(program, {Constant(3), Noise({200, 3})}, "buffer"), Each(Not(HasSubstr("[200,1]"))));
 }
 
+TEST(Plan, JoinsNarrowProductsWithTheWorkOnPairs) {
+  const Program program = LoopAndGradients(
+      [](auto&, auto& p, auto&) { return p + MatMul(Sin(MatMul(p, p, {.transpose_b = true})), p) / 100; });
+  EXPECT_THAT(InLoops(program, {Constant(3), Noise({100, 2})}, "product"), IsEmpty());
+}
+
+TEST(Plan, ChecksTheIndicesOfAMeshBeforeItsLoop) {
+  const Program program = [](const Tensors& x) {
+    const auto step = [&](const Tensor&, const Tensor& p) {
+      return p + SegmentSum(Sin(Take(p, x[2](kAll, 0))), x[2](kAll, 1), 50);
+    };
+    return Tensors{Grad([&](const Tensor& start) { return Square(For(0, x[0], step, start)); })(x[1])};
+  };
+  const Tensors inputs = {Constant(3), Noise({50, 3}), Cast(Abs(Noise({90, 2})) * 49, kInt32)};
+  EXPECT_THAT(InLoops(program, inputs, "buffer"), Each(Not(HasSubstr("min="))));
+  EXPECT_TRUE(Succeeds(AgreesWithKernels(program, inputs)));
+}
+
+TEST(Plan, ReadsTheColumnsOfATableAsRows) {
+  const Program program =
+      LoopAndGradients([](auto& i, auto& h, auto& x) { return h * Take(x[2], i, 1) + x[2](kAll, i); });
+  EXPECT_THAT(InLoops(program, {Constant(3), Noise({100}), Noise({100, 7})}, "t"), Each(Not(HasSubstr("[7]"))));
+}
+
 TEST(Plan, TakesASoftmaxAFewRowsAtATime) {
   const Program program = LoopAndGradients([](auto&, auto& u, auto& x) { return Softmax(u * x[2]); });
   const Tensors inputs = {Constant(3), Noise({301, 200}), Noise({200})};

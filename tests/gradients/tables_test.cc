@@ -43,6 +43,27 @@ TEST(Tables, AreNotUsedByALoopThatMakesNoTrip) {
   EXPECT_EQ(EveryWay(slope, {-Table(), Constant(0), Constant(999)}).Item<double>().value(), 2);
 }
 
+TEST(Tables, MayBeReadByColumns) {
+  const Program program = [](const Tensors& x) {
+    const auto step = [&](const Tensor& i, const Tensor& h) {
+      return Sin(h * Take(x[0], i % 2, -1) + x[0](kAll, -1 - i % 2)) * Exp(x[0])(kEllipsis, FloorDiv(i, 3)) +
+             x[0](Slice(5, 6), i % 2);
+    };
+    return Tensors{For(0, x[1], step, x[0](kAll, 0))};
+  };
+  for (const int trips : {0, 4}) ExpectRightDerivatives(program, {Table(), Constant(trips)});
+}
+
+TEST(Tables, FailForSteadyIndicesOnlyIfATripUsesThem) {
+  const auto last = [](const Tensors& x) {
+    const auto step = [&](const Tensor&, const Tensor& h) { return h + Sum(Take(x[0], x[2]) * Take(x[0] * h, x[2])); };
+    return For(0, x[1], step, 1.0);
+  };
+  const Tensor indices = Range(100) * 10'000'000;
+  EXPECT_EQ(EveryWay(last, {Table(), Constant(0), indices}).Item<double>().value(), 1);
+  EXPECT_TRUE(Fails(EveryWay(last, {Table(), Constant(1), indices}).status(), "out of range for axis 0 of size 130"));
+}
+
 TEST(Tables, AreCheckpointedInBlocksOfTrips) {
   const Program program = [](const Tensors& x) {
     const auto step = [&](const Tensor& i, const Tensor& table, const Tensor& h) {
