@@ -12,6 +12,9 @@ namespace {
 // A loop on so few numbers is several times faster with them in registers, which takes code for their number.
 constexpr int64_t kMaxRegisterState = 16;
 
+// Code for one size gains at most microseconds a call, which repays compiling only after about so many.
+constexpr int64_t kRepeatsForOwnCode = 10'000;
+
 std::vector<int64_t> KeyOf(const CodeByShape::Request& request, bool is_general) {
   std::vector<int64_t> key;
   key.reserve(request.key.size() + 8 * request.arguments.size() + 2);
@@ -73,9 +76,16 @@ bool CodeByShape::Code::Serves(const Sizes& sizes) const {
   return executable != nullptr && std::ranges::all_of(sources, is_in_range);
 }
 
-std::optional<SizePattern::General> CodeByShape::Note(const Request& request) {
+std::optional<SizePattern::General> CodeByShape::Note(const Request& request, std::vector<int64_t> key) {
   const std::lock_guard lock(mutex_);
-  return patterns_.try_emplace(request.key, request.arguments, declared_).first->second.Note(request.arguments);
+  auto found = histories_.find(request.key);
+  if (found == histories_.end()) found = histories_.emplace(request.key, History{{request.arguments, declared_}}).first;
+  History& history = found->second;
+  history.repeats = key == history.last_key ? history.repeats + 1 : 0;
+  history.last_key = std::move(key);
+  // Compiling could make a run miss a timeout that those before it met.
+  const bool has_stayed = history.repeats == kRepeatsForOwnCode && request.options.timeout == absl::InfiniteDuration();
+  return has_stayed ? std::nullopt : history.pattern.Note(request.arguments);
 }
 
 absl::StatusOr<CodeByShape::Code> CodeByShape::Compile(const Request& request, const Function& function,
@@ -101,8 +111,10 @@ absl::StatusOr<CodeByShape::Code> CodeByShape::CompileGeneral(const Request& req
 }
 
 CodeByShape::Result CodeByShape::Find(const Request& request) {
-  if (std::shared_ptr<const Code> known = cache_->Find(SpecializedKeyOf(request))) return known;
-  const std::optional<SizePattern::General> general = MayRunNatively(request.options) ? Note(request) : std::nullopt;
+  std::vector<int64_t> own_key = SpecializedKeyOf(request);
+  if (std::shared_ptr<const Code> known = cache_->Find(own_key)) return known;
+  const std::optional<SizePattern::General> general =
+      MayRunNatively(request.options) ? Note(request, std::move(own_key)) : std::nullopt;
   if (!general) return FindSpecialized(request);
   const auto compile = [&](const ChargeBytes& charge) -> Cache::Result {
     absl::StatusOr<Code> code = CompileGeneral(request, general->WithFormulas(request.arguments), charge);

@@ -17,7 +17,7 @@
 namespace loopgrad::internal {
 
 // The first shapes get code of their own. Once sizes have changed, code that takes those at run time serves all calls
-// that it can. Any number of threads may use it.
+// that it can, until one shape stays. Any number of threads may use it.
 class CodeByShape {
  public:
   struct Request {
@@ -51,7 +51,16 @@ class CodeByShape {
   };
   using Cache = CodeCache<std::vector<int64_t>, Code>;
 
-  std::optional<SizePattern::General> Note(const Request& request);
+  // The calls of one function that had no code of their own.
+  struct History {
+    SizePattern pattern;
+    // The key of the last, and how many in a row have had it.
+    std::vector<int64_t> last_key;
+    int64_t repeats = 0;
+  };
+
+  // Nothing if the call is to get code of its own. `key` is that code's.
+  std::optional<SizePattern::General> Note(const Request& request, std::vector<int64_t> key);
   absl::StatusOr<Code> Compile(const Request& request, const Function& function, const ChargeBytes& charge) const;
   absl::StatusOr<Code> CompileGeneral(const Request& request, absl::Span<const Type> arguments,
                                       const ChargeBytes& charge) const;
@@ -61,7 +70,7 @@ class CodeByShape {
   std::vector<Type> declared_;
   std::shared_ptr<Cache> cache_ = std::make_shared<Cache>();
   std::mutex mutex_;
-  std::map<std::vector<int64_t>, SizePattern> patterns_;  // Guarded by `mutex_`.
+  std::map<std::vector<int64_t>, History> histories_;  // Guarded by `mutex_`.
 };
 
 // Runs `function`, some of whose arguments' sizes are unknown, with a CodeByShape of its own.

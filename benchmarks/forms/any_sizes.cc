@@ -56,10 +56,12 @@ void TimeGeneralCode(const Model& model) {
   general(model.inputs(20));
   for (const int64_t n : {50, 200, 1000, 5000}) {
     const Tensors inputs = model.inputs(n);
-    general(inputs);
+    const Tensors others = model.inputs(n + 1);
+    // A size that stayed would get code of its own. Only the least time counts, so a rare longer call does not.
+    int64_t calls = 0;
     PrintRatio(
-        model.name + " of " + std::to_string(n) + ", general over specialised", [&] { general(inputs); },
-        Compiled(model.program(), inputs));
+        model.name + " of " + std::to_string(n) + ", general over specialised",
+        [&] { general(calls++ % 1000 == 0 ? others : inputs); }, Compiled(model.program(), inputs));
   }
 }
 

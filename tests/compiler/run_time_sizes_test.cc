@@ -92,6 +92,21 @@ TEST(RunTimeSizes, LeaveTheLengthOfManyShortRowsANumber) {
   }
 }
 
+TEST(RunTimeSizes, GiveWayToCodeForASizeThatStays) {
+  const Graph graph = TraceProgram([](const Tensors& x) { return Tensors{Sum(x[0])}; }, {Ones({2})}, Declared::kRanks);
+  Session session(graph, {.engine = Engine::kNative});
+  const auto is_general_after = [&](int runs, int period) {
+    for (int run = 0; run < runs; ++run) {
+      const int size = 50 + run % period;
+      EXPECT_EQ(session.Run({{"x0", Ones({size})}}, {"y0"}).value()[0].Item<double>().value(), size);
+    }
+    return session.Prepare({{"x0", Ones({50})}}, {"y0"}).value().is_general;
+  };
+  ASSERT_TRUE(session.Run({{"x0", Ones({20})}}, {"y0"}).ok());
+  EXPECT_TRUE(is_general_after(22'000, 2));
+  EXPECT_FALSE(is_general_after(11'000, 1));
+}
+
 TEST(RunTimeSizes, ServeProductsAlongEveryAxis) {
   const Program program = [](const Tensors& x) {
     const auto step = [&](const Tensor& /*i*/, const Tensor& h) {
