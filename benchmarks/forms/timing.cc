@@ -11,6 +11,7 @@ namespace loopgrad::benchmarks {
 namespace {
 
 constexpr double kSecondsForBoth = 1;
+constexpr double kSecondsForOne = 0.2;
 constexpr int kLeastTurns = 3;
 
 double SecondsOf(const std::function<void()>& call) {
@@ -41,6 +42,17 @@ std::function<void()> Compiled(const Program& program, const Tensors& inputs, co
   };
   call();
   return call;
+}
+
+double LeastSeconds(const std::function<void()>& call) {
+  double least = HUGE_VAL;
+  double spent = 0;
+  for (int turn = 0; turn < kLeastTurns || spent < kSecondsForOne; ++turn) {
+    const double seconds = SecondsOf(call);
+    least = std::min(least, seconds);
+    spent += seconds;
+  }
+  return least;
 }
 
 void PrintRatio(std::string_view title, const std::function<void()>& ours, const std::function<void()>& other) {

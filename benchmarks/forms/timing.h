@@ -23,6 +23,9 @@ Tensors WithGradients(const Tensor& loss, const Tensors& xs);
 // A call of `program` on `inputs`, compiled beforehand. A failure ends the process.
 std::function<void()> Compiled(const Program& program, const Tensors& inputs, const SessionOptions& options = {});
 
+// Of the calls in a fifth of a second.
+double LeastSeconds(const std::function<void()>& call);
+
 // Takes turns between the two, and prints the least time of each, and that of `ours` over that of `other`.
 void PrintRatio(std::string_view title, const std::function<void()>& ours, const std::function<void()>& other);
 

@@ -14,6 +14,12 @@ def bar(x: float, y: float, width: float, colour: str) -> str:
     return f'<rect x="{x}" y="{y}" width="{width:.1f}" height="{BAR}" fill="{colour}"/>'
 
 
+def picture(parts: list[str], height: int) -> str:
+    size = f'width="{WIDTH}" height="{height}" viewBox="0 0 {WIDTH} {height}"'
+    head = f'<svg xmlns="http://www.w3.org/2000/svg" {size} font-family="sans-serif" font-size="13" fill="{INK}">'
+    return "\n".join([head, *parts, "</svg>\n"])
+
+
 def draw(workloads: dict[str, tuple[float, float, str]]) -> str:
     """Takes, by workload, loopgrad's time over hand's, the best framework's, and that framework's name."""
     longest = max(1, *(max(ours, theirs) for ours, theirs, _ in workloads.values()))
@@ -32,6 +38,4 @@ def draw(workloads: dict[str, tuple[float, float, str]]) -> str:
         for top, ratio, colour, note in (y, ours, OURS, ""), (y + BAR + 1, theirs, THEIRS, f" {framework}"):
             parts.append(bar(LEFT, top, scale * ratio, colour))
             parts.append(text(LEFT + scale * max(ratio, 1) + 5, top + BAR - 2, f"{ratio:.2f}{note}"))
-    size = f'width="{WIDTH}" height="{bottom + 48}" viewBox="0 0 {WIDTH} {bottom + 48}"'
-    head = f'<svg xmlns="http://www.w3.org/2000/svg" {size} font-family="sans-serif" font-size="13" fill="{INK}">'
-    return "\n".join([head, *parts, "</svg>\n"])
+    return picture(parts, bottom + 48)
