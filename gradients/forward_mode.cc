@@ -44,7 +44,9 @@ class TangentPass {
   // `sinks` are the ports whose tangents will be asked for.
   absl::Status Run(absl::Span<const Port> sinks) {
     behind_seeds_ = graph_.Needed(seed_nodes_);
-    ties_ = TieTerms(graph_, activity_, sinks);
+    std::vector<Port> seeded;
+    for (const auto& [port, tangent] : tangents_) seeded.push_back(port);
+    ties_ = TieTerms(graph_, activity_, seeded, sinks);
     for (NodeId id : graph_.Order()) {
       const auto is_active = [&](const Tensor& output) { return activity_.IsActive(PortOf(output)); };
       if (std::ranges::none_of(OutputsOf(graph_, id), is_active)) continue;

@@ -40,6 +40,7 @@ Tensor StackOverBasis(const Tensor& seeded, const Tensor& like, absl::FunctionRe
 
 // One backward pass for each element of `y`. The forward pass, and its tapes, serve them all.
 Tensor ByRows(const Tensor& y, const Tensor& x, const GradientOptions& options) {
+  if (TypeOf(y).rank() == 0) return Gradient(y, x, options);
   const Tensor rows = StackOverBasis(y, x, [&](const Tensor& seed) { return Vjp({y}, {x}, {seed}, options)[0]; });
   return Reshape(rows, Concatenate({ShapeOf(y), ShapeOf(x)}));
 }

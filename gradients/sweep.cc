@@ -79,7 +79,7 @@ Tensor Sweep::Take(Port port) { return IsActive(port) ? std::exchange(sums_[Owne
 absl::Status Sweep::Run() {
   std::vector<Port> seeded;
   for (const auto& [port, sum] : sums_) seeded.push_back(port);
-  ties_ = TieTerms(frame_.forward, frame_.activity, seeded);
+  ties_ = TieTerms(frame_.forward, frame_.activity, std::vector(kept_.begin(), kept_.end()), seeded);
   const std::vector<NodeId> order = frame_.forward.Order();
   for (auto id = order.rbegin(); id != order.rend() && status_.ok(); ++id) {
     if (const absl::Status status = Visit(*id); !status.ok()) return NodeError(frame_.forward.node(*id), {}, status);

@@ -15,11 +15,10 @@
 #include "loopgrad/ops/control/lost_gradient.h"
 #include "loopgrad/ops/linalg/ties.h"
 #include "loopgrad/ops/state/variable_handles.h"
+#include "loopgrad/transforms/simplify.h"
 
 namespace loopgrad::internal {
 namespace {
-
-bool IsCopy(const Node& node) { return node.op->has(kIdentity) && DerivativeSource(node, 0) == 0; }
 
 // The nodes that a copy of `node` takes. It is more than `limit` if the node cannot be in a region.
 int SizeInRegion(const Node& node, int limit) {
@@ -34,13 +33,63 @@ int SizeInRegion(const Node& node, int limit) {
   return size;
 }
 
+// Tells which ports hold one value. A source of the derivative is like no other.
+class Twins {
+ public:
+  Twins(const FuncGraph& graph, absl::Span<const NodeId> order, absl::Span<const Port> sources)
+      : graph_(graph), is_source_(graph.size()), first_(graph.size()) {
+    for (Port source : sources) is_source_[source.node] = true;
+    absl::flat_hash_map<std::pair<size_t, Ports>, std::vector<NodeId>> alike;
+    for (NodeId id : order) {
+      first_[id] = id;
+      if (!MayHaveTwin(id)) continue;
+      const Node& node = graph.node(id);
+      Ports inputs;
+      for (Port input : node.inputs) inputs.push_back(FirstLike(input));
+      std::vector<NodeId>& earlier = alike[std::pair(HashOfOpAndValue(node), inputs)];
+      const auto is_equal = [&](NodeId other) {
+        return graph.node(other).op == node.op && graph.node(other).attrs == node.attrs;
+      };
+      const auto found = std::ranges::find_if(earlier, is_equal);
+      first_[id] = found == earlier.end() ? earlier.emplace_back(id) : *found;
+    }
+  }
+
+  bool IsCopy(NodeId id) const {
+    return !is_source_[id] && graph_.node(id).op->has(kIdentity) && DerivativeSource(graph_.node(id), 0) == 0;
+  }
+
+  // The port behind any chain of copies.
+  Port Original(Port port) const {
+    while (IsCopy(port.node)) port = graph_.node(port.node).inputs[port.index];
+    return port;
+  }
+
+  // The first that is written the same way, as a program may build one matrix for its values and again for its vectors.
+  Port FirstLike(Port port) const { return {first_[Original(port).node], Original(port).index}; }
+
+ private:
+  // Of the constants, a run is likely to feed those that hold data.
+  bool MayHaveTwin(NodeId id) const {
+    const Node& node = graph_.node(id);
+    if (is_source_[id] || !IsPure(node)) return false;
+    if (node.op->role != Role::kConstant) return node.op->role == Role::kOrdinary && !node.inputs.empty();
+    return node.outputs[0].rank() == 0 || !node.outputs[0].is_inexact();
+  }
+
+  const FuncGraph& graph_;
+  std::vector<bool> is_source_;
+  std::vector<NodeId> first_;
+};
+
 class RegionFinder {
  public:
   // `decompositions` are all those of one matrix.
-  RegionFinder(const FuncGraph& graph, const Activity& activity, absl::Span<const NodeId> order,
+  RegionFinder(const FuncGraph& graph, const Activity& activity, const Twins& twins, absl::Span<const NodeId> order,
                std::vector<NodeId> decompositions, int max_nodes)
       : graph_(graph),
         activity_(activity),
+        twins_(twins),
         order_(order),
         decompositions_(std::move(decompositions)),
         max_nodes_(max_nodes) {
@@ -56,21 +105,18 @@ class RegionFinder {
 
   std::optional<TieRegion> Find(absl::Span<const Port> sinks) {
     if (turning_.empty()) return std::nullopt;
-    matrix_ = Source(graph_.node(turning_[0]).inputs[0]);
+    matrix_ = twins_.Original(graph_.node(turning_[0]).inputs[0]);
     TraceMatrix();
-    for (Port sink : sinks) closed_.insert(Source(sink));
+    for (Port sink : sinks) closed_.insert(twins_.Original(sink));
     for (bool is_settled = false; !is_settled;) is_settled = Grow();
-    const bool uses_values =
-        std::ranges::any_of(decompositions_, [&](NodeId id) { return activity_.IsActive({id, 0}); });
-    return uses_values || reads_matrix_ ? std::optional(Extract()) : std::nullopt;
+    TieRegion region = Extract();
+    region.uses_values =
+        reads_matrix_ || std::ranges::any_of(decompositions_, [&](NodeId id) { return activity_.IsActive({id, 0}); });
+    if (!region.uses_values && region.parameters.empty()) return std::nullopt;
+    return region;
   }
 
  private:
-  Port Source(Port port) const {
-    while (IsCopy(graph_.node(port.node))) port = graph_.node(port.node).inputs[port.index];
-    return port;
-  }
-
   bool IsActive(NodeId id) const {
     for (int i = 0; i < std::ssize(graph_.node(id).outputs); ++i) {
       if (activity_.IsActive({id, i})) return true;
@@ -86,10 +132,10 @@ class RegionFinder {
     for (NodeId id : order_) {
       const Node& node = graph_.node(id);
       const auto moves = [&](Port input) {
-        return activity_.IsActive(input) && (Source(input) == matrix_ || moves_[Source(input).node]);
+        return activity_.IsActive(input) && (twins_.Original(input) == matrix_ || moves_[twins_.Original(input).node]);
       };
       const auto follows = [&](NodeId before) { return follows_bodies_[before]; };
-      moves_[id] = IsActive(id) && std::ranges::any_of(node.inputs, moves);
+      moves_[id] = IsActive(id) && (IsDecomposition(id) || std::ranges::any_of(node.inputs, moves));
       follows_bodies_[id] = (moves_[id] && node.op->is_control_flow()) ||
                             std::ranges::any_of(node.inputs, follows, &Port::node) ||
                             std::ranges::any_of(node.control_inputs, follows);
@@ -106,11 +152,11 @@ class RegionFinder {
     const size_t closed_before = closed_.size();
     for (NodeId id : order_) {
       const Node& node = graph_.node(id);
-      if (IsCopy(node) || !IsActive(id)) continue;
+      if (twins_.IsCopy(id) || !IsActive(id)) continue;
       std::vector<Port> open;
       for (Port input : node.inputs) {
         if (!activity_.IsActive(input)) continue;
-        const Port source = Source(input);
+        const Port source = twins_.Original(input);
         if (turned_.contains(source) && !closed_.contains(source)) open.push_back(source);
       }
       if (open.empty()) continue;
@@ -140,7 +186,7 @@ class RegionFinder {
         if (activity_.IsActive({next, i}) && !node.outputs[i].is_tensor()) return false;
       }
       for (Port input : node.inputs) {
-        const Port source = Source(input);
+        const Port source = twins_.Original(input);
         const bool is_active = activity_.IsActive(input);
         if (is_active && turned_.contains(source) && closed_.contains(source)) return false;
         reads_matrix |= is_active && source == matrix_;
@@ -169,14 +215,17 @@ class RegionFinder {
   TieRegion Extract() const {
     TieRegion region{.decompositions = turning_, .vectors = vectors_, .inputs = {matrix_}, .function = nullptr};
     for (int i = 0; i < std::ssize(graph_.node(turning_[0]).outputs); ++i) region.inputs.push_back({turning_[0], i});
+    region.output_count = region.inputs.size() - 1;
     std::ranges::copy_if(turned_, std::back_inserter(region.exits), [&](Port port) { return closed_.contains(port); });
     std::vector<NodeId> nodes;
     std::ranges::copy_if(order_, std::back_inserter(nodes), [&](NodeId id) { return members_.contains(id); });
     for (NodeId id : nodes) {
       for (Port input : graph_.node(id).inputs) {
-        const Port source = InputFor(Source(input));
-        if (!members_.contains(source.node) && std::ranges::count(region.inputs, source) == 0)
-          region.inputs.push_back(source);
+        const Port source = InputFor(twins_.Original(input));
+        if (members_.contains(source.node) || std::ranges::count(region.inputs, source) > 0) continue;
+        if (activity_.IsActive(input) && graph_.type(source).is_inexact())
+          region.parameters.push_back(region.inputs.size());
+        region.inputs.push_back(source);
       }
     }
     const auto function = Trace("region", nullptr, graph_.types(region.inputs), [&](const Tensors& arguments) {
@@ -184,7 +233,7 @@ class RegionFinder {
       for (size_t i = 0; i < arguments.size(); ++i) values[region.inputs[i]] = arguments[i];
       const auto at = [&](absl::Span<const Port> ports) {
         Tensors tensors;
-        for (Port port : ports) tensors.push_back(values[InputFor(Source(port))]);
+        for (Port port : ports) tensors.push_back(values[InputFor(twins_.Original(port))]);
         return tensors;
       };
       for (NodeId id : nodes) {
@@ -199,6 +248,7 @@ class RegionFinder {
 
   const FuncGraph& graph_;
   const Activity& activity_;
+  const Twins& twins_;
   absl::Span<const NodeId> order_;
   std::vector<NodeId> decompositions_;
   int max_nodes_;
@@ -221,19 +271,20 @@ class RegionFinder {
 
 }  // namespace
 
-std::vector<TieRegion> FindTieRegions(const FuncGraph& graph, const Activity& activity, absl::Span<const Port> sinks,
-                                      int max_nodes) {
+std::vector<TieRegion> FindTieRegions(const FuncGraph& graph, const Activity& activity, absl::Span<const Port> sources,
+                                      absl::Span<const Port> sinks, int max_nodes) {
   const auto is_decomposition = [&](NodeId id) { return IsSpectral(*graph.node(id).op) && activity.IsVaried(id); };
   if (std::ranges::none_of(std::views::iota(0, graph.size()), is_decomposition)) return {};
   const std::vector<NodeId> order = graph.Order();
+  const Twins twins(graph, order, sources);
   std::map<std::pair<Port, std::string_view>, std::vector<NodeId>> of_matrix;
   for (NodeId id : order) {
     const Node& node = graph.node(id);
-    if (is_decomposition(id)) of_matrix[{graph.SkipIdentities(node.inputs[0]), node.op_name()}].push_back(id);
+    if (is_decomposition(id)) of_matrix[{twins.FirstLike(node.inputs[0]), node.op_name()}].push_back(id);
   }
   std::vector<TieRegion> regions;
   for (const auto& [matrix, decompositions] : of_matrix) {
-    if (auto region = RegionFinder(graph, activity, order, decompositions, max_nodes).Find(sinks))
+    if (auto region = RegionFinder(graph, activity, twins, order, decompositions, max_nodes).Find(sinks))
       regions.push_back(*std::move(region));
   }
   return regions;

@@ -15,15 +15,21 @@ struct TieRegion {
   // Their vectors, and what the rest of the graph takes from the region. No node of the region reads an exit.
   std::vector<Port> vectors;
   std::vector<Port> exits;
-  // From the values at `inputs` to those at `exits`. The inputs are the matrix, each output of the first decomposition,
-  // and then the others that the nodes read.
+  // From the values at `inputs` to those at `exits`. The inputs are the matrix, the `output_count` outputs of the first
+  // decomposition, and then the others that the nodes read.
   std::vector<Port> inputs;
+  size_t output_count = 0;
   absl::StatusOr<Function> function;
+  // The positions of the active ones among those others.
+  std::vector<size_t> parameters;
+  // Whether the derivative also goes through the values, or through the matrix on another way.
+  bool uses_values = false;
 };
 
-// One for each matrix whose vectors may meet its values on the way to `sinks`.
-std::vector<TieRegion> FindTieRegions(const FuncGraph& graph, const Activity& activity, absl::Span<const Port> sinks,
-                                      int max_nodes);
+// One for each matrix whose vectors may meet its values, or another active tensor, on the way from `sources` to
+// `sinks`.
+std::vector<TieRegion> FindTieRegions(const FuncGraph& graph, const Activity& activity, absl::Span<const Port> sources,
+                                      absl::Span<const Port> sinks, int max_nodes);
 
 }  // namespace loopgrad::internal
 

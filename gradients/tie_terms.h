@@ -1,12 +1,5 @@
-// The part of a derivative that the rules of Eigh and Svd leave out where values repeat.
-//
-// A change E of the matrix turns vectors i and j into each other by E(i, j) / gap. A smooth function y of the matrix
-// does not notice such a turn at a tie, so its term is 0 / 0. By l'Hopital's rule that is
-//
-//   the derivative of y along the turn E(i, j) / (d(j) - d(i)), differentiated along steps d that spread the values.
-//
-// The nodes that compute y from the vectors run again for this, in a branch that only a tie takes. If a result of
-// theirs does notice the turn, the vectors go where the derivative cannot follow them, and the run fails.
+// Adding to a derivative what the rules of Eigh and Svd leave out where values repeat. The nodes that use the vectors
+// run again for that, in a branch that only a tie takes.
 #ifndef LOOPGRAD_GRADIENTS_TIE_TERMS_H_
 #define LOOPGRAD_GRADIENTS_TIE_TERMS_H_
 
@@ -23,7 +16,7 @@ namespace loopgrad::internal {
 class TieTerms {
  public:
   TieTerms() = default;
-  TieTerms(GraphBuilder& graph, const Activity& activity, absl::Span<const Port> sinks);
+  TieTerms(GraphBuilder& graph, const Activity& activity, absl::Span<const Port> sources, absl::Span<const Port> sinks);
 
   // What to give the node's own rule, so that it leaves out just what the terms supply.
   const Attrs& AttrsForRule(NodeId id) const;

@@ -97,12 +97,6 @@ void QrVjp(VjpContext& c) {
 
 Tie TiesToLeaveOut(const VjpContext& c) { return c.attrs().Find(kNearTiesAttr) ? Tie::kNear : Tie::kExact; }
 
-// How a cotangent of orthonormal `columns` would turn them into each other.
-Tensor Turn(const Tensor& columns, const Tensor& cotangent) {
-  const Tensor product = TransposeTimes(columns, cotangent);
-  return 0.5 * (product - MatrixTranspose(product));
-}
-
 absl::Status EighShape(ShapeContext& c) {
   LG_ASSIGN_OR_RETURN(const MatrixType a, MatrixType::OfSquare(c.input(0)));
   c.outputs() = {VectorsOf(a, a.rows), c.attrs().Bool("compute_v") ? a.type() : Absent(a)};
@@ -147,8 +141,8 @@ LibraryCall SvdCall(TypeSpan inputs, TypeSpan outputs, const Attrs& /*attrs*/) {
 }
 
 // The part of a cotangent of `columns` that leads out of their span, over the singular values.
-Tensor OutOfSpan(const Tensor& columns, const Tensor& cotangent, const Tensor& values, const VjpContext& c) {
-  const Tensor outside = cotangent - MatMul(columns, TransposeTimes(columns, cotangent));
+Tensor OutOfSpanOver(const Tensor& columns, const Tensor& cotangent, const Tensor& values, const VjpContext& c) {
+  const Tensor outside = OutOfSpan(columns, cotangent);
   return c.attrs().Find(kNearTiesAttr) ? OverGaps(outside, values, Gap::kValue, Tie::kNear)
                                        : Over(outside, GapsOf(values, Gap::kValue));
 }
@@ -171,8 +165,8 @@ void SvdVjp(VjpContext& c) {
   }
   c.Add(0, MaskedAlong(TimesTranspose(MatMul(u, inner), v), inner, {-2, -1}));
   if (!moves_vectors || a.rows.SameAs(a.columns)) return;
-  if (!IsAtMost(a.rows, a.columns)) c.Add(0, TimesTranspose(OutOfSpan(u, c.cotangent(1), s, c), v));
-  if (!IsAtMost(a.columns, a.rows)) c.Add(0, TimesTranspose(u, OutOfSpan(v, c.cotangent(2), s, c)));
+  if (!IsAtMost(a.rows, a.columns)) c.Add(0, TimesTranspose(OutOfSpanOver(u, c.cotangent(1), s, c), v));
+  if (!IsAtMost(a.columns, a.rows)) c.Add(0, TimesTranspose(u, OutOfSpanOver(v, c.cotangent(2), s, c)));
 }
 
 // The Pade approximant of degree 13, which is exact to rounding up to this norm (Higham, "The Scaling and Squaring

@@ -38,7 +38,8 @@ Tensor GapsOf(const Tensor& values, Gap gap) {
 double RelativeWidth(Tie tie, DType dtype) {
   const double epsilon =
       dtype == kFloat32 ? std::numeric_limits<float>::epsilon() : std::numeric_limits<double>::epsilon();
-  return tie == Tie::kExact ? 16 * epsilon : std::pow(epsilon, 2.0 / 3);
+  if (tie == Tie::kNear) return std::pow(epsilon, 2.0 / 3);
+  return (tie == Tie::kExact ? 16 : 4) * epsilon;
 }
 
 Tensor IsTie(const Tensor& values, Gap gap, Tie tie) {
@@ -49,7 +50,30 @@ Tensor IsTie(const Tensor& values, Gap gap, Tie tie) {
 Tensor HasTie(absl::Span<const Tensor> outputs, Tie tie) {
   const Tensor& values = outputs[0];
   const Tensor repeats = Any(Tril(IsTie(values, Gap::kDifference, tie), -1));
-  return IsSvd(outputs) ? repeats || Any(IsTie(values, Gap::kValue, tie)) : repeats;
+  const bool is_square = !IsSvd(outputs) || TypeOf(outputs[1]).SameShape(TypeOf(outputs[2]));
+  return is_square ? repeats : repeats || Any(IsTie(values, Gap::kValue, tie));
+}
+
+Tensor Turn(const Tensor& columns, const Tensor& cotangent) {
+  const Tensor product = MatMul(columns, cotangent, {.transpose_a = true});
+  return 0.5 * (product - MatrixTranspose(product));
+}
+
+Tensor OutOfSpan(const Tensor& columns, const Tensor& cotangent) {
+  return cotangent - MatMul(columns, MatMul(columns, cotangent, {.transpose_a = true}));
+}
+
+Tensor NumeratorsOf(absl::Span<const Tensor> outputs, absl::Span<const Tensor> cotangents, Gap gap) {
+  if (gap == Gap::kValue) {
+    const auto outside = [&](int i) {
+      return Max(Abs(OutOfSpan(outputs[i + 1], cotangents[i])), -2, {.keep_dims = true});
+    };
+    return outside(0) + outside(1);
+  }
+  const Tensor of_u = Turn(outputs[1], cotangents[0]);
+  if (!IsSvd(outputs)) return Abs(of_u);
+  const Tensor of_v = Turn(outputs[2], cotangents[1]);
+  return Abs(gap == Gap::kSum ? of_u - of_v : of_u + of_v);
 }
 
 Tensor OverGaps(const Tensor& numerators, const Tensor& values, Gap gap, Tie tie) {
@@ -61,7 +85,9 @@ Tensors TurnsOfVectors(absl::Span<const Tensor> outputs, const Tensor& change, D
   const Tensor& u = outputs[1];
   if (!IsSvd(outputs)) {
     const Tensor symmetric = Tril(change) + MatrixTranspose(Tril(change, -1));
-    return {MatMul(u, divide(MatMul(u, MatMul(symmetric, u), {.transpose_a = true}), Gap::kDifference))};
+    const Tensor inner = MatMul(u, MatMul(symmetric, u), {.transpose_a = true});
+    // It is symmetric but for rounding, which a narrow gap would magnify.
+    return {MatMul(u, divide(0.5 * (inner + MatrixTranspose(inner)), Gap::kDifference))};
   }
   const Tensor& v = outputs[2];
   const Tensor on_v = MatMul(change, v);

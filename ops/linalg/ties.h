@@ -24,14 +24,21 @@ bool GivesVectors(const OpDef& op, const Attrs& attrs);
 enum class Gap : uint8_t { kDifference, kSum, kValue };
 Tensor GapsOf(const Tensor& values, Gap gap);
 
-// The gaps that are only rounding in the largest value, and also those whose quotients lose two thirds of their digits.
-enum class Tie : uint8_t { kExact, kNear };
+// Gaps of growing width: those that are surely only rounding in the largest value, those that may be, and those whose
+// quotients may lose two thirds of their digits.
+enum class Tie : uint8_t { kClosed, kExact, kNear };
 // The widest gap of such a tie, over the largest value.
 double RelativeWidth(Tie tie, DType dtype);
 // Where the gaps are that narrow. A value ties with itself.
 Tensor IsTie(const Tensor& values, Gap gap, Tie tie);
 // Whether the outputs of an Eigh or an Svd have any such tie, as a scalar.
 Tensor HasTie(absl::Span<const Tensor> outputs, Tie tie);
+
+// How a cotangent of orthonormal `columns` would turn them into each other, and the part of it that leaves their span.
+Tensor Turn(const Tensor& columns, const Tensor& cotangent);
+Tensor OutOfSpan(const Tensor& columns, const Tensor& cotangent);
+// The magnitudes of what the rule divides by `gap`, for these `cotangents` of the vectors among `outputs`.
+Tensor NumeratorsOf(absl::Span<const Tensor> outputs, absl::Span<const Tensor> cotangents, Gap gap);
 
 // `numerators` over the gaps, but zero where those are a tie.
 Tensor OverGaps(const Tensor& numerators, const Tensor& values, Gap gap, Tie tie);

@@ -68,6 +68,11 @@ TEST(Ties, KeepTheSlopesWhereTheValuesComeAnotherWay) {
     return Tensors{MatMul(Eigh(x[0]).vectors * Exp(Eigh(x[0]).values), Eigh(x[0]).vectors, {.transpose_b = true})};
   };
   EXPECT_TRUE(HasRightSlopes(twice, {Eye(3)}));
+  const Program built_twice = [](const Tensors& x) {
+    const auto pairs = [&] { return Eigh((x[0] + Transpose(x[0])) / 2); };
+    return Tensors{MatMul(pairs().vectors * Log(pairs().values), pairs().vectors, {.transpose_b = true})};
+  };
+  EXPECT_TRUE(HasRightSlopes(built_twice, {Eye(3)}));
   const Program without_vectors = [](const Tensors& x) {
     return Tensors{Sum(Exp(internal::Op("SelfAdjointEigV2", {x[0]}, {{"compute_v", false}})))};
   };
@@ -138,6 +143,52 @@ TEST(Ties, LoseFewDigitsAtAnyGap) {
   }
 }
 
+TEST(Ties, OfOneTensorInTwoArgumentsStayApart) {
+  const auto slopes = [](const Tensor& a) {
+    const Tensors copies = {Identity(a), Identity(a)};
+    return Stack(Gradients(Logarithm(copies[0])(1, 0) + 2 * Logarithm(copies[1])(1, 0), copies))(kAll, 1, 0);
+  };
+  EXPECT_TRUE(Succeeds(Compare(Jit(slopes)(Eye(2)), Constant({1.0, 2.0}, {2}))));
+}
+
+// Most of its eigenvalues are rounding errors, on which the loss still depends.
+TEST(Ties, DoNoHarmToAGaussianProcess) {
+  const auto slope = [](DType dtype, bool by_vectors) {
+    const auto loss = [=](const Tensor& width) {
+      const Tensor t = Cast(LinSpace(0.0, 1.0, 60), dtype);
+      const Tensor y = Sin(6 * t) + 0.1 * Cast(Wavy(60, 1)(kAll, 0), dtype);
+      const Tensor kernel = Exp(-Square((t - ExpandDims(t, 1)) / width)) + 1e-3 * Eye(60, dtype);
+      if (!by_vectors) return Sum(y * Solve(kernel, y)) + LogAbsDet(kernel);
+      const auto [values, vectors] = Eigh(kernel);
+      return Sum(Square(MatMul(y, vectors)) / values + Log(values));
+    };
+    return Cast(Jit(Grad(loss))(Constant(0.2, dtype)), kFloat64).Item<double>().value();
+  };
+  const double exact = slope(kFloat64, false);
+  EXPECT_NEAR(slope(kFloat64, true) / exact, 1, 1e-7);
+  EXPECT_NEAR(slope(kFloat32, true) / exact, 1, 0.02);
+}
+
+TEST(Ties, ThatAreOnlyNearBesideAHugeValueKeepTheirQuotients) {
+  const auto slope = [](double largest) {
+    const auto loss = [](const Tensor& a) {
+      const auto [values, vectors] = Eigh(a);
+      return Sum(values) + Square(vectors(0, 0));
+    };
+    return Jit(Grad(loss))(Constant({1.0, 0.0, 0.0, 0.3, 2.0, 0.0, 0.0, 0.0, largest}, {3, 3}))(1, 0);
+  };
+  EXPECT_TRUE(Succeeds(Compare(slope(1e11), slope(5), Tolerance{1e-4, 1e-4})));
+}
+
+TEST(Ties, AreRefusedWhereTheValuesComeUnseen) {
+  const auto whitened = [](const Tensor& x) {
+    const Tensor vectors = Eigh(MatMul(x, x, {.transpose_a = true})).vectors;
+    const Tensor scores = MatMul(x, vectors);
+    return Sum(Wavy(4, 2) * MatMul(scores / Norm(scores, 0), vectors, {.transpose_b = true}));
+  };
+  EXPECT_TRUE(Fails(Jit(Grad(whitened))(Qr(Wavy(4, 2)).q).status(), "no derivative at these repeated eigenvalues"));
+}
+
 TEST(Ties, AmongUnusedVectorsDoNoHarm) {
   const Program largest = [](const Tensors& x) {
     const auto [values, vectors] = Eigh(x[0]);
@@ -161,6 +212,8 @@ TEST(Ties, AreRefusedWhereTheDerivativeCannotFollowTheVectors) {
   EXPECT_TRUE(Fails(Jit(Grad(apart))(Eye(2)).status(), "no derivative at these repeated eigenvalues"));
   EXPECT_TRUE(Fails(Jit(Hessian(whole))(Eye(2)).status(), "no derivative at these repeated eigenvalues"));
   EXPECT_TRUE(Fails(Grad(whole)(Eye(2)).status(), "put both in one Jit function"));
+  const auto twice = [](const Tensor& a) { return Sum(Square(Eigh(a).vectors) * Eigh(a).values); };
+  EXPECT_TRUE(Fails(Grad(twice)(Eye(2)).status(), "put both in one Jit function"));
   EXPECT_THAT(ElementsOf(Grad(Jit(whole))(Eye(2))), ::testing::Pointwise(::testing::DoubleNear(1e-12), {0, 0, 1, 0}));
 
   const Tensor a = Eye(2);
