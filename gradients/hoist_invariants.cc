@@ -22,6 +22,10 @@ namespace {
 // A smaller tensor lives in registers, and costs a trip little.
 constexpr int64_t kMinElements = 65;
 
+// In the masks of a slice `table[:, i]`.
+constexpr int64_t kRowsBit = 1;
+constexpr int64_t kColumnsBit = 2;
+
 enum class Fixity : uint8_t { kVarying, kFixed, kFixedAndActive };
 
 bool HasPlainBodies(const Node& node) {
@@ -37,7 +41,7 @@ bool IsLarge(const Type& type) {
 // keeps the axis that an error names.
 Tensor ColumnAmong(const Tensor& columns, const Node& node, const Tensors& inputs) {
   if (Is(node, "GatherV2")) return Squeeze(Op("GatherV2", {columns, inputs[1], 1}), 0);
-  const Attrs masks = {{"begin_mask", int64_t{1}}, {"end_mask", int64_t{1}}, {"shrink_axis_mask", int64_t{2}}};
+  const Attrs masks = {{"begin_mask", kRowsBit}, {"end_mask", kRowsBit}, {"shrink_axis_mask", kColumnsBit}};
   return Squeeze(Op("StridedSlice", {columns, inputs[1], inputs[2], inputs[3]}, masks), 0);
 }
 
@@ -96,8 +100,10 @@ class Scope {
       return node.outputs[0].rank() == 1 && attrs.Int("batch_dims") == 0 &&
              (values(2) == Sizes{1} || values(2) == Sizes{-1});
     }
-    return values(3) == Sizes{1, 1} && attrs.Int("shrink_axis_mask") == 2 && attrs.Int("new_axis_mask") == 0 &&
-           (attrs.Int("ellipsis_mask") == 1 || (attrs.Int("begin_mask") & attrs.Int("end_mask") & 1) != 0);
+    return values(3) == Sizes{1, 1} && attrs.Int("shrink_axis_mask") == kColumnsBit &&
+           attrs.Int("new_axis_mask") == 0 &&
+           (attrs.Int("ellipsis_mask") == kRowsBit ||
+            (attrs.Int("begin_mask") & attrs.Int("end_mask") & kRowsBit) != 0);
   }
 
  private:

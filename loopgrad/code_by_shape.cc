@@ -84,7 +84,7 @@ std::optional<SizePattern::General> CodeByShape::Note(const Request& request, st
   history.repeats = key == history.last_key ? history.repeats + 1 : 0;
   history.last_key = std::move(key);
   // Compiling could make a run miss a timeout that those before it met.
-  const bool has_stayed = history.repeats == kRepeatsForOwnCode && request.options.timeout == absl::InfiniteDuration();
+  const bool has_stayed = history.repeats >= kRepeatsForOwnCode && request.options.timeout == absl::InfiniteDuration();
   return has_stayed ? std::nullopt : history.pattern.Note(request.arguments);
 }
 

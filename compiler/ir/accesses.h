@@ -64,7 +64,7 @@ void MoveAxis(Kernel& kernel, size_t from, size_t to);
 // Makes one axis of each two that every view goes through as one.
 void MergeAxes(Kernel& kernel);
 
-// Removes the terms that no output needs.
+// Makes the choices that are settled, and removes the terms that no output then needs.
 void SimplifyTerms(Kernel& kernel);
 
 // The length of the memory that a reduction's results lie in.

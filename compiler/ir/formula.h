@@ -41,7 +41,7 @@ Formula Remapped(Formula formula, const AxisMap& map);
 // The sum of its terms' costs.
 int CostOf(const Formula& formula);
 
-// Removes the terms that `roots` do not need, or that a settled choice passes over, and renumbers the roots.
+// Makes the choices that are settled, removes the terms that `roots` then do not need, and renumbers the roots.
 void SimplifyTerms(Formula& formula, absl::Span<int* const> roots);
 
 }  // namespace loopgrad::internal::native

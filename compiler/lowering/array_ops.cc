@@ -159,7 +159,9 @@ Dense GatherFrom(Builder& b, const Dense& x, const Dims& shape,
     if (std::ssize(scalars) == ElementCount(shape)) return FromScalars(b, x->dtype, shape, std::move(scalars));
   }
   const auto [view, offsets] = locate(ViewForLookups(b, x, shape));
-  const Builder::Outside outside(b, std::max(b.HoistedLevel(b.LevelOf(view.start.storage)), SteadyLevel(b, offsets)));
+  // This may come before the check of the indices, which is why CheckIndices clamps steady ones.
+  const Builder::Outside outside(
+      b, std::max(b.HoistedLevelInBranch(b.LevelOf(view.start.storage)), SteadyLevel(b, offsets)));
   return Gather(b, x->dtype, shape, view, offsets);
 }
 

@@ -44,6 +44,12 @@ int Builder::HoistedLevel(int needed) const {
   return needed;
 }
 
+int Builder::HoistedLevelInBranch(int needed) const {
+  int hoisted = level();
+  while (hoisted > needed && levels_[hoisted].is_loop) --hoisted;
+  return hoisted;
+}
+
 int Builder::LoopsBelow(int level) const {
   return static_cast<int>(
       std::count_if(levels_.begin() + level + 1, levels_.end(), [](const Level& each) { return each.is_loop; }));

@@ -79,6 +79,8 @@ class Builder {
   int LoopsBelow(int level) const;
   // Just outside the outermost loop that lies deeper than `needed`; the current level if there is none.
   int HoistedLevel(int needed) const;
+  // The same, but it leaves no branch, which may be there to spare the work.
+  int HoistedLevelInBranch(int needed) const;
   bool in_loop() const { return HoistedLevel(0) < level(); }
 
   ValueId Constant(const Operation& constant) { return Pure({constant}); }

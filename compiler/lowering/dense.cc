@@ -134,7 +134,7 @@ int SteadyLevel(const Builder& b, const Dense& x) {
     // A gather is safe only behind the check of its indices.
     if ((term.is_load() && !term.operands.empty()) || !term.view.start.indices.empty()) return b.level();
   }
-  return std::min(b.HoistedLevel(needed), b.level());
+  return b.HoistedLevelInBranch(needed);
 }
 
 void Materialize(Builder& b, const Dense& x) {

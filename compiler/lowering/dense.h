@@ -44,7 +44,7 @@ const Formula& FormulaOf(Builder& b, const Dense& x);
 View ViewOf(Builder& b, const Dense& x);
 Address ContiguousAddressOf(Builder& b, const Dense& x);
 
-// The level at which to evaluate `x`: outside the loops in which nothing that it reads varies.
+// The level at which to evaluate `x`: outside the loops in which nothing that it reads varies, but in its branch.
 int SteadyLevel(const Builder& b, const Dense& x);
 
 // Evaluates `x` into a new buffer, where it was made or at its steady level, and has it refer to that.

@@ -10,6 +10,8 @@ namespace {
 // place.
 constexpr int64_t kSnapshotRatio = 8;
 constexpr int64_t kMaxStagedRow = 256;
+// Transposing so many elements costs a run microseconds, however few of them it then reads.
+constexpr int64_t kMaxTurnedTable = 8192;
 // A concatenation stays a formula if it has at most so many pieces, as each element then chooses among them all, and if
 // its axis is so long that few steps along it meet a seam.
 constexpr size_t kMaxJoinedPieces = 3;
@@ -193,10 +195,8 @@ View ViewForLookups(Builder& b, const Dense& x, const Dims& shape) {
   const View view = ViewOf(b, x);
   const bool is_turned = x->rank() > 1 && IsScattered(view.strides.back()) && view.strides[x->rank() - 2] == 1;
   const bool takes_rows = !shape.empty() && shape.back() == x->shape.back() && x->shape.back() != 1;
-  if (is_turned && takes_rows && SteadyLevel(b, x) < b.level() &&
-      x->size().typical() <= b.program().storages[view.start.storage].size.typical()) {
-    Materialize(b, x);
-  }
+  const bool is_once = b.in_loop() && b.LoopsBelow(0) == b.LoopsBelow(SteadyLevel(b, x));
+  if (is_turned && takes_rows && is_once && x->size().most() <= kMaxTurnedTable) Materialize(b, x);
   return ViewOf(b, x);
 }
 

@@ -30,7 +30,7 @@ Dense FromInts(Builder& b, DType dtype, const Dims& shape, absl::Span<const Dim>
 // The int64 index along `axis` of each element.
 Dense IndicesAlong(Builder& b, const Dims& shape, int axis);
 
-// The view of `x` to look up parts of `shape` in. A table that is only seen transposed is stored so before the loop.
+// The view of `x` to look up parts of `shape` in. A small table that is seen transposed is stored so before all loops.
 View ViewForLookups(Builder& b, const Dense& x, const Dims& shape);
 
 // Each element of `view`, of that `shape`, from further on by its element of the int64 `offsets`, which broadcast.

@@ -16,6 +16,8 @@ constexpr int64_t kMaxUnrolledInGang = 512;
 // A product with so short a side is elementwise work on its two long ones, and then fuses with what is around it.
 constexpr int64_t kMaxNarrow = 4;
 constexpr int64_t kMinLong = 32;
+// A larger invariant comes from memory, which sets the pace in any order, and a short loop would not repay its copy.
+constexpr int64_t kMaxRepacked = int64_t{1} << 16;
 
 // The rows of a panel that one pass takes. At two cache lines a row they fill the first-level cache. A larger cache
 // gets no more than 256, as each element of the result adds them up one after another.
@@ -44,6 +46,7 @@ Extent ExtentOf(const Dense& left, const Dense& right) {
           right->shape.back()};
 }
 
+// The addend comes last, so that a product has one value whatever it is added to.
 Dense Plus(Builder& b, const Dense& x, const Dense& addend) {
   return addend ? Map(b, {Opcode::kAdd, x->dtype, 0, /*may_fuse=*/true}, {x, addend}) : x;
 }
@@ -63,13 +66,29 @@ Dense ByDotProducts(Builder& b, const Dense& left, const Dense& right, const Ext
 }
 
 // A sum of columns of `left` times rows of `right`.
-Dense ByOuterProducts(Builder& b, const Dense& left, const Dense& right, Dense sum, const Extent& extent) {
+Dense ByOuterProducts(Builder& b, const Dense& left, const Dense& right, const Extent& extent) {
+  Dense sum = Number(b, ConstantOf(left->dtype, 0));
   for (int64_t k = 0; k < extent.depth.value(); ++k) {
     const Dense column = SliceAlong(b, left, left->rank() - 1, {k, k + 1});
     const Dense row = SliceAlong(b, right, right->rank() - 2, {k, k + 1});
-    sum = sum ? Map(b, Opcode::kMulAdd, {column, row, sum}) : Map(b, Opcode::kMul, {column, row});
+    sum = Map(b, Opcode::kMulAdd, {column, row, sum});
   }
   return sum;
+}
+
+// Whether a shallow product's result has a long axis for vectors to run along, without streaming `right` from afar for
+// each of a few rows.
+bool SuitsOuterProducts(const Builder& b, const Extent& extent, DType dtype) {
+  if (b.is_gang() || !extent.depth.known() || extent.depth.value() > kMaxNarrow) return false;
+  const bool has_long_rows = extent.columns.typical() >= kMinLong;
+  if (extent.rows.typical() >= kMinLong) return has_long_rows || extent.columns.most() <= kMaxNarrow;
+  return has_long_rows &&
+         (extent.depth * extent.columns).typical() * static_cast<int64_t>(SizeOf(dtype)) <= b.target().cache_bytes;
+}
+
+bool HasFewColumns(const Builder& b, const Extent& extent, DType dtype) {
+  return extent.columns.most() <= kMaxNarrow && extent.columns.most() < b.lanes(dtype) &&
+         std::min(extent.rows.typical(), extent.depth.typical()) >= kMinLong;
 }
 
 // One pass over `left` in the order of its memory, which makes all the few columns of the result.
@@ -83,7 +102,7 @@ Dense InOnePass(Builder& b, const Dense& left, const Dense& right, const Extent&
 }
 
 // Each row of the result is a sum of rows of `right`, times elements of `left`.
-Dense Unrolled(Builder& b, Dense left, const Dense& right, const Dense& addend, const Extent& extent) {
+Dense Unrolled(Builder& b, Dense left, const Dense& right, const Extent& extent) {
   const int64_t rows = extent.rows.value();
   const int64_t depth = extent.depth.value();
   const int64_t columns = extent.columns.value();
@@ -98,13 +117,12 @@ Dense Unrolled(Builder& b, Dense left, const Dense& right, const Dense& addend, 
   for (int64_t row = 0; row < std::ssize(left->scalars) / depth; ++row) {
     const auto matrix = absl::MakeConstSpan(right->scalars).subspan(row / rows * depth * columns);
     for (const Interval run : runs) {
-      ValueIds sums(chains, kNone);
-      if (addend) sums[0] = PackRun(b, absl::MakeConstSpan(addend->scalars).subspan(row * columns), run);
+      ValueIds sums(chains, b.Pack(ValueIds(run.end - run.begin, b.Constant(ConstantOf(left->dtype, 0)))));
       for (int64_t k = 0; k < depth; ++k) {
         const ValueId factor = b.Pack(ValueIds(run.end - run.begin, left->scalars[row * depth + k]));
         const ValueId line = PackRun(b, matrix.subspan(k * columns), run);
         ValueId& sum = sums[k % chains];
-        sum = sum == kNone ? b.Apply(Opcode::kMul, {factor, line}) : b.Apply(Opcode::kMulAdd, {factor, line, sum});
+        sum = b.Apply(Opcode::kMulAdd, {factor, line, sum});
       }
       b.Unpack(chains == 1 ? sums[0] : b.Apply(Opcode::kAdd, sums), scalars);
     }
@@ -130,7 +148,7 @@ void PackOnce(Builder& b, Product& product) {
   const Builder::Outside outside(b, b.HoistedLevel(b.LevelOf(product.b.start.storage)));
   const Dim width = product.columns.known() ? product.tile_columns : product.columns;
   const int lanes = b.target().lanes(product.dtype);
-  const Dim pitch = width.known() && width.value() > lanes ? (width.value() + lanes - 1) / lanes * lanes : width;
+  const Dim pitch = width.known() && width.value() > lanes ? product.packed_pitch(lanes) : width;
   const int64_t whole = product.columns.typical() / width.typical();
   const Dim rest = product.columns - whole * width;
   const Dim down = product.b.strides[product.batch.size()];
@@ -168,7 +186,8 @@ void ArrangePanels(Builder& b, Product& product) {
   const bool is_invariant = IsInvariantMatrix(b, product.b);
   // A vector that straddles two cache lines takes two loads, and with few rows the loads set the pace.
   const bool straddles = down_bytes % b.target().vector_bytes != 0 && product.columns.known() &&
-                         product.columns.value() > b.target().lanes(product.dtype) && !b.is_gang();
+                         product.columns.value() > b.target().lanes(product.dtype) && !b.is_gang() &&
+                         (product.depth * product.columns).typical() <= kMaxRepacked;
   if ((across == 1 || product.columns == 1) && !is_scattered && !(straddles && is_invariant)) return;
   if (is_invariant && (product.columns.known() || across != 1)) return PackOnce(b, product);
   product.packs = across != 1 || product.rows.typical() > product.tile_rows;
@@ -253,14 +272,13 @@ Dense Multiply(Builder& b, Dense left, Dense right, Dense addend, bool may_fuse)
   if (left->is_small() && right->is_small() && b.IsSmall(extent.result()) &&
       std::ssize(left->scalars) * std::ssize(RowRuns(b, dtype, extent.columns.value())) <=
           (b.is_gang() ? kMaxUnrolledInGang : kMaxUnrolled)) {
-    return Unrolled(b, left, right, addend, extent);
+    return Plus(b, Unrolled(b, left, right, extent), addend);
   }
-  const bool is_long = !b.is_gang() && std::max(extent.rows.typical(), extent.columns.typical()) >= kMinLong;
-  if (is_long && extent.depth.known() && extent.depth.value() <= kMaxNarrow)
-    return ByOuterProducts(b, left, right, addend, extent);
-  if (is_long && extent.columns.most() <= kMaxNarrow && extent.columns.most() < b.lanes(dtype) &&
-      extent.depth.typical() >= kMinLong) {
-    if (SteadyLevel(b, left) == b.level()) return Plus(b, InOnePass(b, left, right, extent), addend);
+  if (SuitsOuterProducts(b, extent, dtype)) return Plus(b, ByOuterProducts(b, left, right, extent), addend);
+  if (HasFewColumns(b, extent, dtype)) {
+    if (SteadyLevel(b, left) == b.level() || left->size().typical() > kMaxRepacked)
+      return Plus(b, InOnePass(b, left, right, extent), addend);
+    // As a right operand it is packed once, and its columns then need no sums across a vector.
     const Dense turned = Multiply(b, TransposeMatrices(b, right), TransposeMatrices(b, left), nullptr);
     return Plus(b, TransposeMatrices(b, turned), addend);
   }

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <bit>
 #include <map>
 
 #include "loopgrad/compiler/ir/accesses.h"
@@ -15,11 +16,12 @@ constexpr int64_t kMinGatheredRows = 16;
 bool CanUnroll(const Kernel& kernel) {
   const Dim length = kernel.shape.back();
   return kernel.shape.size() > 1 && length.known() && length.value() <= kMaxUnrolled &&
-         length.value() * std::ssize(kernel.terms) <= kMaxUnrolledTerms && !Scatters(kernel);
+         length.value() * std::ssize(kernel.terms) <= kMaxUnrolledTerms && !Scatters(kernel) &&
+         !(Gathers(kernel) && std::has_single_bit<uint64_t>(length.value()));
 }
 
 bool RunsAlongAnotherAxis(const Target& target, Kernel kernel) {
-  // Vectors pick their lanes one by one, but need no copy of the rows to pick them from.
+  // Gathered rows that fill no vector are taken lane by lane in any case, and then need no copy.
   if (Gathers(kernel)) return kernel.shape.end()[-2].typical() >= kMinGatheredRows;
   const Dim length = kernel.shape.back();
   MergeAxes(kernel);

@@ -27,6 +27,18 @@ TEST(Products, OfEveryShapeAndOrder) {
   }
 }
 
+TEST(Products, HaveOneValueWhateverTheyAreAddedTo) {
+  const Program program = [](const Tensors& x) {
+    return Tensors{Sqrt(MatMul(x[0], x[1]) + MatMul(x[2], x[1])), 1 / MatMul(x[3], -Abs(x[1]))};
+  };
+  for (const int64_t n : {4, 50}) {
+    const Tensor left = Noise({n, 3});
+    const Tensors results = RunNatively(program, {left, Noise({3, n}), -left, ZerosLike(left)}).value();
+    EXPECT_EQ(ElementsOf(results[0]), std::vector<double>(n * n, 0));
+    EXPECT_EQ(ElementsOf(results[1]), std::vector<double>(n * n, HUGE_VAL));
+  }
+}
+
 TEST(Products, OfBatchesAndIntegers) {
   const Program program = [](const Tensors& x) {
     return Tensors{MatMul(x[0], x[1]), MatMul(Cast(x[0] * 9, kInt32), Cast(x[1] * 9, kInt32))};

@@ -106,6 +106,17 @@ TEST(Plan, ChecksTheIndicesOfAMeshBeforeItsLoop) {
   EXPECT_TRUE(Succeeds(AgreesWithKernels(program, inputs)));
 }
 
+TEST(Plan, LeavesSteadyWorkInTheBranchThatAsksForIt) {
+  const Program program = [](const Tensors& x) {
+    const auto step = [&](const Tensor& i, const Tensor& h) {
+      return If(i == 7, [&] { return h + Take(x[1], x[2])[i]; }, [&] { return h / 2; });
+    };
+    return Tensors{For(0, x[0], step, x[1][0])};
+  };
+  const Tensors inputs = {Constant(3), Noise({10, 8}), Cast(Abs(Noise({900})) * 9, kInt32)};
+  EXPECT_THAT(InLoops(program, inputs, "kernel"), Contains(HasSubstr("[900,8]")));
+}
+
 TEST(Plan, ReadsTheColumnsOfATableAsRows) {
   const Program program =
       LoopAndGradients([](auto& i, auto& h, auto& x) { return h * Take(x[2], i, 1) + x[2](kAll, i); });
