@@ -37,6 +37,7 @@ class Cotangents {
   }
 
   const absl::Status& status() const { return status_; }
+  bool empty() const { return sums_.empty(); }
   // Whether all that the tape watches are sources, so that each of its entries leads to one.
   bool wants_all() const { return wants_all_; }
   bool Wants(const Entry::Input& input) const {
@@ -208,22 +209,13 @@ bool RunOnNumbers(const Entry& entry, Cotangents& sums, ScalarRules& rules) {
   return true;
 }
 
-// Refuses a pass that goes through both tied vectors and values, as they may be those of one matrix.
-class TieWatch {
- public:
-  absl::Status Note(const Entry& decomposition, const FewTensors& outputs, const FewTensors& cotangents) {
-    uses_values_ |= cotangents[0].defined();
-    const bool uses_vectors = std::any_of(cotangents.begin() + 1, cotangents.end(), std::mem_fn(&Tensor::defined));
-    if (uses_vectors && GivesVectors(*decomposition.op, decomposition.attrs())) refusal_.Update(RefuseTies(outputs));
-    return uses_values_ ? refusal_ : absl::OkStatus();
-  }
+// Tied vectors are refused if the derivative also takes another way, as the values may come by that.
+absl::Status CheckTies(const FewTensors& outputs, const FewTensors& cotangents, const Cotangents& sums) {
+  const bool uses_vectors = std::any_of(cotangents.begin() + 1, cotangents.end(), std::mem_fn(&Tensor::defined));
+  return uses_vectors && (cotangents[0].defined() || !sums.empty()) ? RefuseTies(outputs) : absl::OkStatus();
+}
 
- private:
-  bool uses_values_ = false;
-  absl::Status refusal_;
-};
-
-absl::Status Run(const Step& step, Cotangents& sums, ScalarRules& rules, TieWatch& ties) {
+absl::Status Run(const Step& step, Cotangents& sums, ScalarRules& rules) {
   const Entry& entry = *step.entry;
   if (RunOnNumbers(entry, sums, rules)) return sums.status();
   FewTensors given;
@@ -238,7 +230,7 @@ absl::Status Run(const Step& step, Cotangents& sums, ScalarRules& rules, TieWatc
   FewTensors outputs;
   for (const Entry::Input& input : entry.inputs) inputs.push_back(InputOf(input));
   for (int i = 0; i < std::ssize(entry.outputs); ++i) outputs.push_back(OutputOf(step, i));
-  if (entry.op && IsSpectral(*entry.op)) LG_RETURN_IF_ERROR(ties.Note(entry, outputs, given));
+  if (entry.op && GivesVectors(*entry.op, entry.attrs())) LG_RETURN_IF_ERROR(CheckTies(outputs, given, sums));
   EntryVjp context(entry, inputs, outputs, given, sums);
   entry.op ? ApplyOwnRule(*entry.op, context) : entry.rule()->backward(context);
   return sums.status();
@@ -278,12 +270,11 @@ absl::StatusOr<Tensors> History::Backward(const Tensors& ys, const Tensors& xs, 
 
   if (!sums.wants_all()) MarkWaysToSources(Walk(ys, ledger_, ++passes_), sums, is_last);
   ScalarRules rules;
-  TieWatch ties;
   for (Walk walk(ys, ledger_, ++passes_); !walk.is_done();) {
     const Step step = walk.Next();
     Entry& entry = *step.entry;
     const bool is_needed = sums.wants_all() || entry.leads_to_source;
-    const absl::Status status = is_needed ? Run(step, sums, rules, ties) : absl::OkStatus();
+    const absl::Status status = is_needed ? Run(step, sums, rules) : absl::OkStatus();
     if (!status.ok()) return DerivativeError(entry.op, entry.rule(), entry.location, status);
     if (is_last) GiveUpValues(entry);
   }

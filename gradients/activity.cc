@@ -29,6 +29,13 @@ Activity::Activity(const FuncGraph& graph)
     : analysis_(std::make_shared<Analysis>(Analysis{Dataflow(graph, Dataflow::Edges::kDifferentiable)})),
       scope_(&analysis_->dataflow.root()) {}
 
+bool Activity::HasActiveOutput(const FuncGraph& graph, NodeId id) const {
+  for (int i = 0; i < std::ssize(graph.node(id).outputs); ++i) {
+    if (IsActive({id, i})) return true;
+  }
+  return false;
+}
+
 std::vector<Dataflow::Vertex> Activity::Vertices(absl::Span<const Port> ports) const {
   std::vector<Dataflow::Vertex> vertices;
   for (Port port : ports) vertices.push_back(scope_->Of(port));

@@ -26,6 +26,7 @@ class Activity {
   bool IsVaried(Port port) const { return Knows(port.node) && analysis_->varied[scope_->Of(port)]; }
   bool IsUseful(Port port) const { return Knows(port.node) && analysis_->useful[scope_->Of(port)]; }
   bool IsActive(Port port) const { return IsVaried(port) && IsUseful(port); }
+  bool HasActiveOutput(const FuncGraph& graph, NodeId id) const;
 
   // Whether a node without bodies has a varied input.
   bool IsVaried(NodeId id) const { return Knows(id) && analysis_->varied[scope_->Of(id)]; }

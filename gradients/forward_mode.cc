@@ -48,8 +48,7 @@ class TangentPass {
     for (const auto& [port, tangent] : tangents_) seeded.push_back(port);
     ties_ = TieTerms(graph_, activity_, seeded, sinks);
     for (NodeId id : graph_.Order()) {
-      const auto is_active = [&](const Tensor& output) { return activity_.IsActive(PortOf(output)); };
-      if (std::ranges::none_of(OutputsOf(graph_, id), is_active)) continue;
+      if (!activity_.HasActiveOutput(graph_, id)) continue;
       if (const absl::Status status = Visit(id); !status.ok()) return NodeError(graph_.node(id), {}, status);
     }
     return absl::OkStatus();

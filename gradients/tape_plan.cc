@@ -10,6 +10,7 @@
 #include "absl/container/flat_hash_set.h"
 #include "loopgrad/gradients/min_cut.h"
 #include "loopgrad/graph/errors.h"
+#include "loopgrad/ops/linalg/product_nodes.h"
 #include "loopgrad/ops/names.h"
 
 namespace loopgrad::internal {
@@ -48,13 +49,10 @@ int64_t Bytes(const Type& type) {
 
 // The number of terms in each element of a large matrix product, if they are so few that it is like elementwise work.
 std::optional<int64_t> ShallowDepth(const FuncGraph& graph, const Node& node) {
-  constexpr int64_t kMaxDepth = 4;
   constexpr int64_t kMinBytes = 2048;
-  if (!Is(node, {"MatMul", "BatchMatMulV2"}) || Bytes(node.outputs[0]) < kMinBytes) return std::nullopt;
-  const Type& left = graph.type(node.inputs[0]);
-  if (left.rank() < 2) return std::nullopt;
-  const Dim depth = left.dim(left.rank() - (node.attrs.Bool(Is(node, "MatMul") ? "transpose_a" : "adj_x") ? 2 : 1));
-  return depth.known() && depth.value() <= kMaxDepth ? std::optional(depth.value()) : std::nullopt;
+  if (!IsMatrixProduct(node) || Bytes(node.outputs[0]) < kMinBytes) return std::nullopt;
+  const std::optional<int64_t> depth = DepthOf(graph, node);
+  return depth <= kMaxNarrowSide ? depth : std::nullopt;
 }
 
 class Planner {

@@ -22,7 +22,7 @@ namespace {
 constexpr char kRefusal[] =
     "there is no derivative at these repeated eigenvalues or singular values, as a result depends on the choice among "
     "their vectors. Make a smooth function of the matrix from its values and vectors, all in the body that decomposes "
-    "it, and differentiate that once. In the derivative";
+    "it, and differentiate that once. This one is 0 / 0";
 
 // A margin over the width of a tie, wide enough that no smooth function is refused.
 constexpr double kRoundingsOfValues = 16;
@@ -47,7 +47,7 @@ Tensor SpreadingSteps(absl::Span<const Tensor> outputs) {
   const Tensor rounding = RelativeWidth(Tie::kExact, values.dtype()) * Max(Abs(values), -1, {.keep_dims = true});
   const Tensor from_middle = -Sum(Where(together, GapsOf(values, Gap::kDifference), 0), -1) / count;
   const Tensor place = Sum(Tril(ones) - Triu(ones), -1) / count;
-  if (outputs.size() == 2) return DivNoNan(from_middle, rounding) + place;
+  if (!IsSvd(outputs)) return DivNoNan(from_middle, rounding) + place;
   // Singular values come largest first.
   const Tensor reaches_zero = Any(together && IsTie(values, Gap::kValue, Tie::kNear), -1);
   return DivNoNan(Where(reaches_zero, values, from_middle), rounding) - place + Cast(reaches_zero, values.dtype());
@@ -89,7 +89,7 @@ class Limits {
         steps_(SpreadingSteps(outputs_)) {
     const Probe probe = MakeProbe();
     Judge(probe, Gap::kDifference);
-    if (outputs_.size() == 2) return;
+    if (!IsSvd(outputs_)) return;
     Judge(probe, Gap::kSum);
     Judge(probe, Gap::kValue);
   }

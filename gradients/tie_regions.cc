@@ -12,8 +12,10 @@
 #include "loopgrad/gradients/implicit.h"
 #include "loopgrad/gradients/rules.h"
 #include "loopgrad/graph/context.h"
+#include "loopgrad/graph/rewriter.h"
 #include "loopgrad/ops/control/lost_gradient.h"
 #include "loopgrad/ops/linalg/ties.h"
+#include "loopgrad/ops/names.h"
 #include "loopgrad/ops/state/variable_handles.h"
 #include "loopgrad/transforms/simplify.h"
 
@@ -108,22 +110,20 @@ class RegionFinder {
     matrix_ = twins_.Original(graph_.node(turning_[0]).inputs[0]);
     TraceMatrix();
     for (Port sink : sinks) closed_.insert(twins_.Original(sink));
-    for (bool is_settled = false; !is_settled;) is_settled = Grow();
-    TieRegion region = Extract();
+    Settle();
+    if (SortsValuesApart()) {
+      closed_.insert(vectors_.begin(), vectors_.end());
+      Settle();
+    }
+    TieRegion region = Outline();
     region.uses_values =
         reads_matrix_ || std::ranges::any_of(decompositions_, [&](NodeId id) { return activity_.IsActive({id, 0}); });
     if (!region.uses_values && region.parameters.empty()) return std::nullopt;
+    region.function = FunctionOf(region);
     return region;
   }
 
  private:
-  bool IsActive(NodeId id) const {
-    for (int i = 0; i < std::ssize(graph_.node(id).outputs); ++i) {
-      if (activity_.IsActive({id, i})) return true;
-    }
-    return false;
-  }
-
   bool IsDecomposition(NodeId id) const { return std::ranges::count(decompositions_, id) > 0; }
 
   void TraceMatrix() {
@@ -135,11 +135,16 @@ class RegionFinder {
         return activity_.IsActive(input) && (twins_.Original(input) == matrix_ || moves_[twins_.Original(input).node]);
       };
       const auto follows = [&](NodeId before) { return follows_bodies_[before]; };
-      moves_[id] = IsActive(id) && (IsDecomposition(id) || std::ranges::any_of(node.inputs, moves));
+      moves_[id] =
+          activity_.HasActiveOutput(graph_, id) && (IsDecomposition(id) || std::ranges::any_of(node.inputs, moves));
       follows_bodies_[id] = (moves_[id] && node.op->is_control_flow()) ||
                             std::ranges::any_of(node.inputs, follows, &Port::node) ||
                             std::ranges::any_of(node.control_inputs, follows);
     }
+  }
+
+  void Settle() {
+    for (bool is_settled = false; !is_settled;) is_settled = Grow();
   }
 
   // Lets each node that reads a turned value join. If one cannot, that value is closed to all its readers, and this
@@ -152,7 +157,7 @@ class RegionFinder {
     const size_t closed_before = closed_.size();
     for (NodeId id : order_) {
       const Node& node = graph_.node(id);
-      if (twins_.IsCopy(id) || !IsActive(id)) continue;
+      if (twins_.IsCopy(id) || !activity_.HasActiveOutput(graph_, id)) continue;
       std::vector<Port> open;
       for (Port input : node.inputs) {
         if (!activity_.IsActive(input)) continue;
@@ -205,6 +210,38 @@ class RegionFinder {
     return true;
   }
 
+  // Marks the nodes that read a port for which `is_start` holds, through any others.
+  std::vector<bool> Downstream(absl::FunctionRef<bool(Port)> is_start) const {
+    std::vector<bool> marks(graph_.size());
+    for (NodeId id : order_)
+      marks[id] = std::ranges::any_of(graph_.node(id).inputs, [&](Port x) { return is_start(x) || marks[x.node]; });
+    return marks;
+  }
+
+  // Whether a ranking of the values reorders only them or only the vectors. At a tie it may then pair them otherwise
+  // than it does anywhere near.
+  bool SortsValuesApart() const {
+    const auto is_values = [&](Port port) { return IsDecomposition(port.node) && port.index == 0; };
+    const std::vector<bool> from_values = Downstream(is_values);
+    const std::vector<bool> from_vectors = Downstream([&](Port x) { return IsDecomposition(x.node) && x.index > 0; });
+    std::vector<Port> read;
+    for (NodeId id : members_) {
+      if (from_vectors[id]) std::ranges::copy(graph_.node(id).inputs, std::back_inserter(read));
+    }
+    std::erase_if(read, [&](Port x) { return from_vectors[x.node] || !(is_values(x) || from_values[x.node]); });
+    if (std::ranges::none_of(read, [&](Port port) { return activity_.IsActive(port); })) return false;
+    return std::ranges::any_of(order_, [&](NodeId id) {
+      if (!Is(graph_.node(id), {"TopKV2", "ArgMax", "ArgMin"}) || !from_values[id] || from_vectors[id]) return false;
+      const auto is_ranking = [&](Port port) { return twins_.FirstLike(port).node == twins_.FirstLike({id, 0}).node; };
+      const std::vector<bool> ranked = Downstream(is_ranking);
+      const auto reorders = [&](auto is_kind) {
+        return std::ranges::any_of(read, [&](Port x) { return is_kind(x) && (is_ranking(x) || ranked[x.node]); });
+      };
+      return reorders([&](Port port) { return activity_.IsActive(port); }) !=
+             reorders([&](Port port) { return !graph_.type(port).is_inexact(); });
+    });
+  }
+
   // The other decompositions have the outputs of the first that turns, as far as a derivative goes through them.
   Port InputFor(Port port) const {
     const bool is_shared = IsDecomposition(port.node) &&
@@ -212,14 +249,18 @@ class RegionFinder {
     return is_shared ? Port{turning_[0], port.index} : port;
   }
 
-  TieRegion Extract() const {
+  std::vector<NodeId> MembersInOrder() const {
+    std::vector<NodeId> nodes;
+    std::ranges::copy_if(order_, std::back_inserter(nodes), [&](NodeId id) { return members_.contains(id); });
+    return nodes;
+  }
+
+  TieRegion Outline() const {
     TieRegion region{.decompositions = turning_, .vectors = vectors_, .inputs = {matrix_}, .function = nullptr};
     for (int i = 0; i < std::ssize(graph_.node(turning_[0]).outputs); ++i) region.inputs.push_back({turning_[0], i});
     region.output_count = region.inputs.size() - 1;
     std::ranges::copy_if(turned_, std::back_inserter(region.exits), [&](Port port) { return closed_.contains(port); });
-    std::vector<NodeId> nodes;
-    std::ranges::copy_if(order_, std::back_inserter(nodes), [&](NodeId id) { return members_.contains(id); });
-    for (NodeId id : nodes) {
+    for (NodeId id : MembersInOrder()) {
       for (Port input : graph_.node(id).inputs) {
         const Port source = InputFor(twins_.Original(input));
         if (members_.contains(source.node) || std::ranges::count(region.inputs, source) > 0) continue;
@@ -228,22 +269,22 @@ class RegionFinder {
         region.inputs.push_back(source);
       }
     }
-    const auto function = Trace("region", nullptr, graph_.types(region.inputs), [&](const Tensors& arguments) {
-      absl::flat_hash_map<Port, Tensor> values;
-      for (size_t i = 0; i < arguments.size(); ++i) values[region.inputs[i]] = arguments[i];
-      const auto at = [&](absl::Span<const Port> ports) {
-        Tensors tensors;
-        for (Port port : ports) tensors.push_back(values[InputFor(twins_.Original(port))]);
-        return tensors;
-      };
-      for (NodeId id : nodes) {
-        const Results results = Reapply(graph_.node(id), at(graph_.node(id).inputs));
-        for (int i = 0; i < std::ssize(graph_.node(id).outputs); ++i) values[Port{id, i}] = results[i];
-      }
-      return at(region.exits);
-    });
-    region.function = function.ok() ? absl::StatusOr<Function>((*function)->Finish()) : function.status();
     return region;
+  }
+
+  absl::StatusOr<Function> FunctionOf(const TieRegion& region) const {
+    return TraceAlone("region", graph_.types(region.inputs), [&](const Tensors& arguments) {
+      Rewriter rewriter(graph_, Rewriter::ControlEdges::kDrop);
+      for (size_t i = 0; i < arguments.size(); ++i) rewriter.Bind(region.inputs[i], arguments[i]);
+      const auto at = [&](Ports ports) {
+        for (Port& port : ports) port = InputFor(twins_.Original(port));
+        return rewriter.At(ports);
+      };
+      const absl::Status status = rewriter.Visit(MembersInOrder(), [&](NodeId id, const Node& node, const Tensors&) {
+        return CopyNode(id, node, at(node.inputs));
+      });
+      return status.ok() ? at({region.exits.begin(), region.exits.end()}) : Tensors{Tensor(status)};
+    });
   }
 
   const FuncGraph& graph_;

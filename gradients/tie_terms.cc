@@ -1,7 +1,5 @@
 #include "loopgrad/gradients/tie_terms.h"
 
-#include <algorithm>
-
 #include "loopgrad/gradients/gradients.h"
 #include "loopgrad/gradients/naming.h"
 #include "loopgrad/gradients/tangent_rules.h"
@@ -22,17 +20,11 @@ namespace {
 // A term has some thirty nodes for each of its region, so this bounds the time to build it.
 constexpr int kMaxRegionNodes = 200;
 
-absl::StatusOr<Function> TraceAlone(const std::vector<Type>& arguments,
-                                    absl::FunctionRef<Tensors(const Tensors&)> build) {
-  LG_ASSIGN_OR_RETURN(const auto graph, Trace("ties", nullptr, arguments, build));
-  return graph->Finish();
-}
-
 absl::StatusOr<Function> TermOf(const FuncGraph& graph, const TieRegion& region) {
   LG_RETURN_IF_ERROR(region.function.status());
   std::vector<Type> arguments = graph.types(region.inputs);
   arguments.push_back(arguments[0]);
-  return TraceAlone(arguments, [&](Tensors inputs) {
+  return TraceAlone("ties", arguments, [&](Tensors inputs) {
     const Tensor change = inputs.back();
     inputs.pop_back();
     return TermsAtTies(region, inputs, change);
@@ -44,17 +36,21 @@ absl::StatusOr<Function> TermOf(const FuncGraph& graph, const TieRegion& region)
 TieTerms::TieTerms(GraphBuilder& graph, const Activity& activity, absl::Span<const Port> sources,
                    absl::Span<const Port> sinks)
     : graph_(&graph) {
-  // A region may have an op with no second derivative. Empty regions then still refuse a tie.
+  // A region may have an op with no second derivative. An empty one in its place still refuses a tie.
   for (int max_nodes : {kMaxRegionNodes, 0}) {
-    terms_.clear();
-    attrs_.clear();
+    bool has_failed = false;
     for (const TieRegion& region : FindTieRegions(graph, activity, sources, sinks, max_nodes)) {
+      if (terms_.contains(region.decompositions[0])) continue;
       Term term{region.inputs, region.vectors, TermOf(graph, region)};
+      if (!term.function.ok() && max_nodes > 0) {
+        has_failed = true;
+        continue;
+      }
       term.targets.insert(term.targets.end(), region.exits.begin(), region.exits.end());
       terms_[region.decompositions[0]] = std::move(term);
       for (NodeId id : region.decompositions) (attrs_[id] = graph.node(id).attrs).Set(kNearTiesAttr, true);
     }
-    if (std::ranges::all_of(terms_, [](const auto& entry) { return entry.second.function.ok(); })) return;
+    if (!has_failed) return;
   }
 }
 
@@ -84,7 +80,7 @@ Tensor TieTerms::Backward(NodeId id, absl::FunctionRef<Tensor(Port)> cotangent_o
     const Tensor cotangent = cotangent_of(target);
     arguments.push_back(cotangent.defined() ? cotangent : ZerosOf(TensorAt(*graph_, target)));
   }
-  const absl::StatusOr<Function> transposed = TraceAlone(TypesOf(arguments), [&](const Tensors& given) {
+  const absl::StatusOr<Function> transposed = TraceAlone("ties", TypesOf(arguments), [&](const Tensors& given) {
     const auto first_cotangent = given.begin() + std::ssize(term.inputs);
     const Tensor change = Identity(StandInCotangent(given[0]));
     const Tensors tangents = Inline(**term.function, Joined(Tensors(given.begin(), first_cotangent), {change}));

@@ -112,6 +112,12 @@ absl::StatusOr<Function> Rebuild(const FuncGraph& function, RewriteRule rule, co
   });
 }
 
+absl::StatusOr<Function> TraceAlone(std::string name, absl::Span<const Type> arguments,
+                                    absl::FunctionRef<Tensors(const Tensors&)> build) {
+  LG_ASSIGN_OR_RETURN(const auto graph, Trace(std::move(name), nullptr, arguments, build));
+  return graph->Finish();
+}
+
 Tensors Inline(const FuncGraph& function, absl::Span<const Tensor> arguments) {
   Rewriter rewriter(function);
   rewriter.BindArguments(arguments);

@@ -75,6 +75,10 @@ std::vector<NodeId> OrderOf(const FuncGraph& graph, const std::vector<bool>& kep
 // Rewriter::Build, with `rule` for each node.
 absl::StatusOr<Function> Rebuild(const FuncGraph& function, RewriteRule rule = CopyNode, const Outline& outline = {});
 
+// A function that captures nothing, from what `build` makes of arguments of these types.
+absl::StatusOr<Function> TraceAlone(std::string name, absl::Span<const Type> arguments,
+                                    absl::FunctionRef<Tensors(const Tensors&)> build);
+
 // Applies the ops that the results of the pure `function` need to `arguments`, where they would go.
 Tensors Inline(const FuncGraph& function, absl::Span<const Tensor> arguments);
 

@@ -6,6 +6,7 @@
 #include "loopgrad/graph/errors.h"
 #include "loopgrad/graph/rewriter.h"
 #include "loopgrad/ops/array/array_rules.h"
+#include "loopgrad/ops/linalg/product_nodes.h"
 #include "loopgrad/ops/lists/list_support.h"
 #include "loopgrad/ops/math/operators.h"
 #include "loopgrad/ops/names.h"
@@ -18,13 +19,6 @@ namespace {
 constexpr int64_t kMinSharedElements = 65;
 // With more rows, a problem's own product keeps the multipliers busy.
 constexpr int64_t kMaxThinRows = 16;
-
-bool IsProduct(const Node& node) { return Is(node, {"MatMul", "BatchMatMulV2"}); }
-
-bool IsTransposed(const Node& product, int i) {
-  return product.attrs.Bool(Is(product, "MatMul") ? (i == 0 ? "transpose_a" : "transpose_b")
-                                                  : (i == 0 ? "adj_x" : "adj_y"));
-}
 
 Tensor SwapAxes(const Tensor& x, int first, int second) {
   Sizes order(TypeOf(x).rank());
@@ -49,7 +43,7 @@ class Rule {
     if (std::ranges::any_of(types_, is_list) || std::ranges::any_of(node_.outputs, is_list)) return OnList();
     if (!std::ranges::all_of(types_, &Type::is_static) || node_.outputs.size() != 1 || !Output().is_static()) return {};
     if (node_.op->has(kElementwise)) return OnElements();
-    if (IsProduct(node_)) return Multiply();
+    if (IsMatrixProduct(node_)) return Multiply();
     if (Is(node_, {"AddN", "StopGradient", "PreventGradient", "Softmax", "LogSoftmax", "Cholesky"})) {
       return RepeatFirst(std::ssize(inputs_)).Copy();
     }
@@ -245,7 +239,7 @@ std::optional<Tensors> Batch::Apply(const FuncGraph& graph, const Node& node, co
 }
 
 bool IsSharedProduct(const FuncGraph& graph, const Node& node, const std::vector<bool>& is_batched) {
-  if (!IsProduct(node) || is_batched[0] == is_batched[1] || !node.outputs[0].is_static()) return false;
+  if (!IsMatrixProduct(node) || is_batched[0] == is_batched[1] || !node.outputs[0].is_static()) return false;
   const int own = is_batched[0] ? 0 : 1;
   const Type& shared = graph.type(node.inputs[1 - own]);
   return shared.is_static() && node.outputs[0].rank() == 2 && shared.element_count().value() >= kMinSharedElements &&

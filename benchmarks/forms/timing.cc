@@ -20,6 +20,19 @@ double SecondsOf(const std::function<void()>& call) {
   return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
 }
 
+std::vector<double> LeastInTurns(const std::vector<std::function<void()>>& calls, double seconds_for_all) {
+  std::vector<double> least(calls.size(), HUGE_VAL);
+  double spent = 0;
+  for (int turn = 0; turn < kLeastTurns || spent < seconds_for_all; ++turn) {
+    for (size_t i = 0; i < calls.size(); ++i) {
+      const double seconds = SecondsOf(calls[i]);
+      least[i] = std::min(least[i], seconds);
+      spent += seconds;
+    }
+  }
+  return least;
+}
+
 }  // namespace
 
 Tensor Numbers(const std::vector<int64_t>& sizes, DType dtype) {
@@ -44,27 +57,10 @@ std::function<void()> Compiled(const Program& program, const Tensors& inputs, co
   return call;
 }
 
-double LeastSeconds(const std::function<void()>& call) {
-  double least = HUGE_VAL;
-  double spent = 0;
-  for (int turn = 0; turn < kLeastTurns || spent < kSecondsForOne; ++turn) {
-    const double seconds = SecondsOf(call);
-    least = std::min(least, seconds);
-    spent += seconds;
-  }
-  return least;
-}
+double LeastSeconds(const std::function<void()>& call) { return LeastInTurns({call}, kSecondsForOne)[0]; }
 
 void PrintRatio(std::string_view title, const std::function<void()>& ours, const std::function<void()>& other) {
-  double least[2] = {HUGE_VAL, HUGE_VAL};
-  double spent = 0;
-  for (int turn = 0; turn < kLeastTurns || spent < kSecondsForBoth; ++turn) {
-    for (int side = 0; side < 2; ++side) {
-      const double seconds = SecondsOf(side == 0 ? ours : other);
-      least[side] = std::min(least[side], seconds);
-      spent += seconds;
-    }
-  }
+  const std::vector<double> least = LeastInTurns({ours, other}, kSecondsForBoth);
   std::printf("%-72s %9.3f ms %9.3f ms %6.2f\n", std::string(title).c_str(), 1e3 * least[0], 1e3 * least[1],
               least[0] / least[1]);
   std::fflush(stdout);

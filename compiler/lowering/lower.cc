@@ -20,6 +20,7 @@
 #include "loopgrad/graph/errors.h"
 #include "loopgrad/graph/evaluate.h"
 #include "loopgrad/ops/control/bodies.h"
+#include "loopgrad/ops/linalg/product_nodes.h"
 
 namespace loopgrad::internal::native {
 namespace {

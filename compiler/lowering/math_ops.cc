@@ -10,6 +10,7 @@
 #include "loopgrad/compiler/lowering/tensor_ops.h"
 #include "loopgrad/graph/errors.h"
 #include "loopgrad/graph/op_def.h"
+#include "loopgrad/ops/linalg/product_nodes.h"
 
 namespace loopgrad::internal::native {
 namespace {
@@ -147,16 +148,15 @@ Dense IndexOfExtreme(const TensorOp& op) {
 }
 
 // Input i, transposed if the attribute says so. What is computed goes to memory first, in its own order.
-Dense Matrices(const TensorOp& op, int i, std::string_view transposed) {
-  if (!op.node.attrs.Bool(transposed)) return op.inputs[i];
+Dense Matrices(const TensorOp& op, int i, bool is_transposed) {
+  if (!is_transposed) return op.inputs[i];
   if (IsComputed(op.inputs[i])) Materialize(op.b, op.inputs[i]);
   return TransposeMatrices(op.b, op.inputs[i]);
 }
 
 Dense MatrixProduct(const TensorOp& op) {
-  const bool is_single = Is(op.node, "MatMul");
-  const Dense left = Matrices(op, 0, is_single ? "transpose_a" : "adj_x");
-  return Multiply(op.b, left, Matrices(op, 1, is_single ? "transpose_b" : "adj_y"), op.addend, op.may_fuse);
+  const Dense left = Matrices(op, 0, IsTransposed(op.node, 0));
+  return Multiply(op.b, left, Matrices(op, 1, IsTransposed(op.node, 1)), op.addend, op.may_fuse);
 }
 
 Dense Solve(const TensorOp& op) {
@@ -166,7 +166,7 @@ Dense Solve(const TensorOp& op) {
   if (attrs.Find("lower")) method = attrs.Bool("lower") != attrs.Bool("adjoint") ? Method::kLower : Method::kUpper;
   Dims square = op.shape();
   square.back() = op.inputs[0]->shape.back();
-  const Dense matrices = BroadcastTo(op.b, Matrices(op, 0, "adjoint"), square);
+  const Dense matrices = BroadcastTo(op.b, Matrices(op, 0, attrs.Bool("adjoint")), square);
   return SolveSystems(op.b, method, matrices, BroadcastTo(op.b, op.inputs[1], op.shape()));
 }
 

@@ -4,6 +4,7 @@
 
 #include "loopgrad/compiler/lowering/arithmetic.h"
 #include "loopgrad/compiler/lowering/movement.h"
+#include "loopgrad/ops/linalg/product_nodes.h"
 
 namespace loopgrad::internal::native {
 namespace {
@@ -13,8 +14,6 @@ constexpr int64_t kMaxUnrolled = 160;
 // The same matrices in a gang.
 constexpr int64_t kMaxUnrolledInGang = 512;
 
-// A product with so short a side is elementwise work on its two long ones, and then fuses with what is around it.
-constexpr int64_t kMaxNarrow = 4;
 constexpr int64_t kMinLong = 32;
 // A larger invariant comes from memory, which sets the pace in any order, and a short loop would not repay its copy.
 constexpr int64_t kMaxRepacked = int64_t{1} << 16;
@@ -79,15 +78,15 @@ Dense ByOuterProducts(Builder& b, const Dense& left, const Dense& right, const E
 // Whether a shallow product's result has a long axis for vectors to run along, without streaming `right` from afar for
 // each of a few rows.
 bool SuitsOuterProducts(const Builder& b, const Extent& extent, DType dtype) {
-  if (b.is_gang() || !extent.depth.known() || extent.depth.value() > kMaxNarrow) return false;
+  if (b.is_gang() || !extent.depth.known() || extent.depth.value() > kMaxNarrowSide) return false;
   const bool has_long_rows = extent.columns.typical() >= kMinLong;
-  if (extent.rows.typical() >= kMinLong) return has_long_rows || extent.columns.most() <= kMaxNarrow;
+  if (extent.rows.typical() >= kMinLong) return has_long_rows || extent.columns.most() <= kMaxNarrowSide;
   return has_long_rows &&
          (extent.depth * extent.columns).typical() * static_cast<int64_t>(SizeOf(dtype)) <= b.target().cache_bytes;
 }
 
 bool HasFewColumns(const Builder& b, const Extent& extent, DType dtype) {
-  return extent.columns.most() <= kMaxNarrow && extent.columns.most() < b.lanes(dtype) &&
+  return extent.columns.most() <= kMaxNarrowSide && extent.columns.most() < b.lanes(dtype) &&
          std::min(extent.rows.typical(), extent.depth.typical()) >= kMinLong;
 }
 

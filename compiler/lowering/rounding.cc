@@ -7,6 +7,7 @@
 #include "loopgrad/compiler/lowering/tensor_ops.h"
 #include "loopgrad/graph/op_def.h"
 #include "loopgrad/ops/control/bodies.h"
+#include "loopgrad/ops/linalg/product_nodes.h"
 #include "loopgrad/transforms/decisions.h"
 
 namespace loopgrad::internal::native {
@@ -19,10 +20,7 @@ bool IsExtreme(const Node& node) { return Is(node, {"Max", "Min", "Maximum", "Mi
 
 // Whether each element is one product, as those of a column times a row are.
 bool IsProduct(const FuncGraph& graph, const Node& node) {
-  if (!IsMatrixProduct(node)) return Is(node, {"Mul", "MulNoNan", "Pow"});
-  const Type& left = graph.type(node.inputs[0]);
-  const bool is_transposed = node.attrs.Bool(Is(node, "MatMul") ? "transpose_a" : "adj_x");
-  return left.rank() >= 2 && left.dim(left.rank() - (is_transposed ? 2 : 1)) == 1;
+  return IsMatrixProduct(node) ? DepthOf(graph, node) == 1 : Is(node, {"Mul", "MulNoNan", "Pow"});
 }
 
 // Whether its results may be elements of its inputs, apart from their signs.

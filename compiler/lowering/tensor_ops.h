@@ -50,8 +50,6 @@ Dense Scattered(Builder& b, const Dense& x, const Dense& indices, const Dense& u
 void ScatterInPlace(Builder& b, const Address& start, const Dims& shape, const Dense& indices, const Dense& updates,
                     std::optional<Opcode> combine);
 
-inline bool IsMatrixProduct(const Node& node) { return Is(node, {"MatMul", "BatchMatMulV2"}); }
-
 }  // namespace loopgrad::internal::native
 
 #endif  // LOOPGRAD_COMPILER_LOWERING_TENSOR_OPS_H_

@@ -17,8 +17,6 @@
 namespace loopgrad::internal {
 namespace {
 
-bool IsSvd(absl::Span<const Tensor> outputs) { return outputs.size() == 3; }
-
 Tensor AsRow(const Tensor& values) { return ExpandDims(values, -2); }
 
 }  // namespace

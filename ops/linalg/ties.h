@@ -20,6 +20,8 @@ bool IsSpectral(const OpDef& op);
 // Whether it is one that is asked for its vectors.
 bool GivesVectors(const OpDef& op, const Attrs& attrs);
 
+inline bool IsSvd(absl::Span<const Tensor> outputs) { return outputs.size() == 3; }
+
 // What divides element (i, j): value j less value i, their sum, or value j alone. Only an Svd has the last two.
 enum class Gap : uint8_t { kDifference, kSum, kValue };
 Tensor GapsOf(const Tensor& values, Gap gap);

@@ -189,6 +189,32 @@ TEST(Ties, AreRefusedWhereTheValuesComeUnseen) {
   EXPECT_TRUE(Fails(Jit(Grad(whitened))(Qr(Wavy(4, 2)).q).status(), "no derivative at these repeated eigenvalues"));
 }
 
+TEST(Ties, AreRefusedUnlessValuesAndVectorsAreSortedTogether) {
+  const auto rebuilt = [](const Tensor& values, const Tensor& vectors) {
+    return MatMul(vectors * Exp(values), vectors, {.transpose_b = true});
+  };
+  const Program together = [&](const Tensors& x) {
+    const auto [values, vectors] = Eigh(x[0]);
+    const Tensor order = ArgSort(-values);
+    return Tensors{rebuilt(Take(values, order), Take(vectors, order, 1)),
+                   rebuilt(Sort(values), Take(vectors, ArgSort(values), 1))};
+  };
+  EXPECT_TRUE(HasRightSlopes(together, {Eye(3)}));
+  const std::vector<std::function<Tensor(const Eigenpairs&)>> apart = {
+      [&](const Eigenpairs& x) { return rebuilt(-Sort(-x.values), Flip(x.vectors, 1)); },
+      [&](const Eigenpairs& x) { return rebuilt(Take(x.values, ArgSort(-x.values)), Flip(x.vectors, 1)); },
+      [&](const Eigenpairs& x) { return rebuilt(Flip(x.values, 0), Take(x.vectors, ArgSort(-x.values), 1)); }};
+  const auto slope = [](const Function& f) {
+    return Jit(Grad([=](const Tensor& a) { return f(a + Transpose(a))(0, 0); }));
+  };
+  const Tensor untied = WithValues({3, 2, 1}, 3, 3);
+  for (const auto& form : apart) {
+    const auto of_form = slope([&](const Tensor& a) { return form(Eigh(a)); });
+    EXPECT_TRUE(Succeeds(Compare(of_form(untied), slope([](const Tensor& a) { return MatrixExp(a); })(untied))));
+    EXPECT_TRUE(Fails(of_form(Eye(3)).status(), "no derivative at these repeated eigenvalues"));
+  }
+}
+
 TEST(Ties, AmongUnusedVectorsDoNoHarm) {
   const Program largest = [](const Tensors& x) {
     const auto [values, vectors] = Eigh(x[0]);
@@ -214,6 +240,11 @@ TEST(Ties, AreRefusedWhereTheDerivativeCannotFollowTheVectors) {
   EXPECT_TRUE(Fails(Grad(whole)(Eye(2)).status(), "put both in one Jit function"));
   const auto twice = [](const Tensor& a) { return Sum(Square(Eigh(a).vectors) * Eigh(a).values); };
   EXPECT_TRUE(Fails(Grad(twice)(Eye(2)).status(), "put both in one Jit function"));
+  const auto quotients = [](const Tensor& a) {
+    const Tensor vectors = Eigh(a).vectors;
+    return Sum(Square(vectors[0]) * Sum(vectors * MatMul(a, vectors), 0));
+  };
+  EXPECT_TRUE(Fails(Grad(quotients)(Eye(2)).status(), "put both in one Jit function"));
   EXPECT_THAT(ElementsOf(Grad(Jit(whole))(Eye(2))), ::testing::Pointwise(::testing::DoubleNear(1e-12), {0, 0, 1, 0}));
 
   const Tensor a = Eye(2);
