@@ -15,6 +15,7 @@
 #include "loopgrad/ops/array/creation.h"
 #include "loopgrad/ops/array/gathering.h"
 #include "loopgrad/ops/array/reshaping.h"
+#include "loopgrad/ops/array/shapes_of.h"
 #include "loopgrad/ops/control/bodies.h"
 #include "loopgrad/ops/control/control_flow.h"
 #include "loopgrad/ops/control/lost_gradient.h"
@@ -30,7 +31,7 @@ namespace {
 
 // Below these, the passes over the whole input cost less than the indices do.
 constexpr int64_t kMinCandidates = 32;
-constexpr int64_t kMinElements = 2048;
+constexpr int64_t kMinElements = 256;
 // The extreme is computed again through at most so many ops.
 constexpr size_t kMaxSteps = 24;
 
@@ -51,6 +52,9 @@ std::optional<Numbers> AxesFromEnd(const FuncGraph& graph, const Node& reduction
 // tensor's shape with those axes of size 1.
 using Picks = Tensors;
 
+// A vector stays itself, and so gets the cotangents of its elements in place.
+Tensor Flat(const Tensor& x) { return TypeOf(x).rank() == 1 ? x : Reshape(x, {-1}); }
+
 // Those elements of `x`, which is broadcast to as many axes as there are picks.
 Tensor Picked(const Tensor& x, const Picks& picks) {
   const Sizes shape = *KnownSizes(TypeOf(x).dims());
@@ -69,7 +73,25 @@ Tensor Picked(const Tensor& x, const Picks& picks) {
     }
     along[0] = 1;
   }
-  return offsets.defined() ? Take(Reshape(x, {-1}), whole_axes.defined() ? offsets + whole_axes : offsets) : x;
+  return offsets.defined() ? Take(Flat(x), whole_axes.defined() ? offsets + whole_axes : offsets) : x;
+}
+
+// Whether it takes most elements of a tensor, the same ones on each trip, as the terms of a stencil do.
+bool IsShift(const FuncGraph& body, const Node& node) {
+  if (!Is(node, {"StridedSlice", "Slice", "Roll"}) || !body.type(node.inputs[0]).is_static()) return false;
+  const auto is_known = [&](Port input) { return body.type(input).known_values().has_value(); };
+  return std::all_of(node.inputs.begin() + 1, node.inputs.end(), is_known) &&
+         2 * node.outputs[0].element_count().value() > body.type(node.inputs[0]).element_count().value();
+}
+
+// The elements come straight from the whole, so that their cotangents go straight into its own.
+Tensor PickedOfShift(const Node& shift, Tensors inputs, const Picks& picks) {
+  if (std::ranges::none_of(picks, &Tensor::defined)) return Reapply(shift, inputs)[0];
+  const Tensor whole = inputs[0];
+  Attrs attrs = shift.attrs;
+  attrs.Set("T", kInt64);
+  inputs[0] = ReshapeAs(Range(Constant(TypeOf(whole).element_count().value(), kInt64)), whole);
+  return Take(Flat(whole), Picked(ApplyToTensors(*shift.op, inputs, attrs, shift.name, shift.location)[0], picks));
 }
 
 // A Max or a Min, and the elementwise ops and short sums that make its input from its *leaves*.
@@ -86,11 +108,10 @@ class Extreme {
       return std::nullopt;
     Extreme extreme(body, node, *axes);
     extreme.Explore(node.inputs[0]);
-    // The cotangent of a leaf is dense, but an invariant has just one for the whole loop.
+    // The cotangent of a leaf is dense, but a loop variable has one in any case.
     int64_t dense = 0;
     for (Port leaf : extreme.leaves_) {
-      const std::optional<int> argument = body.ArgumentIndex(body.SkipIdentities(leaf).node);
-      if (activity.IsActive(leaf) && !(argument && body.IsInvariant(*argument)))
+      if (activity.IsActive(leaf) && !body.ArgumentIndex(body.SkipIdentities(leaf).node))
         dense += body.type(leaf).element_count().value();
     }
     return 4 * dense <= elements && !extreme.SharesLargeSteps(activity) ? std::optional(extreme) : std::nullopt;
@@ -132,6 +153,10 @@ class Extreme {
   void Explore(Port port) {
     if (steps_.contains(port.node) || leaves_.contains(port)) return;
     const Node& node = body_->node(port.node);
+    if (IsShift(*body_, node)) {
+      leaves_.insert(node.inputs[0]);
+      return;
+    }
     const bool is_sum = Is(node, "Sum") && !node.attrs.Bool("keep_dims") && AxesFromEnd(*body_, node) &&
                         node.outputs[0].rank() >= body_->type(node_->inputs[0]).rank();
     const bool is_step = (is_sum || node.op->has(kElementwise)) && node.typing == Typing::kStatic && IsPure(node) &&
@@ -168,7 +193,9 @@ class Extreme {
     if (known.contains(port)) return known[port];
     const Node& node = body_->node(port.node);
     Tensor result;
-    if (!steps_.contains(port.node)) {
+    if (IsShift(*body_, node)) {
+      result = PickedOfShift(node, values.At(node.inputs), picks);
+    } else if (!steps_.contains(port.node)) {
       result = Picked(values.At({port})[0], picks);
     } else if (Is(node, "Sum")) {
       result = Summed(values, node, picks);

@@ -134,6 +134,7 @@ struct Kernel {
   // Whether its code is a function, which it shares with all that differ only in their addresses and scalars.
   bool is_called = false;
 
+  DType dtype_of(const Output& output) const { return terms[output.term].operation.dtype; }
   Dim split_length() const { return shape[split_axis]; }
   bool splits_rows() const { return split_axis + 1 == std::ssize(shape); }
   // The terms that it evaluates in all, for typical sizes.

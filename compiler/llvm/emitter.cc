@@ -91,20 +91,24 @@ llvm::Value* Emitter::Pack(absl::Span<llvm::Value* const> scalars) {
   return packed;
 }
 
+std::pair<llvm::Value*, llvm::Value*> Emitter::Exchanged(llvm::Value* a, llvm::Value* b, int gap) {
+  const int count = LanesOf(a);
+  std::vector<int> low;
+  std::vector<int> high;
+  for (int lane = 0; lane < count; ++lane) {
+    low.push_back((lane & gap) == 0 ? lane : count + lane - gap);
+    high.push_back(low.back() + gap);
+  }
+  llvm::Value* first = CreateShuffleVector(a, b, low);
+  return {first, CreateShuffleVector(a, b, high)};
+}
+
 // Each round exchanges the blocks on either side of the diagonal, within squares twice as large as in the last.
 Values Emitter::Transposed(Values rows) {
   const int count = static_cast<int>(rows.size());
   for (int gap = 1; gap < count; gap *= 2) {
-    std::vector<int> low;
-    std::vector<int> high;
-    for (int lane = 0; lane < count; ++lane) {
-      low.push_back((lane & gap) == 0 ? lane : count + lane - gap);
-      high.push_back(low.back() + gap);
-    }
     for (int i = 0; i < count; ++i) {
-      if ((i & gap) != 0) continue;
-      llvm::Value* upper = std::exchange(rows[i], CreateShuffleVector(rows[i], rows[i + gap], low));
-      rows[i + gap] = CreateShuffleVector(upper, rows[i + gap], high);
+      if ((i & gap) == 0) std::tie(rows[i], rows[i + gap]) = Exchanged(rows[i], rows[i + gap], gap);
     }
   }
   return rows;
@@ -124,6 +128,13 @@ llvm::Value* Emitter::Load(llvm::Value* pointer, DType dtype, int lanes) {
   llvm::Type* type = TypeOf(dtype, lanes);
   if (dtype == kBool) return CreateIsNotNull(CreateAlignedLoad(type->getWithNewBitWidth(8), pointer, llvm::Align(1)));
   return CreateAlignedLoad(type, pointer, llvm::Align(SizeOf(dtype)));
+}
+
+llvm::Value* Emitter::LoadFirst(llvm::Value* pointer, DType dtype, int count, int lanes) {
+  if (count == lanes) return Load(pointer, dtype, lanes);
+  Values mask;
+  for (int lane = 0; lane < lanes; ++lane) mask.push_back(getInt1(lane < count));
+  return LoadWhere(Pack(mask), pointer, dtype);
 }
 
 void Emitter::Store(llvm::Value* pointer, llvm::Value* value) {

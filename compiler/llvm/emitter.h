@@ -34,13 +34,17 @@ class Emitter : public llvm::IRBuilder<> {
   llvm::Value* Spread(llvm::Value* value, int lanes);
   llvm::Value* Lane(llvm::Value* value, int lane);
   llvm::Value* Pack(absl::Span<llvm::Value* const> scalars);
-  // The columns of a square whose side is a power of two.
+  // The two, once every second block of `gap` lanes in `a` has changed places with the block before it in `b`.
+  std::pair<llvm::Value*, llvm::Value*> Exchanged(llvm::Value* a, llvm::Value* b, int gap);
+  // The columns of a square whose side is a power of two. Longer rows are squares side by side.
   Values Transposed(Values rows);
 
   llvm::Value* Plus(llvm::Value* index, llvm::Value* other, Dim factor = 1);
   llvm::Value* Offset(llvm::Value* pointer, DType dtype, llvm::Value* elements);
   llvm::Value* Offset(llvm::Value* pointer, DType dtype, Dim elements) { return Offset(pointer, dtype, Int(elements)); }
   llvm::Value* Load(llvm::Value* pointer, DType dtype, int lanes = 1);
+  // A vector of `lanes` with the first `count` elements, and zeros after them.
+  llvm::Value* LoadFirst(llvm::Value* pointer, DType dtype, int count, int lanes);
   void Store(llvm::Value* pointer, llvm::Value* value);
   // The same for the lanes that `mask` has, of elements that lie `stride` apart, or else at `offsets`. Others read as
   // zero.

@@ -4,21 +4,17 @@
 
 #include <algorithm>
 #include <bit>
-#include <numeric>
-#include <set>
 
 #include "llvm/IR/Module.h"
+#include "loopgrad/compiler/llvm/folds.h"
 #include "loopgrad/compiler/llvm/operations.h"
+#include "loopgrad/compiler/llvm/records.h"
+#include "loopgrad/compiler/llvm/row_steps.h"
 
 namespace loopgrad::internal::native {
 namespace {
 
 using llvm::Value;
-
-// In instructions for one element. A loop's own counting and branching weigh on a short body, and a tiny one takes
-// less time than the addition that the next step waits for.
-constexpr int kShortBody = 16;
-constexpr int kTinyBody = 8;
 
 // Whether `mask` is a constant with `bit` in each lane.
 bool IsAll(const Value* mask, bool bit) {
@@ -35,43 +31,93 @@ struct Step {
   int64_t first_column;
   // Of a step near an end of a row whose length is known only at run time: the lanes that the row has. Else null.
   Value* mask = nullptr;
+
+  bool moves_records() const { return mask == nullptr && lanes % 4 == 0; }
 };
 
 class KernelEmitter {
  public:
-  KernelEmitter(Emitter& e, const Kernel& kernel, const Values& inputs, Value* part)
-      : e_(e), kernel_(kernel), inputs_(inputs), part_(part), length_(kernel.shape.back()) {
-    for (const Term& term : kernel.terms) {
-      const bool moves =
-          term.has_view() && (term.view.strides.back() != 0 || RowBounds(term.view) != Bounds{0, length_});
-      varies_.push_back(moves || std::ranges::any_of(term.operands, [&](int operand) { return varies_[operand]; }));
-    }
-    lanes_ = ChooseLanes();
-  }
+  KernelEmitter(Emitter& e, const Kernel& kernel, const Values& inputs, Value* part, int64_t max_lanes)
+      : e_(e),
+        kernel_(kernel),
+        inputs_(inputs),
+        part_(part),
+        row_(e.target(), kernel, max_lanes),
+        loaded_records_(LoadedRecords(kernel)),
+        stored_records_(StoredRecords(kernel)) {}
 
   void EmitPart() {
-    if (kernel_.parts > 1)
-      range_ = PartOf(e_, kernel_.split_length(), kernel_.splits_rows() ? lanes_ : 1, part_, kernel_.parts);
-    EmitRows();
+    if (kernel_.parts == 1) return EmitRows();
+    EmitRange(PartOf(e_, kernel_.split_length(), kernel_.splits_rows() ? row_.lanes() : 1, part_, kernel_.parts));
   }
 
-  void EmitTile(Range range, int64_t tile) {
+  void EmitRange(Range range) {
     range_ = range;
-    if (kernel_.splits_rows()) lanes_ = static_cast<int>(std::min<int64_t>(lanes_, tile));
     EmitRows();
   }
 
  private:
   void EmitRows() {
     const int axis = static_cast<int>(indices_.size());
-    if (axis + 1 == std::ssize(kernel_.shape)) return EmitRow();
+    if (axis + 1 == std::ssize(kernel_.shape)) return WriteSums(EmitRow());
     const auto [begin, end] =
         range_ && axis == kernel_.split_axis ? *range_ : Range{e_.Int(0), e_.Int(kernel_.shape[axis])};
+    const int group = axis + 2 == std::ssize(kernel_.shape) ? row_.RowsInGroup() : 1;
+    if (group > 1) {
+      return e_.For(begin, end, group,
+                    [&](Value* first) { EmitGroup({first, e_.Least(e_.Plus(first, e_.Int(group)), end)}, group); });
+    }
     e_.For(begin, end, 1, [&](Value* index) {
       indices_.push_back(index);
       EmitRows();
       indices_.pop_back();
     });
+  }
+
+  // At most `group` rows. For each reduction, each leaves as many partial results in a row of a square on the stack.
+  void EmitGroup(Range rows, int group) {
+    const size_t count = row_.reductions().size();
+    const size_t words = static_cast<size_t>(group) * group;
+    Value* squares = e_.Scratch(static_cast<int64_t>(count * words * sizeof(double)));
+    const auto row_of_square = [&](size_t r, Value* row) {
+      return e_.Offset(e_.Offset(squares, kFloat64, static_cast<int64_t>(r * words)), SumDType(Reduction(r)),
+                       e_.Plus(e_.Int(0), row, group));
+    };
+    e_.For(rows.begin, rows.end, 1, [&](Value* index) {
+      indices_.push_back(index);
+      const Values sums = EmitRow();
+      indices_.pop_back();
+      for (size_t r = 0; r < count; ++r)
+        e_.Store(row_of_square(r, e_.CreateSub(index, rows.begin)),
+                 Folded(e_, CombineOf(Reduction(r)), sums[r], group));
+    });
+    indices_.push_back(rows.begin);
+    for (size_t r = 0; r < count; ++r) {
+      Values square;
+      for (int row = 0; row < group; ++row)
+        square.push_back(e_.Load(row_of_square(r, e_.Int(row)), SumDType(Reduction(r)), group));
+      WriteGroup(r, FoldedTogether(e_, CombineOf(Reduction(r)), square), e_.CreateSub(rows.end, rows.begin),
+                 row_of_square(r, e_.Int(0)));
+    }
+    indices_.pop_back();
+  }
+
+  // The first `count` lanes of `results` are those of reduction r from the current row on. They may pass through
+  // `room`.
+  void WriteGroup(size_t r, Value* results, Value* count, Value* room) {
+    const Kernel::Output& output = Reduction(r);
+    const Dim stride = output.view.strides.end()[-2];
+    Value* first = OutputRow(row_.reductions()[r]);
+    const auto at_once = [&] { Write(output, first, stride == 1 ? results : Folded(e_, CombineOf(output), results)); };
+    const auto one_by_one = [&] {
+      e_.Store(room, results);
+      e_.For(e_.Int(0), count, 1, [&](Value* row) {
+        Write(output, e_.Offset(first, StoredDType(kernel_, output), e_.Plus(e_.Int(0), row, stride)),
+              e_.Load(e_.Offset(room, SumDType(output), row), SumDType(output)));
+      });
+    };
+    if (stride != 0 && stride != 1) return one_by_one();
+    e_.IfElse(e_.CreateICmpEQ(count, e_.Int(Emitter::LanesOf(results))), at_once, one_by_one);
   }
 
   // Those of `columns` that this part or tile is to do.
@@ -81,62 +127,18 @@ class KernelEmitter {
             e_.Least(columns.end, range_->end)};
   }
 
-  Bounds RowBounds(const View& view) const { return view.bounds.empty() ? Bounds{0, length_} : view.bounds.back(); }
-  DType DTypeOf(const Kernel::Output& output) const { return kernel_.terms[output.term].operation.dtype; }
-  bool ScattersAlongRow(const Kernel::Output& output) const {
-    return output.scatter != kNone && varies_[output.scatter];
+  const Kernel::Output& Reduction(size_t r) const { return kernel_.outputs[row_.reductions()[r]]; }
+  DType SumDType(const Kernel::Output& output) const {
+    return row_.IsLongSum(output) ? kFloat64 : kernel_.dtype_of(output);
   }
-  bool ReducesRow(const Kernel::Output& output) const {
-    return output.combine && output.view.strides.back() == 0 && !ScattersAlongRow(output);
-  }
-
-  bool SumsLongRow(const Kernel::Output& output) const {
-    return ReducesRow(output) && output.combine == Opcode::kAdd && DTypeOf(output) == kFloat32 &&
-           length_.most() > kMaxFloat32Chain * lanes_;
-  }
-
-  // The elements in one step: a register's worth of the widest dtype, or more or fewer as the body suggests.
-  int ChooseLanes() const {
-    int lanes = e_.target().lanes(kFloat32);
-    bool by_lane = false;  // Whether some part of the body handles each lane by itself.
-    bool is_bounded = false;
-    for (size_t i = 0; i < kernel_.terms.size(); ++i) {
-      const Term& term = kernel_.terms[i];
-      if (!varies_[i]) continue;
-      lanes = std::min(lanes, e_.target().lanes(term.operation.dtype));
-      by_lane |= IsCall(term.operation.code) ||
-                 (term.is_load() && (IsScattered(term.view.strides.back()) || !term.operands.empty()));
-      is_bounded |= term.has_view() && RowBounds(term.view) != Bounds{0, length_};
-    }
-    bool reduces = false;
-    for (const Kernel::Output& output : kernel_.outputs) {
-      if (ScattersAlongRow(output) || (output.view.strides.back() == 0 && !output.combine)) return 1;
-      by_lane |= output.view.strides.back() != 0 && output.view.strides.back() != 1;
-      reduces |= ReducesRow(output);
-      lanes = std::min(lanes, e_.target().lanes(DTypeOf(output)));
-    }
-    const int cost = CostOf(kernel_.terms);
-    if (by_lane) {
-      // More lanes would only lengthen that part, unless a long body makes up for it.
-      lanes = std::min(lanes, cost > kShortBody ? 8 : 4);
-    } else if (!is_bounded && cost <= kShortBody) {
-      // Several registers at a time. With bounds, that would widen the slow steps at the edges.
-      lanes *= reduces && cost <= kTinyBody ? 4 : 2;
-    }
-    return static_cast<int>(
-        std::min<int64_t>(lanes, static_cast<int64_t>(std::bit_floor<uint64_t>(length_.typical()))));
+  Operation CombineOf(const Kernel::Output& output) const {
+    return {*output.combine, kernel_.dtype_of(output), 0, /*may_fuse=*/true};
   }
 
   Value* RowOffset(const View& view) {
     Value* offset = e_.Int(0);
     for (size_t axis = 0; axis < indices_.size(); ++axis) offset = e_.Plus(offset, indices_[axis], view.strides[axis]);
     return offset;
-  }
-
-  // Whether the bounds of a view are tested in each step, rather than settled by Cuts and GuardRow.
-  bool IsTestedInSteps(const View& view) const {
-    if (view.bounds.empty()) return false;
-    return !KnownSizes({length_, view.strides.back(), view.bounds.back().begin, view.bounds.back().end});
   }
 
   // Null if every row is.
@@ -153,22 +155,16 @@ class KernelEmitter {
 
   // A row that is out of bounds is read from zeros instead.
   Value* GuardRow(const Term& load, Value* row) {
-    Value* is_inside = IsTestedInSteps(load.view) ? nullptr : IsRowInside(load.view);
+    Value* is_inside = row_.IsTestedInSteps(load.view) ? nullptr : IsRowInside(load.view);
     if (is_inside == nullptr) return row;
     const int64_t stride = load.view.strides.back().value();
-    const int64_t span = std::abs(stride) * length_.value() + 1;
+    const int64_t span = std::abs(stride) * row_.length().value() + 1;
     auto* type = llvm::ArrayType::get(e_.getInt64Ty(), span);
     auto* zeros =
         llvm::cast<llvm::GlobalVariable>(e_.module().getOrInsertGlobal("loopgrad.zeros" + std::to_string(span), type));
     zeros->setInitializer(llvm::Constant::getNullValue(type));
     zeros->setLinkage(llvm::GlobalValue::InternalLinkage);
     return e_.CreateSelect(is_inside, row, e_.Offset(zeros, load.operation.dtype, stride < 0 ? span - 1 : 0));
-  }
-
-  // Whether a load is within its bounds either in all of the steps without a mask, or in none.
-  bool EndsNearEdges(const View& view) const {
-    const auto is_near = [&](Dim edge) { return edge.known() || (length_ - edge).known(); };
-    return !length_.known() && lanes_ > 1 && is_near(RowBounds(view).begin) && is_near(RowBounds(view).end);
   }
 
   // Finds where each view's row starts, and evaluates the terms that are the same all along it.
@@ -181,45 +177,32 @@ class KernelEmitter {
       if (term.operation.code == Opcode::kInside) {
         are_rows_inside_[i] = IsRowInside(term.view);
       } else if (term.has_view()) {
-        if (IsTestedInSteps(term.view)) are_rows_inside_[i] = IsRowInside(term.view);
+        if (row_.IsTestedInSteps(term.view)) are_rows_inside_[i] = IsRowInside(term.view);
         Value* offset = RowOffset(term.view);
-        if (!term.operands.empty() && !varies_[term.operands[0]]) offset = e_.Plus(offset, uniform_[term.operands[0]]);
+        if (!term.operands.empty() && !row_.varies(term.operands[0]))
+          offset = e_.Plus(offset, uniform_[term.operands[0]]);
         rows_[i] = term.operation.code == Opcode::kIndex
                        ? e_.Plus(inputs_[i], offset)
                        : GuardRow(term, e_.Offset(inputs_[i], term.operation.dtype, offset));
       }
-      if (!varies_[i]) uniform_[i] = Evaluate(i, uniform_, {.column = e_.Int(0), .lanes = 1, .first_column = 0});
+      if (!row_.varies(i)) uniform_[i] = Evaluate(i, uniform_, {.column = e_.Int(0), .lanes = 1, .first_column = 0});
     }
-    for (size_t k = 0; k < kernel_.outputs.size(); ++k) {
-      const Kernel::Output& output = kernel_.outputs[k];
-      Value* offset = e_.Plus(RowOffset(output.view), part_, output.part_stride);
-      if (output.scatter != kNone && !varies_[output.scatter]) offset = e_.Plus(offset, uniform_[output.scatter]);
-      rows_[kernel_.terms.size() + k] =
-          e_.Offset(inputs_[kernel_.terms.size() + k], StoredDType(kernel_, output), offset);
-    }
+    for (size_t k = 0; k < kernel_.outputs.size(); ++k) rows_[kernel_.terms.size() + k] = OutputRow(k);
   }
 
-  // The columns at which one loop along the row ends and the next begins. A step that a load's bound runs through gets
-  // a loop to itself, as does the short step at the end.
-  std::set<int64_t> Cuts() const {
-    const int64_t length = length_.value();
-    std::set<int64_t> cuts = {length / lanes_ * lanes_, length};
-    for (const Term& term : kernel_.terms) {
-      if (!term.has_view() || IsTestedInSteps(term.view)) continue;
-      for (int64_t edge : {RowBounds(term.view).begin.value(), RowBounds(term.view).end.value()}) {
-        cuts.insert({edge / lanes_ * lanes_, std::min((edge + lanes_ - 1) / lanes_ * lanes_, length)});
-      }
-    }
-    cuts.erase(0);
-    return cuts;
+  Value* OutputRow(size_t k) {
+    const Kernel::Output& output = kernel_.outputs[k];
+    Value* offset = e_.Plus(RowOffset(output.view), part_, output.part_stride);
+    if (output.scatter != kNone && !row_.varies(output.scatter)) offset = e_.Plus(offset, uniform_[output.scatter]);
+    return e_.Offset(inputs_[kernel_.terms.size() + k], StoredDType(kernel_, output), offset);
   }
 
   // For each output that reduces the row, a vector of partial results: over a whole row, or over one block of it.
   Values NewSums(bool of_whole_row) {
     Values sums;
     for (const Kernel::Output& output : kernel_.outputs) {
-      const DType dtype = of_whole_row && SumsLongRow(output) ? kFloat64 : DTypeOf(output);
-      if (ReducesRow(output)) sums.push_back(e_.Number(IdentityOf(*output.combine, dtype), lanes_));
+      const DType dtype = of_whole_row ? SumDType(output) : kernel_.dtype_of(output);
+      if (row_.Reduces(output)) sums.push_back(e_.Number(IdentityOf(*output.combine, dtype), row_.lanes()));
     }
     return sums;
   }
@@ -229,16 +212,27 @@ class KernelEmitter {
     Values terms = uniform_;
     for (size_t i = 0; i < terms.size(); ++i) {
       for (int operand : kernel_.terms[i].operands) {
-        if (varies_[i] && !varies_[operand]) terms[operand] = e_.Spread(terms[operand], lanes);
+        if (row_.varies(i) && !row_.varies(operand)) terms[operand] = e_.Spread(terms[operand], lanes);
       }
     }
     return terms;
   }
 
+  // A last step of few `lanes` need not be widened past one register.
+  void NarrowSums(Values& sums, int lanes) {
+    if (row_.HasLongSum()) return;
+    for (size_t r = 0; r < sums.size(); ++r) {
+      const Kernel::Output& output = Reduction(r);
+      const int needed = static_cast<int>(std::bit_ceil<unsigned>(lanes));
+      sums[r] = Folded(e_, CombineOf(output), sums[r], std::max(needed, e_.target().lanes(kernel_.dtype_of(output))));
+    }
+  }
+
   void EmitBetweenCuts(Values& sums) {
     int64_t begin = 0;
-    for (int64_t end : Cuts()) {
-      const int lanes = static_cast<int>(std::min<int64_t>(lanes_, end - begin));
+    for (int64_t end : row_.Cuts()) {
+      const int lanes = static_cast<int>(std::min<int64_t>(row_.lanes(), end - begin));
+      if (lanes < row_.lanes()) NarrowSums(sums, lanes);
       EmitSteps(SpreadUniformTerms(lanes), begin, e_.Int((end - begin) / lanes), lanes, sums);
       begin = end;
     }
@@ -249,25 +243,28 @@ class KernelEmitter {
     int64_t head = 0;
     int64_t tail = 0;
     for (const Term& term : kernel_.terms) {
-      if (!term.has_view() || !EndsNearEdges(term.view)) continue;
-      for (const Dim edge : {RowBounds(term.view).begin, RowBounds(term.view).end}) {
-        edge.known() ? head = std::max(head, edge.value()) : tail = std::max(tail, (length_ - edge).value());
+      if (!term.has_view() || !row_.EndsNearEdges(term.view)) continue;
+      for (const Dim edge : {row_.BoundsOf(term.view).begin, row_.BoundsOf(term.view).end}) {
+        edge.known() ? head = std::max(head, edge.value()) : tail = std::max(tail, (row_.length() - edge).value());
       }
     }
-    const int64_t head_steps = (head + lanes_ - 1) / lanes_;
-    const Values terms = SpreadUniformTerms(lanes_);
-    Value* between = e_.CreateSDiv(e_.Int(length_ - tail - head_steps * lanes_), e_.Int(lanes_));
+    const int64_t head_steps = (head + row_.lanes() - 1) / row_.lanes();
+    const Values terms = SpreadUniformTerms(row_.lanes());
+    Value* between = e_.CreateSDiv(e_.Int(row_.length() - tail - head_steps * row_.lanes()), e_.Int(row_.lanes()));
     between = e_.CreateBinaryIntrinsic(llvm::Intrinsic::smax, between, e_.Int(0));
-    EmitSteps(terms, head_steps * lanes_, between, lanes_, sums);
-    if (lanes_ == 1) return;
-    Value* others = e_.CreateSub(e_.CreateUDiv(e_.Int(length_ + (lanes_ - 1)), e_.Int(lanes_)), between);
+    EmitSteps(terms, head_steps * row_.lanes(), between, row_.lanes(), sums);
+    if (row_.lanes() == 1) return;
+    Value* others =
+        e_.CreateSub(e_.CreateUDiv(e_.Int(row_.length() + (row_.lanes() - 1)), e_.Int(row_.lanes())), between);
     e_.For(e_.Int(0), others, 1, sums, [&](Value* i) {
       Value* number = head_steps == 0
                           ? e_.Plus(i, between)
                           : e_.CreateSelect(e_.CreateICmpSLT(i, e_.Int(head_steps)), i, e_.Plus(i, between));
-      Value* column = e_.Plus(e_.Int(0), number, lanes_);
+      Value* column = e_.Plus(e_.Int(0), number, row_.lanes());
       const auto emit_step = [&](Value* /*column*/) {
-        EmitStep(terms, {column, lanes_, 0, e_.LanesBelow(e_.Int(0), e_.CreateSub(e_.Int(length_), column), lanes_)},
+        EmitStep(terms,
+                 {column, row_.lanes(), 0,
+                  e_.LanesBelow(e_.Int(0), e_.CreateSub(e_.Int(row_.length()), column), row_.lanes())},
                  sums);
       };
       if (!range_ || !kernel_.splits_rows()) return emit_step(column);
@@ -276,14 +273,18 @@ class KernelEmitter {
     });
   }
 
-  void EmitRow() {
+  // Gives the partial results of the reductions.
+  Values EmitRow() {
     StartRow();
     Values sums = NewSums(/*of_whole_row=*/true);
-    length_.known() ? EmitBetweenCuts(sums) : EmitWithMaskedEnds(sums);
-    auto sum = sums.begin();
-    for (size_t k = 0; k < kernel_.outputs.size(); ++k) {
-      if (ReducesRow(kernel_.outputs[k]))
-        Write(kernel_.outputs[k], rows_[kernel_.terms.size() + k], Fold(kernel_.outputs[k], *sum++));
+    row_.length().known() ? EmitBetweenCuts(sums) : EmitWithMaskedEnds(sums);
+    return sums;
+  }
+
+  void WriteSums(const Values& sums) {
+    for (size_t r = 0; r < sums.size(); ++r) {
+      const Kernel::Output& output = Reduction(r);
+      Write(output, rows_[kernel_.terms.size() + row_.reductions()[r]], Folded(e_, CombineOf(output), sums[r]));
     }
   }
 
@@ -293,44 +294,47 @@ class KernelEmitter {
       e_.For(from, to, lanes, into, [&](Value* column) { EmitStep(terms, {column, lanes, first_column}, into); });
     };
     const Range own = Own({e_.Int(first_column), e_.Plus(e_.Int(first_column), count, lanes)});
-    if (std::ranges::none_of(kernel_.outputs, [&](const Kernel::Output& output) { return SumsLongRow(output); }))
-      return steps(own.begin, own.end, sums);
+    if (!row_.HasLongSum()) return steps(own.begin, own.end, sums);
     const int64_t block = kMaxFloat32Chain * lanes;
     e_.For(own.begin, own.end, block, sums, [&](Value* first) {
       Value* next = e_.Plus(first, e_.Int(block));
       Values of_block = NewSums(/*of_whole_row=*/false);
       steps(first, e_.Least(next, own.end), of_block);
-      size_t k = 0;
-      for (const Kernel::Output& output : kernel_.outputs) {
-        if (!ReducesRow(output)) continue;
-        sums[k] = Combine(output, sums[k], of_block[k]);
-        ++k;
-      }
+      for (size_t r = 0; r < sums.size(); ++r) sums[r] = Combine(Reduction(r), sums[r], of_block[r]);
     });
   }
 
   void EmitStep(Values terms, const Step& step, Values& sums) {
     for (size_t i = 0; i < terms.size(); ++i) {
-      if (varies_[i]) terms[i] = Evaluate(i, terms, step);
+      if (!row_.varies(i) || terms[i] != nullptr) continue;
+      if (const Record* record = step.moves_records() ? RecordOf(loaded_records_, i) : nullptr) {
+        ReadRecords(*record, terms, step);
+      } else {
+        terms[i] = Evaluate(i, terms, step);
+      }
     }
     auto sum = sums.begin();
     for (size_t k = 0; k < kernel_.outputs.size(); ++k) {
       const Kernel::Output& output = kernel_.outputs[k];
       Value* value = e_.Spread(terms[output.term], step.lanes);
-      if (ReducesRow(output)) {
-        if (step.mask)
-          value = e_.CreateSelect(step.mask, value, e_.Number(IdentityOf(*output.combine, DTypeOf(output)), lanes_));
-        *sum = Combine(output, *sum, Widen(output, value));
+      if (row_.Reduces(output)) {
+        const Operation identity = IdentityOf(*output.combine, kernel_.dtype_of(output));
+        if (step.mask) value = e_.CreateSelect(step.mask, value, e_.Number(identity, row_.lanes()));
+        *sum = Combine(output, *sum, FilledUp(e_, value, identity, Emitter::LanesOf(*sum)));
         ++sum;
         continue;
       }
       const Dim stride = output.view.strides.back();
-      Value* offset = e_.Plus(ScattersAlongRow(output) ? terms[output.scatter] : e_.Int(0), step.column, stride);
+      Value* offset = e_.Plus(row_.Scatters(output) ? terms[output.scatter] : e_.Int(0), step.column, stride);
       const DType dtype = StoredDType(kernel_, output);
       Value* place = e_.Offset(rows_[terms.size() + k], dtype, offset);
       if (step.mask) {
         if (output.combine) value = Combine(output, e_.LoadWhere(step.mask, place, dtype, stride), value);
         e_.StoreWhere(step.mask, place, value, stride);
+        continue;
+      }
+      if (const Record* record = step.moves_records() ? RecordOf(stored_records_, k) : nullptr) {
+        if (k == record->front()) WriteRecords(*record, terms, place, step);
         continue;
       }
       if (stride == 1) {
@@ -343,6 +347,26 @@ class KernelEmitter {
     }
   }
 
+  // Sets the terms of all the fields.
+  void ReadRecords(const Record& record, Values& terms, const Step& step) {
+    const Term& first = kernel_.terms[record[0]];
+    const bool gathers = !first.operands.empty() && row_.varies(first.operands[0]);
+    Values starts;
+    for (int lane = 0; lane < step.lanes; ++lane) {
+      Value* gathered = gathers ? e_.Lane(terms[first.operands[0]], lane) : e_.Int(0);
+      Value* offset = e_.Plus(gathered, e_.Plus(step.column, e_.Int(lane)), first.view.strides.back());
+      starts.push_back(e_.Offset(rows_[record[0]], first.operation.dtype, offset));
+    }
+    const Values fields = LoadFields(e_, starts, first.operation.dtype, static_cast<int>(record.size()));
+    for (size_t field = 0; field < record.size(); ++field) terms[record[field]] = fields[field];
+  }
+
+  void WriteRecords(const Record& record, const Values& terms, Value* place, const Step& step) {
+    Values fields;
+    for (size_t k : record) fields.push_back(e_.Spread(terms[kernel_.outputs[k].term], step.lanes));
+    e_.Store(place, Interleaved(e_, fields));
+  }
+
   Value* Evaluate(size_t i, const Values& terms, const Step& step) {
     const Term& term = kernel_.terms[i];
     Values operands;
@@ -353,7 +377,7 @@ class KernelEmitter {
       case Opcode::kScalar:
         return inputs_[i];
       case Opcode::kLoad:
-        return Read(i, !operands.empty() && varies_[term.operands[0]] ? operands[0] : nullptr, step);
+        return Read(i, !operands.empty() && row_.varies(term.operands[0]) ? operands[0] : nullptr, step);
       case Opcode::kIndex: {
         const Dim stride = term.view.strides.back();
         for (int lane = 0; lane < step.lanes; ++lane) operands.push_back(e_.Int(lane * stride));
@@ -374,16 +398,16 @@ class KernelEmitter {
   // The lanes that lie within the bounds of term i, apart from what GuardRow sees to. It is a constant where it can be.
   Value* LanesInside(size_t i, const Step& step) {
     const View& view = kernel_.terms[i].view;
-    const auto [begin, end] = RowBounds(view);
+    const auto [begin, end] = row_.BoundsOf(view);
     Value* mask = nullptr;
     if (view.bounds.empty()) {
       mask = step.mask ? step.mask : e_.Number(ConstantOf(kBool, 1), step.lanes);
-    } else if (!IsTestedInSteps(view)) {
+    } else if (!row_.IsTestedInSteps(view)) {
       Values lanes;
       for (int64_t column = step.first_column; column < step.first_column + step.lanes; ++column)
         lanes.push_back(e_.getInt1(column >= begin.value() && column < end.value()));
       mask = e_.Pack(lanes);
-    } else if (step.mask == nullptr && step.lanes > 1 && EndsNearEdges(view)) {
+    } else if (step.mask == nullptr && step.lanes > 1 && row_.EndsNearEdges(view)) {
       mask = e_.Number(ConstantOf(kBool, begin.known() && !end.known() ? 1 : 0), step.lanes);
     } else {
       mask = e_.LanesBelow(e_.CreateSub(step.column, e_.Int(begin)), e_.Int(end - begin), step.lanes);
@@ -419,7 +443,7 @@ class KernelEmitter {
   // In the precision of `a`.
   Value* Combine(const Kernel::Output& output, Value* a, Value* b) {
     if (b->getType() != a->getType()) b = e_.CreateFPCast(b, a->getType());
-    return EmitOperation(e_, {*output.combine, DTypeOf(output), 0, /*may_fuse=*/true}, {a, b});
+    return EmitOperation(e_, CombineOf(output), {a, b});
   }
 
   void Write(const Kernel::Output& output, Value* place, Value* value) {
@@ -428,38 +452,14 @@ class KernelEmitter {
     e_.Store(place, value);
   }
 
-  // The end of a row, filled up with what changes no sum.
-  Value* Widen(const Kernel::Output& output, Value* value) {
-    const int lanes = Emitter::LanesOf(value);
-    if (lanes == lanes_) return value;
-    const Operation identity = IdentityOf(*output.combine, DTypeOf(output));
-    if (lanes == 1) return e_.CreateInsertElement(e_.Number(identity, lanes_), value, uint64_t{0});
-    std::vector<int> picks(lanes_, lanes);
-    std::iota(picks.begin(), picks.begin() + lanes, 0);
-    return e_.CreateShuffleVector(value, e_.Number(identity, lanes), picks);
-  }
-
-  // Combines the lanes of `sum` into a scalar.
-  Value* Fold(const Kernel::Output& output, Value* sum) {
-    for (int half = lanes_ / 2; half > 0; half /= 2) {
-      const auto from = [&](int first) {
-        std::vector<int> picks(half);
-        std::iota(picks.begin(), picks.end(), first);
-        return half == 1 ? e_.Lane(sum, first) : e_.CreateShuffleVector(sum, picks);
-      };
-      sum = Combine(output, from(0), from(half));
-    }
-    return sum;
-  }
-
   Emitter& e_;
   const Kernel& kernel_;
   const Values& inputs_;
   Value* part_;
-  Dim length_;
-  int lanes_;
+  RowSteps row_;
+  std::vector<Record> loaded_records_;
+  std::vector<Record> stored_records_;
   std::optional<Range> range_;  // Along the split axis, unless it is the whole.
-  std::vector<bool> varies_;    // Whether each term changes along a row.
   // Of the current row.
   Values indices_;
   Values rows_;             // Where it starts in each of the inputs.
@@ -470,7 +470,7 @@ class KernelEmitter {
 }  // namespace
 
 DType StoredDType(const Kernel& kernel, const Kernel::Output& output) {
-  return output.widens ? kFloat64 : kernel.terms[output.term].operation.dtype;
+  return output.widens ? kFloat64 : kernel.dtype_of(output);
 }
 
 Range PartOf(Emitter& e, Dim length, int64_t grain, Value* part, int parts) {
@@ -480,11 +480,11 @@ Range PartOf(Emitter& e, Dim length, int64_t grain, Value* part, int parts) {
 }
 
 void EmitKernelPart(Emitter& e, const Kernel& kernel, const Values& inputs, Value* part) {
-  KernelEmitter(e, kernel, inputs, part).EmitPart();
+  KernelEmitter(e, kernel, inputs, part, kMaxElements).EmitPart();
 }
 
 void EmitKernelTile(Emitter& e, const Kernel& kernel, const Values& inputs, Value* part, Range range, int64_t tile) {
-  KernelEmitter(e, kernel, inputs, part).EmitTile(range, tile);
+  KernelEmitter(e, kernel, inputs, part, kernel.splits_rows() ? tile : kMaxElements).EmitRange(range);
 }
 
 }  // namespace loopgrad::internal::native

@@ -170,20 +170,12 @@ class ProductEmitter {
   Value* ReadWide(Value* row, int column, const Panel& panel) {
     const int lanes = WideLanes(column, panel);
     if (column + lanes <= panel.width) return Read(row, p_.dtype, column, panel, 1);
-    return FirstOf(e_.Offset(row, p_.dtype, column), panel.width - column, lanes);
+    return e_.LoadFirst(e_.Offset(row, p_.dtype, column), p_.dtype, panel.width - column, lanes);
   }
 
   int WideLanes(int column, const Panel& panel) const {
     const int lanes = std::min(lanes_, panel.width - column);
     return e_.target().has_masks ? static_cast<int>(std::bit_ceil<unsigned>(lanes)) : lanes;
-  }
-
-  // A vector of `lanes` with the first `count` elements at `start`, and zeros after them.
-  Value* FirstOf(Value* start, int count, int lanes) {
-    if (count == lanes) return e_.Load(start, p_.dtype, lanes);
-    Values mask;
-    for (int lane = 0; lane < lanes; ++lane) mask.push_back(e_.getInt1(lane < count));
-    return e_.LoadWhere(e_.Pack(mask), start, p_.dtype, 1);
   }
 
   // Packs `depth` rows from row `k` of a panel whose columns are contiguous, square by square.
@@ -192,7 +184,8 @@ class ProductEmitter {
     for (int column = 0; column < panel.width; column += side) {
       Values lines(side, llvm::PoisonValue::get(e_.TypeOf(p_.dtype, side)));
       for (int j = column; j < std::min(column + side, panel.width); ++j)
-        lines[j - column] = FirstOf(e_.Offset(Move(kRight, corner, k, 1), p_.dtype, j * Across(kRight)), depth, side);
+        lines[j - column] =
+            e_.LoadFirst(e_.Offset(Move(kRight, corner, k, 1), p_.dtype, j * Across(kRight)), p_.dtype, depth, side);
       lines = e_.Transposed(lines);
       for (int i = 0; i < depth; ++i)
         e_.Store(e_.Offset(Move(kRight, packed_, k, Pitch()), p_.dtype, i * Pitch() + column), lines[i]);

@@ -1,6 +1,7 @@
 #include "loopgrad/compiler/lowering/arithmetic.h"
 
 #include <algorithm>
+#include <bit>
 #include <numeric>
 
 #include "loopgrad/compiler/lowering/movement.h"
@@ -51,6 +52,14 @@ Dense CombineHalves(Builder& b, Opcode combine, const Dense& low, const Dense& h
 
 // Halving keeps the chain of additions short, and whole vectors together.
 Dense FoldAxis(Builder& b, Opcode combine, Dense x, int axis) {
+  // The halves of a row that is no power of two long would straddle its vectors.
+  const int64_t length = x->shape[axis].value();
+  const auto whole = static_cast<int64_t>(std::bit_floor<uint64_t>(length));
+  if (axis + 1 == x->rank() && length > b.lanes(x->dtype) && whole != length) {
+    return Map(b, combine,
+               {FoldAxis(b, combine, SliceAlong(b, x, axis, {0, whole}), axis),
+                FoldAxis(b, combine, SliceAlong(b, x, axis, {whole, length}), axis)});
+  }
   Dense odd;
   for (int64_t size = x->shape[axis].value(); size > 1; size /= 2) {
     if (size % 2 == 1) {

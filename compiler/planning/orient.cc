@@ -29,7 +29,7 @@ void CompactReusedViews(Program& program, Kernel& kernel, Block& before, Block& 
   }
   for (Kernel::Output& output : kernel.outputs) {
     if (!output.combine || !is_awkward(output.view)) continue;
-    const DType dtype = kernel.terms[output.term].operation.dtype;
+    const DType dtype = kernel.dtype_of(output);
     const Dims footprint = Footprint(output.view, kernel.shape);
     const View compact = Compacted(program, output.view, footprint, dtype);
     FillThenCombine(program, {footprint, compact, output.view, *output.combine}, before, after);

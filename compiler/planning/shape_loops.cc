@@ -25,8 +25,7 @@ Dim RowsPerResult(const Program& program, const Kernel& kernel, const Kernel::Ou
 // The rows of a long float32 sum are added up in a float64 buffer, which a last kernel adds to the result.
 void WidenLongSums(Program& program, Kernel& kernel, Block& before, Block& after) {
   for (Kernel::Output& output : kernel.outputs) {
-    if (output.combine != Opcode::kAdd || output.scatter != kNone ||
-        kernel.terms[output.term].operation.dtype != kFloat32 ||
+    if (output.combine != Opcode::kAdd || output.scatter != kNone || kernel.dtype_of(output) != kFloat32 ||
         RowsPerResult(program, kernel, output).most() <= kMaxFloat32Chain) {
       continue;
     }

@@ -79,7 +79,7 @@ bool CanTakeTurns(std::vector<Kernel>& kernels) {
 // Each tile would add a term to a float32 sum along a row, so there must be few.
 bool CanBeTiled(const Kernel& kernel) {
   const auto sums_long_row = [&](const Kernel::Output& output) {
-    return output.combine == Opcode::kAdd && kernel.terms[output.term].operation.dtype == kFloat32 && !output.widens &&
+    return output.combine == Opcode::kAdd && kernel.dtype_of(output) == kFloat32 && !output.widens &&
            kernel.splits_rows() && output.view.strides.back() == 0 &&
            kernel.split_length().most() > kMaxFloat32Chain * kMinRows;
   };

@@ -32,7 +32,7 @@ bool RunsAlongAnotherAxis(const Target& target, Kernel kernel) {
 void AddOutput(Kernel& kernel, const Kernel::Output& output) {
   const auto same = std::ranges::find(kernel.outputs, output.view, &Kernel::Output::view);
   if (same == kernel.outputs.end() || !output.combine) return kernel.outputs.push_back(output);
-  const DType dtype = kernel.terms[output.term].operation.dtype;
+  const DType dtype = kernel.dtype_of(output);
   same->term = AddTerm(kernel.terms, {{*output.combine, dtype, 0, /*may_fuse=*/true}, {same->term, output.term}});
 }
 

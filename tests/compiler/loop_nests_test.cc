@@ -93,6 +93,34 @@ TEST(Kernels, ReduceAlongAnyAxes) {
   }
 }
 
+TEST(Kernels, FoldWholeAndPartGroupsOfRows) {
+  const Program program = [](const Tensors& x) {
+    const Tensor counts = Cast(9 * x[0], kInt32);
+    return Tensors{Sum(x[0], 2),   Max(x[0], 2),       Min(x[0] * x[1], {1, 2}),           Sum(x[0] * x[1]),
+                   Sum(counts, 2), Any(counts > 7, 2), Sum(Transpose(x[0], {1, 0, 2}), 2), Sum(x[1]) + Max(x[1])};
+  };
+  for (const auto [rows, length] :
+       std::vector<std::array<int64_t, 2>>{{8, 16}, {13, 33}, {41, 50}, {16, 100}, {9, 21}}) {
+    for (const DType dtype : {kFloat32, kFloat64}) {
+      EXPECT_TRUE(Succeeds(AgreesWithKernels(program, {Noise({3, rows, length}, dtype), Noise({length}, dtype)})))
+          << rows << "x" << length;
+    }
+  }
+}
+
+TEST(Kernels, GatherAndStoreWholePoints) {
+  const Program program = [](const Tensors& x) {
+    const Tensor ends = Cast(14 * (x[1] + 1), kInt32);
+    const Tensor spring = Take(x[0], ends(kAll, 0)) - Take(x[0], ends(kAll, 1));
+    const Tensor pull = spring * Sqrt(Sum(Square(spring), 1, {.keep_dims = true}));
+    return Tensors{pull, SegmentSum(pull, ends(kAll, 0), 30), x[0] / Sum(Exp(Flip(x[0], 0)), 1, {.keep_dims = true})};
+  };
+  for (const int64_t width : {2, 3, 4, 5}) {
+    for (const DType dtype : {kFloat32, kFloat64})
+      EXPECT_TRUE(Succeeds(AgreesWithKernels(program, {Noise({30, width}, dtype), Noise({77, 2})}))) << width;
+  }
+}
+
 TEST(Kernels, AccumulateAlongAnAxis) {
   const Program program = [](const Tensors& x) {
     return Tensors{Cumsum(x[0], 0), Cumsum(Sin(x[0]), 1, {.exclusive = true}), Cumsum(x[0] + 1, 1, {.reverse = true}),

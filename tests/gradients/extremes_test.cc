@@ -59,6 +59,23 @@ TEST(Extremes, OfLargeTensorsGoBackThroughTheirWinnersAlone) {
   EXPECT_THAT(ToString(graph), ::testing::HasSubstr("GatherV2"));
 }
 
+TEST(Extremes, OfAStencilSetItsStep) {
+  const Program program = [](const Tensors& x) {
+    const auto step = [&](const Tensor& /*i*/, const Tensor& u) {
+      const Tensor rolled = Roll(u, 3, 0);
+      const Tensor speed = Max(Sqrt(u(Slice(1, {})) + Square(u(Slice(0, -1)))) + Abs(x[1]));
+      return u + (rolled - u) / (speed + Min(rolled * Flip(u, 0)) + 2);
+    };
+    return Tensors{For(0, 3, step, x[0])};
+  };
+  for (const Tensors& inputs : {Tensors{RandomUniform({1, 2}, {301}), RandomUniform({3, 4}, {300})},
+                                Tensors{RandomUniform({1, 2}, {21, 20}), RandomUniform({3, 4}, {20})}}) {
+    Trial trial(program, inputs);
+    EXPECT_TRUE(Succeeds(trial.CheckDerivatives()));
+    EXPECT_TRUE(Succeeds(trial.CheckReloaded()));
+  }
+}
+
 TEST(Extremes, OfLargeTensorsSeeAllOfASumAcrossThem) {
   const Program program = [](const Tensors& x) {
     const auto step = [&](const Tensor& /*i*/, const Tensor& p) {

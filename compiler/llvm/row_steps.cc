@@ -1,0 +1,109 @@
+#include "loopgrad/compiler/llvm/row_steps.h"
+
+#include <algorithm>
+#include <bit>
+
+namespace loopgrad::internal::native {
+namespace {
+
+// In instructions for one element. A loop's own counting and branching weigh on a short body, and a tiny one takes
+// less time than the addition that the next step waits for.
+constexpr int kShortBody = 16;
+constexpr int kTinyBody = 8;
+// Folding the sums of a row by themselves weighs on one of up to so many registers.
+constexpr int64_t kMaxGroupedRow = 64;
+constexpr int kMaxGroup = 8;
+
+}  // namespace
+
+RowSteps::RowSteps(const Target& target, const Kernel& kernel, int64_t max_lanes) : target_(target), kernel_(kernel) {
+  for (const Term& term : kernel.terms) {
+    const bool moves = term.has_view() && (term.view.strides.back() != 0 || BoundsOf(term.view) != Bounds{0, length()});
+    varies_.push_back(moves || std::ranges::any_of(term.operands, [&](int operand) { return varies_[operand]; }));
+  }
+  for (size_t k = 0; k < kernel.outputs.size(); ++k) {
+    if (Reduces(kernel.outputs[k])) reductions_.push_back(k);
+  }
+  lanes_ = static_cast<int>(std::min<int64_t>(ChooseLanes(), max_lanes));
+}
+
+bool RowSteps::IsTestedInSteps(const View& view) const {
+  if (view.bounds.empty()) return false;
+  return !KnownSizes({length(), view.strides.back(), view.bounds.back().begin, view.bounds.back().end});
+}
+
+bool RowSteps::EndsNearEdges(const View& view) const {
+  const auto is_near = [&](Dim edge) { return edge.known() || (length() - edge).known(); };
+  return !length().known() && lanes_ > 1 && is_near(BoundsOf(view).begin) && is_near(BoundsOf(view).end);
+}
+
+std::set<int64_t> RowSteps::Cuts() const {
+  const int64_t end = length().value();
+  std::set<int64_t> cuts = {end / lanes_ * lanes_, end};
+  for (const Term& term : kernel_.terms) {
+    if (!term.has_view() || IsTestedInSteps(term.view)) continue;
+    for (int64_t edge : {BoundsOf(term.view).begin.value(), BoundsOf(term.view).end.value()}) {
+      cuts.insert({edge / lanes_ * lanes_, std::min((edge + lanes_ - 1) / lanes_ * lanes_, end)});
+    }
+  }
+  cuts.erase(0);
+  return cuts;
+}
+
+bool RowSteps::Reduces(const Kernel::Output& output) const {
+  return output.combine && output.view.strides.back() == 0 && !Scatters(output);
+}
+
+bool RowSteps::IsLongSum(const Kernel::Output& output) const {
+  return Reduces(output) && output.combine == Opcode::kAdd && kernel_.dtype_of(output) == kFloat32 &&
+         length().most() > kMaxFloat32Chain * lanes_;
+}
+
+bool RowSteps::HasLongSum() const {
+  return std::ranges::any_of(kernel_.outputs, [&](const Kernel::Output& output) { return IsLongSum(output); });
+}
+
+int RowSteps::RowsInGroup() const {
+  int group = std::min(lanes_, kMaxGroup);
+  for (size_t k : reductions_) {
+    const Kernel::Output& output = kernel_.outputs[k];
+    const int lanes = target_.lanes(kernel_.dtype_of(output));
+    if (output.scatter != kNone || kernel_.dtype_of(output) == kBool || length().typical() > kMaxGroupedRow * lanes)
+      return 1;
+    group = std::min(group, lanes);
+  }
+  return reductions_.empty() || group < 4 || kernel_.shape.end()[-2].typical() < group ? 1 : group;
+}
+
+// The elements in one step: a register's worth of the widest dtype, or more or fewer as the body suggests.
+int RowSteps::ChooseLanes() const {
+  int lanes = target_.lanes(kFloat32);
+  bool by_lane = false;  // Whether some part of the body handles each lane by itself.
+  bool is_bounded = false;
+  for (size_t i = 0; i < kernel_.terms.size(); ++i) {
+    const Term& term = kernel_.terms[i];
+    if (!varies_[i]) continue;
+    lanes = std::min(lanes, target_.lanes(term.operation.dtype));
+    by_lane |= IsCall(term.operation.code) ||
+               (term.is_load() && (IsScattered(term.view.strides.back()) || !term.operands.empty()));
+    is_bounded |= term.has_view() && BoundsOf(term.view) != Bounds{0, length()};
+  }
+  bool reduces = false;
+  for (const Kernel::Output& output : kernel_.outputs) {
+    if (Scatters(output) || (output.view.strides.back() == 0 && !output.combine)) return 1;
+    by_lane |= output.view.strides.back() != 0 && output.view.strides.back() != 1;
+    reduces |= Reduces(output);
+    lanes = std::min(lanes, target_.lanes(kernel_.dtype_of(output)));
+  }
+  const int cost = CostOf(kernel_.terms);
+  if (by_lane) {
+    // More lanes would only lengthen that part, unless a long body makes up for it.
+    lanes = std::min(lanes, cost > kShortBody ? 8 : 4);
+  } else if (!is_bounded && cost <= kShortBody) {
+    // Several registers at a time. With bounds, that would widen the slow steps at the edges.
+    lanes *= reduces && cost <= kTinyBody ? 4 : 2;
+  }
+  return static_cast<int>(std::min<int64_t>(lanes, static_cast<int64_t>(std::bit_floor<uint64_t>(length().typical()))));
+}
+
+}  // namespace loopgrad::internal::native
