@@ -12,11 +12,14 @@
 #include "loopgrad/ops/array/selection.h"
 #include "loopgrad/ops/array/shapes_of.h"
 #include "loopgrad/ops/control/control_flow.h"
+#include "loopgrad/ops/emulation/complex_products.h"
 #include "loopgrad/ops/emulation/twins.h"
 #include "loopgrad/ops/linalg/linear_algebra.h"
+#include "loopgrad/ops/linalg/matrix_batches.h"
 #include "loopgrad/ops/math/complex.h"
 #include "loopgrad/ops/math/elementwise.h"
 #include "loopgrad/ops/math/operators.h"
+#include "loopgrad/ops/math/reductions.h"
 #include "loopgrad/ops/names.h"
 #include "loopgrad/ops/sources.h"
 #include "loopgrad/ops/table.h"
@@ -117,6 +120,13 @@ Tensor CholeskyFactor(const ExpandContext& c) {
   return FromRows(Cholesky(Embedded(a, true))(kEllipsis, Slice(0, kOpen, 2)));
 }
 
+Tensors Determinants(const OpDef& op, const ExpandContext& c) {
+  if (const absl::Status status = MatrixType::OfSquare(c.type(0)).status(); !status.ok()) return {Tensor(status)};
+  const Tensor pivots = SignedPivots(c.input(0));
+  if (Is(op, "MatrixDeterminant")) return {Prod(pivots, -1)};
+  return {Prod(Sign(pivots), -1), Complex(Sum(Log(Abs(pivots)), -1), 0)};
+}
+
 // TensorFlow's gradient kernels for these take the conjugate of the forward result.
 Tensor OnConjugateResult(const OpDef& op, const ExpandContext& c) {
   return op.expand(ExpandContext({Conj(c.input(0)), c.input(1)}, c.attrs()))[0];
@@ -168,6 +178,8 @@ constexpr Rule kRules[] = {
     {"MatrixSolve", Solved},
     {"MatrixTriangularSolve", SolvedTriangular},
     {"Cholesky", CholeskyFactor},
+    {"Cumprod", ComplexCumprod},
+    {"Prod", ComplexProd},
 };
 
 }  // namespace
@@ -180,6 +192,7 @@ Tensors EmulateComplex(const OpDef& op, const ExpandContext& c) {
   for (const Rule& rule : kRules) {
     if (Is(op, rule.op)) return {rule.formula(c)};
   }
+  if (Is(op, {"MatrixDeterminant", "LogMatrixDeterminant"})) return Determinants(op, c);
   const bool is_product = op.has(kMultilinear);
   if (op.has(kLinear) || (is_product && c.input_count() == 1) || Is(op, "ClipByValue")) return PartByPart(op, c);
   if (is_product && c.input_count() == 2) return {Bilinear(op, c)};

@@ -349,6 +349,9 @@ Tensor CholeskySolve(const Operand& factor, const Operand& b) {
 
 Tensor Det(const Operand& a) { return Op("MatrixDeterminant", {a}); }
 
-Tensor LogAbsDet(const Operand& a) { return internal::ApplyOp("LogMatrixDeterminant", {a})[1]; }
+Tensor LogAbsDet(const Operand& a) {
+  const Tensor logarithm = internal::ApplyOp("LogMatrixDeterminant", {a})[1];
+  return internal::IsComplex(logarithm.dtype()) ? Real(logarithm) : logarithm;
+}
 
 }  // namespace loopgrad

@@ -5,6 +5,7 @@
 
 #include <complex>
 #include <numbers>
+#include <numeric>
 
 #include "loopgrad/loopgrad.h"
 #include "tests/ops/eager_checks.h"
@@ -68,8 +69,46 @@ TEST(ComplexNumbers, SolveAndFactor) {
   EXPECT_TRUE(Succeeds(Compare(MatMul(Tril(a), SolveTriangular(a, b, {.transpose = true}), {.transpose_a = true}), b)));
   const Tensor hermitian = MatMul(a, Conj(a), {.transpose_b = true});
   EXPECT_TRUE(Succeeds(Compare(CholeskySolve(Cholesky(hermitian), b), Solve(hermitian, b))));
-  EXPECT_TRUE(Fails(Det(a), "does not have this op for complex128"));
+  EXPECT_TRUE(Fails(Qr(a).q, "does not have this op for complex128"));
   EXPECT_TRUE(Fails(a < b, "does not have this op for complex128"));
+}
+
+TEST(ComplexNumbers, MultiplyUpAlongAnyAxes) {
+  const auto product_of = [](int begin, int end) {
+    return std::accumulate(kPoints.begin() + begin, kPoints.begin() + end, C(1), std::multiplies());
+  };
+  const auto index_of = [](C z) { return static_cast<int>(std::ranges::find(kPoints, z) - kPoints.begin()); };
+  ExpectFunction([](const Tensor& z) { return Cumprod(z); }, [&](C z) { return product_of(0, index_of(z) + 1); });
+  ExpectFunction([](const Tensor& z) { return Cumprod(z, -1, {.exclusive = true, .reverse = true}); },
+                 [&](C z) { return product_of(index_of(z) + 1, 5); });
+  ExpectFunction([](const Tensor& z) { return Prod(Stack({z, 2 * z}), 0) * Prod(Stack({z, z})); },
+                 [&](C z) { return 2.0 * z * z * product_of(0, 5) * product_of(0, 5); });
+  EXPECT_TRUE(Is(AsPairs(Prod(Zeros({2, 0}, kComplex128), 1)), {2, 2}, {1, 0, 1, 0}));
+}
+
+TEST(ComplexNumbers, HaveDeterminants) {
+  const auto by_cofactors = [](const Tensor& a) {
+    const Tensor next = Roll(a, -1, -1);
+    const Tensor last = Roll(a, 1, -1);
+    return Sum(a(kAll, 0) * (next(kAll, 1) * last(kAll, 2) - last(kAll, 1) * next(kAll, 2)), -1);
+  };
+  const Tensor pairs = RandomNormal({1, 2}, {12, 3, 3, 2});
+  const Tensor a = FromPairs(pairs);
+  EXPECT_TRUE(Succeeds(Compare(EveryWay([](const Tensors& x) { return Det(x[0]); }, {a}), by_cofactors(a))));
+  EXPECT_TRUE(Succeeds(Compare(LogAbsDet(a), Log(Abs(by_cofactors(a))))));
+  const Program program = [](const Tensors& x) {
+    return Tensors{AsPairs(Det(FromPairs(x[0]))), LogAbsDet(FromPairs(x[0]))};
+  };
+  EXPECT_TRUE(Succeeds(Trial(program, {pairs(Slice(0, 2))}).CheckDerivatives()));
+
+  const auto slope = [](const auto& determinant, const Tensor& at) {
+    return Jit(Grad([&](const Tensor& z) { return Sum(Real(determinant(z))); }))(at);
+  };
+  for (const std::vector<double>& columns : {std::vector<double>{0, 1, 1}, {0, 0, 1}}) {
+    const Tensor singular = a * Cast(Constant(columns, {3}), kComplex128);
+    EXPECT_TRUE(
+        Succeeds(Compare(slope([](const Tensor& z) { return Det(z); }, singular), slope(by_cofactors, singular))));
+  }
 }
 
 TEST(ComplexNumbers, PassThroughCompiledLoopsBranchesAndTapes) {
