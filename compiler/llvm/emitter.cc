@@ -192,10 +192,10 @@ llvm::Value* Emitter::LanesBelow(llvm::Value* first, llvm::Value* end, int lanes
   return first == Int(0) ? are_below : CreateAnd(are_below, CreateICmpSGE(numbers, lane_of(Int(0))));
 }
 
-llvm::Value* Emitter::Scratch(int64_t bytes) {
+llvm::Value* Emitter::Scratch(int64_t bytes, Span span) {
   llvm::BasicBlock& entry = function()->getEntryBlock();
   llvm::Type* type = llvm::ArrayType::get(getInt8Ty(), bytes);
-  auto* memory = entry.empty() ? nullptr : llvm::dyn_cast<llvm::AllocaInst>(&entry.front());
+  llvm::AllocaInst*& memory = scratch_[{function(), span}];
   if (memory == nullptr) {
     memory = IRBuilder(&entry, entry.begin()).CreateAlloca(type);
     memory->setAlignment(llvm::Align(kFrameAlignment));

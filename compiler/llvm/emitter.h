@@ -55,8 +55,10 @@ class Emitter : public llvm::IRBuilder<> {
   llvm::Value* LanesBelow(llvm::Value* first, llvm::Value* end, int lanes);
   llvm::Value* Least(llvm::Value* a, llvm::Value* b) { return CreateSelect(CreateICmpSLT(a, b), a, b); }
 
-  // Memory on the stack for the arguments of one call. Every use in a function gets the same.
-  llvm::Value* Scratch(int64_t bytes);
+  // Memory on the stack, for the arguments of one call or for all through one kernel. Every such use in a function gets
+  // the same.
+  enum class Span : uint8_t { kCall, kKernel };
+  llvm::Value* Scratch(int64_t bytes, Span span = Span::kCall);
 
   // Calls the C function `name`. Its types are those of the arguments.
   llvm::CallInst* CallC(const char* name, llvm::Type* result, const Values& arguments);
@@ -84,6 +86,7 @@ class Emitter : public llvm::IRBuilder<> {
 
   const Target& target_;
   absl::flat_hash_map<std::pair<llvm::Function*, Dim>, llvm::Value*> formulas_;
+  absl::flat_hash_map<std::pair<llvm::Function*, Span>, llvm::AllocaInst*> scratch_;
 };
 
 }  // namespace loopgrad::internal::native

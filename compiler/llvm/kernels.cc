@@ -78,7 +78,7 @@ class KernelEmitter {
   void EmitGroup(Range rows, int group) {
     const size_t count = row_.reductions().size();
     const size_t words = static_cast<size_t>(group) * group;
-    Value* squares = e_.Scratch(static_cast<int64_t>(count * words * sizeof(double)));
+    Value* squares = e_.Scratch(static_cast<int64_t>(count * words * sizeof(double)), Emitter::Span::kKernel);
     const auto row_of_square = [&](size_t r, Value* row) {
       return e_.Offset(e_.Offset(squares, kFloat64, static_cast<int64_t>(r * words)), SumDType(Reduction(r)),
                        e_.Plus(e_.Int(0), row, group));

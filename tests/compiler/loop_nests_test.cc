@@ -108,6 +108,11 @@ TEST(Kernels, FoldWholeAndPartGroupsOfRows) {
   }
 }
 
+TEST(Kernels, KeepTheirSumsWhileTheyCallTheLibrary) {
+  const Program program = [](const Tensors& x) { return Tensors{Sum(Sin(x[0]), 1)}; };
+  EXPECT_TRUE(Succeeds(AgreesWithKernels(program, {1e7 * Noise({24, 40})})));
+}
+
 TEST(Kernels, GatherAndStoreWholePoints) {
   const Program program = [](const Tensors& x) {
     const Tensor ends = Cast(14 * (x[1] + 1), kInt32);
