@@ -12,7 +12,7 @@ void ForEachAccess(Program& program, Statement& statement, absl::FunctionRef<voi
   const auto update = [&](Address& address) { visit({address, true, true}); };
   for (Kernel& kernel : KernelsOf(statement)) {
     for (Term& term : kernel.terms) {
-      if (term.is_load()) read(term.view.start, term.is_plain_load() ? &term.view : nullptr);
+      if (term.has_storage()) read(term.view.start, term.is_plain_load() ? &term.view : nullptr);
     }
     for (Kernel::Output& output : kernel.outputs) {
       const View* view = output.scatter == kNone ? &output.view : nullptr;

@@ -17,7 +17,10 @@ struct Term {
   absl::InlinedVector<int, 3> operands;
   View view;
 
-  bool has_view() const { return is_load() || operation.code == Opcode::kIndex || operation.code == Opcode::kInside; }
+  bool has_view() const {
+    return has_storage() || operation.code == Opcode::kIndex || operation.code == Opcode::kInside;
+  }
+  bool has_storage() const { return is_load() || operation.code == Opcode::kPrefetch; }
   bool is_load() const { return operation.code == Opcode::kLoad; }
   // Whether it is a load that reads each element straight from its view.
   bool is_plain_load() const { return is_load() && operands.empty() && view.bounds.empty(); }

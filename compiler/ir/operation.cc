@@ -15,12 +15,12 @@ int CostOf(Opcode code) {
 
 std::string_view NameOf(Opcode code) {
   static constexpr auto kNames = std::to_array<std::string_view>(
-      {"constant",  "parameter", "load",       "pack", "extract", "scalar", "index",      "inside",      "lane",
-       "size",      "neg",       "abs",        "sign", "floor",   "ceil",   "rint",       "trunc",       "is_nan",
-       "not",       "cast",      "bitcast",    "add",  "sub",     "mul",    "max",        "min",         "equal",
-       "not_equal", "less",      "less_equal", "and",  "or",      "xor",    "shift_left", "shift_right", "across",
-       "select",    "mul_add",   "div",        "rem",  "sqrt",    "exp",    "log",        "sin",         "cos",
-       "tanh",      "sigmoid",   "libm",       "call"});
+      {"constant", "parameter", "load",    "pack",       "extract", "scalar", "index", "inside",     "prefetch",
+       "lane",     "size",      "neg",     "abs",        "sign",    "floor",  "ceil",  "rint",       "trunc",
+       "is_nan",   "not",       "cast",    "bitcast",    "add",     "sub",    "mul",   "max",        "min",
+       "equal",    "not_equal", "less",    "less_equal", "and",     "or",     "xor",   "shift_left", "shift_right",
+       "across",   "select",    "mul_add", "div",        "rem",     "sqrt",   "exp",   "log",        "sin",
+       "cos",      "tanh",      "sigmoid", "libm",       "call"});
   static_assert(kNames.size() == static_cast<size_t>(Opcode::kCall) + 1);
   return kNames[static_cast<size_t>(code)];
 }

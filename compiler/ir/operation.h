@@ -15,13 +15,14 @@ enum class Opcode : uint8_t {
   kConstant,   // The immediate is the number; for a float, the bits of a double.
   kParameter,  // A variable or a result of a Loop or a Switch.
   kLoad,
-  kPack,     // A vector of scalars.
-  kExtract,  // The lane that the immediate says.
-  kScalar,   // In a formula: the value whose id is the immediate.
-  kIndex,    // In a formula: the int64 offset that its view would load from.
-  kInside,   // In a formula: whether the element lies within the bounds of its view, which has no storage.
-  kLane,     // In a gang: the int64 number of each lane.
-  kSize,     // The run-time size whose index is the immediate.
+  kPack,      // A vector of scalars.
+  kExtract,   // The lane that the immediate says.
+  kScalar,    // In a formula: the value whose id is the immediate.
+  kIndex,     // In a formula: the int64 offset that its view would load from.
+  kInside,    // In a formula: whether the element lies within the bounds of its view, which has no storage.
+  kPrefetch,  // In a kernel: asks for the element of its view, which need not exist. It has no value.
+  kLane,      // In a gang: the int64 number of each lane.
+  kSize,      // The run-time size whose index is the immediate.
   kNeg,
   kAbs,
   kSign,

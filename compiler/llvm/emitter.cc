@@ -180,6 +180,11 @@ void Emitter::StoreWhere(llvm::Value* mask, llvm::Value* pointer, llvm::Value* v
   }
 }
 
+void Emitter::Prefetch(llvm::Value* pointer) {
+  CreateIntrinsic(llvm::Intrinsic::prefetch, {getPtrTy()},
+                  {pointer, /*writes=*/getInt32(0), /*into all caches*/ getInt32(3), /*is_data=*/getInt32(1)});
+}
+
 // Clamped, the two ends fit in 32 bits, which a vector holds more of.
 llvm::Value* Emitter::LanesBelow(llvm::Value* first, llvm::Value* end, int lanes) {
   if (lanes == 1) return CreateICmpULT(first, end);

@@ -51,6 +51,7 @@ class Emitter : public llvm::IRBuilder<> {
   llvm::Value* LoadWhere(llvm::Value* mask, llvm::Value* pointer, DType dtype, Dim stride = 1,
                          llvm::Value* offsets = nullptr);
   void StoreWhere(llvm::Value* mask, llvm::Value* pointer, llvm::Value* value, Dim stride = 1);
+  void Prefetch(llvm::Value* pointer);
   // The mask of the lanes whose number, plus the int64 `first`, is from zero to below the int64 `end`.
   llvm::Value* LanesBelow(llvm::Value* first, llvm::Value* end, int lanes);
   llvm::Value* Least(llvm::Value* a, llvm::Value* b) { return CreateSelect(CreateICmpSLT(a, b), a, b); }

@@ -16,6 +16,8 @@ namespace {
 
 using llvm::Value;
 
+constexpr int kCacheLine = 64;
+
 // Whether `mask` is a constant with `bit` in each lane.
 bool IsAll(const Value* mask, bool bit) {
   const auto* constant = llvm::dyn_cast<llvm::Constant>(mask);
@@ -32,7 +34,7 @@ struct Step {
   // Of a step near an end of a row whose length is known only at run time: the lanes that the row has. Else null.
   Value* mask = nullptr;
 
-  bool moves_records() const { return mask == nullptr && lanes % 4 == 0; }
+  bool moves_records() const { return mask == nullptr && lanes % kMaxFields == 0; }
 };
 
 class KernelEmitter {
@@ -383,6 +385,8 @@ class KernelEmitter {
         for (int lane = 0; lane < step.lanes; ++lane) operands.push_back(e_.Int(lane * stride));
         return e_.CreateAdd(e_.Spread(e_.Plus(rows_[i], step.column, stride), step.lanes), e_.Pack(operands));
       }
+      case Opcode::kPrefetch:
+        return Prefetch(i, step);
       case Opcode::kInside:
         return LanesInside(i, step);
       case Opcode::kSelect:
@@ -393,6 +397,14 @@ class KernelEmitter {
       default:
         return EmitOperation(e_, term.operation, operands);
     }
+  }
+
+  Value* Prefetch(size_t i, const Step& step) {
+    const DType dtype = kernel_.terms[i].operation.dtype;
+    Value* place = e_.Offset(rows_[i], dtype, step.column);
+    for (int lane = 0; lane < step.lanes; lane += kCacheLine / static_cast<int>(SizeOf(dtype)))
+      e_.Prefetch(e_.Offset(place, dtype, lane));
+    return place;
   }
 
   // The lanes that lie within the bounds of term i, apart from what GuardRow sees to. It is a constant where it can be.

@@ -8,8 +8,6 @@
 namespace loopgrad::internal::native {
 namespace {
 
-constexpr size_t kMaxFields = 4;
-
 bool IsNextField(const View& view, View next) {
   next.start.offset -= 1;
   return next == view;

@@ -10,6 +10,8 @@
 
 namespace loopgrad::internal::native {
 
+inline constexpr size_t kMaxFields = 4;
+
 // The terms, or the outputs, that are the fields of one record, in their order in memory.
 using Record = std::vector<size_t>;
 
@@ -20,7 +22,7 @@ std::vector<Record> StoredRecords(const Kernel& kernel);
 // Null if `field` is in none of them.
 const Record* RecordOf(const std::vector<Record>& records, size_t field);
 
-// A vector for each field, with a lane for each of `starts`. Those are a multiple of four.
+// A vector for each field, with a lane for each of `starts`. Those are a multiple of kMaxFields.
 Values LoadFields(Emitter& e, const Values& starts, DType dtype, int fields);
 
 // One vector of all the records, from one for each field.

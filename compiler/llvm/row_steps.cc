@@ -12,6 +12,7 @@ constexpr int kShortBody = 16;
 constexpr int kTinyBody = 8;
 // Folding the sums of a row by themselves weighs on one of up to so many registers.
 constexpr int64_t kMaxGroupedRow = 64;
+constexpr int kMinGroup = 4;
 constexpr int kMaxGroup = 8;
 
 }  // namespace
@@ -72,7 +73,7 @@ int RowSteps::RowsInGroup() const {
       return 1;
     group = std::min(group, lanes);
   }
-  return reductions_.empty() || group < 4 || kernel_.shape.end()[-2].typical() < group ? 1 : group;
+  return reductions_.empty() || group < kMinGroup || kernel_.shape.end()[-2].typical() < group ? 1 : group;
 }
 
 // The elements in one step: a register's worth of the widest dtype, or more or fewer as the body suggests.

@@ -50,6 +50,9 @@ void TileKernels(Program& program);
 // Cuts large kernels, tiles and products into parts for the cores.
 void SplitLoops(Program& program);
 
+// Lets a kernel that only computes ask for the large items of tapes that the next trip will read.
+void PrefetchTapes(Program& program);
+
 // Cuts a long program into routines and shared loop nests, so that no function needs much stack or time to compile.
 // The passes above do not expect routines.
 void Outline(Program& program);

@@ -45,6 +45,23 @@ TEST(Plan, KeepsSmallTensorsOutOfMemory) {
     EXPECT_THAT(InLoops(program, inputs, word), IsEmpty());
 }
 
+TEST(Plan, PrefetchesOnlyLargeItemsOfATape) {
+  const Program program = LoopAndGradients([](auto&, auto& u, auto& x) {
+    const Tensor mixed = u - 0.1 * Mean(u) + Roll(u, 1);
+    return mixed + x[2] * Sin(mixed);
+  });
+  const auto prefetches = [&](int64_t size) {
+    const Tensors inputs = {Constant(3), Noise({size}), Noise({})};
+    const Tensor expected = RunOn(Engine::kInterpreter, program, inputs).value()[0];
+    EXPECT_TRUE(Succeeds(Compare(RunNatively(program, inputs).value()[0], expected)));
+    return std::ranges::count_if(InLoops(program, inputs, "t"), [](const std::string& term) {
+      return term.find("prefetch list") != std::string::npos;
+    });
+  };
+  EXPECT_EQ(prefetches(500), 0);
+  EXPECT_GT(prefetches(5003), 0);
+}
+
 TEST(Plan, FusesAChainWithItsPushAndItsReduction) {
   const Program program = LoopAndGradients([](auto&, auto& u, auto& x) { return u + Tanh(u * x[2]) * u; });
   EXPECT_THAT(InLoops(program, {Constant(3), Noise({20, 30}), Noise({})}, "kernel"), SizeIs(2));
