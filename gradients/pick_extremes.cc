@@ -76,12 +76,14 @@ Tensor Picked(const Tensor& x, const Picks& picks) {
   return offsets.defined() ? Take(Flat(x), whole_axes.defined() ? offsets + whole_axes : offsets) : x;
 }
 
-// Whether it takes most elements of a tensor, the same ones on each trip, as the terms of a stencil do.
+// Whether it takes most elements of a vector, the same ones on each trip, as the terms of a stencil do.
 bool IsShift(const FuncGraph& body, const Node& node) {
-  if (!Is(node, {"StridedSlice", "Slice", "Roll"}) || !body.type(node.inputs[0]).is_static()) return false;
+  if (!Is(node, {"StridedSlice", "Slice", "Roll"})) return false;
+  const Type& whole = body.type(node.inputs[0]);
+  if (!whole.is_static() || whole.rank() != 1 || !node.outputs[0].is_static()) return false;
   const auto is_known = [&](Port input) { return body.type(input).known_values().has_value(); };
   return std::all_of(node.inputs.begin() + 1, node.inputs.end(), is_known) &&
-         2 * node.outputs[0].element_count().value() > body.type(node.inputs[0]).element_count().value();
+         2 * node.outputs[0].element_count().value() > whole.element_count().value();
 }
 
 // The elements come straight from the whole, so that their cotangents go straight into its own.
@@ -90,8 +92,8 @@ Tensor PickedOfShift(const Node& shift, Tensors inputs, const Picks& picks) {
   const Tensor whole = inputs[0];
   Attrs attrs = shift.attrs;
   attrs.Set("T", kInt64);
-  inputs[0] = ReshapeAs(Range(Constant(TypeOf(whole).element_count().value(), kInt64)), whole);
-  return Take(Flat(whole), Picked(ApplyToTensors(*shift.op, inputs, attrs, shift.name, shift.location)[0], picks));
+  inputs[0] = Range(DimOf(whole, 0, kInt64));
+  return Take(whole, Picked(ApplyToTensors(*shift.op, inputs, attrs, shift.name, shift.location)[0], picks));
 }
 
 // A Max or a Min, and the elementwise ops and short sums that make its input from its *leaves*.

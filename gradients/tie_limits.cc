@@ -22,7 +22,7 @@ namespace {
 constexpr char kRefusal[] =
     "there is no derivative at these repeated eigenvalues or singular values, as a result depends on the choice among "
     "their vectors. Make a smooth function of the matrix from its values and vectors, all in the body that decomposes "
-    "it, and differentiate that once. This one is 0 / 0";
+    "it, and differentiate that once. Sort both by the same indices, if at all. This derivative is 0 / 0";
 
 // A margin over the width of a tie, wide enough that no smooth function is refused.
 constexpr double kRoundingsOfValues = 16;

@@ -7,17 +7,16 @@
 #include <set>
 #include <utility>
 
-#include "absl/container/flat_hash_map.h"
 #include "absl/container/flat_hash_set.h"
 #include "loopgrad/gradients/implicit.h"
 #include "loopgrad/gradients/rules.h"
+#include "loopgrad/gradients/tie_rankings.h"
+#include "loopgrad/gradients/twin_ports.h"
 #include "loopgrad/graph/context.h"
 #include "loopgrad/graph/rewriter.h"
 #include "loopgrad/ops/control/lost_gradient.h"
 #include "loopgrad/ops/linalg/ties.h"
-#include "loopgrad/ops/names.h"
 #include "loopgrad/ops/state/variable_handles.h"
-#include "loopgrad/transforms/simplify.h"
 
 namespace loopgrad::internal {
 namespace {
@@ -35,59 +34,10 @@ int SizeInRegion(const Node& node, int limit) {
   return size;
 }
 
-// Tells which ports hold one value. A source of the derivative is like no other.
-class Twins {
- public:
-  Twins(const FuncGraph& graph, absl::Span<const NodeId> order, absl::Span<const Port> sources)
-      : graph_(graph), is_source_(graph.size()), first_(graph.size()) {
-    for (Port source : sources) is_source_[source.node] = true;
-    absl::flat_hash_map<std::pair<size_t, Ports>, std::vector<NodeId>> alike;
-    for (NodeId id : order) {
-      first_[id] = id;
-      if (!MayHaveTwin(id)) continue;
-      const Node& node = graph.node(id);
-      Ports inputs;
-      for (Port input : node.inputs) inputs.push_back(FirstLike(input));
-      std::vector<NodeId>& earlier = alike[std::pair(HashOfOpAndValue(node), inputs)];
-      const auto is_equal = [&](NodeId other) {
-        return graph.node(other).op == node.op && graph.node(other).attrs == node.attrs;
-      };
-      const auto found = std::ranges::find_if(earlier, is_equal);
-      first_[id] = found == earlier.end() ? earlier.emplace_back(id) : *found;
-    }
-  }
-
-  bool IsCopy(NodeId id) const {
-    return !is_source_[id] && graph_.node(id).op->has(kIdentity) && DerivativeSource(graph_.node(id), 0) == 0;
-  }
-
-  // The port behind any chain of copies.
-  Port Original(Port port) const {
-    while (IsCopy(port.node)) port = graph_.node(port.node).inputs[port.index];
-    return port;
-  }
-
-  // The first that is written the same way, as a program may build one matrix for its values and again for its vectors.
-  Port FirstLike(Port port) const { return {first_[Original(port).node], Original(port).index}; }
-
- private:
-  // Of the constants, a run is likely to feed those that hold data.
-  bool MayHaveTwin(NodeId id) const {
-    const Node& node = graph_.node(id);
-    if (is_source_[id] || !IsPure(node)) return false;
-    if (node.op->role != Role::kConstant) return node.op->role == Role::kOrdinary && !node.inputs.empty();
-    return node.outputs[0].rank() == 0 || !node.outputs[0].is_inexact();
-  }
-
-  const FuncGraph& graph_;
-  std::vector<bool> is_source_;
-  std::vector<NodeId> first_;
-};
-
 class RegionFinder {
  public:
   // `decompositions` are all those of one matrix.
-  RegionFinder(const FuncGraph& graph, const Activity& activity, const Twins& twins, absl::Span<const NodeId> order,
+  RegionFinder(const FuncGraph& graph, const Activity& activity, const TwinPorts& twins, absl::Span<const NodeId> order,
                std::vector<NodeId> decompositions, int max_nodes)
       : graph_(graph),
         activity_(activity),
@@ -111,7 +61,7 @@ class RegionFinder {
     TraceMatrix();
     for (Port sink : sinks) closed_.insert(twins_.Original(sink));
     Settle();
-    if (SortsValuesApart()) {
+    if (SortsValuesApart(graph_, twins_, decompositions_, MembersInOrder())) {
       closed_.insert(vectors_.begin(), vectors_.end());
       Settle();
     }
@@ -210,38 +160,6 @@ class RegionFinder {
     return true;
   }
 
-  // Marks the nodes that read a port for which `is_start` holds, through any others.
-  std::vector<bool> Downstream(absl::FunctionRef<bool(Port)> is_start) const {
-    std::vector<bool> marks(graph_.size());
-    for (NodeId id : order_)
-      marks[id] = std::ranges::any_of(graph_.node(id).inputs, [&](Port x) { return is_start(x) || marks[x.node]; });
-    return marks;
-  }
-
-  // Whether a ranking of the values reorders only them or only the vectors. At a tie it may then pair them otherwise
-  // than it does anywhere near.
-  bool SortsValuesApart() const {
-    const auto is_values = [&](Port port) { return IsDecomposition(port.node) && port.index == 0; };
-    const std::vector<bool> from_values = Downstream(is_values);
-    const std::vector<bool> from_vectors = Downstream([&](Port x) { return IsDecomposition(x.node) && x.index > 0; });
-    std::vector<Port> read;
-    for (NodeId id : members_) {
-      if (from_vectors[id]) std::ranges::copy(graph_.node(id).inputs, std::back_inserter(read));
-    }
-    std::erase_if(read, [&](Port x) { return from_vectors[x.node] || !(is_values(x) || from_values[x.node]); });
-    if (std::ranges::none_of(read, [&](Port port) { return activity_.IsActive(port); })) return false;
-    return std::ranges::any_of(order_, [&](NodeId id) {
-      if (!Is(graph_.node(id), {"TopKV2", "ArgMax", "ArgMin"}) || !from_values[id] || from_vectors[id]) return false;
-      const auto is_ranking = [&](Port port) { return twins_.FirstLike(port).node == twins_.FirstLike({id, 0}).node; };
-      const std::vector<bool> ranked = Downstream(is_ranking);
-      const auto reorders = [&](auto is_kind) {
-        return std::ranges::any_of(read, [&](Port x) { return is_kind(x) && (is_ranking(x) || ranked[x.node]); });
-      };
-      return reorders([&](Port port) { return activity_.IsActive(port); }) !=
-             reorders([&](Port port) { return !graph_.type(port).is_inexact(); });
-    });
-  }
-
   // The other decompositions have the outputs of the first that turns, as far as a derivative goes through them.
   Port InputFor(Port port) const {
     const bool is_shared = IsDecomposition(port.node) &&
@@ -289,7 +207,7 @@ class RegionFinder {
 
   const FuncGraph& graph_;
   const Activity& activity_;
-  const Twins& twins_;
+  const TwinPorts& twins_;
   absl::Span<const NodeId> order_;
   std::vector<NodeId> decompositions_;
   int max_nodes_;
@@ -317,7 +235,7 @@ std::vector<TieRegion> FindTieRegions(const FuncGraph& graph, const Activity& ac
   const auto is_decomposition = [&](NodeId id) { return IsSpectral(*graph.node(id).op) && activity.IsVaried(id); };
   if (std::ranges::none_of(std::views::iota(0, graph.size()), is_decomposition)) return {};
   const std::vector<NodeId> order = graph.Order();
-  const Twins twins(graph, order, sources);
+  const TwinPorts twins(graph, order, sources);
   std::map<std::pair<Port, std::string_view>, std::vector<NodeId>> of_matrix;
   for (NodeId id : order) {
     const Node& node = graph.node(id);

@@ -20,20 +20,24 @@ namespace {
 
 Tensor Counts(const Tensor& like) { return Ones(ShapeOf(like), kInt32); }
 
-// Each element becomes the product of those up to it, by reaching twice as far back at each step.
-Tensor RunningProducts(const Tensor& z, int64_t axis, CumulativeOptions options) {
+absl::StatusOr<int64_t> LengthOf(const Tensor& z, int64_t axis) {
   const Type type = TypeOf(z);
-  if (!type.has_rank()) return Tensor(NotKnownYet("its rank"));
-  const absl::StatusOr<int> index = NormalizeAxis(axis, type.rank());
-  if (!index.ok()) return Tensor(index.status());
-  if (!type.dim(*index).is_fixed()) return Tensor(NotKnownYet("the length of its axis"));
-  const Tensor before = Cumsum(Counts(z), axis, {.exclusive = true, .reverse = options.reverse});
-  const auto shifted = [&](const Tensor& x, int64_t reach) {
-    return Where(before >= reach, Roll(x, options.reverse ? -reach : reach, *index), 1);
-  };
-  Tensor products = options.exclusive ? shifted(z, 1) : z;
-  for (int64_t reach = 1; reach < type.dim(*index).most(); reach *= 2) products *= shifted(products, reach);
-  return products;
+  if (!type.has_rank()) return NotKnownYet("its rank");
+  LG_ASSIGN_OR_RETURN(const int index, NormalizeAxis(axis, type.rank()));
+  if (!type.dim(index).known()) return NotKnownYet("the length of its axis");
+  return type.dim(index).value();
+}
+
+// Along an axis that stays, with a size of 1.
+Tensor ProductByHalves(Tensor z, int64_t axis) {
+  const absl::StatusOr<int64_t> length = LengthOf(z, axis);
+  if (!length.ok()) return Tensor(length.status());
+  if (*length == 0) return 1 + Sum(z, axis, {.keep_dims = true});
+  for (int64_t left = *length; left > 1; left -= left / 2) {
+    const Tensors parts = SplitInto(z, {left / 2, left / 2, left % 2}, static_cast<int>(axis));
+    z = Concatenate({parts[0] * parts[1], parts[2]}, static_cast<int>(axis));
+  }
+  return z;
 }
 
 // The first element of each matrix that is marked.
@@ -44,26 +48,33 @@ Tensor FirstInMatrix(const Tensor& marks) {
 
 }  // namespace
 
+// Each element becomes the product of those up to it, by reaching twice as far back at each step.
 Tensor ComplexCumprod(const ExpandContext& c) {
-  const std::optional<Sizes> axis = c.Ints(1);
-  if (!axis) return Tensor(NotKnownYet("its axis"));
-  if (c.type(1).rank() != 0) return Tensor(InvalidArgument("its axis must be a scalar"));
-  return RunningProducts(c.input(0), axis->front(), {c.attrs().Bool("exclusive"), c.attrs().Bool("reverse")});
+  if (c.type(1).rank() > 0) return Tensor(InvalidArgument("its axis must be a scalar"));
+  const std::optional<Sizes> axes = c.Ints(1);
+  if (!axes) return Tensor(NotKnownYet("its axis"));
+  const auto axis = static_cast<int>(axes->front());
+  const absl::StatusOr<int64_t> length = LengthOf(c.input(0), axes->front());
+  if (!length.ok()) return Tensor(length.status());
+  const bool is_reversed = c.attrs().Bool("reverse");
+  const Tensor before = Cumsum(Counts(c.input(0)), axis, {.exclusive = true, .reverse = is_reversed});
+  const auto shifted = [&](const Tensor& x, int64_t reach) {
+    return Where(before >= reach, Roll(x, is_reversed ? -reach : reach, axis), 1);
+  };
+  Tensor products = c.attrs().Bool("exclusive") ? shifted(c.input(0), 1) : c.input(0);
+  for (int64_t reach = 1; reach < *length; reach *= 2) products *= shifted(products, reach);
+  return products;
 }
 
 Tensor ComplexProd(const ExpandContext& c) {
   const std::optional<Sizes> axes = c.Ints(1);
   if (!axes) return Tensor(NotKnownYet("its axes"));
   Tensor z = c.input(0);
-  for (int64_t axis : *axes) {
-    const Tensor is_last = Cumsum(Counts(z), axis, {.reverse = true}) == 1;
-    const Tensor last = Sum(Where(is_last, RunningProducts(z, axis, {}), 0), axis, {.keep_dims = true});
-    z = Where(Any(is_last, axis, {.keep_dims = true}), last, 1);
-  }
+  for (int64_t axis : *axes) z = ProductByHalves(z, axis);
   return Sum(z, c.input(1), {.keep_dims = c.attrs().Bool("keep_dims")});
 }
 
-// Elimination that takes the largest element left as each pivot, so that a singular matrix has its zeros last.
+// Elimination that takes the largest element left as each pivot. It marks rows and columns rather than exchange them.
 Tensor SignedPivots(const Tensor& a) {
   const Type type = TypeOf(a);
   if (!type.has_rank() || !type.dims().back().known()) return Tensor(NotKnownYet("the order of its matrices"));
@@ -83,10 +94,7 @@ Tensor SignedPivots(const Tensor& a) {
     const Tensor counts = Cast(is_left, kInt32);
     const Tensor is_odd =
         Sum(Where(is_pivot, Cumsum(counts, -1) + Cumsum(counts, -2), 0), {-2, -1}, {.keep_dims = true}) % 2 == 1;
-    // A zero before the last eliminates nothing, so only a derivative of zero is right. Its root makes any other
-    // infinite.
-    const Tensor factor = k + 1 < order ? Where(pivot == 0, Sqrt(pivot), pivot) : pivot;
-    pivots.push_back(Squeeze(Where(is_odd, -factor, factor), -1));
+    pivots.push_back(Squeeze(Where(is_odd, -pivot, pivot), -1));
     rest -= column * DivNoNan(row, pivot);
     is_left = is_left && !is_row && !is_column;
   }

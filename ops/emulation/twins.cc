@@ -33,7 +33,9 @@ std::optional<OpDef> TwinOf(const OpDef& op) {
                .signature = op.signature,
                .traits = op.traits & (kElementwise | kLinear | kMayFail | kReadsState),
                .cost = op.cost,
-               .expand = [&op](const ExpandContext& c) { return Emulate(op, c); }};
+               .expand = [&op](const ExpandContext& c) { return Emulate(op, c); },
+               // Going back through the elimination would be silently wrong at a pivot of zero.
+               .vjp = Is(op, "MatrixDeterminant") ? op.vjp : nullptr};
 }
 
 Attrs WithHeldDTypes(const Attrs& attrs) {

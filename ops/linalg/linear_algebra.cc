@@ -251,7 +251,8 @@ void LogDeterminantVjp(VjpContext& c) {
 void DeterminantVjp(VjpContext& c) {
   const Tensor d = c.cotangent();
   const Tensor slope = LogDeterminantSlope(c.input(0), d == 0 && !(Abs(c.output()) > 0));
-  c.Add(0, Times(AsMatrices(Times(d, c.output())), slope));
+  const Tensor determinant = IsComplex(d.dtype()) ? Conj(c.output()) : c.output();
+  c.Add(0, Times(AsMatrices(Times(d, determinant)), slope));
 }
 
 Tensors ExpandDeterminant(const ExpandContext& c) {

@@ -67,8 +67,8 @@ def slogdet(x: ArrayLike, /) -> tuple[Array, Array]:
     x = floats(x)
     size = _core.LogAbsDet(x)
     # Scaled to a magnitude of one, the determinant cannot overflow.
-    scale = _core.Exp(_core.Where(_core.IsFinite(size), -size / asarray(_core.SizeAlong(x, -1), x.dtype), 0))
-    return sign(det(_core.StopGradient(x * scale[..., None, None]))), size
+    scale = _core.Exp(_core.Where(_core.IsFinite(size), -size / asarray(_core.SizeAlong(x, -1), size.dtype), 0))
+    return sign(det(x * _core.StopGradient(scale)[..., None, None])), size
 
 
 def cholesky(x: ArrayLike, /, *, upper: bool = False) -> Array:

@@ -26,6 +26,25 @@ class Case(unittest.TestCase):
 
 
 class Derivatives(Case):
+    def test_at_a_tie_need_values_and_vectors_sorted_together(self):
+        def slope(reorder):
+            def corner(t):
+                values, vectors = lg.linalg.eigh(lg.eye(2) + t * lg.asarray([[1.0, 0.0], [0.0, 0.0]]))
+                values, vectors = reorder(values, vectors, lg.argsort(-values))
+                return ((vectors * lg.exp(values)) @ vectors.T)[0, 0]
+            return lg.jit(lg.grad(corner))(0.0)
+
+        self.assertClose(slope(lambda w, v, order: (w[order], v[:, order])), math.e)
+        for apart in lambda w, v, order: (w[::-1], v[:, order]), lambda w, v, order: (w[::-1], v @ lg.eye(2)[:, order]):
+            with self.assertRaisesRegex(lg.Error, "same indices"):
+                slope(apart)
+
+    def test_follow_the_phase_of_a_determinant(self):
+        def height(t):
+            return lg.imag(lg.linalg.slogdet(lg.eye(2) * (1 + 1j * t))[0])
+
+        self.assertGives(lg.grad(height), [0.0], 2)
+
     def test_go_through_a_while_loop_in_every_mode(self):
         self.assertGives(lg.value_and_grad(root), [4.0], (2, 0.25))
         self.assertGives(lg.vmap(lg.grad(root)), [lg.asarray([4.0, 9.0])], [1 / 4, 1 / 6])
