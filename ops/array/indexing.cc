@@ -41,7 +41,7 @@ class SliceBuilder {
     strides_.push_back(stride.tensor());
   }
 
-  Tensor Build(const Operand& x) const {
+  Tensor Build(const Operand& x, const Tensor& values) const {
     DType dtype = kInt32;
     for (const Tensors* scalars : {&begin_, &end_, &strides_}) {
       for (const Tensor& scalar : *scalars) {
@@ -49,7 +49,11 @@ class SliceBuilder {
         if (scalar.dtype() == kInt64) dtype = kInt64;
       }
     }
-    return Op("StridedSlice", {x, PackAs(begin_, dtype), PackAs(end_, dtype), PackAs(strides_, dtype)}, attrs_);
+    const Tensor begin = PackAs(begin_, dtype);
+    const Tensor end = PackAs(end_, dtype);
+    const Tensor strides = PackAs(strides_, dtype);
+    return values.defined() ? Op("TensorStridedSliceUpdate", {x, begin, end, strides, values}, attrs_)
+                            : Op("StridedSlice", {x, begin, end, strides}, attrs_);
   }
 
  private:
@@ -64,7 +68,7 @@ class SliceBuilder {
 }  // namespace
 }  // namespace internal
 
-Tensor Subscript::Apply(const Tensor& x, absl::Span<const Subscript> subscripts) {
+Tensor Subscript::Apply(const Tensor& x, absl::Span<const Subscript> subscripts, const Tensor& values) {
   if (subscripts.size() > internal::kMaxSubscripts) {
     return internal::Fail(
         internal::InvalidArgument("a tensor takes at most ", internal::kMaxSubscripts, " subscripts"));
@@ -84,7 +88,7 @@ Tensor Subscript::Apply(const Tensor& x, absl::Span<const Subscript> subscripts)
       builder.Add(slice.start_.value_or(0), slice.stop_.value_or(0), slice.step_);
     }
   }
-  return builder.Build({x, subscripts.begin()->location_});
+  return builder.Build({x, subscripts.begin()->location_}, values);
 }
 
 Tensor Window(const Operand& x, const Operand& start, int64_t size, int axis) {

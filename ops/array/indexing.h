@@ -61,7 +61,8 @@ class Subscript {
   friend class Tensor;
   friend struct internal::SubscriptAccess;
 
-  static Tensor Apply(const Tensor& x, absl::Span<const Subscript> subscripts);
+  // That part of `x`; or, given `values`, all of `x` with those in its place.
+  static Tensor Apply(const Tensor& x, absl::Span<const Subscript> subscripts, const Tensor& values = {});
 
   std::optional<Operand> index_;
   Slice slice_{kOpen, kOpen};

@@ -9,18 +9,50 @@
 #include "loopgrad/ops/array/joining.h"
 #include "loopgrad/ops/array/reshaping.h"
 #include "loopgrad/ops/array/shapes_of.h"
+#include "loopgrad/ops/math/elementwise.h"
+#include "loopgrad/ops/sources.h"
 #include "loopgrad/ops/table.h"
 
 namespace loopgrad::internal {
 namespace {
 
-// The same slice of the elements' own numbers says where the updates go.
+enum SliceUpdateInput : uint8_t { kWhole, kBegin, kEnd, kStrides, kValues };
+
+Tensor SliceOf(const Tensor& x, absl::Span<const Tensor> inputs, const Attrs& attrs) {
+  return Op("StridedSlice", {x, inputs[kBegin], inputs[kEnd], inputs[kStrides]}, attrs);
+}
+
+// Whether the slice has a known place, and so many of the elements that a pass over all costs less than a scatter.
+bool IsLargeSlice(const ExpandContext& c, const Type& slice) {
+  const Type& whole = c.type(kWhole);
+  return c.Ints(kBegin) && c.Ints(kEnd) && c.Ints(kStrides) && whole.is_fixed() && slice.is_fixed() &&
+         4 * slice.element_count().typical() >= whole.element_count().typical();
+}
+
 Tensors ExpandSliceUpdate(const ExpandContext& c) {
-  const Tensor& x = c.input(0);
-  const Tensor numbers = ReshapeAs(Iota(Size(x)), x);
-  const Tensor places = Op("StridedSlice", {numbers, c.input(1), c.input(2), c.input(3)}, c.attrs());
-  const Tensor updates = Reshape(BroadcastAs(c.input(4), places), {-1});
-  return {ReshapeAs(ScatterSet(Reshape(x, {-1}), Reshape(places, {-1, 1}), updates), x)};
+  const Tensor& x = c.input(kWhole);
+  // The same slice of the elements' own numbers says where the updates go.
+  const Tensor places = SliceOf(ReshapeAs(Iota(Size(x)), x), c.inputs(), c.attrs());
+  const Tensor updates = BroadcastAs(c.input(kValues), places);
+  if (!updates.ok() || !IsLargeSlice(c, TypeOf(places)))
+    return {ReshapeAs(ScatterSet(Reshape(x, {-1}), Reshape(places, {-1, 1}), Reshape(updates, {-1})), x)};
+  const auto in_place = [&](const Tensor& part) {
+    const Tensor shape = ShapeOf(x, c.input(kBegin).dtype());
+    return Op("StridedSliceGrad", {shape, c.input(kBegin), c.input(kEnd), c.input(kStrides), part}, c.attrs());
+  };
+  return {Where(in_place(Ones(ShapeOf(places), kBool)), in_place(updates), x)};
+}
+
+// With the op itself, so that its form is chosen once the sizes are known.
+void SliceUpdateVjp(VjpContext& c) {
+  const Tensor g = c.cotangent();
+  if (c.wants(kValues)) {
+    const Tensor slice = SliceOf(g, c.inputs(), c.attrs());
+    c.Add(kValues, Unbroadcast(slice, c.input(kValues), slice));
+  }
+  if (!c.wants(kWhole)) return;
+  c.Add(kWhole, Op("TensorStridedSliceUpdate",
+                   {g, c.input(kBegin), c.input(kEnd), c.input(kStrides), Constant(0, g.dtype())}, c.attrs()));
 }
 
 Tensors ExpandParallelConcat(const ExpandContext& c) {
@@ -50,7 +82,8 @@ void AddUpdateOps(OpTable& table) {
                  "begin_mask: int = 0, end_mask: int = 0, ellipsis_mask: int = 0, new_axis_mask: int = 0, "
                  "shrink_axis_mask: int = 0",
              .traits = kLinear | kMayFail,
-             .expand = ExpandSliceUpdate});
+             .expand = ExpandSliceUpdate,
+             .vjp = SliceUpdateVjp});
   table.Add({.name = "ParallelConcat",
              .signature = "values: N*T -> output: T; shape: shape",
              .traits = kLinear,

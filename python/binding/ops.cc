@@ -11,8 +11,8 @@
 #include "python/binding/calls.h"
 
 struct loopgrad::internal::SubscriptAccess {
-  static Tensor Apply(const Tensor& x, absl::Span<const Subscript> subscripts) {
-    return Subscript::Apply(x, subscripts);
+  static Tensor Apply(const Tensor& x, absl::Span<const Subscript> subscripts, const Tensor& values = {}) {
+    return Subscript::Apply(x, subscripts, values);
   }
 };
 
@@ -51,6 +51,12 @@ Subscript SubscriptOf(py::handle item) {
     return item.attr(name).is_none() ? std::nullopt : std::optional(OperandOf(item.attr(name)));
   };
   return Slice(part("start"), part("stop"), part("step").value_or(1));
+}
+
+std::vector<Subscript> SubscriptsOf(const py::list& items) {
+  std::vector<Subscript> subscripts;
+  for (const py::handle item : items) subscripts.push_back(SubscriptOf(item));
+  return subscripts;
 }
 
 void BindPlainOps(py::module_& module) {
@@ -154,9 +160,12 @@ void BindOpsWithOptions(py::module_& module) {
     return RunForOne([&] { return Pad(x, margins, value); });
   });
   module.def("Index", [](const Tensor& x, const py::list& items) {
-    std::vector<Subscript> subscripts;
-    for (const py::handle item : items) subscripts.push_back(SubscriptOf(item));
+    const std::vector<Subscript> subscripts = SubscriptsOf(items);
     return subscripts.empty() ? x : RunForOne([&] { return SubscriptAccess::Apply(x, subscripts); });
+  });
+  module.def("SetIndex", [](const Tensor& x, const py::list& items, const Tensor& values) {
+    const std::vector<Subscript> subscripts = SubscriptsOf(items);
+    return RunForOne([&] { return SubscriptAccess::Apply(x, subscripts, values); });
   });
 }
 

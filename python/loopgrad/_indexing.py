@@ -54,6 +54,11 @@ def _picks(item: Any) -> bool:
     return isinstance(item, (int, Array))
 
 
+def _has_arrays(item: Any) -> bool:
+    parts = (item.start, item.stop, item.step) if isinstance(item, slice) else (item,)
+    return any(isinstance(part, Array) for part in parts)
+
+
 def _from_the_front(index: Any, x: Array, axis: int) -> Array:
     if isinstance(index, int) and index >= 0:
         return asarray(index)
@@ -143,6 +148,8 @@ class Places:
             coordinates = _coordinates(x, items)
             shape = _core.Concatenate([_core.Dimensions(coordinates)[:-1], _core.Dimensions(x)[len(items):]], 0)
             return scatter(x, coordinates, broadcast_to(updates, shape))
+        if not any(map(_has_arrays, items)):
+            return _core.SetIndex(x, items, combine(_core.Index(x, items), updates))
         places = reshape(arange(_core.Size(x)), _core.Dimensions(x))[index]
         flat = scatter(ravel(x), places[..., None], broadcast_to(updates, _core.Dimensions(places)))
         return reshape(flat, _core.Dimensions(x))

@@ -108,6 +108,9 @@ void AddBlocks(Samples& samples) {
   samples.push_back({"Empty", {Ints({2, 3})}, {{"dtype", kFloat64}}});
   for (const char* op : {"InplaceUpdate", "InplaceAdd", "InplaceSub"})
     samples.push_back({op, {Uniform({3, 2}), Ints({2, 0}), Uniform({2, 2})}});
+  samples.push_back(
+      {"TensorStridedSliceUpdate", {Uniform({9, 10}), Ints({1, 1}), Ints({-1, -1}), Ints({1, 1}), Uniform({8})}});
+  samples.push_back({"TensorStridedSliceUpdate", {Uniform({9, 2}), Ints({4}), Ints({5}), Ints({1}), Uniform({1, 2})}});
   samples.push_back({"TensorStridedSliceUpdate", {Uniform({4, 2}), Ints({3}), Ints({0}), Ints({-2}), Uniform({2})}});
   samples.push_back({"ParallelConcat", {Uniform({1, 2}), Uniform({1, 2})}, {{"shape", Shape{2, 2}}}});
   samples.push_back({"LSTMBlockCell",
