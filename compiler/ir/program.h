@@ -26,6 +26,7 @@ struct Target {
   int vector_registers = 16;
   // Whether vector instructions take masks in registers of their own.
   bool has_masks = false;
+  bool has_fused_multiply_add = false;
   // The letter of its vector functions' names in the C library; zero if there are none.
   char vector_abi = 0;
   // Of one core's first-level data cache. The default stands for any CPU but the host: few 64-bit ones have less.

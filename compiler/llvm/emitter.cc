@@ -221,6 +221,23 @@ void Emitter::BranchUnless(llvm::Value* usual, llvm::BasicBlock* rare) {
   SetInsertPoint(next);
 }
 
+llvm::Value* Emitter::OrElse(llvm::Value* holds, llvm::Value* usual, absl::FunctionRef<llvm::Value*()> rare) {
+  llvm::BasicBlock* aside = NewBlock();
+  llvm::Value* always = LanesOf(holds) == 1 ? holds : CreateAndReduce(holds);
+  llvm::BasicBlock* before = GetInsertBlock();
+  BranchUnless(always, aside);
+  llvm::BasicBlock* after = GetInsertBlock();
+  SetInsertPoint(aside);
+  llvm::Value* other = rare();
+  llvm::BasicBlock* end = GetInsertBlock();
+  CreateBr(after);
+  SetInsertPoint(after);
+  llvm::PHINode* result = CreatePHI(usual->getType(), 2);
+  result->addIncoming(usual, before);
+  result->addIncoming(other, end);
+  return result;
+}
+
 void Emitter::IfElse(llvm::Value* condition, absl::FunctionRef<void()> then, absl::FunctionRef<void()> otherwise) {
   if (const auto* known = llvm::dyn_cast<llvm::ConstantInt>(condition)) return known->isOne() ? then() : otherwise();
   llvm::BasicBlock* first = NewBlock();

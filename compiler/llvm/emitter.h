@@ -67,6 +67,8 @@ class Emitter : public llvm::IRBuilder<> {
   llvm::BasicBlock* NewBlock() { return llvm::BasicBlock::Create(getContext(), "", function()); }
   // Goes to `rare` unless `usual` holds, and goes on in a new block if it does.
   void BranchUnless(llvm::Value* usual, llvm::BasicBlock* rare);
+  // `usual` if `holds` does in every lane, and else what `rare` makes.
+  llvm::Value* OrElse(llvm::Value* holds, llvm::Value* usual, absl::FunctionRef<llvm::Value*()> rare);
   void IfElse(llvm::Value* condition, absl::FunctionRef<void()> then, absl::FunctionRef<void()> otherwise);
 
   // `for (i = begin; i < end; i += step) body(i)`, where the body may update `state`.

@@ -389,6 +389,9 @@ class KernelEmitter {
         return Prefetch(i, step);
       case Opcode::kInside:
         return LanesInside(i, step);
+      case Opcode::kLibm:
+        // Also for a single element, so that equal ones give equal results wherever they lie.
+        return CallOnVectors(e_, term.operation, operands);
       case Opcode::kSelect:
         // Away from its seams, a concatenation is just one of its pieces.
         if (IsAll(operands[0], true)) return operands[1];

@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "llvm/Analysis/VectorUtils.h"
+#include "loopgrad/compiler/llvm/folds.h"
 #include "loopgrad/compiler/llvm/operations.h"
 #include "loopgrad/graph/errors.h"
 
@@ -11,13 +12,6 @@ namespace loopgrad::internal::native {
 namespace {
 
 using llvm::Value;
-
-// The lanes from `first` on.
-Value* PartOf(Emitter& e, Value* vector, int first, int count) {
-  if (count == Emitter::LanesOf(vector)) return vector;
-  return count == 1 ? e.Lane(vector, first)
-                    : e.CreateShuffleVector(vector, llvm::createSequentialMask(first, count, 0));
-}
 
 }  // namespace
 
@@ -68,34 +62,7 @@ Value* Lanes::Greatest(Value* integers) {
   return e_.CreateBinaryIntrinsic(llvm::Intrinsic::smax, integers, llvm::Constant::getNullValue(integers->getType()));
 }
 
-Value* Lanes::Across(Opcode combine, DType dtype, Value* vector) {
-  for (int half = count_ / 2; half > 0; half /= 2) {
-    vector = EmitOperation(e_, {combine, dtype}, {PartOf(e_, vector, 0, half), PartOf(e_, vector, half, half)});
-  }
-  return vector;
-}
-
-Value* Lanes::CallLibrary(const Operation& operation, const Values& vectors) {
-  const Target& target = e_.target();
-  if (operation.code != Opcode::kLibm || target.vector_abi == 0) return nullptr;
-  const std::string_view function = kLibmFunctions[operation.immediate].name;
-  const int width = target.lanes(operation.dtype);
-  if (function == "fmod") return nullptr;
-  const std::string name = Text("_ZGV", std::string(1, target.vector_abi), "N", width, std::string(vectors.size(), 'v'),
-                                "_", function, operation.dtype == kFloat32 ? "f" : "");
-  Values parts;
-  for (int first = 0; first < count_; first += width) {
-    // A gang with fewer lanes than one call takes repeats them.
-    std::vector<int> picks;
-    for (int lane = 0; lane < width; ++lane) picks.push_back((first + lane) % count_);
-    Values arguments;
-    for (Value* vector : vectors) arguments.push_back(e_.CreateShuffleVector(vector, picks));
-    llvm::CallInst* call = e_.CallC(name.c_str(), arguments[0]->getType(), arguments);
-    call->setDoesNotAccessMemory();
-    parts.push_back(call);
-  }
-  return parts.size() == 1 ? PartOf(e_, parts[0], 0, count_) : llvm::concatenateVectors(e_, parts);
-}
+Value* Lanes::Across(Opcode combine, DType dtype, Value* vector) { return Folded(e_, {combine, dtype}, vector); }
 
 Value* Lanes::Apply(const Operation& operation, absl::Span<const Operand> operands, Operate operate) {
   const Opcode code = operation.code;
@@ -119,7 +86,6 @@ Value* Lanes::Apply(const Operation& operation, absl::Span<const Operand> operan
     }
   }
   if (code == Opcode::kAcross) return Across(static_cast<Opcode>(operation.immediate), operation.dtype, values[0]);
-  if (Value* result = CallLibrary(operation, values)) return result;
   Value* result = operate(operation, values);
   return operation.dtype == kBool ? AsMask(result) : result;
 }

@@ -68,8 +68,6 @@ class Lanes {
  private:
   bool IsAll(llvm::Value* mask) const;
   llvm::Value* Across(Opcode combine, DType dtype, llvm::Value* vector);
-  // Null unless the C library has the function for vectors.
-  llvm::Value* CallLibrary(const Operation& operation, const Values& vectors);
   // Between a value and the elements that memory has for it.
   llvm::Type* StoredType(DType dtype);
   llvm::Value* AsStored(llvm::Value* value, DType dtype);

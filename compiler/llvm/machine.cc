@@ -99,6 +99,7 @@ absl::StatusOr<Target> TargetFor(const std::string& cpu) {
   } else {
     target.vector_abi = 'b';
   }
+  target.has_fused_multiply_add = builder.getTargetTriple().isX86() && features.checkFeatures("+fma");
   if (!HasVectorLibrary()) target.vector_abi = 0;
   // Some systems, and some virtual machines, do not tell.
   const int64_t cache_bytes = sysconf(_SC_LEVEL1_DCACHE_SIZE);

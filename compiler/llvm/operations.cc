@@ -1,5 +1,8 @@
 #include "loopgrad/compiler/llvm/operations.h"
 
+#include "llvm/Analysis/VectorUtils.h"
+#include "loopgrad/graph/errors.h"
+
 namespace loopgrad::internal::native {
 namespace {
 
@@ -157,11 +160,52 @@ Value* CallByLane(Emitter& e, const Operation& operation, const Values& operands
   return e.Pack(results);
 }
 
+// The bits of fmod, which has no form for vectors. The product of a whole quotient is taken off without rounding, and
+// the quotient is at most one too large. Only a huge one, or an operand that is not finite, needs the library.
+Value* Remainder(Emitter& e, const Operation& operation, const Values& operands) {
+  if (!e.target().has_fused_multiply_add) return CallByLane(e, operation, operands);
+  llvm::Type* type = operands[0]->getType();
+  Value* a = e.CreateUnaryIntrinsic(intrinsic::fabs, operands[0]);
+  Value* b = e.CreateUnaryIntrinsic(intrinsic::fabs, operands[1]);
+  Value* quotient = e.CreateUnaryIntrinsic(intrinsic::trunc, e.CreateFDiv(a, b));
+  Value* rest = e.CreateIntrinsic(intrinsic::fma, {type}, {e.CreateFNeg(quotient), b, a});
+  Value* is_usual =
+      e.CreateAnd(e.CreateFCmpOLT(quotient, llvm::ConstantFP::get(type, 1 << 22)), e.CreateFCmpORD(rest, rest));
+  rest = e.CreateSelect(e.CreateFCmpOLT(rest, llvm::ConstantFP::get(type, 0)), e.CreateFAdd(rest, b), rest);
+  Value* usual = e.CreateBinaryIntrinsic(intrinsic::copysign, rest, operands[0]);
+  return e.OrElse(is_usual, usual, [&] { return CallByLane(e, operation, operands); });
+}
+
 }  // namespace
 
 Value* MulAdd(Emitter& e, Value* a, Value* b, Value* c) {
   if (!a->getType()->isFPOrFPVectorTy()) return e.CreateAdd(e.CreateMul(a, b), c);
   return e.CreateIntrinsic(intrinsic::fmuladd, {a->getType()}, {a, b, c});
+}
+
+Value* CallOnVectors(Emitter& e, const Operation& operation, const Values& operands) {
+  const std::string_view function = kLibmFunctions[operation.immediate].name;
+  if (function == "fmod") return Remainder(e, operation, operands);
+  if (e.target().vector_abi == 0) return CallByLane(e, operation, operands);
+  const int lanes = Emitter::LanesOf(operands[0]);
+  const int width = e.target().lanes(operation.dtype);
+  const std::string name =
+      Text("_ZGV", std::string(1, e.target().vector_abi), "N", width, std::string(operands.size(), 'v'), "_", function,
+           operation.dtype == kFloat32 ? "f" : "");
+  Values parts;
+  for (int first = 0; first < lanes; first += width) {
+    // Fewer lanes than one call takes are repeated.
+    std::vector<int> picks(width);
+    for (int lane = 0; lane < width; ++lane) picks[lane] = (first + lane) % lanes;
+    Values arguments;
+    for (Value* operand : operands)
+      arguments.push_back(lanes == 1 ? e.Spread(operand, width) : e.CreateShuffleVector(operand, picks));
+    llvm::CallInst* call = e.CallC(name.c_str(), arguments[0]->getType(), arguments);
+    call->setDoesNotAccessMemory();
+    parts.push_back(call);
+  }
+  Value* all = parts.size() == 1 ? parts[0] : llvm::concatenateVectors(e, parts);
+  return lanes == 1 ? e.Lane(all, 0) : e.CreateShuffleVector(all, llvm::createSequentialMask(0, lanes, 0));
 }
 
 Value* EmitOperation(Emitter& e, const Operation& operation, const Values& operands) {
@@ -175,6 +219,8 @@ Value* EmitOperation(Emitter& e, const Operation& operation, const Values& opera
     case Opcode::kMulAdd:
       return MulAdd(e, operands[0], operands[1], operands[2]);
     case Opcode::kLibm:
+      return Emitter::LanesOf(operands[0]) > 1 ? CallOnVectors(e, operation, operands)
+                                               : CallByLane(e, operation, operands);
     case Opcode::kCall:
       return CallByLane(e, operation, operands);
     default:

@@ -9,6 +9,10 @@ namespace loopgrad::internal::native {
 // The operands have equally many lanes.
 llvm::Value* EmitOperation(Emitter& e, const Operation& operation, const Values& operands);
 
+// A kLibm by the C library's function for vectors, if it has one. EmitOperation does so too, except for a scalar, whose
+// last bits may then differ.
+llvm::Value* CallOnVectors(Emitter& e, const Operation& operation, const Values& operands);
+
 // An operation for which IsPolynomial holds. Every lane gets the same bits as a scalar would.
 llvm::Value* EmitPolynomial(Emitter& e, Opcode code, llvm::Value* x);
 

@@ -216,27 +216,15 @@ Value* SineOfAnyAngle(Emitter& e, Value* x, bool is_cos, int degree) {
   Polynomials polynomials(e, x->getType());
   Value* usual = polynomials.Sine(x, is_cos, degree);
   Value* is_huge = e.CreateFCmpOGT(polynomials.Abs(x), polynomials.Number(kSinLimit));
-  llvm::BasicBlock* before = e.GetInsertBlock();
-  llvm::BasicBlock* rare = e.NewBlock();
-  e.BranchUnless(e.CreateNot(lanes == 1 ? is_huge : e.CreateOrReduce(is_huge)), rare);
-  llvm::BasicBlock* after = e.GetInsertBlock();
-
-  e.SetInsertPoint(rare);
-  Value* memory = e.Scratch(lanes * static_cast<int64_t>(sizeof(double)));
-  e.Store(memory, x);
-  e.For(e.Int(0), e.Int(lanes), 1, [&](Value* lane) {
-    Value* element = e.Offset(memory, kFloat64, lane);
-    e.Store(element, e.CallC(is_cos ? "cos" : "sin", e.getDoubleTy(), {e.Load(element, kFloat64)}));
+  return e.OrElse(e.CreateNot(is_huge), usual, [&] {
+    Value* memory = e.Scratch(lanes * static_cast<int64_t>(sizeof(double)));
+    e.Store(memory, x);
+    e.For(e.Int(0), e.Int(lanes), 1, [&](Value* lane) {
+      Value* element = e.Offset(memory, kFloat64, lane);
+      e.Store(element, e.CallC(is_cos ? "cos" : "sin", e.getDoubleTy(), {e.Load(element, kFloat64)}));
+    });
+    return e.CreateSelect(is_huge, e.Load(memory, kFloat64, lanes), usual);
   });
-  Value* mended = e.CreateSelect(is_huge, e.Load(memory, kFloat64, lanes), usual);
-  llvm::BasicBlock* rare_end = e.GetInsertBlock();
-  e.CreateBr(after);
-
-  e.SetInsertPoint(after);
-  llvm::PHINode* result = e.CreatePHI(x->getType(), 2);
-  result->addIncoming(usual, before);
-  result->addIncoming(mended, rare_end);
-  return result;
 }
 
 // Of one double. Code on scalars mostly waits for each result, and finding the number of turns is a long part of that

@@ -85,7 +85,7 @@ int RowSteps::ChooseLanes() const {
     const Term& term = kernel_.terms[i];
     if (!varies_[i]) continue;
     lanes = std::min(lanes, target_.lanes(term.operation.dtype));
-    by_lane |= IsCall(term.operation.code) ||
+    by_lane |= term.operation.code == Opcode::kCall ||
                (term.is_load() && (IsScattered(term.view.strides.back()) || !term.operands.empty()));
     is_bounded |= term.has_view() && BoundsOf(term.view) != Bounds{0, length()};
   }
@@ -104,7 +104,10 @@ int RowSteps::ChooseLanes() const {
     // Several registers at a time. With bounds, that would widen the slow steps at the edges.
     lanes *= reduces && cost <= kTinyBody ? 4 : 2;
   }
-  return static_cast<int>(std::min<int64_t>(lanes, static_cast<int64_t>(std::bit_floor<uint64_t>(length().typical()))));
+  // A long body would rather leave lanes idle than go through a short row twice.
+  const auto elements = static_cast<uint64_t>(length().typical());
+  const uint64_t most = length().known() && cost > kShortBody ? std::bit_ceil(elements) : std::bit_floor(elements);
+  return static_cast<int>(std::min<uint64_t>(lanes, most));
 }
 
 }  // namespace loopgrad::internal::native

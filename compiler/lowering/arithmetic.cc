@@ -13,6 +13,8 @@ namespace {
 constexpr size_t kMaxTerms = 40;
 // A reduction over so few elements is written out, and then fuses like any elementwise op.
 constexpr int64_t kMaxFolded = 4;
+// The C library takes about as long for a vector as for two or three numbers.
+constexpr int64_t kMinCalledTogether = 4;
 
 // The operation on one run of each operand. It stays scalar where vectors would gain nothing.
 void MapRun(Builder& b, const Operation& operation, const std::vector<Dense>& operands, Interval run,
@@ -35,6 +37,21 @@ void MapRun(Builder& b, const Operation& operation, const std::vector<Dense>& op
     for (const Dense& x : operands) vectors.push_back(PackRun(b, x->scalars, {begin, begin + width}));
     b.Unpack(b.Apply(operation, vectors), results);
   }
+}
+
+// Whole vectors for the C library, across any rows. The last overlaps the one before, as a scalar could get other bits.
+ValueIds CallOnWholeVectors(Builder& b, const Operation& operation, const std::vector<Dense>& operands) {
+  const int64_t size = std::ssize(operands[0]->scalars);
+  const int64_t width = std::min<int64_t>(b.lanes(operation.dtype), size);
+  ValueIds results;
+  for (int64_t next = 0; next < size; next += width) {
+    const int64_t begin = std::min(next, size - width);
+    ValueIds vectors;
+    for (const Dense& x : operands) vectors.push_back(PackRun(b, x->scalars, {begin, begin + width}));
+    results.resize(begin);
+    b.Unpack(b.Apply(operation, vectors), results);
+  }
+  return results;
 }
 
 // Halves of a vector stay vectors, however short, as taking its lanes out one by one costs more.
@@ -93,6 +110,8 @@ Dense Map(Builder& b, const Operation& operation, std::vector<Dense> operands) {
   if (b.IsSmall(shape)) {
     const DType dtype = operands.back()->dtype;
     const int64_t size = ElementCount(shape).value();
+    if (operation.code == Opcode::kLibm && size >= kMinCalledTogether && b.target().vector_abi != 0)
+      return FromScalars(b, dtype, shape, CallOnWholeVectors(b, operation, operands));
     // A polynomial is long enough to repay packing even a few elements, of any rows, into one vector.
     const bool is_one_vector = IsPolynomial(operation.code) && size <= b.lanes(dtype);
     const std::vector<Interval> runs = is_one_vector ? RowRuns(b, dtype, size) : VectorRuns(b, dtype, shape);

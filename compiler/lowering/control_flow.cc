@@ -299,6 +299,15 @@ Outputs LowerCount(const Count& count, absl::FunctionRef<Outputs(ValueId index, 
 
 Dense OrElse(Builder& b, ValueId sound, const Dense& guess, absl::FunctionRef<Dense()> find) {
   Switch choice{.selector = sound, .branches = {{}, {}}, .last_is_cold = true};
+  if (!guess->is_small()) {
+    const View result = DenseView(MutableCopy(b, guess), guess->shape);
+    {
+      const Builder::Inside inside(b, choice.branches[1].block, /*is_loop=*/false);
+      Write(b, find(), result, /*defines=*/false);
+    }
+    b.Emit(std::move(choice));
+    return FromView(b, guess->dtype, guess->shape, result);
+  }
   ValueIds found;
   {
     const Builder::Inside inside(b, choice.branches[1].block, /*is_loop=*/false);

@@ -23,7 +23,7 @@ std::vector<Lowered> LowerLoop(const ControlFlowOp& op);
 // For an If or a Case.
 std::vector<Lowered> LowerBranches(const ControlFlowOp& op);
 
-// The small tensor `guess` if it is `sound`, as it mostly is; else what `find` gives.
+// `guess` if it is `sound`, as it mostly is; else what `find` gives.
 Dense OrElse(Builder& b, ValueId sound, const Dense& guess, absl::FunctionRef<Dense()> find);
 
 // The int64 number of trips that `loop` makes from `inputs`; kNone unless it only counts.

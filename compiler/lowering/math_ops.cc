@@ -72,15 +72,36 @@ Dense Division(const TensorOp& op) {
               truncated});
 }
 
+Dense BySquaring(Builder& b, const Dense& base, int exponent) {
+  if (exponent == 1) return base;
+  const Dense root = BySquaring(b, base, exponent / 2);
+  const Dense square = Map(b, kMul, {root, root});
+  return exponent % 2 == 0 ? square : Map(b, kMul, {square, base});
+}
+
+// `base` to a number of `halves` that is not zero.
+Dense PowerOfHalves(Builder& b, Dense base, int halves) {
+  const auto number = [&](double value) { return Number(b, FloatConstant(base->dtype, value)); };
+  if (halves < 0) return Map(b, kDiv, {number(1), PowerOfHalves(b, base, -halves)});
+  if (halves % 2 == 0) return BySquaring(b, base, halves / 2);
+  // Unlike a root, such a power drops the signs of zero and of infinity.
+  const Dense is_lowest = Map(b, kEqual, {base, number(-HUGE_VAL)});
+  base = Map(b, kSelect, {is_lowest, number(HUGE_VAL), Map(b, kAdd, {base, number(0)})});
+  const Dense root = Map(b, kSqrt, {base});
+  return halves == 1 ? root : Map(b, kMul, {BySquaring(b, base, halves / 2), root});
+}
+
 Dense Power(const TensorOp& op) {
+  // The error of squaring grows with the exponent.
+  constexpr double kMaxSquared = 16;
   Builder& b = op.b;
-  const Dense& base = op.inputs[0];
   const Dense& exponent = op.inputs[1];
-  for (int whole = 1; whole <= 4 && exponent->size() == 1; ++whole) {
-    if (b[exponent->scalars[0]].operation != ConstantOf(op.dtype(), whole)) continue;
-    Dense power = base;
-    for (int i = 1; i < whole; ++i) power = Map(b, kMul, {power, base});
-    return Reshape(b, power, op.shape());
+  if (const Operation* y = exponent->size() == 1 ? &b[exponent->scalars[0]].operation : nullptr;
+      y && y->code == kConstant) {
+    const double halves = 2 * (IsFloat(y->dtype) ? FloatOf(*y) : static_cast<double>(y->immediate));
+    const bool is_simple = halves != 0 && halves == std::round(halves) && std::abs(halves) <= 2 * kMaxSquared;
+    if (is_simple && (halves > 0 || IsFloat(op.dtype())))
+      return Reshape(b, PowerOfHalves(b, op.inputs[0], static_cast<int>(halves)), op.shape());
   }
   if (IsInteger(op.dtype())) {
     b.Require(ReduceAll(b, kAnd, Map(b, kLessEqual, {ZeroLike(op), exponent})),

@@ -12,10 +12,8 @@ constexpr int64_t kSnapshotRatio = 8;
 constexpr int64_t kMaxStagedRow = 256;
 // Transposing so many elements costs a run microseconds, however few of them it then reads.
 constexpr int64_t kMaxTurnedTable = 8192;
-// A concatenation stays a formula if it has at most so many pieces, as each element then chooses among them all, and if
-// its axis is so long that few steps along it meet a seam.
+// A concatenation stays a formula if it has at most so many pieces, as each element then chooses among them all.
 constexpr size_t kMaxJoinedPieces = 3;
-constexpr int64_t kMinJoinedLength = 64;
 
 Formula Pruned(Formula formula, int last) {
   SimplifyTerms(formula, {&last});
@@ -85,15 +83,18 @@ bool FillsMostOf(const Dense& x, const Dims& shape) {
 
 // Nothing if the concatenation is better made in memory.
 std::optional<Formula> JoinedFormula(Builder& b, absl::Span<const Dense> pieces, const Dims& shape, int axis) {
-  const auto is_costly = [&](const Dense& piece) { return IsComputed(piece) && !FillsMostOf(piece, shape); };
-  if (b.is_gang() || b.IsSmall(shape) || pieces.size() > kMaxJoinedPieces || shape[axis].typical() < kMinJoinedLength ||
-      std::ranges::any_of(pieces, is_costly)) {
+  const auto is_too_short = [&](const Dense& piece) { return IsComputed(piece) && !FillsMostOf(piece, shape); };
+  // A sliver, such as what a Roll brings round, costs little to evaluate beforehand.
+  const auto is_costly = [&](const Dense& piece) {
+    return is_too_short(piece) && 4 * piece->size().typical() > ElementCount(shape).typical();
+  };
+  if (b.is_gang() || b.IsSmall(shape) || pieces.size() > kMaxJoinedPieces || std::ranges::any_of(pieces, is_costly))
     return std::nullopt;
-  }
   std::optional<Formula> formula = Formula{{ConstantOf(pieces[0]->dtype, 0)}};
   Dim start = 0;
   for (const Dense& piece : pieces) {
     if (piece->size() == 0 || !formula) continue;
+    if (is_too_short(piece)) Materialize(b, piece);
     AxisMap map = AxisMap::Over(piece->shape);
     map.origin[axis] = std::exchange(start, start + piece->shape[axis]);
     formula = Inlaid(b, piece, shape, map, *std::move(formula));
@@ -225,7 +226,8 @@ Dense Embed(Builder& b, const Dense& x, const Dims& shape, const AxisMap& map, V
     for (int64_t position : PositionsOf(shape, map)) scalars[position] = *next++;
     return FromScalars(b, x->dtype, shape, std::move(scalars));
   }
-  if (IsComputed(x) && !b.is_gang() && FillsMostOf(x, shape)) {
+  const bool is_filled = !x->is_small() && !x->formula.back().has_view() && x->formula.size() == 1;
+  if (!b.is_gang() && (is_filled || (IsComputed(x) && FillsMostOf(x, shape)))) {
     if (std::optional<Formula> formula = Inlaid(b, x, shape, map, FormulaOf(b, FromScalar(b, fill))))
       return FromFormula(b, shape, *std::move(formula));
   }

@@ -79,6 +79,8 @@ Dense ByOuterProducts(Builder& b, const Dense& left, const Dense& right, const E
 // each of a few rows.
 bool SuitsOuterProducts(const Builder& b, const Extent& extent, DType dtype) {
   if (b.is_gang() || !extent.depth.known() || extent.depth.value() > kMaxNarrowSide) return false;
+  const bool is_tiny = extent.rows.most() <= kMaxNarrowSide && extent.columns.most() <= kMaxNarrowSide;
+  if (is_tiny && ElementCount(extent.batch).typical() >= kMinLong) return true;
   const bool has_long_rows = extent.columns.typical() >= kMinLong;
   if (extent.rows.typical() >= kMinLong) return has_long_rows || extent.columns.most() <= kMaxNarrowSide;
   return has_long_rows &&

@@ -31,29 +31,45 @@ Dense InLibrary(Builder& b, Method method, const Dense& matrices, const Dense& s
   return FromMemory(b, matrices->dtype, (sides ? sides : matrices)->shape, factor.sides);
 }
 
-// One small matrix, with every step written out.
+// Whether they are one small matrix, or so many tiny ones that vectors can run along the batch.
+bool SuitsUnrolling(const Builder& b, const Dense& matrices, const Dense& sides) {
+  constexpr int64_t kMaxOrder = 3;
+  constexpr int64_t kMinBatch = 8;
+  const int64_t order = matrices->shape.back().most();
+  if (matrices->size() == order * order) return matrices->is_small() && (!sides || sides->is_small());
+  return !b.is_gang() && order <= kMaxOrder && matrices->size().typical() >= kMinBatch * order * order &&
+         (!sides || sides->shape.back().most() <= kMaxOrder);
+}
+
+// Small matrices, with every step written out. Each element has the shape of the batch, and two more axes of size 1.
 class Unrolled {
  public:
-  Unrolled(Builder& b, const Dense& matrix)
-      : b_(b), dtype_(matrix->dtype), n_(matrix->shape.back().value()), a_(matrix->scalars) {}
+  Unrolled(Builder& b, const Dense& matrices) : b_(b), dtype_(matrices->dtype), n_(matrices->shape.back().value()) {
+    if (IsComputed(matrices)) Materialize(b, matrices);
+    const int down = matrices->rank() - 2;
+    for (int64_t i = 0; i < n_; ++i) {
+      const Dense row = SliceAlong(b, matrices, down, {i, i + 1});
+      for (int64_t j = 0; j < n_; ++j) a_.push_back(SliceAlong(b, row, down + 1, {j, j + 1}));
+    }
+  }
 
   // Replaces the matrix by its factor. Returns whether that was sound: no pivot was nearly cancelled.
-  ValueId Cholesky() {
-    const ValueId least_share = b_.Constant(FloatConstant(dtype_, 1 / MaxCancellation(dtype_)));
-    const ValueIds given = a_;
-    ValueId sound = b_.Constant(ConstantOf(kBool, 1));
+  Dense Cholesky() {
+    const Dense least_share = Number(b_, FloatConstant(dtype_, 1 / MaxCancellation(dtype_)));
+    const std::vector<Dense> given = a_;
+    Dense sound = Number(b_, ConstantOf(kBool, 1));
     // The root is taken last, so that only a division lies between one column and the next.
     for (int64_t k = 0; k < n_; ++k) {
-      const ValueId least = Times(given[k * n_ + k], least_share);
-      sound = b_.Apply(Opcode::kAnd, {sound, b_.Apply(Opcode::kLess, {least, At(k, k)})});
+      const Dense least = Times(given[k * n_ + k], least_share);
+      sound = Map(b_, Opcode::kAnd, {sound, Map(b_, Opcode::kLess, {least, At(k, k)})});
       for (int64_t i = k + 1; i < n_; ++i) {
-        const ValueId factor = Times(At(i, k), Reciprocal(At(k, k)));
+        const Dense factor = Times(At(i, k), Reciprocal(At(k, k)));
         for (int64_t j = k + 1; j <= i; ++j) At(i, j) = MinusProduct(At(i, j), factor, At(j, k));
       }
     }
-    const ValueId zero = b_.Constant(ConstantOf(dtype_, 0));
+    const Dense zero = BroadcastTo(b_, Number(b_, ConstantOf(dtype_, 0)), a_[0]->shape);
     for (int64_t k = 0; k < n_; ++k) {
-      const ValueId root = b_.Apply(Opcode::kSqrt, {At(k, k)});
+      const Dense root = Map(b_, Opcode::kSqrt, {At(k, k)});
       for (int64_t i = 0; i < n_; ++i) At(i, k) = i < k ? zero : (i == k ? root : Times(At(i, k), Reciprocal(root)));
     }
     return sound;
@@ -62,104 +78,111 @@ class Unrolled {
   void Substitute(bool lower, std::vector<Dense>& rows) {
     for (int64_t done = 0; done < n_; ++done) {
       const int64_t i = lower ? done : n_ - 1 - done;
-      rows[i] = Map(b_, Opcode::kMul, {rows[i], FromScalar(b_, Reciprocal(At(i, i)))});
+      rows[i] = Map(b_, Opcode::kMul, {rows[i], Reciprocal(At(i, i))});
       for (int64_t k = lower ? i + 1 : 0; k < (lower ? n_ : i); ++k) SubtractRow(rows[k], At(k, i), rows[i]);
     }
   }
 
   // Returns whether that was sound: no pivot was much smaller than an element below it, or so much smaller than those
   // above it that it may be what is left of cancelling them.
-  ValueId Eliminate(std::vector<Dense>& rows, bool exchanges_rows) {
+  Dense Eliminate(std::vector<Dense>& rows, bool exchanges_rows) {
     // Each is a sum of the squares of elements over their pivots. A zero pivot or a NaN spoils it.
-    ValueId below = b_.Constant(ConstantOf(dtype_, 0));
-    ValueId above = below;
+    Dense below = Number(b_, ConstantOf(dtype_, 0));
+    Dense above = below;
     for (int64_t k = 0; k < n_; ++k) {
       for (int64_t i = k + 1; i < n_ && exchanges_rows; ++i) {
-        const Dense is_raised = FromScalar(b_, RaiseIfLarger(i, k));
+        const Dense is_raised = RaiseIfLarger(i, k);
         const Dense upper = Map(b_, Opcode::kSelect, {is_raised, rows[i], rows[k]});
         rows[i] = Map(b_, Opcode::kSelect, {is_raised, std::exchange(rows[k], upper), rows[i]});
       }
-      const ValueId inverse = Reciprocal(At(k, k));
-      if (k > 0 || n_ == 1) above = b_.Apply(Opcode::kMulAdd, {SquaresAbove(k), Times(inverse, inverse), above});
+      const Dense inverse = Reciprocal(At(k, k));
+      if (k > 0 || n_ == 1) above = Map(b_, Opcode::kMulAdd, {SquaresAbove(k), Times(inverse, inverse), above});
       for (int64_t i = k + 1; i < n_; ++i) {
-        const ValueId factor = Times(At(i, k), inverse);
-        if (!exchanges_rows) below = b_.Apply(Opcode::kMulAdd, {factor, factor, below});
+        const Dense factor = Times(At(i, k), inverse);
+        if (!exchanges_rows) below = Map(b_, Opcode::kMulAdd, {factor, factor, below});
         for (int64_t j = k + 1; j < n_; ++j) At(i, j) = MinusProduct(At(i, j), factor, At(k, j));
         SubtractRow(rows[i], factor, rows[k]);
       }
     }
-    const ValueId weight = b_.Constant(FloatConstant(dtype_, std::pow(MaxCancellation(dtype_), -2)));
-    const ValueId limit = b_.Constant(ConstantOf(dtype_, static_cast<int>(n_)));
-    return b_.Apply(Opcode::kLessEqual, {b_.Apply(Opcode::kMulAdd, {above, weight, below}), limit});
+    const Dense weight = Number(b_, FloatConstant(dtype_, std::pow(MaxCancellation(dtype_), -2)));
+    const Dense limit = Number(b_, ConstantOf(dtype_, static_cast<int>(n_)));
+    return Map(b_, Opcode::kLessEqual, {Map(b_, Opcode::kMulAdd, {above, weight, below}), limit});
   }
 
   // Its sign and its logarithm, rounded as the library does. Returns whether that was sound: no pivot was zero or NaN.
-  ValueId Determinant(ValueIds& parts) {
-    ValueId sign = b_.Constant(ConstantOf(dtype_, 1));
-    ValueId log = kNone;
+  Dense Determinant(std::vector<Dense>& parts) {
+    Dense sign = Number(b_, ConstantOf(dtype_, 1));
+    Dense log;
     for (int64_t k = 0; k < n_; ++k) {
       for (int64_t i = k + 1; i < n_; ++i) {
-        sign = b_.Apply(Opcode::kSelect, {RaiseIfLarger(i, k), b_.Apply(Opcode::kNeg, {sign}), sign});
+        sign = Map(b_, Opcode::kSelect, {RaiseIfLarger(i, k), Map(b_, Opcode::kNeg, {sign}), sign});
       }
       for (int64_t i = k + 1; i < n_; ++i) {
-        const ValueId factor = b_.Apply(Opcode::kDiv, {At(i, k), At(k, k)});
-        for (int64_t j = k + 1; j < n_; ++j) At(i, j) = b_.Apply(Opcode::kSub, {At(i, j), Times(factor, At(k, j))});
+        const Dense factor = Map(b_, Opcode::kDiv, {At(i, k), At(k, k)});
+        for (int64_t j = k + 1; j < n_; ++j) At(i, j) = Map(b_, Opcode::kSub, {At(i, j), Times(factor, At(k, j))});
       }
-      sign = Times(sign, b_.Apply(Opcode::kSign, {At(k, k)}));
-      const ValueId term = b_.Apply(Opcode::kLog, {b_.Apply(Opcode::kAbs, {At(k, k)})});
-      log = k == 0 ? term : b_.Apply(Opcode::kAdd, {log, term});
+      sign = Times(sign, Map(b_, Opcode::kSign, {At(k, k)}));
+      const Dense term = Map(b_, Opcode::kLog, {Map(b_, Opcode::kAbs, {At(k, k)})});
+      log = k == 0 ? term : Map(b_, Opcode::kAdd, {log, term});
     }
     parts = {sign, log};
-    return b_.Apply(Opcode::kLess, {b_.Constant(IdentityOf(Opcode::kMax, dtype_)), log});
+    return Map(b_, Opcode::kLess, {Number(b_, IdentityOf(Opcode::kMax, dtype_)), log});
   }
 
-  const ValueIds& elements() const { return a_; }
+  Dense Matrices() const {
+    const int down = a_[0]->rank() - 2;
+    std::vector<Dense> rows;
+    for (int64_t i = 0; i < n_; ++i)
+      rows.push_back(Concatenate(b_, absl::MakeConstSpan(a_).subspan(i * n_, n_), down + 1));
+    return Concatenate(b_, rows, down);
+  }
 
  private:
   // Exchanges rows i and k if row i has the larger element in column k, and returns whether it has.
-  ValueId RaiseIfLarger(int64_t i, int64_t k) {
-    const ValueId is_larger =
-        b_.Apply(Opcode::kLess, {b_.Apply(Opcode::kAbs, {At(k, k)}), b_.Apply(Opcode::kAbs, {At(i, k)})});
+  Dense RaiseIfLarger(int64_t i, int64_t k) {
+    const Dense is_larger =
+        Map(b_, Opcode::kLess, {Map(b_, Opcode::kAbs, {At(k, k)}), Map(b_, Opcode::kAbs, {At(i, k)})});
     for (int64_t j = k; j < n_; ++j) {
-      const ValueId upper = b_.Apply(Opcode::kSelect, {is_larger, At(i, j), At(k, j)});
-      At(i, j) = b_.Apply(Opcode::kSelect, {is_larger, std::exchange(At(k, j), upper), At(i, j)});
+      const Dense upper = Map(b_, Opcode::kSelect, {is_larger, At(i, j), At(k, j)});
+      At(i, j) = Map(b_, Opcode::kSelect, {is_larger, std::exchange(At(k, j), upper), At(i, j)});
     }
     return is_larger;
   }
 
-  ValueId SquaresAbove(int64_t k) {
-    ValueId sum = Times(At(0, k), At(0, k));
-    for (int64_t i = 1; i < k; ++i) sum = b_.Apply(Opcode::kMulAdd, {At(i, k), At(i, k), sum});
+  Dense SquaresAbove(int64_t k) {
+    Dense sum = Times(At(0, k), At(0, k));
+    for (int64_t i = 1; i < k; ++i) sum = Map(b_, Opcode::kMulAdd, {At(i, k), At(i, k), sum});
     return sum;
   }
-  ValueId& At(int64_t i, int64_t j) { return a_[i * n_ + j]; }
-  ValueId Times(ValueId x, ValueId y) { return b_.Apply(Opcode::kMul, {x, y}); }
-  ValueId Reciprocal(ValueId x) { return b_.Apply(Opcode::kDiv, {b_.Constant(ConstantOf(dtype_, 1)), x}); }
-  ValueId MinusProduct(ValueId from, ValueId x, ValueId y) {
-    return b_.Apply(Opcode::kMulAdd, {b_.Apply(Opcode::kNeg, {x}), y, from});
+  Dense& At(int64_t i, int64_t j) { return a_[i * n_ + j]; }
+  Dense Times(const Dense& x, const Dense& y) { return Map(b_, Opcode::kMul, {x, y}); }
+  Dense Reciprocal(const Dense& x) { return Map(b_, Opcode::kDiv, {Number(b_, ConstantOf(dtype_, 1)), x}); }
+  Dense MinusProduct(const Dense& from, const Dense& x, const Dense& y) {
+    return Map(b_, Opcode::kMulAdd, {Map(b_, Opcode::kNeg, {x}), y, from});
   }
-  void SubtractRow(Dense& row, ValueId factor, const Dense& other) {
-    row = Map(b_, Opcode::kMulAdd, {Map(b_, Opcode::kNeg, {other}), FromScalar(b_, factor), row});
+  void SubtractRow(Dense& row, const Dense& factor, const Dense& other) {
+    row = Map(b_, Opcode::kMulAdd, {Map(b_, Opcode::kNeg, {other}), factor, row});
   }
 
   Builder& b_;
   DType dtype_;
   int64_t n_;
-  ValueIds a_;
+  std::vector<Dense> a_;
 };
 
-// Of one small system. Most need no rows exchanged, so that is tried first. A gang then tries with exchanges, as the
+// Most systems need no rows exchanged, so one alone is tried that way first. A gang then tries with exchanges, as the
 // library takes its lanes one at a time.
 Dense SolveUnrolled(Builder& b, Method method, const Dense& matrix, const Dense& sides, bool exchanges_rows) {
+  if (IsComputed(sides)) Materialize(b, sides);
   Unrolled steps(b, matrix);
   const int axis = sides->rank() - 2;
   std::vector<Dense> rows;
   for (int64_t i = 0; i < matrix->shape.back().value(); ++i) rows.push_back(SliceAlong(b, sides, axis, {i, i + 1}));
-  const ValueId sound = method == Method::kGeneral ? steps.Eliminate(rows, exchanges_rows) : kNone;
+  const Dense sound = method == Method::kGeneral ? steps.Eliminate(rows, exchanges_rows) : nullptr;
   steps.Substitute(method == Method::kLower, rows);
   Dense solution = Concatenate(b, rows, axis);
   if (method != Method::kGeneral) return solution;
-  return OrElse(b, sound, solution, [&] {
+  return OrElse(b, ReduceAll(b, Opcode::kAnd, sound), solution, [&] {
     return b.is_gang() && !exchanges_rows ? SolveUnrolled(b, method, matrix, sides, /*exchanges_rows=*/true)
                                           : InLibrary(b, method, matrix, sides);
   });
@@ -232,10 +255,11 @@ std::optional<Outputs> LogDeterminants(Builder& b, const Dense& matrices) {
     return Reshape(b, SliceAlong(b, InLibrary(b, Method::kDeterminant, matrices, zeros), 1, {0, 1}), {room[0], 2});
   };
   Dense both;
-  if (matrices->is_small() && ElementCount(batch) == 1) {
-    ValueIds parts;
-    const ValueId sound = Unrolled(b, matrices).Determinant(parts);
-    both = OrElse(b, sound, FromScalars(b, matrices->dtype, {1, 2}, parts), in_library);
+  if (SuitsUnrolling(b, matrices, nullptr)) {
+    std::vector<Dense> parts;
+    const Dense sound = Unrolled(b, matrices).Determinant(parts);
+    both = OrElse(b, ReduceAll(b, Opcode::kAnd, sound),
+                  Reshape(b, Concatenate(b, parts, matrices->rank() - 1), {ElementCount(batch), 2}), in_library);
   } else {
     both = in_library();
   }
@@ -245,14 +269,13 @@ std::optional<Outputs> LogDeterminants(Builder& b, const Dense& matrices) {
 Dense SolveSystems(Builder& b, Method method, const Dense& matrices, const Dense& sides) {
   const int64_t order = matrices->shape.back().most();
   if (order > elimination::kMaxOrder || (sides && !sides->shape.back().known())) return nullptr;
-  if (!matrices->is_small() || matrices->size() != order * order || (sides && !sides->is_small())) {
-    return InLibrary(b, method, matrices, sides);
-  }
-  if (method != Method::kCholesky) return SolveUnrolled(b, method, matrices, sides, /*exchanges_rows=*/false);
+  if (!SuitsUnrolling(b, matrices, sides)) return InLibrary(b, method, matrices, sides);
+  if (method != Method::kCholesky)
+    return SolveUnrolled(b, method, matrices, sides, /*exchanges_rows=*/matrices->size() != order * order);
   Unrolled steps(b, matrices);
-  const ValueId sound = steps.Cholesky();
-  const Dense factor = FromScalars(b, matrices->dtype, matrices->shape, steps.elements());
-  return OrElse(b, sound, factor, [&] { return InLibrary(b, method, matrices, nullptr); });
+  const Dense sound = steps.Cholesky();
+  const Dense factor = steps.Matrices();
+  return OrElse(b, ReduceAll(b, Opcode::kAnd, sound), factor, [&] { return InLibrary(b, method, matrices, nullptr); });
 }
 
 }  // namespace loopgrad::internal::native

@@ -19,6 +19,7 @@ void Plan(Program& program) {
   MarkLastUses(program);
   if (!is_gang) TileKernels(program);
   SplitLoops(program);
+  if (!is_gang) AlternateBuffers(program);
   if (!is_gang) PrefetchTapes(program);
   is_gang ? FindVariations(program) : Outline(program);
   LayOutFrame(program);

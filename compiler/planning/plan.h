@@ -50,6 +50,10 @@ void TileKernels(Program& program);
 // Cuts large kernels, tiles and products into parts for the cores.
 void SplitLoops(Program& program);
 
+// Lets a loop's old and new state change places where the one would be copied over the other. Their buffers become one,
+// which the passes above would take for a dependence.
+void AlternateBuffers(Program& program);
+
 // Lets a kernel that only computes ask for the large items of tapes that the next trip will read.
 void PrefetchTapes(Program& program);
 

@@ -7,6 +7,7 @@
 #include <random>
 
 #include "gtest/gtest.h"
+#include "loopgrad/ops/table.h"
 #include "tests/compiler/compiling.h"
 
 namespace loopgrad::testing {
@@ -122,7 +123,8 @@ void ExpectAccurateOnLanes() {
       ToThePower<T>(-0.2),
       ToThePower<T>(0.5),
       ToThePower<T>(1.0 / 3),
-      ToThePower<T>(-1.5),
+      ToThePower<T>(-1.4),
+      ToThePower<T>(2.5),
       ToThePower<T>(1.9),
       {"pow", [](const Tensor& x, const Tensor& y) { return Pow(x, y); }, powl},
       {"atan2", [](const Tensor& x, const Tensor& y) { return Atan2(x, y); }, atan2l}};
@@ -152,6 +154,49 @@ void ExpectAccurateOnLanes() {
 TEST(Accuracy, Float32OnLanes) { ExpectAccurateOnLanes<float>(); }
 
 TEST(Accuracy, Float64OnLanes) { ExpectAccurateOnLanes<double>(); }
+
+template <typename T>
+void ExpectAccuratePowers() {
+  const std::vector<T> xs = Arguments<T>();
+  for (const double y : {-16.0, -7.0, -1.5, -1.0, -0.5, 0.5, 3.0, 6.5, 12.0}) {
+    const Program power = [&](const Tensors& x) { return Tensors{Pow(x[0], y)}; };
+    const Tensor result = RunNatively(power, {Constant(xs, {std::ssize(xs)})}).value()[0];
+    const absl::Span<const T> zs = result.Data<T>().value();
+    std::pair<double, T> worst;
+    for (size_t i = 0; i < xs.size(); ++i) {
+      // The reciprocal of a power at the very ends of the range has few digits, or none.
+      const long double positive = std::abs(powl(xs[i], std::abs(y)));
+      if (y < 0 && std::isnormal(positive) && !std::isnormal(static_cast<T>(positive))) continue;
+      worst = std::max(worst, {UlpsOff(zs[i], powl(xs[i], y)), xs[i]});
+    }
+    EXPECT_LE(worst.first, std::abs(y) + 1) << worst.second << " to the power " << y;
+  }
+}
+
+TEST(Accuracy, OfWholeAndHalfPowers) {
+  ExpectAccuratePowers<float>();
+  ExpectAccuratePowers<double>();
+}
+
+template <typename T>
+void ExpectExactRemainders() {
+  const std::vector<T> xs = Arguments<T>();
+  std::vector<T> ys;
+  // Near multiples, whose quotients round up to a whole number.
+  for (size_t i = 0; i < xs.size(); ++i)
+    ys.push_back(i % 400 < 16 ? xs[i * 7 % xs.size()] : xs[i] / static_cast<T>(i % 97 + 3));
+  const Program remainder = [](const Tensors& x) { return Tensors{internal::Op("TruncateMod", {x[0], x[1]})}; };
+  const Tensor result =
+      RunNatively(remainder, {Constant(xs, {std::ssize(xs)}), Constant(ys, {std::ssize(ys)})}).value()[0];
+  const absl::Span<const T> zs = result.Data<T>().value();
+  for (size_t i = 0; i < xs.size(); ++i)
+    ASSERT_EQ(UlpsOff(zs[i], std::fmod(xs[i], ys[i])), 0) << xs[i] << " by " << ys[i];
+}
+
+TEST(Accuracy, OfRemaindersIsExact) {
+  ExpectExactRemainders<float>();
+  ExpectExactRemainders<double>();
+}
 
 // By Newton's method on the nearer tail, from the kernel's answer.
 long double ExactInverseErf(long double y, long double complement, long double x) {

@@ -45,6 +45,7 @@ TEST(Products, OfBatchesAndIntegers) {
   };
   EXPECT_TRUE(Succeeds(AgreesWithKernels(program, {Noise({4, 1, 30, 40}), Noise({3, 40, 50})})));
   EXPECT_TRUE(Succeeds(AgreesWithKernels(program, {Noise({2, 3, 3}), Noise({3, 2})})));
+  EXPECT_TRUE(Succeeds(AgreesWithKernels(program, {Noise({50, 2, 3}), Noise({50, 3, 4})})));
   EXPECT_TRUE(Succeeds(AgreesWithKernels(program, {Noise({2, 1, 40, 3}), Noise({3, 3, 35})})));
   EXPECT_TRUE(Succeeds(AgreesWithKernels(program, {Noise({2, 1, 40, 35}), Noise({3, 35, 2})})));
 }
@@ -150,6 +151,31 @@ TEST(Kernels, ReadThroughPadsSlicesAndFlips) {
   EXPECT_TRUE(Succeeds(AgreesWithKernels(program, {Noise({130, 128}, kFloat32)})));
 }
 
+TEST(Kernels, GiveEqualElementsEqualResultsFromTheLibrary) {
+  const Program program = [](const Tensors& x) { return Tensors{Pow(x[0], x[1]) + Log1p(x[0]) + Tan(x[0])}; };
+  for (const int64_t size : {3, 9, 17, 65, 203}) {
+    const Tensors inputs = {Full({size}, 0.7310585), Constant(1.37)};
+    EXPECT_TRUE(Succeeds(AgreesWithKernels(program, inputs)));
+    const std::vector<double> results = ElementsOf(RunNatively(program, inputs).value()[0]);
+    EXPECT_EQ(results, std::vector(size, results[0]));
+  }
+}
+
+TEST(Kernels, LetAStencilsStatesChangePlaces) {
+  const Program program = [](const Tensors& x) {
+    const auto step = [](const Tensor& /*i*/, const Tensor& u, const Tensor& before) {
+      return std::tuple(Sin(Roll(u, 1, 0) + Roll(u * u, -1, 1)) - 0.5 * before, u);
+    };
+    const auto twice = [&](const Tensor& i, const Tensor& u) {
+      const auto [now, before] = For(0, x[1] + i, step, std::tuple(u, x[0]));
+      return Roll(now, 2, 1) + before;
+    };
+    return Tensors{Sum(For(0, 2, twice, x[0]), 0)};
+  };
+  for (const int trips : {0, 1, 4})
+    EXPECT_TRUE(Succeeds(AgreesWithKernels(program, {Noise({9, 13}), Constant(trips)})));
+}
+
 TEST(Kernels, OverPairsOfPoints) {
   const Program program = [](const Tensors& x) {
     const Tensor apart = x[0](kNewAxis) - x[0](kAll, kNewAxis);
@@ -184,6 +210,22 @@ Tensor WithEqualRows(int64_t order, DType dtype, int trial) {
   // With a heavy diagonal, no row need be exchanged before the two meet.
   const Tensor a = Noise({order, order}, dtype) + trial % 2 * order * Eye(order, dtype);
   return SetRow(a, second, a[first]);
+}
+
+TEST(Systems, OfFewRowsGoAlongTheirBatch) {
+  const Program program = [](const Tensors& x) {
+    const Tensor positive = MatMul(x[0], x[0], {.transpose_b = true}) + x[2];
+    return Tensors{Solve(x[0], x[1]), Inverse(x[0]),   Det(x[0]), Cholesky(positive), SolveTriangular(positive, x[1]),
+                   Cholesky(x[0]),    Det(Floor(x[0]))};
+  };
+  for (const int64_t order : {1, 2, 3}) {
+    for (const int64_t count : {9, 70})
+      EXPECT_TRUE(
+          Succeeds(AgreesWithKernels(program, {Noise({count, order, order}), Noise({count, order, 2}), Eye(order)})))
+          << count << "x" << order;
+  }
+  const Program inverse = [](const Tensors& x) { return Tensors{Inverse(x[0])}; };
+  EXPECT_TRUE(Fails(RunNatively(inverse, {SetRow(Noise({70, 3, 3}), 41, Ones({3, 3}))}).status(), "not invertible"));
 }
 
 TEST(Systems, RefuseEqualRowsAtEverySize) {

@@ -45,6 +45,20 @@ TEST(Plan, KeepsSmallTensorsOutOfMemory) {
     EXPECT_THAT(InLoops(program, inputs, word), IsEmpty());
 }
 
+TEST(Plan, NeitherCopiesTheStateOfAStencilNorItsRolls) {
+  const Program program = [](const Tensors& x) {
+    const auto step = [](const Tensor&, const Tensor& u) { return u * Roll(u, 1, 0) + Roll(u, -1, 0); };
+    return Tensors{Sum(For(0, x[0], step, x[1]))};
+  };
+  EXPECT_THAT(InLoops(program, {Constant(3), Noise({7, 20})}, "kernel"), SizeIs(1));
+}
+
+TEST(Plan, KnowsTheShapeThatAConstantMaskGives) {
+  const Program program = LoopAndGradients(
+      [](auto&, auto& u, auto&) { return u * Sum(Gather(u, ArgWhere(Constant({true, false, true}, {3})))); });
+  EXPECT_THAT(InLoops(program, {Constant(3), Noise({3})}, "host"), IsEmpty());
+}
+
 TEST(Plan, PrefetchesOnlyLargeItemsOfATape) {
   const Program program = LoopAndGradients([](auto&, auto& u, auto& x) {
     const Tensor mixed = u - 0.1 * Mean(u) + Roll(u, 1);
