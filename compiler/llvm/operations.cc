@@ -163,6 +163,8 @@ Value* CallByLane(Emitter& e, const Operation& operation, const Values& operands
 // The bits of fmod, which has no form for vectors. The product of a whole quotient is taken off without rounding, and
 // the quotient is at most one too large. Only a huge one, or an operand that is not finite, needs the library.
 Value* Remainder(Emitter& e, const Operation& operation, const Values& operands) {
+  // Even in float32, such a quotient is rounded by less than one.
+  constexpr double kMaxQuotient = 1 << 22;
   if (!e.target().has_fused_multiply_add) return CallByLane(e, operation, operands);
   llvm::Type* type = operands[0]->getType();
   Value* a = e.CreateUnaryIntrinsic(intrinsic::fabs, operands[0]);
@@ -170,7 +172,7 @@ Value* Remainder(Emitter& e, const Operation& operation, const Values& operands)
   Value* quotient = e.CreateUnaryIntrinsic(intrinsic::trunc, e.CreateFDiv(a, b));
   Value* rest = e.CreateIntrinsic(intrinsic::fma, {type}, {e.CreateFNeg(quotient), b, a});
   Value* is_usual =
-      e.CreateAnd(e.CreateFCmpOLT(quotient, llvm::ConstantFP::get(type, 1 << 22)), e.CreateFCmpORD(rest, rest));
+      e.CreateAnd(e.CreateFCmpOLT(quotient, llvm::ConstantFP::get(type, kMaxQuotient)), e.CreateFCmpORD(rest, rest));
   rest = e.CreateSelect(e.CreateFCmpOLT(rest, llvm::ConstantFP::get(type, 0)), e.CreateFAdd(rest, b), rest);
   Value* usual = e.CreateBinaryIntrinsic(intrinsic::copysign, rest, operands[0]);
   return e.OrElse(is_usual, usual, [&] { return CallByLane(e, operation, operands); });

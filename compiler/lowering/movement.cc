@@ -14,6 +14,10 @@ constexpr int64_t kMaxStagedRow = 256;
 constexpr int64_t kMaxTurnedTable = 8192;
 // A concatenation stays a formula if it has at most so many pieces, as each element then chooses among them all.
 constexpr size_t kMaxJoinedPieces = 3;
+// In shorter rows, such as points, the choices cost more than a copy.
+constexpr int64_t kMinJoinedRow = 5;
+// A piece that is so small a part, such as what a Roll brings round, costs little to evaluate beforehand.
+constexpr int64_t kSliversInWhole = 4;
 
 Formula Pruned(Formula formula, int last) {
   SimplifyTerms(formula, {&last});
@@ -84,12 +88,14 @@ bool FillsMostOf(const Dense& x, const Dims& shape) {
 // Nothing if the concatenation is better made in memory.
 std::optional<Formula> JoinedFormula(Builder& b, absl::Span<const Dense> pieces, const Dims& shape, int axis) {
   const auto is_too_short = [&](const Dense& piece) { return IsComputed(piece) && !FillsMostOf(piece, shape); };
-  // A sliver, such as what a Roll brings round, costs little to evaluate beforehand.
   const auto is_costly = [&](const Dense& piece) {
-    return is_too_short(piece) && 4 * piece->size().typical() > ElementCount(shape).typical();
+    return is_too_short(piece) && kSliversInWhole * piece->size().typical() > ElementCount(shape).typical();
   };
-  if (b.is_gang() || b.IsSmall(shape) || pieces.size() > kMaxJoinedPieces || std::ranges::any_of(pieces, is_costly))
+  const Dim row = ElementCount(absl::MakeConstSpan(shape).subspan(axis));
+  if (b.is_gang() || b.IsSmall(shape) || pieces.size() > kMaxJoinedPieces || row.typical() < kMinJoinedRow ||
+      std::ranges::any_of(pieces, is_costly)) {
     return std::nullopt;
+  }
   std::optional<Formula> formula = Formula{{ConstantOf(pieces[0]->dtype, 0)}};
   Dim start = 0;
   for (const Dense& piece : pieces) {
@@ -125,6 +131,8 @@ Formula OffsetsFor(Builder& b, const Dense& offsets, const Dims& shape) {
   if (IsComputed(offsets) && SteadyLevel(b, offsets) < b.level()) Materialize(b, offsets);
   return FormulaOf(b, BroadcastTo(b, offsets, shape));
 }
+
+bool IsOneNumber(const Dense& x) { return !x->is_small() && x->formula.size() == 1 && !x->formula[0].has_view(); }
 
 bool IsViewed(const Term& term) { return term.operation.code == Opcode::kLoad && term.operands.empty(); }
 
@@ -226,8 +234,7 @@ Dense Embed(Builder& b, const Dense& x, const Dims& shape, const AxisMap& map, V
     for (int64_t position : PositionsOf(shape, map)) scalars[position] = *next++;
     return FromScalars(b, x->dtype, shape, std::move(scalars));
   }
-  const bool is_filled = !x->is_small() && !x->formula.back().has_view() && x->formula.size() == 1;
-  if (!b.is_gang() && (is_filled || (IsComputed(x) && FillsMostOf(x, shape)))) {
+  if (!b.is_gang() && (IsOneNumber(x) || (IsComputed(x) && FillsMostOf(x, shape)))) {
     if (std::optional<Formula> formula = Inlaid(b, x, shape, map, FormulaOf(b, FromScalar(b, fill))))
       return FromFormula(b, shape, *std::move(formula));
   }

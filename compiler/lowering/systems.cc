@@ -170,8 +170,8 @@ class Unrolled {
   std::vector<Dense> a_;
 };
 
-// Most systems need no rows exchanged, so one alone is tried that way first. A gang then tries with exchanges, as the
-// library takes its lanes one at a time.
+// Most systems need no rows exchanged, so a single one is tried that way first. A gang then tries with exchanges, as
+// the library takes its lanes one at a time. A batch starts with them.
 Dense SolveUnrolled(Builder& b, Method method, const Dense& matrix, const Dense& sides, bool exchanges_rows) {
   if (IsComputed(sides)) Materialize(b, sides);
   Unrolled steps(b, matrix);

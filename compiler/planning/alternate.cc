@@ -12,8 +12,8 @@ namespace {
 
 class Alternator {
  public:
-  Alternator(Program& program, Loop& loop, const std::vector<int>& accesses, const std::vector<bool>& is_hosts)
-      : program_(program), loop_(loop), accesses_(accesses), is_hosts_(is_hosts) {
+  Alternator(Program& program, Loop& loop, const std::vector<int>& accesses, const std::vector<bool>& is_lent)
+      : program_(program), loop_(loop), accesses_(accesses), is_lent_(is_lent) {
     for (size_t i = 0; i < loop.body.size(); ++i) {
       ForEachWithin(loop.body[i], [&](Statement& statement) {
         ForEachAccess(program, statement, [&](const Access& access) {
@@ -29,13 +29,15 @@ class Alternator {
     for (size_t i = 0; i < loop_.body.size(); ++i) {
       auto* kernel = loop_.body[i].As<Kernel>();
       if (kernel == nullptr) continue;
-      const auto alternates = [&](const Kernel::Output& output) {
-        if (!IsLastCopy(*kernel, output, i)) return false;
-        Alternate(kernel->terms[output.term].view.start.storage, output.view.start.storage, after);
-        return true;
-      };
-      std::vector<Kernel::Output> others = kernel->outputs;
-      if (std::erase_if(others, alternates) == 0) continue;
+      std::vector<Kernel::Output> others;
+      for (const Kernel::Output& output : kernel->outputs) {
+        if (IsLastCopy(*kernel, output, i)) {
+          Alternate(kernel->terms[output.term].view.start.storage, output.view.start.storage, after);
+        } else {
+          others.push_back(output);
+        }
+      }
+      if (others.size() == kernel->outputs.size()) continue;
       kernel->outputs = std::move(others);
       SimplifyTerms(*kernel);
     }
@@ -59,12 +61,13 @@ class Alternator {
 
   bool IsWholeBuffer(const View& view, const Kernel& kernel) const {
     const Storage& storage = program_.storages[view.start.storage];
-    return storage.kind == Storage::Kind::kBuffer && !storage.is_growing() && !is_hosts_[view.start.storage] &&
+    return storage.kind == Storage::Kind::kBuffer && !storage.is_growing() && !is_lent_[view.start.storage] &&
            !places_.contains(view.start.storage) && storage.size == ElementCount(kernel.shape) &&
            IsContiguous(view, kernel.shape);
   }
 
   // Whether the output copies a temporary of the trip over another buffer, and the trip then touches neither again.
+  // No other output can write that buffer, as those of one kernel never overlap.
   bool IsLastCopy(const Kernel& kernel, const Kernel::Output& output, size_t position) const {
     const Term& load = kernel.terms[output.term];
     if (!load.is_plain_load() || output.combine || output.scatter != kNone) return false;
@@ -109,7 +112,7 @@ class Alternator {
   Program& program_;
   Loop& loop_;
   const std::vector<int>& accesses_;
-  const std::vector<bool>& is_hosts_;
+  const std::vector<bool>& is_lent_;
   absl::flat_hash_map<StorageId, Uses> uses_;
   absl::flat_hash_map<StorageId, Place> places_;
 };
@@ -119,13 +122,13 @@ class Alternator {
 void AlternateBuffers(Program& program) {
   const std::vector<int> accesses = CountAccesses(program);
   // The host takes a borrowed variable back from where it put it, also if the loop fails.
-  std::vector<bool> is_hosts(program.storages.size());
+  std::vector<bool> is_lent(program.storages.size());
   ForEachWithin(program.body, [&](Statement& statement) {
     if (!statement.As<HostCall>()) return;
-    ForEachAccess(program, statement, [&](const Access& access) { is_hosts[access.address.storage] = true; });
+    ForEachAccess(program, statement, [&](const Access& access) { is_lent[access.address.storage] = true; });
   });
   ExpandEach(program.body, [&](Statement& statement, Block& /*before*/, Block& after) {
-    if (auto* loop = statement.As<Loop>()) Alternator(program, *loop, accesses, is_hosts).Run(after);
+    if (auto* loop = statement.As<Loop>()) Alternator(program, *loop, accesses, is_lent).Run(after);
   });
 }
 

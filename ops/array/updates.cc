@@ -22,11 +22,14 @@ Tensor SliceOf(const Tensor& x, absl::Span<const Tensor> inputs, const Attrs& at
   return Op("StridedSlice", {x, inputs[kBegin], inputs[kEnd], inputs[kStrides]}, attrs);
 }
 
-// Whether the slice has a known place, and so many of the elements that a pass over all costs less than a scatter.
+// Whether the slice is one known block, with so many of the elements that a pass over all costs less than a scatter.
 bool IsLargeSlice(const ExpandContext& c, const Type& slice) {
+  constexpr int64_t kMaxWholeOverSlice = 4;
   const Type& whole = c.type(kWhole);
-  return c.Ints(kBegin) && c.Ints(kEnd) && c.Ints(kStrides) && whole.is_fixed() && slice.is_fixed() &&
-         4 * slice.element_count().typical() >= whole.element_count().typical();
+  const std::optional<Sizes> strides = c.Ints(kStrides);
+  return c.Ints(kBegin) && c.Ints(kEnd) && strides && std::ranges::count(*strides, 1) == std::ssize(*strides) &&
+         whole.is_fixed() && slice.is_fixed() &&
+         kMaxWholeOverSlice * slice.element_count().typical() >= whole.element_count().typical();
 }
 
 Tensors ExpandSliceUpdate(const ExpandContext& c) {
