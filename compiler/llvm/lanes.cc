@@ -3,17 +3,12 @@
 #include <algorithm>
 #include <numeric>
 
-#include "llvm/Analysis/VectorUtils.h"
 #include "loopgrad/compiler/llvm/folds.h"
 #include "loopgrad/compiler/llvm/operations.h"
-#include "loopgrad/graph/errors.h"
 
 namespace loopgrad::internal::native {
-namespace {
 
 using llvm::Value;
-
-}  // namespace
 
 Lanes::Lanes(Emitter& e, const Program& gang)
     : e_(e),
@@ -62,8 +57,6 @@ Value* Lanes::Greatest(Value* integers) {
   return e_.CreateBinaryIntrinsic(llvm::Intrinsic::smax, integers, llvm::Constant::getNullValue(integers->getType()));
 }
 
-Value* Lanes::Across(Opcode combine, DType dtype, Value* vector) { return Folded(e_, {combine, dtype}, vector); }
-
 Value* Lanes::Apply(const Operation& operation, absl::Span<const Operand> operands, Operate operate) {
   const Opcode code = operation.code;
   Values values;
@@ -85,7 +78,8 @@ Value* Lanes::Apply(const Operation& operation, absl::Span<const Operand> operan
       values[i] = Select(active_, values[i], e_.Number(FloatConstant(operands[i].dtype, 0.5)));
     }
   }
-  if (code == Opcode::kAcross) return Across(static_cast<Opcode>(operation.immediate), operation.dtype, values[0]);
+  if (code == Opcode::kAcross)
+    return Folded(e_, {static_cast<Opcode>(operation.immediate), operation.dtype}, values[0]);
   Value* result = operate(operation, values);
   return operation.dtype == kBool ? AsMask(result) : result;
 }

@@ -67,7 +67,6 @@ class Lanes {
 
  private:
   bool IsAll(llvm::Value* mask) const;
-  llvm::Value* Across(Opcode combine, DType dtype, llvm::Value* vector);
   // Between a value and the elements that memory has for it.
   llvm::Type* StoredType(DType dtype);
   llvm::Value* AsStored(llvm::Value* value, DType dtype);

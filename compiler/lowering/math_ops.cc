@@ -168,7 +168,7 @@ Dense IndexOfExtreme(const TensorOp& op) {
   return Reshape(b, Reduce(b, kMin, candidates, *axes), op.shape());
 }
 
-// Input i, transposed if the attribute says so. What is computed goes to memory first, in its own order.
+// Input i, or its transpose. What is computed goes to memory first, in its own order.
 Dense Matrices(const TensorOp& op, int i, bool is_transposed) {
   if (!is_transposed) return op.inputs[i];
   if (IsComputed(op.inputs[i])) Materialize(op.b, op.inputs[i]);

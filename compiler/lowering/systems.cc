@@ -79,7 +79,7 @@ class Unrolled {
     for (int64_t done = 0; done < n_; ++done) {
       const int64_t i = lower ? done : n_ - 1 - done;
       rows[i] = Map(b_, Opcode::kMul, {rows[i], Reciprocal(At(i, i))});
-      for (int64_t k = lower ? i + 1 : 0; k < (lower ? n_ : i); ++k) SubtractRow(rows[k], At(k, i), rows[i]);
+      for (int64_t k = lower ? i + 1 : 0; k < (lower ? n_ : i); ++k) rows[k] = MinusProduct(rows[k], rows[i], At(k, i));
     }
   }
 
@@ -101,7 +101,7 @@ class Unrolled {
         const Dense factor = Times(At(i, k), inverse);
         if (!exchanges_rows) below = Map(b_, Opcode::kMulAdd, {factor, factor, below});
         for (int64_t j = k + 1; j < n_; ++j) At(i, j) = MinusProduct(At(i, j), factor, At(k, j));
-        SubtractRow(rows[i], factor, rows[k]);
+        rows[i] = MinusProduct(rows[i], rows[k], factor);
       }
     }
     const Dense weight = Number(b_, FloatConstant(dtype_, std::pow(MaxCancellation(dtype_), -2)));
@@ -159,9 +159,6 @@ class Unrolled {
   Dense Reciprocal(const Dense& x) { return Map(b_, Opcode::kDiv, {Number(b_, ConstantOf(dtype_, 1)), x}); }
   Dense MinusProduct(const Dense& from, const Dense& x, const Dense& y) {
     return Map(b_, Opcode::kMulAdd, {Map(b_, Opcode::kNeg, {x}), y, from});
-  }
-  void SubtractRow(Dense& row, const Dense& factor, const Dense& other) {
-    row = Map(b_, Opcode::kMulAdd, {Map(b_, Opcode::kNeg, {other}), factor, row});
   }
 
   Builder& b_;
