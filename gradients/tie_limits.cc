@@ -6,6 +6,7 @@
 
 #include "loopgrad/gradients/gradients.h"
 #include "loopgrad/graph/rewriter.h"
+#include "loopgrad/ops/array/array_rules.h"
 #include "loopgrad/ops/array/diagonals.h"
 #include "loopgrad/ops/array/reshaping.h"
 #include "loopgrad/ops/array/shapes_of.h"
@@ -39,7 +40,7 @@ Tensor LargestInMatrix(const Tensor& x) { return Max(x, {-2, -1}, {.keep_dims = 
 // Steps that part all tied values, and lift singular values from zero. Each value moves away from the middle of its
 // cluster, and the faster the further it is from there, so that the limit errs only as the slope varies in the cluster.
 Tensor SpreadingSteps(absl::Span<const Tensor> outputs) {
-  const Tensor& values = outputs[0];
+  const Tensor values = Real(outputs[0]);
   const Tensor starts_cluster = !Any(Tril(IsTie(values, Gap::kDifference, Tie::kNear), -1), -1);
   const Tensor together = GapsOf(Cumsum(Cast(starts_cluster, kInt32), -1), Gap::kDifference) == 0;
   const Tensor ones = Cast(together, values.dtype());
@@ -103,7 +104,7 @@ class Limits {
     const Tensors turns = TurnsOfVectors(outputs_, change, [&](const Tensor& numerators, Gap gap) {
       const Tensor slopes = GapsOf(steps_, gap);
       const Tensor is_wanted = takes_limit_.at(gap) && slopes != 0;
-      return Where(is_wanted, numerators, 0) / Where(is_wanted, slopes, 1);
+      return Where(is_wanted, numerators, 0) / CastTo(Where(is_wanted, slopes, 1), numerators.dtype());
     });
     Tensors terms;
     for (Port port : region_.vectors) terms.push_back(quotients[port.index - 1]);
@@ -120,10 +121,11 @@ class Limits {
     Tensors shaken;
   };
 
-  const Tensor& values() const { return outputs_[0]; }
+  Tensor values() const { return Real(outputs_[0]); }
 
   Tensors AlongSteps(const Replay& replay, const Tensors& ys) const {
-    return Jvp(ys, replay.matrix_and_values(), {ChangeOfValues(outputs_, steps_), steps_});
+    const Tensor steps = CastTo(steps_, outputs_[0].dtype());
+    return Jvp(ys, replay.matrix_and_values(), {ChangeOfValues(outputs_, steps), steps});
   }
 
   Probe MakeProbe() const {

@@ -37,7 +37,9 @@ class OwnArguments {
 bool IsInGraph() { return Context::Current().graph() != nullptr; }
 
 Tensor CheckFloat(const Tensor& y) {
-  return !y.ok() || TypeOf(y).is_float() ? y : Fail(InvalidArgument("only floats have derivatives, unlike ", y));
+  if (!y.ok() || TypeOf(y).is_float()) return y;
+  return Fail(IsComplex(y.dtype()) ? InvalidArgument("the function must give real numbers, unlike ", y)
+                                   : InvalidArgument("only floats have derivatives, unlike ", y));
 }
 
 int64_t ElementCountOf(const Tensor& x) { return TypeOf(x).element_count().value(); }
@@ -112,8 +114,10 @@ std::pair<Nest, Nest> FlatJvp(const std::function<Nest(const Nest&)>& function, 
   if (!IsInGraph()) accumulator.emplace(xs.tensors, tangents);
   const Nest ys = function(xs);
   Nest changes = ys;
-  for (Tensor& y : changes.tensors)
-    y = accumulator ? accumulator->Jvp(CheckFloat(y), Unconnected::kZeros) : CheckFloat(y);
+  for (Tensor& y : changes.tensors) {
+    if (!IsComplex(y.dtype())) y = CheckFloat(y);
+    if (accumulator) y = accumulator->Jvp(y, Unconnected::kZeros);
+  }
   if (!accumulator) changes.tensors = Jvp(changes.tensors, xs.tensors, tangents, options);
   return {ys, changes};
 }

@@ -14,11 +14,11 @@
 #include "loopgrad/ops/array/joining.h"
 #include "loopgrad/ops/array/shapes_of.h"
 #include "loopgrad/ops/control/bodies.h"
+#include "loopgrad/ops/emulation/pairs.h"
 #include "loopgrad/ops/emulation/twins.h"
 #include "loopgrad/ops/linalg/matrix_batches.h"
 #include "loopgrad/ops/math/complex.h"
 #include "loopgrad/ops/math/elementwise.h"
-#include "loopgrad/ops/math/fourier.h"
 #include "loopgrad/ops/math/operators.h"
 #include "loopgrad/ops/names.h"
 #include "loopgrad/ops/state/random_streams.h"
@@ -54,6 +54,7 @@ class Splitter {
         (std::ranges::none_of(types, is_split) && std::ranges::none_of(node.outputs, is_split))) {
       return CopyNode(id, node, inputs);
     }
+    if (const OpDef* op = OnPairs(*node.op)) return ThroughPairs(*op, node, inputs, types);
     const Tensor result = Joint(node, Flattened(inputs, types));
     return result.defined() ? Tensors{result} : CopyNode(id, node, inputs);
   }
@@ -133,11 +134,17 @@ class Splitter {
       const Tensor held = CastTo(parts[0], HeldAs(type.dtype()));
       return IsSplit(type) ? Whole({WrappedAs(held, type.dtype())}, type) : held;
     }
-    if (Is(node, {"FFT", "IFFT"})) {
-      const Tensor pairs = ApplyToTensors(FourierOfPairsOp(Is(node, "IFFT")), {Stack(parts, -1)}, {}, node.name)[0];
-      return Whole(Unstack(pairs, 2, -1), type);
-    }
     return WithKeyedSeed(node, parts);
+  }
+
+  Tensors ThroughPairs(const OpDef& op, const Node& node, const Tensors& inputs, absl::Span<const Type> types) {
+    Tensors pairs;
+    for (size_t i = 0; i < inputs.size(); ++i) pairs.push_back(Stack(PartsOf(inputs[i], types[i]), -1));
+    const Results applied = ApplyToTensors(op, pairs, node.attrs, node.name);
+    Tensors outputs;
+    for (int i = 0; i < std::ssize(node.outputs); ++i)
+      outputs.push_back(Whole(Unstack(applied[i], 2, -1), node.outputs[i]));
+    return outputs;
   }
 
   // An op on lists, once for each part.

@@ -14,6 +14,7 @@
 #include "loopgrad/ops/control/control_flow.h"
 #include "loopgrad/ops/emulation/complex_products.h"
 #include "loopgrad/ops/emulation/twins.h"
+#include "loopgrad/ops/linalg/adjoints.h"
 #include "loopgrad/ops/linalg/linear_algebra.h"
 #include "loopgrad/ops/linalg/matrix_batches.h"
 #include "loopgrad/ops/math/complex.h"
@@ -29,7 +30,6 @@ namespace {
 
 Tensor Scaled(const Tensor& z, const Operand& factor) { return Complex(Real(z) * factor, Imag(z) * factor); }
 Tensor TimesI(const Tensor& z) { return Complex(-Imag(z), Real(z)); }
-Tensor Adjoint(const Tensor& a) { return Conj(MatrixTranspose(a)); }
 
 // For an op that treats the real and the imaginary parts of its inputs apart and alike.
 Tensors PartByPart(const OpDef& op, const ExpandContext& c) {
@@ -66,6 +66,11 @@ Tensor Quotient(const ExpandContext& c) {
   const Tensor scale = StopGradient(Maximum(Abs(Real(y)), Abs(Imag(y))));
   const Tensor unit = Complex(Real(y) / scale, -Imag(y) / scale);
   return Scaled(c.input(0) * unit, 1 / (scale * (Square(Real(unit)) + Square(Imag(unit)))));
+}
+
+// For a `z` that is zero at those places unless it is not finite. Where it is, it keeps its slope.
+Tensor ZeroWhere(const Tensor& places, const Tensor& z) {
+  return Where(places && !(IsFinite(Real(z)) && IsFinite(Imag(z))), 0, z);
 }
 
 // The principal root. Each branch avoids the sum that would cancel.
@@ -168,8 +173,10 @@ constexpr Rule kRules[] = {
     {"RealDiv", Quotient},
     {"Div", Quotient},
     {"Pow", Power},
-    {"MulNoNan", [](auto& c) { return Where(c.input(1) == 0, 0, c.input(0) * c.input(1)); }},
-    {"Xdivy", [](auto& c) { return Where(c.input(0) == 0, 0, c.input(0) / c.input(1)); }},
+    {"MulNoNan", [](auto& c) { return ZeroWhere(c.input(1) == 0, c.input(0) * c.input(1)); }},
+    {"Xdivy", [](auto& c) { return ZeroWhere(c.input(0) == 0, c.input(0) / c.input(1)); }},
+    {"Xlogy", [](auto& c) { return ZeroWhere(c.input(0) == 0, c.input(0) * Log(c.input(1))); }},
+    {"Xlog1py", [](auto& c) { return ZeroWhere(c.input(0) == 0, c.input(0) * Log1p(c.input(1))); }},
     {"SquaredDifference", [](auto& c) { return (c.input(0) - c.input(1)) * Conj(c.input(0) - c.input(1)); }},
     {"Equal", [](auto& c) { return Real(c.input(0)) == Real(c.input(1)) && Imag(c.input(0)) == Imag(c.input(1)); }},
     {"NotEqual", [](auto& c) { return !(c.input(0) == c.input(1)); }},
@@ -197,8 +204,7 @@ Tensors EmulateComplex(const OpDef& op, const ExpandContext& c) {
   if (op.has(kLinear) || (is_product && c.input_count() == 1) || Is(op, "ClipByValue")) return PartByPart(op, c);
   if (is_product && c.input_count() == 2) return {Bilinear(op, c)};
   // The formulas of these composites hold for complex numbers too.
-  if (Is(op,
-         {"Square", "Rsqrt", "Reciprocal", "DivNoNan", "Xlogy", "Xlog1py", "TanhGrad", "SigmoidGrad", "MatrixInverse"}))
+  if (Is(op, {"Square", "Rsqrt", "Reciprocal", "DivNoNan", "TanhGrad", "SigmoidGrad", "MatrixInverse"}))
     return op.expand(c);
   if (Is(op, {"ReciprocalGrad", "SqrtGrad", "RsqrtGrad"})) return {OnConjugateResult(op, c)};
   const DTypes dtypes = DTypesOf(TypesOf(c.inputs()));

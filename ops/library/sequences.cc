@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <complex>
 #include <limits>
 #include <numeric>
 #include <type_traits>
@@ -38,7 +39,7 @@ bool SolveBands(const T* bands, T* x, int64_t n, int64_t m, bool exchanges_rows,
     for (int64_t j = 0; j < m; ++j) x[(i + 1) * m + j] -= factor * x[i * m + j];
   }
   for (int64_t i = n - 1; i >= 0; --i) {
-    if (main[i] == 0) return false;
+    if (main[i] == T{}) return false;
     for (int64_t j = 0; j < m; ++j) {
       T rest = x[i * m + j];
       if (i + 1 < n) rest -= upper[i] * x[(i + 1) * m + j];
@@ -79,15 +80,19 @@ T Product(T a, T b) {
 int LoopgradTridiagonalSolve(void* const* buffers, const int64_t* parameters) {
   const int64_t n = parameters[2];
   const int64_t m = parameters[3];
-  DispatchFloat(static_cast<DType>(parameters[0]), [&]<typename T> {
+  const auto solve = [&]<typename T> {
     for (int64_t i = 0; i < parameters[1] && n * m > 0; ++i) {
       T* x = static_cast<T*>(buffers[2]) + i * n * m;
       std::copy_n(static_cast<const T*>(buffers[1]) + i * n * m, n * m, x);
       if (SolveBands(static_cast<const T*>(buffers[0]) + i * 3 * n, x, n, m, parameters[4] != 0,
                      static_cast<T*>(buffers[3])))
         continue;
-      std::fill_n(x, n * m, std::numeric_limits<T>::quiet_NaN());
+      std::fill_n(x, n * m, T(NAN));
     }
+  };
+  const auto dtype = static_cast<DType>(parameters[0]);
+  DispatchFloat(HeldAs(dtype), [&]<typename T> {
+    IsComplex(dtype) ? solve.template operator()<std::complex<T>>() : solve.template operator()<T>();
   });
   return 0;
 }

@@ -14,11 +14,14 @@
 #include "loopgrad/ops/array/shapes_of.h"
 #include "loopgrad/ops/control/control_flow.h"
 #include "loopgrad/ops/library/library.h"
+#include "loopgrad/ops/linalg/adjoints.h"
 #include "loopgrad/ops/linalg/linear_algebra.h"
 #include "loopgrad/ops/linalg/matrix_batches.h"
+#include "loopgrad/ops/linalg/phases.h"
 #include "loopgrad/ops/linalg/products.h"
 #include "loopgrad/ops/linalg/ties.h"
 #include "loopgrad/ops/math/careful.h"
+#include "loopgrad/ops/math/complex.h"
 #include "loopgrad/ops/math/elementwise.h"
 #include "loopgrad/ops/math/operators.h"
 #include "loopgrad/ops/math/reductions.h"
@@ -30,9 +33,6 @@ namespace internal {
 namespace {
 
 using TypeSpan = absl::Span<const Type>;
-
-Tensor TransposeTimes(const Tensor& a, const Tensor& b) { return MatMul(a, b, {.transpose_a = true}); }
-Tensor TimesTranspose(const Tensor& a, const Tensor& b) { return MatMul(a, b, {.transpose_b = true}); }
 
 // The type of a vector of `length` for each matrix.
 Type VectorsOf(const MatrixType& a, Dim length) {
@@ -68,9 +68,8 @@ LibraryCall QrCall(TypeSpan inputs, TypeSpan outputs, const Attrs& /*attrs*/) {
 
 // For a square `r` (Seeger et al., "Auto-Differentiating Linear Algebra", 2017).
 Tensor TallQrGradient(const Tensor& q, const Tensor& r, const Tensor& dq, const Tensor& dr) {
-  const Tensor lower = Tril(TimesTranspose(r, dr) - TransposeTimes(dq, q));
-  const Tensor sides = MatrixTranspose(dq + MatMul(q, lower + MatrixTranspose(Tril(lower, -1))));
-  return MatrixTranspose(MaskedAlong(SolveTriangular(r, sides, {.lower = false}), sides, -2));
+  const Tensor sides = Adjoint(dq + MatMul(q, FromLowerTriangle(TimesAdjoint(r, dr) - AdjointTimes(dq, q))));
+  return Adjoint(MaskedAlong(SolveTriangular(r, sides, {.lower = false}), sides, -2));
 }
 
 // The first columns of a wide matrix settle `q`, and the others are then `q` times those of `r`.
@@ -91,8 +90,16 @@ void QrVjp(VjpContext& c) {
     dr = dr(kEllipsis, Slice(kOpen, inner), kAll);
   }
   if (IsAtMost(a.columns, a.rows)) return c.Add(0, TallQrGradient(q, r, dq, dr));
-  dq += TimesTranspose(right(c.input(0)), right(dr));
+  dq += TimesAdjoint(right(c.input(0)), right(dr));
   c.Add(0, Concatenate({TallQrGradient(q, left(r), dq, left(dr)), MatMul(q, right(dr))}, -1));
+}
+
+// The values are real, whatever their dtype.
+Tensor DiagonalOfValues(VjpContext& c) { return CastTo(Diag(Real(c.cotangent(0))), c.output(0).dtype()); }
+
+// For a caller whose results do not depend on the phases of the vectors.
+Results Decompose(std::string_view op, const Operand& a) {
+  return ApplyOp(op, {a}, IsComplex(a.tensor().dtype()) ? Attrs{{std::string(kAnyPhasesAttr), true}} : Attrs());
 }
 
 Tie TiesToLeaveOut(const VjpContext& c) { return c.attrs().Find(kNearTiesAttr) ? Tie::kNear : Tie::kExact; }
@@ -114,11 +121,11 @@ LibraryCall EighCall(TypeSpan inputs, TypeSpan /*outputs*/, const Attrs& attrs) 
 void EighVjp(VjpContext& c) {
   const bool has_vectors = c.attrs().Bool("compute_v");
   const Tensor& values = c.output(0);
-  const Tensor vectors = has_vectors ? c.output(1) : Eigh(c.input(0)).vectors;
-  Tensor inner = Diag(c.cotangent(0));
+  const Tensor vectors = has_vectors ? c.output(1) : Decompose("SelfAdjointEigV2", c.input(0))[1];
+  Tensor inner = DiagonalOfValues(c);
   if (has_vectors && c.has_cotangent(1))
-    inner += OverGaps(Turn(vectors, c.cotangent(1)), values, Gap::kDifference, TiesToLeaveOut(c));
-  const Tensor symmetric = MaskedAlong(TimesTranspose(MatMul(vectors, inner), vectors), inner, {-2, -1});
+    inner += OverGaps(CheckPhases(c, Turn(vectors, c.cotangent(1))), values, Gap::kDifference, TiesToLeaveOut(c));
+  const Tensor symmetric = MaskedAlong(TimesAdjoint(MatMul(vectors, inner), vectors), inner, {-2, -1});
   c.Add(0, Tril(symmetric) + Tril(symmetric, -1));
 }
 
@@ -144,7 +151,7 @@ LibraryCall SvdCall(TypeSpan inputs, TypeSpan outputs, const Attrs& /*attrs*/) {
 Tensor OutOfSpanOver(const Tensor& columns, const Tensor& cotangent, const Tensor& values, const VjpContext& c) {
   const Tensor outside = OutOfSpan(columns, cotangent);
   return c.attrs().Find(kNearTiesAttr) ? OverGaps(outside, values, Gap::kValue, Tie::kNear)
-                                       : Over(outside, GapsOf(values, Gap::kValue));
+                                       : Over(outside, CastTo(GapsOf(values, Gap::kValue), outside.dtype()));
 }
 
 // After Townsend, "Differentiating the Singular Value Decomposition" (2016). The turns of `u` and `v` together and
@@ -155,18 +162,19 @@ void SvdVjp(VjpContext& c) {
   const bool moves_vectors = has_vectors && (c.has_cotangent(1) || c.has_cotangent(2));
   const bool is_thin = has_vectors && (!c.attrs().Bool("full_matrices") || a.rows.SameAs(a.columns));
   if (moves_vectors && !is_thin) return c.Add(0, NoDerivativeOfFullBasis());
-  const auto [u, s, v] = is_thin ? SvdFactors{c.output(1), c.output(0), c.output(2)} : Svd(c.input(0));
-  Tensor inner = Diag(c.cotangent(0));
+  const Tensors factors = is_thin ? Tensors{c.output(0), c.output(1), c.output(2)} : Decompose("Svd", c.input(0)).all();
+  const auto [u, s, v] = SvdFactors{.u = factors[1], .s = factors[0], .v = factors[2]};
+  Tensor inner = DiagonalOfValues(c);
   if (moves_vectors) {
     const Tensor of_u = Turn(u, c.cotangent(1));
     const Tensor of_v = Turn(v, c.cotangent(2));
     const Tie tie = TiesToLeaveOut(c);
-    inner += OverGaps(of_u + of_v, s, Gap::kDifference, tie) + OverGaps(of_u - of_v, s, Gap::kSum, tie);
+    inner += OverGaps(CheckPhases(c, of_u + of_v), s, Gap::kDifference, tie) + OverGaps(of_u - of_v, s, Gap::kSum, tie);
   }
-  c.Add(0, MaskedAlong(TimesTranspose(MatMul(u, inner), v), inner, {-2, -1}));
+  c.Add(0, MaskedAlong(TimesAdjoint(MatMul(u, inner), v), inner, {-2, -1}));
   if (!moves_vectors || a.rows.SameAs(a.columns)) return;
-  if (!IsAtMost(a.rows, a.columns)) c.Add(0, TimesTranspose(OutOfSpanOver(u, c.cotangent(1), s, c), v));
-  if (!IsAtMost(a.columns, a.rows)) c.Add(0, TimesTranspose(u, OutOfSpanOver(v, c.cotangent(2), s, c)));
+  if (!IsAtMost(a.rows, a.columns)) c.Add(0, TimesAdjoint(OutOfSpanOver(u, c.cotangent(1), s, c), v));
+  if (!IsAtMost(a.columns, a.rows)) c.Add(0, TimesAdjoint(u, OutOfSpanOver(v, c.cotangent(2), s, c)));
 }
 
 // The Pade approximant of degree 13, which is exact to rounding up to this norm (Higham, "The Scaling and Squaring
@@ -196,6 +204,7 @@ Tensor PadeExp(const Tensor& a) {
 void AddDecompositionOps(OpTable& table) {
   table.Add({.name = "Qr",
              .signature = "input: T -> q: T, r: T; T in float, full_matrices: bool = false",
+             .traits = kTakesEveryDType,
              .cost = Cost::kHeavy,
              .shape = QrShape,
              .vjp = QrVjp,
@@ -203,12 +212,14 @@ void AddDecompositionOps(OpTable& table) {
   table.Add(
       {.name = "Svd",
        .signature = "input: T -> s: T, u: T, v: T; T in float, compute_uv: bool = true, full_matrices: bool = false",
+       .traits = kTakesEveryDType,
        .cost = Cost::kHeavy,
        .shape = SvdShape,
        .vjp = SvdVjp,
        .library_call = SvdCall});
   table.Add({.name = "SelfAdjointEigV2",
              .signature = "input: T -> e: T, v: T; T in float, compute_v: bool = true",
+             .traits = kTakesEveryDType,
              .cost = Cost::kHeavy,
              .shape = EighShape,
              .vjp = EighVjp,
@@ -223,13 +234,16 @@ QrFactors Qr(const Operand& a) {
 }
 
 SvdFactors Svd(const Operand& a) {
-  const internal::Results results = internal::ApplyOp("Svd", {a});
-  return {.u = results[1], .s = results[0], .v = results[2]};
+  const internal::Results results = internal::Decompose("Svd", a);
+  if (!internal::IsComplex(results[0].dtype())) return {.u = results[1], .s = results[0], .v = results[2]};
+  const Tensor phases = internal::StandardPhases(results[2]);
+  return {.u = results[1] * phases, .s = Real(results[0]), .v = results[2] * phases};
 }
 
 Eigenpairs Eigh(const Operand& a) {
-  const internal::Results results = internal::ApplyOp("SelfAdjointEigV2", {a});
-  return {results[0], results[1]};
+  const internal::Results results = internal::Decompose("SelfAdjointEigV2", a);
+  if (!internal::IsComplex(results[0].dtype())) return {results[0], results[1]};
+  return {Real(results[0]), results[1] * internal::StandardPhases(results[1])};
 }
 
 // Each matrix is halved until it is small enough, and its exponential is squared as often.

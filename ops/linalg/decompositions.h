@@ -1,4 +1,6 @@
-// Orthogonal decompositions of real matrices, or of batches of them, and the matrix exponential.
+// Orthogonal decompositions of matrices, or of batches of them, and the matrix exponential. For complex ones, a
+// transpose is a conjugate transpose. Their singular values and eigenvalues are real, and so is the largest element of
+// each eigenvector and of each column of `v`.
 
 #ifndef LOOPGRAD_OPS_LINALG_DECOMPOSITIONS_H_
 #define LOOPGRAD_OPS_LINALG_DECOMPOSITIONS_H_

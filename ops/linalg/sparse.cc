@@ -47,7 +47,7 @@ LibraryCall SolveCall(absl::Span<const Type> inputs, absl::Span<const Type> /*ou
   return {LoopgradTridiagonalSolve,
           "LoopgradTridiagonalSolve",
           {AsParameter(b.batch.dtype()), b.batch.element_count(), b.rows, b.columns, attrs.Bool("partial_pivoting")},
-          3 * b.rows};
+          (IsComplex(b.batch.dtype()) ? 6 : 3) * b.rows};
 }
 
 absl::Status SolveShape(ShapeContext& c) {
@@ -63,11 +63,11 @@ void SolveVjp(VjpContext& c) {
   const Tensor transposed =
       Stack({Shifted(bands[2], /*upward=*/false), bands[1], Shifted(bands[0], /*upward=*/true)}, -2);
   const Tensor by_sides =
-      MaskedAlong(Op("TridiagonalSolve", {transposed, c.cotangent()}, c.attrs()), c.cotangent(), -2);
+      MaskedAlong(Op("TridiagonalSolve", {Conj(transposed), c.cotangent()}, c.attrs()), c.cotangent(), -2);
   c.Add(1, by_sides);
   if (!c.wants(0)) return;
   const auto by_band = [&](const Tensor& x) { return -Sum(Times(by_sides, x), -1); };
-  const Tensor& x = c.output();
+  const Tensor x = Conj(c.output());
   c.Add(0,
         Stack({by_band(Neighbours(x, /*from_above=*/false)), by_band(x), by_band(Neighbours(x, /*from_above=*/true))},
               -2));
@@ -121,6 +121,7 @@ void AddSparseMatrixOps(OpTable& table) {
   table.Add({.name = "TridiagonalSolve",
              .signature = "diagonals: T, rhs: T -> output: T; T in float, partial_pivoting: bool = true, "
                           "perturb_singular: bool = false",
+             .traits = kTakesEveryDType,
              .cost = Cost::kHeavy,
              .shape = SolveShape,
              .vjp = SolveVjp,

@@ -4,11 +4,14 @@
 #include <limits>
 
 #include "loopgrad/graph/errors.h"
+#include "loopgrad/ops/array/array_rules.h"
 #include "loopgrad/ops/array/diagonals.h"
 #include "loopgrad/ops/array/reshaping.h"
+#include "loopgrad/ops/linalg/adjoints.h"
 #include "loopgrad/ops/linalg/linear_algebra.h"
 #include "loopgrad/ops/linalg/products.h"
 #include "loopgrad/ops/math/careful.h"
+#include "loopgrad/ops/math/complex.h"
 #include "loopgrad/ops/math/elementwise.h"
 #include "loopgrad/ops/math/operators.h"
 #include "loopgrad/ops/math/reductions.h"
@@ -28,9 +31,10 @@ bool GivesVectors(const OpDef& op, const Attrs& attrs) {
 }
 
 Tensor GapsOf(const Tensor& values, Gap gap) {
-  if (gap == Gap::kValue) return AsRow(values);
-  const Tensor column = ExpandDims(values, -1);
-  return gap == Gap::kSum ? AsRow(values) + column : AsRow(values) - column;
+  const Tensor row = AsRow(Real(values));
+  if (gap == Gap::kValue) return row;
+  const Tensor column = ExpandDims(Real(values), -1);
+  return gap == Gap::kSum ? row + column : row - column;
 }
 
 double RelativeWidth(Tie tie, DType dtype) {
@@ -41,24 +45,26 @@ double RelativeWidth(Tie tie, DType dtype) {
 }
 
 Tensor IsTie(const Tensor& values, Gap gap, Tie tie) {
-  const Tensor largest = AsRow(Max(Abs(values), -1, {.keep_dims = true}));
-  return Abs(GapsOf(values, gap)) <= RelativeWidth(tie, values.dtype()) * largest;
+  const Tensor largest = AsRow(Max(Abs(Real(values)), -1, {.keep_dims = true}));
+  return Abs(GapsOf(values, gap)) <= RelativeWidth(tie, largest.dtype()) * largest;
 }
 
 Tensor HasTie(absl::Span<const Tensor> outputs, Tie tie) {
   const Tensor& values = outputs[0];
   const Tensor repeats = Any(Tril(IsTie(values, Gap::kDifference, tie), -1));
-  const bool is_square = !IsSvd(outputs) || TypeOf(outputs[1]).SameShape(TypeOf(outputs[2]));
-  return is_square ? repeats : repeats || Any(IsTie(values, Gap::kValue, tie));
+  // A singular value of zero leaves its two vectors free to turn apart, unless all that they can do is change sign.
+  const bool zero_ties =
+      IsSvd(outputs) && (IsComplex(values.dtype()) || !TypeOf(outputs[1]).SameShape(TypeOf(outputs[2])));
+  return zero_ties ? repeats || Any(IsTie(values, Gap::kValue, tie)) : repeats;
 }
 
 Tensor Turn(const Tensor& columns, const Tensor& cotangent) {
-  const Tensor product = MatMul(columns, cotangent, {.transpose_a = true});
-  return 0.5 * (product - MatrixTranspose(product));
+  const Tensor product = AdjointTimes(columns, cotangent);
+  return 0.5 * (product - Adjoint(product));
 }
 
 Tensor OutOfSpan(const Tensor& columns, const Tensor& cotangent) {
-  return cotangent - MatMul(columns, MatMul(columns, cotangent, {.transpose_a = true}));
+  return cotangent - MatMul(columns, AdjointTimes(columns, cotangent));
 }
 
 Tensor NumeratorsOf(absl::Span<const Tensor> outputs, absl::Span<const Tensor> cotangents, Gap gap) {
@@ -76,22 +82,21 @@ Tensor NumeratorsOf(absl::Span<const Tensor> outputs, absl::Span<const Tensor> c
 
 Tensor OverGaps(const Tensor& numerators, const Tensor& values, Gap gap, Tie tie) {
   const Tensor is_tie = IsTie(values, gap, tie);
-  return Where(is_tie, 0, Over(numerators, Where(is_tie, 1, GapsOf(values, gap))));
+  return Where(is_tie, 0, Over(numerators, CastTo(Where(is_tie, 1, GapsOf(values, gap)), numerators.dtype())));
 }
 
 Tensors TurnsOfVectors(absl::Span<const Tensor> outputs, const Tensor& change, Divide divide) {
   const Tensor& u = outputs[1];
   if (!IsSvd(outputs)) {
-    const Tensor symmetric = Tril(change) + MatrixTranspose(Tril(change, -1));
-    const Tensor inner = MatMul(u, MatMul(symmetric, u), {.transpose_a = true});
+    const Tensor inner = AdjointTimes(u, MatMul(FromLowerTriangle(change), u));
     // It is symmetric but for rounding, which a narrow gap would magnify.
-    return {MatMul(u, divide(0.5 * (inner + MatrixTranspose(inner)), Gap::kDifference))};
+    return {MatMul(u, divide(0.5 * (inner + Adjoint(inner)), Gap::kDifference))};
   }
   const Tensor& v = outputs[2];
   const Tensor on_v = MatMul(change, v);
-  const Tensor on_u = MatMul(change, u, {.transpose_a = true});
-  const Tensor inner = MatMul(u, on_v, {.transpose_a = true});
-  const Tensor mirrored = MatrixTranspose(inner);
+  const Tensor on_u = AdjointTimes(change, u);
+  const Tensor inner = AdjointTimes(u, on_v);
+  const Tensor mirrored = Adjoint(inner);
   const Tensor together = divide(0.5 * (inner + mirrored), Gap::kDifference);
   const Tensor apart = divide(0.5 * (inner - mirrored), Gap::kSum);
   Tensors turns = {MatMul(u, together + apart), MatMul(v, together - apart)};
@@ -101,7 +106,7 @@ Tensors TurnsOfVectors(absl::Span<const Tensor> outputs, const Tensor& change, D
 }
 
 Tensor ChangeOfValues(absl::Span<const Tensor> outputs, const Tensor& steps) {
-  return MatMul(outputs[1] * AsRow(steps), outputs.back(), {.transpose_b = true});
+  return TimesAdjoint(outputs[1] * AsRow(steps), outputs.back());
 }
 
 absl::Status RefuseTies(absl::Span<const Tensor> outputs) {

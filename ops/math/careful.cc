@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "loopgrad/graph/dtype_util.h"
+#include "loopgrad/ops/math/complex.h"
 #include "loopgrad/ops/math/elementwise.h"
 #include "loopgrad/ops/math/operators.h"
 #include "loopgrad/ops/math/reductions.h"
@@ -23,7 +24,7 @@ Tensor CarefulOp(std::string_view op, absl::Span<const Operand> operands) {
 
 bool IsEagerAndFinite(const Tensor& x) {
   const Value* value = ValueOf(x);
-  return value && value->array().valid() && AllFinite(value->array());
+  return value && value->array().valid() && IsFloat(x.dtype()) && AllFinite(value->array());
 }
 
 }  // namespace
@@ -44,7 +45,8 @@ Tensor Masked(const Tensor& x, absl::FunctionRef<Tensor()> is_unused) {
 
 Tensor MaskedAlong(const Tensor& x, const Tensor& d, const Operand& axes) {
   if (IsEagerAndFinite(x)) return x;
-  return CarefulOp("SelectV2", {IsZeroAlong(d, axes) && !All(IsFinite(x), axes, {.keep_dims = true}), 0, x});
+  const Tensor is_finite = IsComplex(x.dtype()) ? IsFinite(Real(x)) && IsFinite(Imag(x)) : IsFinite(x);
+  return CarefulOp("SelectV2", {IsZeroAlong(d, axes) && !All(is_finite, axes, {.keep_dims = true}), 0, x});
 }
 
 Tensor IsZeroAlong(const Tensor& d, const Operand& axes) { return All(d == 0, axes, {.keep_dims = true}); }

@@ -26,18 +26,19 @@ namespace internal {
 namespace {
 
 absl::Status FourierShape(ShapeContext& c) {
+  if (c.input(0).is_float()) return InvalidArgument("its input must be complex64 or complex128");
   if (c.input(0).rank() == 0) return InvalidArgument("its input must have an axis");
   return c.Output(c.input(0));
 }
 
 Tensor AlongLastAxis(const Tensor& z, bool is_inverse) { return Op(is_inverse ? "IFFT" : "FFT", {z}); }
 
-// A complex number is laid out as a pair of floats, so one call serves both.
-OpDef FourierOp(const char* signature, bool is_inverse) {
+// Its signature takes floats for the sake of OnPairs.
+OpDef FourierOp(bool is_inverse) {
   const auto call = [is_inverse](absl::Span<const Type> inputs, absl::Span<const Type> /*outputs*/,
                                  const Attrs& /*attrs*/) {
     const Type& z = inputs[0];
-    const int axis = z.rank() - (z.is_float() ? 2 : 1);
+    const int axis = z.rank() - 1;
     return LibraryCall{
         LoopgradFft, "LoopgradFft", {AsParameter(HeldAs(z.dtype())), CountAlong(z, 0, axis), z.dim(axis), is_inverse}};
   };
@@ -49,7 +50,7 @@ OpDef FourierOp(const char* signature, bool is_inverse) {
     c.Add(0, Complex(scale * Real(back), scale * Imag(back)));
   };
   return {.name = is_inverse ? "IFFT" : "FFT",
-          .signature = signature,
+          .signature = "input: Tcomplex -> output: Tcomplex; Tcomplex in float",
           .traits = kLinear | kTakesEveryDType,
           .cost = Cost::kHeavy,
           .shape = FourierShape,
@@ -107,15 +108,6 @@ Tensor Transform(std::string_view base, int64_t axes, absl::Span<const Operand> 
 
 }  // namespace
 
-const OpDef& FourierOfPairsOp(bool is_inverse) {
-  static const auto* const kOps = [] {
-    auto* ops = new OpTable;
-    for (const bool inverse : {false, true}) ops->Add(FourierOp("input: T -> output: T; T in float", inverse));
-    return ops;
-  }();
-  return kOps->ops()[is_inverse ? 1 : 0];
-}
-
 void AddFourierOps(OpTable& table) {
   constexpr const char* kOfComplex = "input: Tcomplex -> output: Tcomplex; Tcomplex in complex";
   const auto add = [&](std::string name, const char* signature, std::function<Tensors(const ExpandContext&)> expand) {
@@ -126,7 +118,7 @@ void AddFourierOps(OpTable& table) {
                .expand = std::move(expand)});
   };
   for (const bool is_inverse : {false, true}) {
-    table.Add(FourierOp(kOfComplex, is_inverse));
+    table.Add(FourierOp(is_inverse));
     for (const int axes : {2, 3}) {
       add(NameFor(is_inverse ? "IFFT" : "FFT", axes), kOfComplex, [=](const ExpandContext& c) {
         return Tensors{AlongOuterAxes(AlongLastAxis(c.input(0), is_inverse), axes, is_inverse)};

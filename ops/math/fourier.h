@@ -6,14 +6,6 @@
 #include "loopgrad/graph/tensor.h"
 
 namespace loopgrad {
-namespace internal {
-
-struct OpDef;
-
-// FFT or IFFT for floats whose last axis has the two parts. Only passes make such a node.
-const OpDef& FourierOfPairsOp(bool is_inverse);
-
-}  // namespace internal
 
 // Of a complex tensor. The inverse divides by the number of elements that it transforms.
 Tensor Fft(const Operand& z, int axes = 1);

@@ -7,7 +7,7 @@ import math
 from . import _core
 from ._convert import Axes, ArrayLike, asarray, axes_of, floats, promoted
 from ._core import Array
-from ._elementwise import abs, sign
+from ._elementwise import abs, conj, sign
 from ._reductions import matmul, max, min, outer, sum, tensordot, vecdot
 from ._shapes import broadcast_arrays
 
@@ -19,7 +19,7 @@ __all__ = ["cholesky", "cross", "det", "diagonal", "eigh", "eigvalsh", "expm", "
 def _symmetric(x: ArrayLike) -> Array:
     """As in JAX, so that both triangles share a gradient."""
     x = floats(x)
-    return (x + x.mT) / 2
+    return (x + conj(x.mT)) / 2
 
 
 def matrix_transpose(x: ArrayLike, /) -> Array:
@@ -74,7 +74,7 @@ def slogdet(x: ArrayLike, /) -> tuple[Array, Array]:
 def cholesky(x: ArrayLike, /, *, upper: bool = False) -> Array:
     """The triangular factor of a positive definite matrix."""
     lower = _core.Cholesky(_symmetric(x))
-    return lower.mT if upper else lower
+    return conj(lower.mT) if upper else lower
 
 
 def qr(x: ArrayLike, /) -> tuple[Array, Array]:
@@ -84,12 +84,12 @@ def qr(x: ArrayLike, /) -> tuple[Array, Array]:
 
 
 def svd(x: ArrayLike, /, full_matrices: bool = True) -> tuple[Array, Array, Array]:
-    """u, the singular values and the transpose of v. Unless x is square, `full_matrices` must be false."""
+    """u, the singular values and the adjoint of v. Unless x is square, `full_matrices` must be false."""
     x = floats(x)
     if full_matrices and x.shape[-1] != x.shape[-2]:
         raise NotImplementedError("svd gives only the reduced factors; pass full_matrices=False")
     u, values, v = _core.Svd(x)
-    return u, values, v.mT
+    return u, values, conj(v.mT)
 
 
 def svdvals(x: ArrayLike, /) -> Array:
@@ -98,7 +98,7 @@ def svdvals(x: ArrayLike, /) -> Array:
 
 
 def eigh(x: ArrayLike, /) -> tuple[Array, Array]:
-    """The eigenvalues of a symmetric matrix, smallest first, and a column for each."""
+    """The eigenvalues of a Hermitian matrix, smallest first, and a column for each."""
     values, vectors = _core.Eigh(_symmetric(x))
     return values, vectors
 

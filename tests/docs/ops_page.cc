@@ -69,7 +69,8 @@ numbers, from a stream of its own that starts over in each session.
 
 bool MayHoldFloats(const std::vector<Signature::Argument>& arguments) {
   for (const Signature::Argument& argument : arguments) {
-    if (argument.type_attr.empty() ? Type::Any(argument.dtype).is_differentiable() : argument.admits(kFloat64)) {
+    if (argument.type_attr.empty() ? Type::Any(argument.dtype).is_differentiable()
+                                   : argument.admits(kFloat64) || argument.admits(kComplex128)) {
       return true;
     }
   }

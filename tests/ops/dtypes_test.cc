@@ -8,6 +8,7 @@
 #include <numeric>
 
 #include "loopgrad/loopgrad.h"
+#include "loopgrad/ops/table.h"
 #include "tests/ops/eager_checks.h"
 #include "tests/support/comparisons.h"
 #include "tests/support/engines.h"
@@ -50,6 +51,9 @@ TEST(ComplexNumbers, HaveTheFunctionsOfTheStandardLibrary) {
 
 TEST(ComplexNumbers, NeitherOverflowNorVanishInMagnitudesAndQuotients) {
   const Tensor z = Complexes({{3e200, 4e200}, {3e-200, 4e-200}});
+  const Tensor slopes =
+      Grad([](const Tensor& w) { return Sum(Abs(w)); })(Complexes({{3e151, 4e151}, {3e-152, 4e-152}}));
+  EXPECT_TRUE(Succeeds(Compare(slopes, Complexes({{0.6, 0.8}, {0.6, 0.8}}))));
   EXPECT_TRUE(Is(Abs(z) / Vector({1e200, 1e-200}), {5, 5}));
   EXPECT_TRUE(Is(AsPairs(z / z), {2, 2}, {1, 0, 1, 0}));
   EXPECT_TRUE(Is(Imag(Sqrt(Complexes({{-4, 0.0}, {-4, -0.0}, {0, 0}}))), {2, -2, 0}));
@@ -62,6 +66,16 @@ TEST(ComplexNumbers, HaveTensorFlowsGradientEagerlyAndInGraphs) {
   EXPECT_TRUE(Is(AsPairs(gradient), {1, 2}, {6, 8}));
 }
 
+TEST(ComplexNumbers, HaveTangentsAlsoWhereAFactorIsZero) {
+  const auto products = [](const Tensor& z) {
+    const Tensor other = Complexes({{0, 2}});
+    return Xdivy(z, other) + MulNoNan(other, z) + Xlogy(z, other / 2);
+  };
+  const auto tangent = [&](const Tensors& z) { return std::get<1>(Jvp(products)(z[0], z[0] + 1)); };
+  EXPECT_TRUE(
+      Succeeds(Compare(EveryWay(tangent, {Complexes({{0, 0}})}), Complexes({{0, 1.5 + std::numbers::pi / 2}}))));
+}
+
 TEST(ComplexNumbers, SolveAndFactor) {
   const Tensor a = Reshape(Complexes({{1, 2}, {0.5, -1}, {-2, 0.3}, {3, 1}}), {2, 2});
   const Tensor b = Reshape(Complexes({{1, 0}, {2, -1}}), {2, 1});
@@ -69,8 +83,68 @@ TEST(ComplexNumbers, SolveAndFactor) {
   EXPECT_TRUE(Succeeds(Compare(MatMul(Tril(a), SolveTriangular(a, b, {.transpose = true}), {.transpose_a = true}), b)));
   const Tensor hermitian = MatMul(a, Conj(a), {.transpose_b = true});
   EXPECT_TRUE(Succeeds(Compare(CholeskySolve(Cholesky(hermitian), b), Solve(hermitian, b))));
-  EXPECT_TRUE(Fails(Qr(a).q, "does not have this op for complex128"));
   EXPECT_TRUE(Fails(a < b, "does not have this op for complex128"));
+}
+
+Tensor AdjointOf(const Tensor& a) { return Conj(Transpose(a)); }
+Tensor WavyPairs(int rows, int columns) {
+  return Sin(Square(Reshape(1 + Range(2.0 * rows * columns), {rows, columns, 2})));
+}
+
+TEST(ComplexNumbers, HaveOrthogonalDecompositions) {
+  for (const auto& [rows, columns] : {std::pair(3, 3), std::pair(4, 2), std::pair(2, 3)}) {
+    const Tensor a = FromPairs(WavyPairs(rows, columns));
+    const auto [q, r] = Qr(a);
+    const auto [u, s, v] = Svd(a);
+    const auto [values, vectors] = Eigh(MatMul(a, AdjointOf(a)));
+    EXPECT_TRUE(Succeeds(Compare(MatMul(q, r), a)));
+    EXPECT_TRUE(Succeeds(Compare(MatMul(u * Complex(s, 0), AdjointOf(v)), a)));
+    EXPECT_TRUE(Succeeds(Compare(MatMul(vectors * Complex(values, 0), AdjointOf(vectors)), MatMul(a, AdjointOf(a)))));
+    EXPECT_TRUE(Succeeds(Compare(MatMul(AdjointOf(q), q), Complex(Eye(std::min(rows, columns)), 0))));
+    const Program factors = [](const Tensors& x) {
+      const auto [q, r] = Qr(FromPairs(x[0]));
+      const auto [u, s, v] = Svd(FromPairs(x[0]));
+      const auto [values, vectors] = Eigh(FromPairs(x[1]));
+      return Tensors{AsPairs(q), AsPairs(r), AsPairs(u), s, AsPairs(v), values, AsPairs(vectors)};
+    };
+    EXPECT_TRUE(Succeeds(Trial(factors, {WavyPairs(rows, columns), WavyPairs(rows, rows)}).CheckDerivatives())) << rows;
+  }
+}
+
+TEST(ComplexNumbers, KeepTheSlopesOfSmoothFunctionsAtRepeatedValues) {
+  const Program program = [](const Tensors& x) {
+    const auto [values, vectors] = Eigh(FromPairs(x[0]));
+    const auto [u, s, v] = Svd(FromPairs(x[0]));
+    return Tensors{AsPairs(MatMul(vectors * Exp(Complex(0, values)), AdjointOf(vectors))),
+                   AsPairs(MatMul(u * Complex(s / (s * s + 1), 0), AdjointOf(v)))};
+  };
+  const Tensor q = Qr(FromPairs(WavyPairs(3, 3))).q;
+  Trial trial(program, {AsPairs(MatMul(q * Complexes({2, 2, 0}), AdjointOf(q)))});
+  EXPECT_TRUE(Succeeds(trial.CheckReverseMode()));
+  EXPECT_TRUE(Succeeds(trial.CheckForwardMode()));
+}
+
+// The op itself, as a file has it, leaves the phases as the routine chose them.
+TEST(ComplexNumbers, HaveNoGradientThatDependsOnArbitraryPhases) {
+  const auto gradient_of = [](const std::function<Tensor(const Tensor&)>& loss) {
+    const auto of_matrix = [&](const Tensor& x) { return Sum(loss(internal::ApplyOp("Svd", {FromPairs(x)})[1][0])); };
+    return EveryWay([&](const Tensors& x) { return Grad(of_matrix)(x[0]); }, {WavyPairs(3, 2)});
+  };
+  const Tensor expected = Grad([](const Tensor& x) { return Sum(Abs(Svd(FromPairs(x)).u[0])); })(WavyPairs(3, 2));
+  EXPECT_TRUE(Succeeds(Compare(gradient_of([](const Tensor& row) { return Abs(row); }), expected)));
+  EXPECT_TRUE(Fails(gradient_of([](const Tensor& row) { return Real(row); }).status(), "depends on the phases"));
+}
+
+TEST(ComplexNumbers, SolveTridiagonalSystems) {
+  const Program solve = [](const Tensors& x) {
+    return Tensors{AsPairs(internal::Op("TridiagonalSolve", {FromPairs(x[0]), FromPairs(x[1])}))};
+  };
+  const Tensors bands = Unstack(FromPairs(WavyPairs(3, 4)), 3);
+  const Tensor matrix = Diag(bands[0][Slice(kOpen, -1)], 1) + Diag(bands[1]) + Diag(bands[2][Slice(1, kOpen)], -1);
+  const Tensors inputs = {WavyPairs(3, 4), WavyPairs(4, 2)};
+  const Tensor solution = EveryWay([&](const Tensors& x) { return solve(x)[0]; }, inputs);
+  EXPECT_TRUE(Succeeds(Compare(MatMul(matrix, FromPairs(solution)), FromPairs(inputs[1]))));
+  EXPECT_TRUE(Succeeds(Trial(solve, inputs).CheckDerivatives()));
 }
 
 TEST(ComplexNumbers, MultiplyUpAlongAnyAxes) {

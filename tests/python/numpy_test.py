@@ -78,6 +78,18 @@ class Ops(unittest.TestCase):
                 self.check(expression, eval(expression, {"xp": np, **ARRAYS}))
         self.check("xp.linalg.expm(m)", scipy.linalg.expm(ARRAYS["m"]))
 
+    def test_factor_hermitian_matrices_as_numpy_does(self):
+        a = np.sin(np.arange(9.0) ** 2).reshape(3, 3) + 1j * np.cos(np.arange(9.0) ** 3).reshape(3, 3)
+        h = a @ a.conj().T
+        np.testing.assert_allclose(lg.linalg.cholesky(h), np.linalg.cholesky(h))
+        np.testing.assert_allclose(lg.linalg.cholesky(h, upper=True), np.linalg.cholesky(h).conj().T)
+        np.testing.assert_allclose(lg.linalg.eigvalsh(h), np.linalg.eigvalsh(h))
+        u, values, adjoint = lg.linalg.svd(a)
+        np.testing.assert_allclose(u * values @ adjoint, a)
+        odd = np.array([1j, complex(0, np.inf), complex(np.nan, 1)])
+        for test in ("isfinite", "isinf", "isnan"):
+            np.testing.assert_array_equal(getattr(lg, test)(odd), getattr(np, test)(odd))
+
     def test_index_as_numpy_does(self):
         for text in INDICES:
             with self.subTest(text):
