@@ -29,6 +29,8 @@ constexpr int64_t kMaxCachedBytes = 512;
 constexpr int64_t kCachedStoreCostPerByte = 3;
 constexpr int64_t kLaneDivisionCostPerByte = 6;
 constexpr int64_t kLaneTranscendentalCostPerByte = 20;
+// The interpreter pushes and pops what a mask selects, where machine code could compute it again.
+constexpr int64_t kSelectedStoreOverhead = 100'000;
 // Guesses for what is not known until the graph runs.
 constexpr int64_t kGuessedDim = 32;
 constexpr int64_t kGuessedBytes = 8192;
@@ -55,9 +57,34 @@ std::optional<int64_t> ShallowDepth(const FuncGraph& graph, const Node& node) {
   return depth <= kMaxNarrowSide ? depth : std::nullopt;
 }
 
+// By node: whether it has the shape of what a mask selects, or is that shape. `selected` has that for the arguments.
+std::vector<bool> FindSelected(const FuncGraph& graph, std::vector<bool> selected) {
+  for (NodeId id : graph.Order()) {
+    const Node& node = graph.node(id);
+    const auto is_loose = [](const Type& type) { return type.is_tensor() && !type.is_fixed(); };
+    const bool follows = std::ranges::any_of(node.inputs, [&](Port input) { return selected[input.node]; }) &&
+                         (node.op->has(kReadsShapeOnly) || std::ranges::any_of(node.outputs, is_loose));
+    if (follows || Is(node, {"Where", "Unique", "ListDiff"})) selected[id] = true;
+  }
+  return selected;
+}
+
+std::vector<bool> FindSelected(const BodySite& site, const FuncGraph& body) {
+  std::vector<bool> selected(body.size());
+  std::vector<bool> outside;
+  for (int i = 0; i < site.operand_count; ++i) {
+    const Type& type = body.type(body.argument(i));
+    if (!type.is_tensor() || type.is_fixed()) continue;
+    if (outside.empty()) outside = FindSelected(site.outer, std::vector<bool>(site.outer.size()));
+    selected[body.arguments()[i]] = outside[site.input(i).node];
+  }
+  return FindSelected(body, std::move(selected));
+}
+
 class Planner {
  public:
-  explicit Planner(const TapeRequest& request) : request_(request), body_(request.body) {
+  explicit Planner(const TapeRequest& request)
+      : request_(request), body_(request.body), selected_(FindSelected(request.site, body_)) {
     if (!request.site.is_loop()) return;
     for (int i = 0; i < std::ssize(request.site.node().inputs); ++i) NoteVariable(i);
   }
@@ -110,6 +137,7 @@ class Planner {
   int64_t StoreCost(Port port) const {
     if (pushed_.contains(port)) return 1;
     const int64_t bytes = Bytes(body_.type(port));
+    if (selected_[port.node]) return kSelectedStoreOverhead;
     return IsOnLanes(bytes) ? std::max<int64_t>(bytes, 4) * kCachedStoreCostPerByte
                             : bytes * kStoreCostPerByte + kStoreOverhead;
   }
@@ -126,7 +154,7 @@ class Planner {
     if (provenance.kind != Kind::kComputable || provenance.is_fixed) return 0;
     if (request_.policy == TapePolicy::kSmallest || node.op->cost == Cost::kFree) return 1;
     if (const std::optional<int64_t> depth = ShallowDepth(body_, node)) return *depth * Bytes(node.outputs[0]);
-    if (node.op->cost == Cost::kHeavy) return FlowNetwork::kInfinite;
+    if (node.op->cost == Cost::kHeavy && !selected_[id]) return FlowNetwork::kInfinite;
     int64_t bytes = 0;
     for (const Type& output : node.outputs) bytes += output.is_tensor() ? Bytes(output) : kGuessedBytes;
     if (node.op->cost == Cost::kReduction) bytes = std::max(bytes, Bytes(body_.type(node.inputs[0])));
@@ -199,6 +227,7 @@ class Planner {
 
   const TapeRequest& request_;
   const FuncGraph& body_;
+  std::vector<bool> selected_;
   // From a value to a loop variable: the one that it is the next state of, or the list that it is pushed on.
   absl::flat_hash_map<Port, int> next_states_;
   absl::flat_hash_map<Port, int> pushed_;

@@ -65,7 +65,7 @@ struct Compiler {
   }
 
   absl::StatusOr<Code> CompileCareful() const {
-    LG_ASSIGN_OR_RETURN(const Function careful, Optimize(function, options.keep_subnormals));
+    LG_ASSIGN_OR_RETURN(const Function careful, Optimize(function, {options.keep_subnormals}));
     return Generate(careful);
   }
 
@@ -99,7 +99,7 @@ struct Compiler {
     if (options.engine == Engine::kNative && CompileWithNativeEngine == nullptr) {
       return absl::FailedPreconditionError("this program does not link the native engine");
     }
-    LG_ASSIGN_OR_RETURN(const Speculation first, OptimizeSpeculatively(function, options.keep_subnormals));
+    LG_ASSIGN_OR_RETURN(const Speculation first, OptimizeSpeculatively(function, {options.keep_subnormals}));
     return options.engine == Engine::kAuto ? ChooseEngine(first) : GenerateWithFallback(first);
   }
 };

@@ -12,6 +12,7 @@
 #include "loopgrad/transforms/block_sums.h"
 #include "loopgrad/transforms/defer_products.h"
 #include "loopgrad/transforms/fuse_maps.h"
+#include "loopgrad/transforms/pad_selections.h"
 #include "loopgrad/transforms/prune.h"
 #include "loopgrad/transforms/simplify.h"
 #include "loopgrad/transforms/speculate.h"
@@ -37,6 +38,11 @@ constexpr Pass kPrune = {"Prune", [](const Function& f) { return Prune(*f); }};
 
 // For a function with emulated dtypes, after its first Simplify.
 constexpr Pass kDTypePasses[] = {kPrune, {"SplitDTypes", SplitDTypes}, kPrune, kSimplify};
+
+// Up to so many elements, a usual op on all that a mask might select takes about as long as a call of the interpreter.
+constexpr int64_t kMaxPadded = 1024;
+constexpr Pass kPadShort = {"PadSelections", [](const Function& f) { return PadSelections(f, kMaxPadded); }};
+constexpr Pass kPadAll = {"PadSelections", [](const Function& f) { return PadSelections(f, kMaxElements); }};
 
 // For a function with an independent loop, after its first Simplify.
 constexpr Pass kMapPasses[] = {
@@ -68,10 +74,13 @@ absl::StatusOr<Function> Run(absl::Span<const Pass> passes, Function function) {
 }
 
 // Every function goes through this. Each later pass may count on a function that is simplified and pruned.
-absl::StatusOr<Function> SimplifyAndPrune(const Function& function) {
+absl::StatusOr<Function> SimplifyAndPrune(const Function& function, PassOptions options) {
   LG_ASSIGN_OR_RETURN(Function simple, Run({kSimplify}, function));
   if (HasEmulatedDTypes(*simple)) {
     LG_ASSIGN_OR_RETURN(simple, Run(kDTypePasses, simple));
+  }
+  if (HasSelection(*simple)) {
+    LG_ASSIGN_OR_RETURN(simple, Run({kPrune, options.is_standalone ? kPadAll : kPadShort, kPrune, kSimplify}, simple));
   }
   if (HasIndependentLoop(*simple)) {
     LG_ASSIGN_OR_RETURN(simple, Run(kMapPasses, simple));
@@ -85,15 +94,15 @@ absl::StatusOr<Function> OptimizeLoops(const Function& simple) {
 
 }  // namespace
 
-absl::StatusOr<Function> Optimize(const Function& function, bool keeps_subnormals) {
-  const SubnormalMode of_folding(!keeps_subnormals);
-  LG_ASSIGN_OR_RETURN(const Function simple, SimplifyAndPrune(function));
+absl::StatusOr<Function> Optimize(const Function& function, PassOptions options) {
+  const SubnormalMode of_folding(!options.keeps_subnormals);
+  LG_ASSIGN_OR_RETURN(const Function simple, SimplifyAndPrune(function, options));
   return OptimizeLoops(simple);
 }
 
-absl::StatusOr<Speculation> OptimizeSpeculatively(const Function& function, bool keeps_subnormals) {
-  const SubnormalMode of_folding(!keeps_subnormals);
-  LG_ASSIGN_OR_RETURN(Function simple, SimplifyAndPrune(function));
+absl::StatusOr<Speculation> OptimizeSpeculatively(const Function& function, PassOptions options) {
+  const SubnormalMode of_folding(!options.keeps_subnormals);
+  LG_ASSIGN_OR_RETURN(Function simple, SimplifyAndPrune(function, options));
   const Function plain = Speculate(*simple);
   if (plain) {
     LG_RETURN_IF_ERROR(VerifyIfAsked(*plain, "Speculate"));

@@ -8,15 +8,21 @@
 
 namespace loopgrad::internal {
 
+struct PassOptions {
+  bool keeps_subnormals = false;
+  // Whether it is for code that cannot call the interpreter, and so must have fixed shapes at any cost.
+  bool is_standalone = false;
+};
+
 // `function`, which is typed for its arguments, in the form that the engines run fastest.
-absl::StatusOr<Function> Optimize(const Function& function, bool keeps_subnormals = false);
+absl::StatusOr<Function> Optimize(const Function& function, PassOptions options = {});
 
 // The same with plain products where Speculate allows them. Then it needs WithCarefulFallback.
 struct Speculation {
   Function function;
   bool needs_fallback;
 };
-absl::StatusOr<Speculation> OptimizeSpeculatively(const Function& function, bool keeps_subnormals = false);
+absl::StatusOr<Speculation> OptimizeSpeculatively(const Function& function, PassOptions options = {});
 
 // `function` itself, unless it has a SymbolicGradient, which no engine can run as it is.
 absl::StatusOr<Function> MakeRunnable(const Function& function);

@@ -112,13 +112,14 @@ absl::StatusOr<native::LinkableCode> CompileGraph(const FuncGraph& graph, const 
   LG_ASSIGN_OR_RETURN(function, WithSavedValues(function, graph, passed));
   LG_ASSIGN_OR_RETURN(function, OnHeldDTypes(function));
   const bool keeps_subnormals = options.session.keep_subnormals;
+  const PassOptions passes{.keeps_subnormals = keeps_subnormals, .is_standalone = true};
   // After any failure of the plain products the careful ones start again, which they cannot once state has changed.
-  LG_ASSIGN_OR_RETURN(const Speculation first, OptimizeSpeculatively(function, keeps_subnormals));
+  LG_ASSIGN_OR_RETURN(const Speculation first, OptimizeSpeculatively(function, passes));
   const Effects& effects = first.function->effects();
   std::vector<Function> versions;
   if (!first.needs_fallback || (effects.written.empty() && !effects.reads_state)) versions.push_back(first.function);
   if (first.needs_fallback) {
-    LG_ASSIGN_OR_RETURN(versions.emplace_back(), Optimize(function, keeps_subnormals));
+    LG_ASSIGN_OR_RETURN(versions.emplace_back(), Optimize(function, passes));
   }
   return native::CompileAheadOfTime(
       versions, names,

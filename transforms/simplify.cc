@@ -203,9 +203,11 @@ class Simplifier {
     if (Is(node, "ReadVariableOp") && OutermostLevelForRead(inputs[0]) < levels_.size() - 1) {
       return ReadEarly(std::move(node), inputs[0]);
     }
-    // The shape that follows from a constant mask is then known.
-    if (std::optional<Tensors> places = Is(node, "Where") ? Fold(node, inputs, {}) : std::nullopt)
-      return *std::move(places);
+    // The shape that follows from a constant mask is then known, and all that one mask selects have one length.
+    if (Is(node, "Where") && inferred.ok()) {
+      std::optional<Tensors> places = Fold(node, inputs, {});
+      return places ? *std::move(places) : EmitAt(OutermostLevelFor(inputs), std::move(node), inputs);
+    }
     // A broadcast costs nothing where it is used, but would have to be stored to cross into a loop.
     // A new list costs nothing either, and one that is made where it is filled is that trip's own.
     const bool may_move = settled && !MayFail(node, inputs) && !Is(node, {"BroadcastTo", "EmptyTensorList"});

@@ -27,10 +27,15 @@ absl::Status WhereKernel(KernelContext& c) {
   const Array& x = c.input(0);
   const Sizes strides = RowMajorStrides(x.sizes());
   auto* next = c.output().data<int64_t>();
-  for (int64_t i = 0; i < x.size(); ++i) {
-    if (x.DoubleAt(i) == 0) continue;
-    for (int axis = 0; axis < x.rank(); ++axis) *next++ = i / strides[axis] % x.dim(axis);
-  }
+  Dispatch(x.dtype(), [&]<typename T> {
+    const T* elements = x.data<T>();
+    for (int64_t i = 0; i < x.size() && x.rank() > 0; ++i) {
+      if (elements[i] == T{0}) continue;
+      int64_t rest = i;
+      for (int axis = 0; axis + 1 < x.rank(); rest %= strides[axis++]) *next++ = rest / strides[axis];
+      *next++ = rest;
+    }
+  });
   return absl::OkStatus();
 }
 

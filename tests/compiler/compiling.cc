@@ -30,7 +30,7 @@ internal::Function Optimized(const Program& program, const Tensors& inputs) {
 
 absl::StatusOr<Tensors> RunNatively(const Program& program, const Tensors& inputs, const std::string& cpu) {
   LG_ASSIGN_OR_RETURN(const internal::Function careful,
-                      internal::Optimize(Traced(program, inputs), /*keeps_subnormals=*/true));
+                      internal::Optimize(Traced(program, inputs), {.keeps_subnormals = true}));
   LG_ASSIGN_OR_RETURN(const auto executable, internal::native::Compile(careful, {.cpu = cpu}));
   std::vector<internal::Value> arguments;
   for (const Tensor& input : inputs) arguments.push_back(*internal::ValueOf(input));

@@ -1,0 +1,111 @@
+// What a mask selects, against the same ops run at once on tensors of their true sizes.
+
+#include <gtest/gtest.h>
+
+#include "loopgrad/loopgrad.h"
+#include "tests/support/comparisons.h"
+#include "tests/support/engines.h"
+#include "tests/support/trial.h"
+
+namespace loopgrad::testing {
+namespace {
+
+using Loss = std::function<Tensor(const Tensor& x, const Tensor& table, const Tensor& mask)>;
+
+Tensor Selected(const Tensor& x, const Tensor& mask) { return Gather(x, ArgWhere(mask)); }
+
+// All, some, the last alone, or none of `x` is above the bound.
+Tensors InputsWith(double bound) {
+  return {Constant<double>({0.3, -1.2, 0.8, -0.1, 0.5, 1.4}, {6}), Sin(Reshape(Range(18.0), {6, 3})), Constant(bound)};
+}
+constexpr double kBounds[] = {-2, 0, 1, 2};
+
+void ExpectCompiledWithItsGradient(const Loss& loss) {
+  const auto value = [&](const Tensors& x) { return loss(x[0], x[1], x[0] > x[2]); };
+  for (const double bound : kBounds) EXPECT_TRUE(Succeeds(EveryWay(value, InputsWith(bound)).status())) << bound;
+  EXPECT_TRUE(Succeeds(Trial([&](const Tensors& x) { return Tensors{value(x)}; }, InputsWith(0)).CheckDerivatives()));
+  const Program all = [&](const Tensors& x) {
+    const Tensor y = value(x);
+    return Tensors{y + Sum(Gradient(y, x[0])) + Sum(Gradient(y, x[1]))};
+  };
+  Session session(TraceProgram(all, InputsWith(0)), {.engine = Engine::kNative});
+  const RunPlan plan = session.Prepare(NumberedFeeds("x", InputsWith(0)), {"y0"}).value();
+  EXPECT_TRUE(plan.fallbacks.empty()) << plan.fallbacks[0].node;
+}
+
+TEST(Selections, AreReducedWithoutTheirPadding) {
+  ExpectCompiledWithItsGradient([](auto& x, auto& table, auto& mask) {
+    const Tensor y = Selected(x, mask);
+    return Sum(Log(y + 2) / y) + Sum(Cumsum(y, 0, {.reverse = true})) + Cast(Size(y), kFloat64) + Sum(table);
+  });
+  ExpectCompiledWithItsGradient([](auto& x, auto& table, auto& mask) {
+    return Tanh(Max(Selected(x, mask) - 5)) + Tanh(Min(Selected(table, mask) + 5)) + Sum(Selected(table, table > x[0]));
+  });
+}
+
+TEST(Selections, OfOneMaskMeetInProductsAndBroadcasts) {
+  ExpectCompiledWithItsGradient([](auto& x, auto& table, auto& mask) {
+    const Tensor rows = Selected(table, mask);
+    const Tensor misses = MatMul(rows, table[0]) - Selected(x, mask);
+    return Sum(Square(MatMul(Transpose(rows), misses))) + Sum(Sin(ExpandDims(misses, 1) * rows(kAll, 1)));
+  });
+}
+
+TEST(Selections, PassIntoLoopsAndBranches) {
+  ExpectCompiledWithItsGradient([](auto& x, auto& table, auto& mask) {
+    const Tensor seen = Selected(x, mask);
+    const auto step = [&](const Tensor& /*i*/, const Tensor& w) {
+      const Tensor guesses = MatMul(table, w);
+      return w - 0.1 * Sum(Square(Selected(guesses, mask) - seen)) + 0.1 * Sum(Exp(Selected(guesses, guesses < 0)));
+    };
+    const Tensor w = For(0, 3, step, table[1]);
+    return Sum(w) + If(w[0] < 9, [&] { return Sum(seen); }, [&] { return w[1]; });
+  });
+}
+
+TEST(Selections, AreScatteredBack) {
+  const auto doubled = [](const Tensors& x) {
+    const Tensor places = ArgWhere(x[0] > x[2]);
+    return ScatterAdd(ScatterSet(x[1], places, 2 * Gather(x[1], places)), places, Log(Gather(x[1], places) + 1));
+  };
+  for (const double bound : kBounds) {
+    const Tensors x = InputsWith(bound);
+    const Tensor expected = Where(ExpandDims(x[0] > x[2], 1), 2 * x[1] + Log(x[1] + 1), x[1]);
+    EXPECT_TRUE(Succeeds(Compare(EveryWay(doubled, x), expected))) << bound;
+  }
+}
+
+TEST(Selections, AreTheStateOfALoop) {
+  const auto settled = [](const Tensors& x) {
+    const auto step = [](const Tensor& /*i*/, const Tensor& y, const Tensor& z) {
+      return std::tuple(Sin(y) + Sum(z), Flip(z, 0) * y);
+    };
+    const Tensor seen = Selected(x[0], x[0] > x[2]);
+    const auto [y, z] = For(0, 3, step, std::tuple(seen, seen));
+    return y - z;
+  };
+  for (const double bound : kBounds) EXPECT_TRUE(Succeeds(EveryWay(settled, InputsWith(bound)).status())) << bound;
+}
+
+TEST(Selections, HaveTheirTrueSizesWhereTheyLeave) {
+  for (const double bound : kBounds) {
+    const auto reversed = [](const Tensors& x) { return Flip(Exp(Selected(x[1], x[0] > x[2])), 0); };
+    const auto distinct = [](const Tensors& x) { return Unique(Round(Maximum(x[0], x[2]))).values; };
+    EXPECT_TRUE(Succeeds(EveryWay(reversed, InputsWith(bound)).status())) << bound;
+    EXPECT_TRUE(Succeeds(EveryWay(distinct, InputsWith(bound)).status())) << bound;
+  }
+}
+
+TEST(Selections, FailAsTheirTrueSizesDemand) {
+  const auto third = [](const Tensors& x) { return Take(Selected(x[0], x[0] > x[2]), Constant<int32_t>({2}, {1})); };
+  EXPECT_TRUE(Succeeds(Compare(EveryWay(third, InputsWith(0)), Constant<double>({0.5}, {1}))));
+  EXPECT_TRUE(Fails(EveryWay(third, InputsWith(1)).status(), "out of range"));
+  const auto of_nothing = [](const Tensors& x) { return Selected(Zeros({0}, kInt32), x[0] > x[2]); };
+  EXPECT_TRUE(Succeeds(EveryWay(of_nothing, InputsWith(2)).status()));
+  const auto added = [](const Tensors& x) { return Sum(Selected(x[0], x[0] > x[2]) + x[0]); };
+  EXPECT_TRUE(Succeeds(EveryWay(added, InputsWith(1)).status()));
+  EXPECT_FALSE(EveryWay(added, InputsWith(0)).ok());
+}
+
+}  // namespace
+}  // namespace loopgrad::testing
