@@ -22,7 +22,7 @@ enum class Opcode : uint8_t {
   kInside,    // In a formula: whether the element lies within the bounds of its view, which has no storage.
   kPrefetch,  // In a kernel: asks for the element of its view, which need not exist. It has no value.
   kLane,      // In a gang: the int64 number of each lane.
-  kSize,      // The run-time size whose index is the immediate.
+  kSize,      // The formula of run-time sizes that is the offset of its address.
   kNeg,
   kAbs,
   kSign,

@@ -81,8 +81,8 @@ class Printer {
     Line(Name(compute.value), ": ", ShortName(instruction.operation.dtype),
          instruction.lanes > 1 ? Text("x", instruction.lanes) : "", VariationOf(compute.value), " = ", NameOf(code),
          " ", code == Opcode::kLoad ? Name(instruction.address) : Names(instruction.operands),
-         code == Opcode::kExtract ? ", " : "",
-         code == Opcode::kExtract || code == Opcode::kSize ? Text(instruction.operation.immediate) : "");
+         code == Opcode::kExtract ? Text(", ", instruction.operation.immediate) : "",
+         code == Opcode::kSize ? instruction.address.offset.ToString() : "");
   }
 
   void Print(const Store& store) { Line("store ", Name(store.address), " = ", Name(store.value)); }

@@ -47,7 +47,7 @@ struct Instruction {
   Operation operation;
   int lanes = 1;
   absl::InlinedVector<ValueId, 3> operands;
-  Address address;  // Of a load.
+  Address address;  // Of a load, or the formula of a size.
 
   friend bool operator==(const Instruction&, const Instruction&) = default;
 };

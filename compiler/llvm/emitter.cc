@@ -185,16 +185,13 @@ void Emitter::Prefetch(llvm::Value* pointer) {
                   {pointer, /*writes=*/getInt32(0), /*into all caches*/ getInt32(3), /*is_data=*/getInt32(1)});
 }
 
-// Clamped, the two ends fit in 32 bits, which a vector holds more of.
-llvm::Value* Emitter::LanesBelow(llvm::Value* first, llvm::Value* end, int lanes) {
-  if (lanes == 1) return CreateICmpULT(first, end);
-  llvm::Value* numbers = CreateStepVector(TypeOf(kInt32, lanes));
-  const auto lane_of = [&](llvm::Value* index) {
-    llvm::Value* lane = CreateBinaryIntrinsic(llvm::Intrinsic::smax, CreateSub(index, first), Int(0));
-    return Spread(CreateTrunc(Least(lane, Int(lanes)), getInt32Ty()), lanes);
-  };
-  llvm::Value* are_below = CreateICmpSLT(numbers, lane_of(end));
-  return first == Int(0) ? are_below : CreateAnd(are_below, CreateICmpSGE(numbers, lane_of(Int(0))));
+// A vector holds more indices of 32 bits.
+llvm::Value* Emitter::LanesBetween(llvm::Value* first, llvm::Value* begin, llvm::Value* end, Dim length, int lanes) {
+  const DType dtype = FitsInInt32(length + lanes) ? kInt32 : kInt64;
+  const auto spread = [&](llvm::Value* index) { return Spread(CreateTrunc(index, TypeOf(dtype)), lanes); };
+  llvm::Value* indices = lanes == 1 ? spread(first) : CreateAdd(spread(first), CreateStepVector(TypeOf(dtype, lanes)));
+  llvm::Value* are_below = CreateICmpSLT(indices, spread(end));
+  return begin == Int(0) ? are_below : CreateAnd(are_below, CreateICmpSGE(indices, spread(begin)));
 }
 
 llvm::Value* Emitter::Scratch(int64_t bytes, Span span) {

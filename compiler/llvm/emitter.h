@@ -29,7 +29,6 @@ class Emitter : public llvm::IRBuilder<> {
   llvm::Constant* Number(const Operation& constant, int lanes = 1);
   // A formula is computed once, where the function begins.
   llvm::Value* Int(Dim value);
-  llvm::Value* RunTimeSize(int64_t index);
   // `value` in each of `lanes`, unless it has them already.
   llvm::Value* Spread(llvm::Value* value, int lanes);
   llvm::Value* Lane(llvm::Value* value, int lane);
@@ -52,8 +51,9 @@ class Emitter : public llvm::IRBuilder<> {
                          llvm::Value* offsets = nullptr);
   void StoreWhere(llvm::Value* mask, llvm::Value* pointer, llvm::Value* value, Dim stride = 1);
   void Prefetch(llvm::Value* pointer);
-  // The mask of the lanes whose number, plus the int64 `first`, is from zero to below the int64 `end`.
-  llvm::Value* LanesBelow(llvm::Value* first, llvm::Value* end, int lanes);
+  // The mask of the lanes whose number, plus `first`, is from `begin` to below `end`. The three are int64 indices along
+  // an axis of that `length`.
+  llvm::Value* LanesBetween(llvm::Value* first, llvm::Value* begin, llvm::Value* end, Dim length, int lanes);
   llvm::Value* Least(llvm::Value* a, llvm::Value* b) { return CreateSelect(CreateICmpSLT(a, b), a, b); }
 
   // Memory on the stack, for the arguments of one call or for all through one kernel. Every such use in a function gets
@@ -85,6 +85,7 @@ class Emitter : public llvm::IRBuilder<> {
   llvm::Value* PartStart(llvm::Value* part, int parts, llvm::Value* count);
 
  private:
+  llvm::Value* RunTimeSize(int64_t index);
   llvm::Value* LaneOffsets(int lanes, Dim stride);
 
   const Target& target_;

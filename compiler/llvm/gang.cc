@@ -8,6 +8,7 @@
 #include <limits>
 #include <numeric>
 
+#include "loopgrad/compiler/ir/accesses.h"
 #include "loopgrad/compiler/llvm/frame_emitter.h"
 #include "loopgrad/compiler/llvm/gang_kernels.h"
 #include "loopgrad/compiler/support/frame.h"
@@ -96,7 +97,7 @@ class GangEmitter : public GangSurroundings, FrameEmitter {
     if (operation.code == Opcode::kLane) {
       result = lanes_.Numbers();
     } else if (operation.code == Opcode::kSize) {
-      result = e_.RunTimeSize(operation.immediate);
+      result = e_.Int(instruction.address.offset);
     } else if (operation.code == Opcode::kLoad) {
       result = lanes_.Read(PlaceOf(instruction.address, operation.dtype));
     } else {
@@ -142,18 +143,12 @@ class GangEmitter : public GangSurroundings, FrameEmitter {
     PollAfter(kernel.evaluations() * lanes_.count());
   }
 
-  void Emit(const Factor& factor) {
-    const Values arguments = {e_.Int(static_cast<int64_t>(factor.method)),
-                              e_.Int(factor.count),
-                              e_.Int(factor.order),
-                              e_.Int(factor.columns),
-                              e_.Int(static_cast<int64_t>(SizeOf(factor.dtype))),
-                              StartOf(factor.matrices.storage),
-                              StartOf(factor.sides.storage),
-                              e_.Int(lanes_.count()),
-                              e_.CreateZExt(lanes_.AsInteger(lanes_.active()), e_.getInt64Ty())};
-    FailUnless(e_.CallC("LoopgradFactorLanes", e_.getInt8Ty(), arguments), factor.site + 1);
+  void Emit(const Product& product) {
+    EmitGangProduct(e_, lanes_, product, *this);
+    PollAfter(WorkOf(product) * lanes_.count());
   }
+
+  void Emit(const Factor& factor) { FailUnless(EmitGangFactor(e_, program_, lanes_, factor, *this), factor.site + 1); }
 
   void Emit(const Extern& call) {
     Values starts;

@@ -24,16 +24,9 @@ class GangKernelEmitter {
   }
 
   void EmitElements() {
-    if (indices_.size() == kernel_.shape.size()) return EmitElement();
-    const auto at = [&](Value* index) {
-      indices_.push_back(index);
-      EmitElements();
-      indices_.pop_back();
-    };
-    const Dim size = kernel_.shape[indices_.size()];
-    if (ElementCount(kernel_.shape).most() * (CostOf(kernel_.terms) + 1) > kMaxUnrolled)
-      return e_.For(e_.Int(0), e_.Int(size), 1, at);
-    for (int64_t i = 0; i < size.value(); ++i) at(e_.Int(i));
+    if (indices_.size() + 1 == kernel_.shape.size()) return EmitRow();
+    Values none;
+    AlongNextAxis(none, [&] { EmitElements(); });
   }
 
  private:
@@ -98,20 +91,56 @@ class GangKernelEmitter {
     }
   }
 
-  void EmitElement() {
+  void AlongNextAxis(Values& state, absl::FunctionRef<void()> emit) {
+    const auto at = [&](Value* index) {
+      indices_.push_back(index);
+      emit();
+      indices_.pop_back();
+    };
+    const Dim size = kernel_.shape[indices_.size()];
+    if (ElementCount(kernel_.shape).most() * (CostOf(kernel_.terms) + 1) > kMaxUnrolled)
+      return e_.For(e_.Int(0), e_.Int(size), 1, state, at);
+    for (int64_t i = 0; i < size.value(); ++i) at(e_.Int(i));
+  }
+
+  static bool ReducesRow(const Kernel::Output& output) {
+    return output.combine && output.scatter == kNone && output.view.strides.back() == 0;
+  }
+
+  // The results that a whole row goes into stay in registers meanwhile.
+  void EmitRow() {
+    std::vector<std::pair<StorageId, Lanes::Place>> homes;
+    Values sums;
+    for (size_t k = 0; k < kernel_.outputs.size(); ++k) {
+      const View& view = kernel_.outputs[k].view;
+      if (!ReducesRow(kernel_.outputs[k])) continue;
+      homes.emplace_back(view.start.storage, Moved(targets_[k], OffsetIn(view, indices_), nullptr));
+      sums.push_back(lanes_.Spread(lanes_.Read(homes.back().second)));
+    }
+    AlongNextAxis(sums, [&] { EmitElement(sums); });
+    for (size_t r = 0; r < sums.size(); ++r) surroundings_.Write(homes[r].first, homes[r].second, sums[r]);
+  }
+
+  void EmitElement(Values& sums) {
     Values terms;
     for (size_t i = 0; i < kernel_.terms.size(); ++i) terms.push_back(Evaluate(i, terms));
+    auto sum = sums.begin();
     for (size_t k = 0; k < kernel_.outputs.size(); ++k) {
       const Kernel::Output& output = kernel_.outputs[k];
-      const Lanes::Place place = Moved(targets_[k], OffsetIn(output.view, indices_),
-                                       output.scatter == kNone ? nullptr : terms[output.scatter]);
+      const DType dtype = targets_[k].dtype;
       Value* value = terms[output.term];
       if (output.widens) value = Apply({Opcode::kCast, kFloat64}, {{value, kFloat32}});
-      if (output.combine) {
-        value = Apply({*output.combine, place.dtype, 0, /*may_fuse=*/true},
-                      {{lanes_.Read(place), place.dtype}, {value, place.dtype}});
+      const auto combined = [&](Value* old) {
+        return Apply({*output.combine, dtype, 0, /*may_fuse=*/true}, {{old, dtype}, {value, dtype}});
+      };
+      if (ReducesRow(output)) {
+        *sum = combined(*sum);
+        ++sum;
+        continue;
       }
-      surroundings_.Write(output.view.start.storage, place, value);
+      const Lanes::Place place = Moved(targets_[k], OffsetIn(output.view, indices_),
+                                       output.scatter == kNone ? nullptr : terms[output.scatter]);
+      surroundings_.Write(output.view.start.storage, place, output.combine ? combined(lanes_.Read(place)) : value);
     }
   }
 

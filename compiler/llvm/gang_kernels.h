@@ -1,4 +1,4 @@
-// The code of a gang's kernels.
+// The code of a gang's kernels, products and systems of equations.
 #ifndef LOOPGRAD_COMPILER_LLVM_GANG_KERNELS_H_
 #define LOOPGRAD_COMPILER_LLVM_GANG_KERNELS_H_
 
@@ -17,6 +17,11 @@ class GangSurroundings {
 
 // It takes one element at a time, for all the lanes.
 void EmitGangKernel(Emitter& e, Lanes& lanes, const Kernel& kernel, GangSurroundings& surroundings);
+// It keeps a tile of the result in registers, for all the lanes.
+void EmitGangProduct(Emitter& e, Lanes& lanes, const Product& product, GangSurroundings& surroundings);
+// Gives an int8 that is zero if the matrix of an active lane is singular.
+llvm::Value* EmitGangFactor(Emitter& e, const Program& gang, Lanes& lanes, const Factor& factor,
+                            GangSurroundings& surroundings);
 
 }  // namespace loopgrad::internal::native
 

@@ -30,7 +30,6 @@ llvm::Error DefineSupportFunctions(orc::LLJIT& jit) {
   define("LoopgradCopyList", LoopgradCopyList);
   define("LoopgradCallLanes", LoopgradCallLanes);
   define("LoopgradFactor", LoopgradFactor);
-  define("LoopgradFactorLanes", LoopgradFactorLanes);
   define("LoopgradFreshKey", LoopgradFreshKey);
   define("LoopgradGatherRecord", LoopgradGatherRecord);
   define("LoopgradRunParts", LoopgradRunParts);

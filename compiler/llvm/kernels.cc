@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <tuple>
 
 #include "llvm/IR/Module.h"
 #include "loopgrad/compiler/llvm/folds.h"
@@ -64,6 +65,7 @@ class KernelEmitter {
     if (axis + 1 == std::ssize(kernel_.shape)) return WriteSums(EmitRow());
     const auto [begin, end] =
         range_ && axis == kernel_.split_axis ? *range_ : Range{e_.Int(0), e_.Int(kernel_.shape[axis])};
+    if (axis + 2 == std::ssize(kernel_.shape) && row_.RowsInStrip() > 1) return EmitInStrips({begin, end});
     const int group = axis + 2 == std::ssize(kernel_.shape) ? row_.RowsInGroup() : 1;
     if (group > 1) {
       return e_.For(begin, end, group,
@@ -74,6 +76,38 @@ class KernelEmitter {
       EmitRows();
       indices_.pop_back();
     });
+  }
+
+  // The steps along the first row of each block are made for all of its rows.
+  void EmitInStrips(Range rows) {
+    e_.For(rows.begin, rows.end, row_.RowsInStrip(), [&](Value* first) {
+      strip_ = {first, e_.Least(e_.Plus(first, e_.Int(row_.RowsInStrip())), rows.end)};
+      indices_.push_back(first);
+      EmitRow();
+      indices_.pop_back();
+    });
+  }
+
+  // One step on each row of the strip. What they all combine into stays in registers meanwhile.
+  void EmitStrip(const Step& step) {
+    const auto first_row = std::tuple(indices_, rows_, are_rows_inside_, uniform_);
+    Values places;
+    Values sums;
+    for (size_t k = 0; k < kernel_.outputs.size(); ++k) {
+      if (!row_.ReducesColumns(kernel_.outputs[k])) continue;
+      const DType dtype = StoredDType(kernel_, kernel_.outputs[k]);
+      places.push_back(e_.Offset(rows_[kernel_.terms.size() + k], dtype, step.column));
+      sums.push_back(step.mask ? e_.LoadWhere(step.mask, places.back(), dtype)
+                               : e_.Load(places.back(), dtype, step.lanes));
+    }
+    e_.For(strip_->begin, strip_->end, 1, sums, [&](Value* index) {
+      indices_.back() = index;
+      StartRow();
+      EmitStepOfRow(SpreadUniformTerms(step.lanes), step, sums);
+    });
+    for (size_t r = 0; r < sums.size(); ++r)
+      step.mask ? e_.StoreWhere(step.mask, places[r], sums[r]) : e_.Store(places[r], sums[r]);
+    std::tie(indices_, rows_, are_rows_inside_, uniform_) = first_row;
   }
 
   // At most `group` rows. For each reduction, each leaves as many partial results in a row of a square on the stack.
@@ -264,10 +298,7 @@ class KernelEmitter {
                           : e_.CreateSelect(e_.CreateICmpSLT(i, e_.Int(head_steps)), i, e_.Plus(i, between));
       Value* column = e_.Plus(e_.Int(0), number, row_.lanes());
       const auto emit_step = [&](Value* /*column*/) {
-        EmitStep(terms,
-                 {column, row_.lanes(), 0,
-                  e_.LanesBelow(e_.Int(0), e_.CreateSub(e_.Int(row_.length()), column), row_.lanes())},
-                 sums);
+        EmitStep(terms, {column, row_.lanes(), 0, LanesIn({0, row_.length()}, column, row_.lanes())}, sums);
       };
       if (!range_ || !kernel_.splits_rows()) return emit_step(column);
       const Range own = Own({column, e_.Plus(column, e_.Int(1))});
@@ -306,7 +337,12 @@ class KernelEmitter {
     });
   }
 
-  void EmitStep(Values terms, const Step& step, Values& sums) {
+  void EmitStep(const Values& terms, const Step& step, Values& sums) {
+    strip_ ? EmitStrip(step) : EmitStepOfRow(terms, step, sums);
+  }
+
+  // The `sums` are those of the columns in a strip, and else those of the row.
+  void EmitStepOfRow(Values terms, const Step& step, Values& sums) {
     for (size_t i = 0; i < terms.size(); ++i) {
       if (!row_.varies(i) || terms[i] != nullptr) continue;
       if (const Record* record = step.moves_records() ? RecordOf(loaded_records_, i) : nullptr) {
@@ -319,6 +355,11 @@ class KernelEmitter {
     for (size_t k = 0; k < kernel_.outputs.size(); ++k) {
       const Kernel::Output& output = kernel_.outputs[k];
       Value* value = e_.Spread(terms[output.term], step.lanes);
+      if (strip_ && row_.ReducesColumns(output)) {
+        *sum = Combine(output, *sum, value);
+        ++sum;
+        continue;
+      }
       if (row_.Reduces(output)) {
         const Operation identity = IdentityOf(*output.combine, kernel_.dtype_of(output));
         if (step.mask) value = e_.CreateSelect(step.mask, value, e_.Number(identity, row_.lanes()));
@@ -410,6 +451,10 @@ class KernelEmitter {
     return place;
   }
 
+  Value* LanesIn(Bounds bounds, Value* column, int lanes) {
+    return e_.LanesBetween(column, e_.Int(bounds.begin), e_.Int(bounds.end), row_.length(), lanes);
+  }
+
   // The lanes that lie within the bounds of term i, apart from what GuardRow sees to. It is a constant where it can be.
   Value* LanesInside(size_t i, const Step& step) {
     const View& view = kernel_.terms[i].view;
@@ -425,7 +470,7 @@ class KernelEmitter {
     } else if (step.mask == nullptr && step.lanes > 1 && row_.EndsNearEdges(view)) {
       mask = e_.Number(ConstantOf(kBool, begin.known() && !end.known() ? 1 : 0), step.lanes);
     } else {
-      mask = e_.LanesBelow(e_.CreateSub(step.column, e_.Int(begin)), e_.Int(end - begin), step.lanes);
+      mask = LanesIn({begin, end}, step.column, step.lanes);
     }
     Value* row = are_rows_inside_[i];
     return row == nullptr || IsAll(mask, false) ? mask : e_.CreateAnd(e_.Spread(row, step.lanes), mask);
@@ -444,7 +489,8 @@ class KernelEmitter {
       if (stride == 1 || lanes == 1) return e_.Load(place, dtype, lanes);
       if (stride == -1) return e_.CreateVectorReverse(e_.Load(e_.Offset(place, dtype, 1 - lanes), dtype, lanes));
     }
-    if (!llvm::isa<llvm::Constant>(mask) || (stride == 1 && offsets == nullptr && dtype != kBool))
+    if (!llvm::isa<llvm::Constant>(mask) ||
+        (stride == 1 && offsets == nullptr && (dtype != kBool || e_.target().has_masks)))
       return e_.LoadWhere(mask, place, dtype, stride, offsets);
     Values scalars(lanes, e_.Lane(zeros, 0));
     for (int lane = 0; lane < lanes; ++lane) {
@@ -475,6 +521,7 @@ class KernelEmitter {
   std::vector<Record> loaded_records_;
   std::vector<Record> stored_records_;
   std::optional<Range> range_;  // Along the split axis, unless it is the whole.
+  std::optional<Range> strip_;  // Its rows, if the kernel goes in strips.
   // Of the current row.
   Values indices_;
   Values rows_;             // Where it starts in each of the inputs.

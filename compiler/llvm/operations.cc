@@ -24,9 +24,9 @@ Value* Convert(Emitter& e, Value* x, DType dtype) {
   return IsFloat(dtype) ? e.CreateFPCast(x, to) : e.CreateIntrinsic(intrinsic::fptosi_sat, {to, from}, {x});
 }
 
-// The first choice is one instruction on most processors, and keeps a NaN of `a`.
+// The inner choice is one instruction on most processors, and keeps a NaN of `a`. With masks it makes the outer too.
 Value* Extreme(Emitter& e, CmpInst::Predicate beats, Value* a, Value* b) {
-  return e.CreateSelect(e.CreateFCmpUNO(b, b), b, e.CreateSelect(e.CreateFCmp(beats, b, a), b, a));
+  return e.CreateSelect(e.CreateFCmpORD(b, b), e.CreateSelect(e.CreateFCmp(beats, b, a), b, a), b);
 }
 
 Value* Fusable(const Operation& operation, Value* result) {

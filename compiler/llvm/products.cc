@@ -127,7 +127,7 @@ class ProductEmitter {
     e_.For(e_.Int(0), width, lanes_, [&](Value* column) {
       Values own = corners;
       for (int o = kRight; o < std::ssize(own); ++o) own[o] = Move(o, own[o], column, Across(o));
-      EmitPanel(own, {depth, lanes_, e_.LanesBelow(e_.Int(0), e_.CreateSub(width, column), lanes_)}, first_tile,
+      EmitPanel(own, {depth, lanes_, e_.LanesBetween(column, e_.Int(0), width, p_.columns, lanes_)}, first_tile,
                 end_tile);
     });
   }

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <bit>
 
+#include "loopgrad/compiler/ir/accesses.h"
+
 namespace loopgrad::internal::native {
 namespace {
 
@@ -14,6 +16,10 @@ constexpr int kTinyBody = 8;
 constexpr int64_t kMaxGroupedRow = 64;
 constexpr int kMinGroup = 4;
 constexpr int kMaxGroup = 8;
+// What is the same along a row is computed again for each strip, so it must be little.
+constexpr int kMaxStripUniformCost = 4;
+// A processor prefetches along so many rows at once.
+constexpr int64_t kRowsInLongStrip = 8;
 
 }  // namespace
 
@@ -25,6 +31,7 @@ RowSteps::RowSteps(const Target& target, const Kernel& kernel, int64_t max_lanes
   for (size_t k = 0; k < kernel.outputs.size(); ++k) {
     if (Reduces(kernel.outputs[k])) reductions_.push_back(k);
   }
+  rows_in_strip_ = ChooseRowsInStrip();
   lanes_ = static_cast<int>(std::min<int64_t>(ChooseLanes(), max_lanes));
 }
 
@@ -53,6 +60,28 @@ std::set<int64_t> RowSteps::Cuts() const {
 
 bool RowSteps::Reduces(const Kernel::Output& output) const {
   return output.combine && output.view.strides.back() == 0 && !Scatters(output);
+}
+
+bool RowSteps::ReducesColumns(const Kernel::Output& output) const {
+  const Dims& strides = output.view.strides;
+  return output.combine && output.scatter == kNone && strides.size() > 1 && strides.back() == 1 &&
+         strides.end()[-2] == 0;
+}
+
+// Row by row, a short body would spend its time storing the results of the columns and waiting to load them again.
+int64_t RowSteps::ChooseRowsInStrip() const {
+  const auto reduces_columns = [&](const Kernel::Output& output) { return ReducesColumns(output); };
+  if (!reductions_.empty() || std::ranges::none_of(kernel_.outputs, reduces_columns) || native::Scatters(kernel_) ||
+      CostOf(kernel_.terms) > kShortBody) {
+    return 1;
+  }
+  int uniform_cost = 0;
+  for (size_t i = 0; i < kernel_.terms.size(); ++i)
+    uniform_cost += varies_[i] ? 0 : CostOf(kernel_.terms[i].operation.code);
+  if (uniform_cost > kMaxStripUniformCost) return 1;
+  const auto row_bytes = length().typical() * static_cast<int64_t>(SizeOf(kernel_.terms.back().operation.dtype));
+  const Dim rows = kernel_.shape.end()[-2];
+  return std::min(std::max(target_.cache_bytes / row_bytes, kRowsInLongStrip), rows.most());
 }
 
 bool RowSteps::IsLongSum(const Kernel::Output& output) const {
@@ -102,7 +131,7 @@ int RowSteps::ChooseLanes() const {
     lanes = std::min(lanes, cost > kShortBody ? 8 : 4);
   } else if (!is_bounded && cost <= kShortBody) {
     // Several registers at a time. With bounds, that would widen the slow steps at the edges.
-    lanes *= reduces && cost <= kTinyBody ? 4 : 2;
+    lanes *= (reduces || rows_in_strip_ > 1) && cost <= kTinyBody ? 4 : 2;
   }
   // A long body would rather leave lanes idle than go through a short row twice.
   const auto elements = static_cast<uint64_t>(length().typical());

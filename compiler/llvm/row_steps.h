@@ -36,16 +36,22 @@ class RowSteps {
   // Whether it is a float32 sum that goes block by block, and adds the blocks in float64.
   bool IsLongSum(const Kernel::Output& output) const;
   bool HasLongSum() const;
+  // Whether it combines the rows, element by element.
+  bool ReducesColumns(const Kernel::Output& output) const;
+  // The number of rows that each step goes down before the next is made.
+  int64_t RowsInStrip() const { return rows_in_strip_; }
   // The number of rows whose sums are folded together.
   int RowsInGroup() const;
 
  private:
+  int64_t ChooseRowsInStrip() const;
   int ChooseLanes() const;
 
   const Target& target_;
   const Kernel& kernel_;
   std::vector<bool> varies_;
   std::vector<size_t> reductions_;
+  int64_t rows_in_strip_;
   int lanes_;
 };
 

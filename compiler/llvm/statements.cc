@@ -61,7 +61,7 @@ class ProgramEmitter : public Surroundings, FrameEmitter {
     if (operation.code == Opcode::kLoad) {
       result = e_.Load(PointerTo(instruction.address, operation.dtype), operation.dtype, instruction.lanes);
     } else if (operation.code == Opcode::kSize) {
-      result = e_.RunTimeSize(operation.immediate);
+      result = e_.Int(instruction.address.offset);
     } else if (operation.code == Opcode::kExtract) {
       result = e_.Lane(operands[0], static_cast<int>(operation.immediate));
     } else if (operation.code == Opcode::kPack) {

@@ -79,16 +79,9 @@ ValueId Builder::Pure(Instruction instruction) {
 
 ValueId Builder::Int(Dim value) {
   if (value.known()) return Constant(IntConstant(kInt64, value.value()));
-  ValueId sum = Int(0);
-  const Polynomial formula = value.polynomial();
-  for (const auto& [factors, coefficient] : formula.terms()) {
-    ValueId term = Int(coefficient);
-    for (const RunTimeSize& size : factors)
-      term = Apply(Opcode::kMul, {term, Pure({{Opcode::kSize, kInt64, size.index}})});
-    sum = Apply(Opcode::kAdd, {sum, term});
-  }
-  ranges_.Narrow(sum, {value.least(), value.most()});
-  return sum;
+  const ValueId size = Pure({.operation = {Opcode::kSize, kInt64}, .address = {.offset = value}});
+  ranges_.Narrow(size, {value.least(), value.most()});
+  return size;
 }
 
 std::optional<int64_t> Builder::KnownInt(ValueId value) const {

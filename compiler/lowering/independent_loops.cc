@@ -34,6 +34,9 @@ constexpr int64_t kMinStretches = 4;
 constexpr int64_t kMaxWaitingElements = int64_t{1} << 18;
 // A stretch fills each lane's copy of a total, and joins them, in about this many instructions for each element.
 constexpr double kWorkPerTotalElement = 8;
+// A gang of large tensors takes so much longer for an instruction, as some lanes are idle and the cache holds less of
+// them. Measured with AVX-512 on filters, networks, stencils and solves of orders from 9 to 64.
+constexpr double kGangSlowness = 2;
 // With fewer trips, a core for each is better than a lane.
 constexpr int64_t kMinGangTrips = 4;
 
@@ -82,16 +85,26 @@ class Parallelizer {
     const Profile profile = ProfileOf(*worker_);
     work_ = std::max(profile.work(), 1.0);
     placement.reason = WhyNoGang(profile, census);
-    if (placement.reason.empty()) {
-      if (const int vectors = VectorsFor(profile); vectors > 1) {
-        Rewind(marks);
-        Build(vectors * b_.target().lanes(dtype), dtype);
-      }
-      placement.lanes = worker_->lanes;
-    } else {
+    const auto rebuild = [&](int lanes) {
+      if (lanes == worker_->lanes) return;
       Rewind(marks);
-      if (profile.calls_host || ExpectedTrips() * work_ < 2 * StretchWork()) return Refusal(placement.reason);
-      Build(1, dtype);
+      Build(lanes, dtype);
+    };
+    const int lanes = worker_->lanes;
+    const int vectors = VectorsFor(profile);
+    if (placement.reason.empty() && HasLargeTensors(profile)) {
+      rebuild(1);
+      if (ProfileOf(*worker_).work() < kGangSlowness * work_ / lanes)
+        placement.reason = "its tensors are large enough for vectors of their own";
+    }
+    if (placement.reason.empty()) {
+      placement.lanes = vectors * lanes;
+      rebuild(placement.lanes);
+    } else if (profile.calls_host || ExpectedTrips() * work_ < 2 * StretchWork()) {
+      Rewind(marks);
+      return Refusal(placement.reason);
+    } else {
+      rebuild(1);
     }
     placement.shares_cores = b_.target().threads > 1 && trips_.most() > worker_->lanes * MinGangs();
     return absl::OkStatus();
@@ -170,10 +183,14 @@ class Parallelizer {
     return absl::OkStatus();
   }
 
+  static bool HasLargeTensors(const Profile& gang) {
+    return gang.large_work > 2 * gang.small_work && gang.large_work > kMinLoopWork;
+  }
+
   // Vectors side by side hide the latency of each other's instructions, as long as their state is not all on the stack.
   int VectorsFor(const Profile& profile) const {
     const bool has_trips = ExpectedTrips() >= 4 * worker_->lanes;
-    return has_trips && profile.widest_state <= b_.target().vector_registers ? 2 : 1;
+    return has_trips && !HasLargeTensors(profile) && profile.widest_state <= b_.target().vector_registers ? 2 : 1;
   }
 
   double ExpectedTrips() const {
@@ -206,9 +223,6 @@ class Parallelizer {
     if (!profile.obstacle.empty()) return profile.obstacle;
     if (trips * work_ < kMinLoopWork) return "it has too little work";
     if (trips < kMinGangTrips) return "it has too few trips";
-    if (profile.large_work > 2 * profile.small_work && profile.large_work > kMinLoopWork) {
-      return "its tensors are large enough for vectors of their own";
-    }
     if (trips < 4 * lanes && static_cast<double>(census.inner_trips) > 4 * trips)
       return "a loop inside it has more trips";
     if (trips * work_ < lanes * kWorkPerTotalElement * static_cast<double>(TotalElements().typical()) / 2) {
@@ -291,6 +305,8 @@ std::optional<Outputs> LowerIndependentLoop(Builder& b, const FuncGraph& graph, 
   Parallelizer parallelizer(b, graph, loop, inputs, lower_trip);
   const absl::Status planned = parallelizer.Plan(placement);
   if (!planned.ok()) placement.reason = std::string(planned.message());
+  // The loops inside a gang are not independent ones of their own.
+  if (placement.lanes > 1 || !planned.ok()) placements.resize(position + 1);
   placements[position] = std::move(placement);
   return planned.ok() ? std::optional(parallelizer.Emit()) : std::nullopt;
 }

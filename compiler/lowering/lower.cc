@@ -25,32 +25,6 @@
 namespace loopgrad::internal::native {
 namespace {
 
-// A tensor in registers takes a few instructions for each element of each op. The largest there is an 8 by 8 matrix,
-// which in float64 fills all 16 registers of AVX2. A program that would take too long to compile that way keeps only
-// tiny ones there; its ops on the others are calls to a few shared loops.
-constexpr int64_t kMaxSmall = 64;
-constexpr int64_t kMaxTiny = 16;
-constexpr int64_t kMaxUnrolledElements = 12'000;
-
-// Of the results of ops that are small, but not tiny.
-int64_t UnrolledElements(const FuncGraph& graph) {
-  int64_t total = 0;
-  for (NodeId id = 0; id < graph.size(); ++id) {
-    const Node& node = graph.node(id);
-    for (const Function& body : node.functions()) total += UnrolledElements(*body);
-    if (node.op->cost == Cost::kFree || node.op->role != Role::kOrdinary) continue;
-    for (const Type& type : node.outputs) {
-      const int64_t size = IsDenseType(type) ? type.element_count().most() : 0;
-      if (size > kMaxTiny && size <= kMaxSmall) total += size;
-    }
-  }
-  return total;
-}
-
-int64_t MaxSmallFor(const FuncGraph& function) {
-  return UnrolledElements(function) > kMaxUnrolledElements ? kMaxTiny : kMaxSmall;
-}
-
 // Whether a tensor with several users is better evaluated once. One cheap op on one full-size load is not. Nor are a
 // few if it `is_only_shifted`, as in a stencil: its users could then never share its loop.
 bool IsWorthSharing(const Dense& x, bool is_only_shifted) {

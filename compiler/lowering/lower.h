@@ -25,6 +25,9 @@ absl::StatusOr<LoweredFunction> Lower(const FuncGraph& function, const Target& t
 // Whether Lower has a rule for `op`. Any other op, and any use that its rule does not cover, calls the op's kernel.
 bool HasLowering(const OpDef& op);
 
+// The most elements of a tensor that the code for `function` keeps in registers.
+int64_t MaxSmallFor(const FuncGraph& function);
+
 }  // namespace loopgrad::internal::native
 
 #endif  // LOOPGRAD_COMPILER_LOWERING_LOWER_H_

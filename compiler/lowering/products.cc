@@ -78,7 +78,7 @@ Dense ByOuterProducts(Builder& b, const Dense& left, const Dense& right, const E
 // Whether a shallow product's result has a long axis for vectors to run along, without streaming `right` from afar for
 // each of a few rows.
 bool SuitsOuterProducts(const Builder& b, const Extent& extent, DType dtype) {
-  if (b.is_gang() || !extent.depth.known() || extent.depth.value() > kMaxNarrowSide) return false;
+  if (!extent.depth.known() || extent.depth.value() > kMaxNarrowSide) return false;
   const bool is_tiny = extent.rows.most() <= kMaxNarrowSide && extent.columns.most() <= kMaxNarrowSide;
   if (is_tiny && ElementCount(extent.batch).typical() >= kMinLong) return true;
   const bool has_long_rows = extent.columns.typical() >= kMinLong;
@@ -187,7 +187,7 @@ void ArrangePanels(Builder& b, Product& product) {
   const bool is_invariant = IsInvariantMatrix(b, product.b);
   // A vector that straddles two cache lines takes two loads, and with few rows the loads set the pace.
   const bool straddles = down_bytes % b.target().vector_bytes != 0 && product.columns.known() &&
-                         product.columns.value() > b.target().lanes(product.dtype) && !b.is_gang() &&
+                         product.columns.value() > b.target().lanes(product.dtype) &&
                          (product.depth * product.columns).typical() <= kMaxRepacked;
   if ((across == 1 || product.columns == 1) && !is_scattered && !(straddles && is_invariant)) return;
   if (is_invariant && (product.columns.known() || across != 1)) return PackOnce(b, product);
@@ -233,6 +233,27 @@ Dense Tiled(Builder& b, const View& left, const View& right, const Dense& addend
   return FromView(b, dtype, shape, product.out);
 }
 
+// An operand at an index may lie apart for each lane, and is gathered only once.
+Dense OnLanes(Builder& b, const Dense& left, const Dense& right, const Dense& addend, const Extent& extent) {
+  const auto view_of = [&](const Dense& x) {
+    const View view = ViewOf(b, x);
+    return view.start.indices.empty() ? view : DenseView(MutableCopy(b, x), x->shape);
+  };
+  const Dims shape = extent.result();
+  const Product product{.dtype = left->dtype,
+                        .batch = extent.batch,
+                        .rows = extent.rows,
+                        .depth = extent.depth,
+                        .columns = extent.columns,
+                        .a = view_of(left),
+                        .b = view_of(right),
+                        .addend = addend ? std::optional(ViewOf(b, addend)) : std::nullopt,
+                        .out = DenseView(b.NewBuffer(left->dtype, ElementCount(shape)), shape),
+                        .defines = true};
+  b.Emit(product);
+  return FromView(b, left->dtype, shape, product.out);
+}
+
 // A batch of products over equal stretches of the depth, which are added up as any long sum is.
 Dense ByStretches(Builder& b, const Dense& left, const Dense& right, Dense addend, const Extent& extent) {
   const int64_t stretch = Float32Depth(b.target());
@@ -275,6 +296,7 @@ Dense Multiply(Builder& b, Dense left, Dense right, Dense addend, bool may_fuse)
           (b.is_gang() ? kMaxUnrolledInGang : kMaxUnrolled)) {
     return Plus(b, Unrolled(b, left, right, extent), addend);
   }
+  if (b.is_gang()) return OnLanes(b, left, right, addend, extent);
   if (SuitsOuterProducts(b, extent, dtype)) return Plus(b, ByOuterProducts(b, left, right, extent), addend);
   if (HasFewColumns(b, extent, dtype)) {
     if (SteadyLevel(b, left) == b.level() || left->size().typical() > kMaxRepacked)

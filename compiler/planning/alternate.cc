@@ -24,15 +24,15 @@ class Alternator {
     }
   }
 
-  // `after` gets the copies that bring each last state to the place that the rest of the program knows.
-  void Run(Block& after) {
+  // `before` and `after` get the copies from and to the places that the rest of the program knows.
+  void Run(Block& before, Block& after) {
     for (size_t i = 0; i < loop_.body.size(); ++i) {
       auto* kernel = loop_.body[i].As<Kernel>();
       if (kernel == nullptr) continue;
       std::vector<Kernel::Output> others;
       for (const Kernel::Output& output : kernel->outputs) {
         if (IsLastCopy(*kernel, output, i)) {
-          Alternate(kernel->terms[output.term].view.start.storage, output.view.start.storage, after);
+          Alternate(kernel->terms[output.term].view.start.storage, output.view.start.storage, before, after);
         } else {
           others.push_back(output);
         }
@@ -61,9 +61,10 @@ class Alternator {
 
   bool IsWholeBuffer(const View& view, const Kernel& kernel) const {
     const Storage& storage = program_.storages[view.start.storage];
-    return storage.kind == Storage::Kind::kBuffer && !storage.is_growing() && !is_lent_[view.start.storage] &&
-           !places_.contains(view.start.storage) && storage.size == ElementCount(kernel.shape) &&
-           IsContiguous(view, kernel.shape);
+    const bool is_own = storage.kind == Storage::Kind::kBuffer ||
+                        (storage.kind == Storage::Kind::kResult && view.start.indices.empty());
+    return is_own && storage.size == ElementCount(kernel.shape) && IsContiguous(view, kernel.shape) &&
+           !is_lent_[view.start.storage] && !places_.contains(view.start.storage);
   }
 
   // Whether the output copies a temporary of the trip over another buffer, and the trip then touches neither again.
@@ -73,27 +74,44 @@ class Alternator {
     if (!load.is_plain_load() || output.combine || output.scatter != kNone) return false;
     if (!IsWholeBuffer(load.view, kernel) || !IsWholeBuffer(output.view, kernel)) return false;
     const StorageId from = load.view.start.storage;
+    if (program_.storages[from].kind != Storage::Kind::kBuffer) return false;
     const auto writes_source = [&](const Kernel::Output& other) { return other.view.start.storage == from; };
     return uses_.at(from).count == accesses_[from] && uses_.at(from).last == position &&
            uses_.at(output.view.start.storage).last == position && std::ranges::none_of(kernel.outputs, writes_source);
   }
 
-  ValueId Define(const Operation& operation) {
-    program_.values.push_back({operation});
+  ValueId Define(Instruction instruction) {
+    program_.values.push_back(std::move(instruction));
     return static_cast<ValueId>(program_.values.size()) - 1;
   }
 
-  // The state's buffer grows by a second half for the temporary, and the two change places after each trip.
-  void Alternate(StorageId temporary, StorageId state, Block& after) {
-    Kernel back = CopyKernel(program_, {state}, {state});
-    Storage& storage = program_.storages[state];
-    const int64_t bytes = (storage.bytes().value() + kFrameAlignment - 1) / kFrameAlignment * kFrameAlignment + kSkew;
-    const int64_t second = bytes / static_cast<int64_t>(SizeOf(storage.dtype));
-    storage.size += second;
-    for (const auto& [id, start] : {std::pair(temporary, second), std::pair(state, int64_t{0})}) {
-      loop_.initial.push_back(Define(IntConstant(kInt64, start)));
-      loop_.results.push_back(Define({Opcode::kParameter, kInt64}));
-      places_[id] = {state, loop_.variables.emplace_back(Define({Opcode::kParameter, kInt64}))};
+  // The offset at which a second half begins on a line of the cache, `gap` elements or a little less after the first.
+  ValueId SecondHalf(Dim size, int64_t gap, int64_t line, Block& before) {
+    if (size.known()) return Define({IntConstant(kInt64, (size.value() + gap) & -line)});
+    const ValueId end = Define({.operation = {Opcode::kSize, kInt64}, .address = {.offset = size + gap}});
+    const ValueId start =
+        Define({.operation = {Opcode::kAnd, kInt64}, .operands = {end, Define({IntConstant(kInt64, -line)})}});
+    before.insert(before.end(), {{Compute{end}}, {Compute{start}}});
+    return start;
+  }
+
+  // The state's buffer grows by a second half for the temporary, and the two change places after each trip. A result
+  // cannot grow, and so moves to a buffer first.
+  void Alternate(StorageId temporary, StorageId state, Block& before, Block& after) {
+    const Storage storage = program_.storages[state];
+    const bool moves = storage.kind == Storage::Kind::kResult;
+    const StorageId both = moves ? program_.AddStorage({Storage::Kind::kBuffer, storage.dtype, storage.size}) : state;
+    if (moves) before.push_back({CopyKernel(program_, {state}, {both})});
+    Kernel back = CopyKernel(program_, {both}, {state});
+    const auto element = static_cast<int64_t>(SizeOf(storage.dtype));
+    const int64_t line = int64_t{kFrameAlignment} / element;
+    const int64_t gap = kSkew / element + line - 1;
+    program_.storages[both].size = 2 * storage.size + gap;
+    const ValueId second = SecondHalf(storage.size, gap, line, before);
+    for (const auto& [id, start] : {std::pair(temporary, second), std::pair(state, Define({IntConstant(kInt64, 0)}))}) {
+      loop_.initial.push_back(start);
+      loop_.results.push_back(Define({{Opcode::kParameter, kInt64}}));
+      places_[id] = {both, loop_.variables.emplace_back(Define({{Opcode::kParameter, kInt64}}))};
     }
     loop_.next.insert(loop_.next.end(), {places_[state].offset, places_[temporary].offset});
     back.terms[0].view.start.indices = {loop_.results.back()};
@@ -127,8 +145,8 @@ void AlternateBuffers(Program& program) {
     if (!statement.As<HostCall>()) return;
     ForEachAccess(program, statement, [&](const Access& access) { is_lent[access.address.storage] = true; });
   });
-  ExpandEach(program.body, [&](Statement& statement, Block& /*before*/, Block& after) {
-    if (auto* loop = statement.As<Loop>()) Alternator(program, *loop, accesses, is_lent).Run(after);
+  ExpandEach(program.body, [&](Statement& statement, Block& before, Block& after) {
+    if (auto* loop = statement.As<Loop>()) Alternator(program, *loop, accesses, is_lent).Run(before, after);
   });
 }
 

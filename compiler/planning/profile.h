@@ -1,4 +1,4 @@
-// What a planned gang would cost, and whether there can be code for it.
+// What a planned worker would cost, and whether it can be a gang.
 #ifndef LOOPGRAD_COMPILER_PLANNING_PROFILE_H_
 #define LOOPGRAD_COMPILER_PLANNING_PROFILE_H_
 
@@ -9,7 +9,7 @@
 namespace loopgrad::internal::native {
 
 struct Profile {
-  // In instructions for one lane and one trip of the outermost loop. A loop inside it is taken to make a few trips.
+  // In instructions for one trip of the outermost loop. A loop inside it is taken to make a few trips.
   double small_work = 0;
   double large_work = 0;  // On tensors in memory.
   // The most variables that one of its loops has.
@@ -22,7 +22,7 @@ struct Profile {
   double work() const { return small_work + large_work; }
 };
 
-Profile ProfileOf(Program& gang);
+Profile ProfileOf(Program& worker);
 
 }  // namespace loopgrad::internal::native
 

@@ -24,24 +24,6 @@ bool FactorAll(const SmallSystems& systems, T* a, T* b) {
   return true;
 }
 
-template <typename T>
-bool FactorLanes(const SmallSystems& systems, T* a, T* b, int64_t lanes, uint64_t active) {
-  const auto [method, count, n, m] = systems;
-  T matrix[kMaxGangSystem];
-  T sides[kMaxGangSystem];
-  for (int64_t i = 0; i < count; ++i, a += n * n * lanes, b += n * m * lanes) {
-    for (int64_t lane = 0; lane < lanes; ++lane) {
-      if ((active >> lane & 1) == 0) continue;
-      for (int64_t k = 0; k < n * n; ++k) matrix[k] = a[k * lanes + lane];
-      for (int64_t k = 0; k < n * m; ++k) sides[k] = b[k * lanes + lane];
-      if (!FactorAll({method, 1, n, m}, matrix, sides)) return false;
-      for (int64_t k = 0; k < n * n; ++k) a[k * lanes + lane] = matrix[k];
-      for (int64_t k = 0; k < n * m; ++k) b[k * lanes + lane] = sides[k];
-    }
-  }
-  return true;
-}
-
 }  // namespace
 
 bool LoopgradFactor(int64_t method, int64_t count, int64_t order, int64_t columns, int64_t element_bytes,
@@ -50,14 +32,6 @@ bool LoopgradFactor(int64_t method, int64_t count, int64_t order, int64_t column
   return element_bytes == sizeof(float)
              ? FactorAll(systems, static_cast<float*>(matrices), static_cast<float*>(sides))
              : FactorAll(systems, static_cast<double*>(matrices), static_cast<double*>(sides));
-}
-
-bool LoopgradFactorLanes(int64_t method, int64_t count, int64_t order, int64_t columns, int64_t element_bytes,
-                         void* matrices, void* sides, int64_t lanes, uint64_t active) {
-  const SmallSystems systems{static_cast<Method>(method), count, order, columns};
-  return element_bytes == sizeof(float)
-             ? FactorLanes(systems, static_cast<float*>(matrices), static_cast<float*>(sides), lanes, active)
-             : FactorLanes(systems, static_cast<double*>(matrices), static_cast<double*>(sides), lanes, active);
 }
 
 }  // namespace loopgrad::internal::native

@@ -25,13 +25,6 @@ struct SmallSystems {
 extern "C" bool LoopgradFactor(int64_t method, int64_t count, int64_t order, int64_t columns, int64_t element_bytes,
                                void* matrices, void* sides);
 
-// The most elements of one matrix, or of its right-hand sides, in a gang.
-inline constexpr int64_t kMaxGangSystem = 256;
-
-// The same for each lane of a gang whose bit is set in `active`.
-extern "C" bool LoopgradFactorLanes(int64_t method, int64_t count, int64_t order, int64_t columns,
-                                    int64_t element_bytes, void* matrices, void* sides, int64_t lanes, uint64_t active);
-
 }  // namespace loopgrad::internal::native
 
 #endif  // LOOPGRAD_COMPILER_SUPPORT_SMALL_SYSTEMS_H_

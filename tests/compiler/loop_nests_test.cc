@@ -11,6 +11,18 @@
 namespace loopgrad::testing {
 namespace {
 
+TEST(Kernels, ReduceColumnsInStrips) {
+  const Program program = [](const Tensors& x) {
+    const Tensor sums = x[0] + ExpandDims(x[1], 1);
+    return Tensors{Max(sums, 0),       Sum(sums * x[0], 0),      sums,
+                   Any(x[0] > 0.9, 0), Min(Roll(x[0], 1, 1), 0), Max(Log(x[0] + 0.99), 0)};
+  };
+  for (const auto& [rows, columns] : {std::pair(9, 11), std::pair(50, 37), std::pair(300, 70), std::pair(21, 1000)}) {
+    for (const DType dtype : {kFloat32, kFloat64})
+      EXPECT_TRUE(Succeeds(AgreesWithKernels(program, {Noise({rows, columns}, dtype), Noise({rows}, dtype)}))) << rows;
+  }
+}
+
 TEST(Products, OfEveryShapeAndOrder) {
   const std::vector<std::array<int64_t, 3>> extents = {
       {1, 9, 1},      {6, 6, 6},    {7, 1, 33},  {1, 40, 70}, {70, 40, 1}, {2, 33, 9}, {13, 17, 19}, {9, 700, 35},

@@ -161,7 +161,7 @@ TEST(IndependentLoops, OfLargeProblemsGoOnTheCores) {
                x[0]);
   };
   EXPECT_TRUE(Problems(WithGradients(norms), {Between(-1, 1, {29, 24}), Between(-0.2, 0.2, {24, 24})})
-                  .StayOffLanes("products"));
+                  .StayOffLanes("large enough"));
 }
 
 TEST(DependentLoops, ReadTheirTotal) {

@@ -60,6 +60,53 @@ TEST(Gangs, KeepAStackForEachLane) {
   EXPECT_TRUE(Problems(Mapping(one), {Between(0.1, 12, {kCount})}).RunOnLanes());
 }
 
+TEST(Gangs, FactorMatricesThatDoNotFitInRegisters) {
+  const auto one = [](const Tensor& m) {
+    const Tensor lower = Cholesky(m * Transpose(m) + 11 * Eye(11));
+    return Solve(m, Sin(m[0])) + SolveTriangular(lower, m[1], {.transpose = true}) + LogAbsDet(m);
+  };
+  EXPECT_TRUE(Problems(Mapping(one), {Between(-1, 1, {21, 11, 11})}).RunOnLanes({1e-7, 1e-7}));
+}
+
+TEST(Gangs, FindTheSameMatricesSingularAsTheInterpreter) {
+  const Tensor is_third = Reshape(Range(21) == 2, {21, 1, 1});
+  const Tensor some = Between(-1, 1, {21, 9, 9}) + 4 * Eye(9);
+  const Tensor matrices = Where(is_third && Range(9) == 4, 0, some);
+  const auto each = [](std::function<Tensor(const Tensor&)> one) -> Program {
+    return [one = std::move(one)](const Tensors& x) { return Tensors{Map(one, x[0])}; };
+  };
+  EXPECT_TRUE(Problems(each([](const Tensor& m) { return Det(m) + Cholesky(m); }), {matrices}).RunOnLanes());
+  EXPECT_THAT(Problems(each([](const Tensor& m) { return Solve(m, m[0]); }), {matrices}).Run().status().message(),
+              HasSubstr("not invertible"));
+}
+
+TEST(Gangs, MultiplyMatricesThatDoNotFitInRegisters) {
+  const Program filter = WithGradients([](const Tensors& x) {
+    const auto one = [&](const Tensor& start) {
+      const auto step = [&](const Tensor& c) {
+        return 0.5 * (MatMul(MatMul(x[1], c), Transpose(x[1])) + MatMul(c, c));
+      };
+      return MatMul(While([](const Tensor& c) { return Sum(Square(c)) > 1e-3; }, step, start), x[1][0]);
+    };
+    return Map(one, x[0]);
+  });
+  const Problems problems(filter, {Between(-0.3, 0.3, {37, 9, 9}), Between(-0.4, 0.4, {9, 9})});
+  EXPECT_TRUE(problems.AgreeWithTheInterpreter());
+  EXPECT_GT(problems.Loops()[0].lanes, 1) << problems.Loops()[0].reason;
+}
+
+TEST(Gangs, AddToProductsOfIntegers) {
+  const Program program = [](const Tensors& x) {
+    return Tensors{Map([](const Tensor& m) { return MatMul(m, m) + m; }, Cast(x[0], kInt32))};
+  };
+  EXPECT_TRUE(Problems(program, {Between(-9, 9, {kCount, 9, 9})}).AgreeWithTheInterpreter());
+}
+
+TEST(Gangs, TakeWhatEachProblemSelects) {
+  const auto one = [](const Tensor& row) { return Sum(Log(Gather(row, ArgWhere(row > 0)))); };
+  EXPECT_TRUE(Problems(Mapping(one), {Between(-1, 1, {kCount, 5})}).RunOnLanes());
+}
+
 TEST(Gangs, SolveSystemsThatNeedPivots) {
   const auto one = [](const Tensor& m) {
     return Solve(m, Sin(m)) + Cholesky(MatMul(m, m, {.transpose_b = true}) + Eye(3));

@@ -1,0 +1,73 @@
+#include <algorithm>
+
+#include "loopgrad/compiler/lowering/lower.h"
+#include "loopgrad/ops/linalg/product_nodes.h"
+#include "loopgrad/ops/names.h"
+#include "loopgrad/transforms/run_time_sizes.h"
+
+namespace loopgrad::internal::native {
+namespace {
+
+// A tensor in registers takes a few instructions for each element of each op. The largest there is an 8 by 8 matrix,
+// which in float64 fills all 16 registers of AVX2. A program that would take too long to compile that way keeps only
+// tiny ones there; its ops on the others are calls to a few shared loops.
+constexpr int64_t kMaxSmall = 64;
+constexpr int64_t kMaxTiny = 16;
+constexpr int64_t kMaxUnrolledElements = 12'000;
+
+// Of the results of ops that are small, but not tiny.
+int64_t UnrolledElements(const FuncGraph& graph) {
+  int64_t total = 0;
+  for (NodeId id = 0; id < graph.size(); ++id) {
+    const Node& node = graph.node(id);
+    for (const Function& body : node.functions()) total += UnrolledElements(*body);
+    if (node.op->cost == Cost::kFree || node.op->role != Role::kOrdinary) continue;
+    for (const Type& type : node.outputs) {
+      const int64_t size = IsDenseType(type) ? type.element_count().most() : 0;
+      if (size > kMaxTiny && size <= kMaxSmall) total += size;
+    }
+  }
+  return total;
+}
+
+// What the loops of a program work on.
+struct LoopTensors {
+  // Of those in memory whose coordinates they take apart or put together.
+  int64_t fewest_points = kMaxElements;
+  // Of those that could be in registers.
+  int64_t largest_matrix = 0;
+
+  void Add(const FuncGraph& graph, bool in_loop) {
+    for (NodeId id = 0; id < graph.size(); ++id) {
+      const Node& node = graph.node(id);
+      for (const Function& body : node.functions()) Add(*body, in_loop || node.op->role == Role::kWhile);
+      if (!in_loop || node.op->role != Role::kOrdinary || node.outputs.empty()) continue;
+      const Type& result = node.outputs[0];
+      if (Is(node, "ConcatV2")) NotePoints(result, graph.type(node.inputs[0]));
+      if (Is(node, {"StridedSlice", "Slice"})) NotePoints(graph.type(node.inputs[0]), result);
+      if (result.rank() < 2 || result.element_count().most() > kMaxSmall || result.dims().back() == 1) continue;
+      if (result.dims().end()[-2] != 1) largest_matrix = std::max(largest_matrix, result.element_count().most());
+    }
+  }
+
+  void NotePoints(const Type& whole, const Type& part) {
+    if (!whole.is_static() || whole.rank() < 2 || whole.element_count().value() <= kMaxSmall) return;
+    const int64_t coordinates = whole.dims().back().value();
+    const int64_t points = whole.element_count().value() / coordinates;
+    if (coordinates <= kMaxNarrowSide && part.element_count() == points)
+      fewest_points = std::min(fewest_points, points);
+  }
+};
+
+}  // namespace
+
+int64_t MaxSmallFor(const FuncGraph& function) {
+  if (UnrolledElements(function) > kMaxUnrolledElements) return kMaxTiny;
+  // In registers, a coordinate of points that are in memory would be moved element by element, and would keep them from
+  // being stored by columns. A matrix loses more by leaving them.
+  LoopTensors tensors;
+  tensors.Add(function, /*in_loop=*/false);
+  return tensors.largest_matrix < tensors.fewest_points ? std::min(kMaxSmall, tensors.fewest_points - 1) : kMaxSmall;
+}
+
+}  // namespace loopgrad::internal::native
