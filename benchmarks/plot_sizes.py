@@ -7,7 +7,7 @@ import sys
 from harness.chart import INK, OURS, THEIRS, WIDTH, picture, text
 
 COLOURS = [OURS, THEIRS, "#3a9a52", "#a371f7", "#d9534f", INK]
-LEFT, RIGHT, TOP, BOTTOM = 70, WIDTH - 120, 12, 340
+LEFT, RIGHT, TOP, BOTTOM = 70, WIDTH - 30, 12, 340
 SMALLEST, LARGEST = 4, 4096
 TIMES = {1e-6: "1 µs", 1e-5: "10 µs", 1e-4: "100 µs", 1e-3: "1 ms", 1e-2: "10 ms", 1e-1: "100 ms"}
 
@@ -25,9 +25,9 @@ def draw(lines: dict[str, list[tuple[int, float]]]) -> str:
              text(LEFT, BOTTOM + 38, "Time for value and gradient of 100 trips, against the size.")]
     parts += [text(x_of(4**power), BOTTOM + 17, str(4**power), "middle") for power in range(1, 7)]
     parts += [text(LEFT - 8, y_of(seconds) + 4, label, "end") for seconds, label in TIMES.items()]
-    for colour, (name, times) in zip(COLOURS, lines.items()):
+    for row, (colour, (name, times)) in enumerate(zip(COLOURS, lines.items()), start=1):
         points = " ".join(f"{x_of(size):.1f},{y_of(seconds)}" for size, seconds in times)
-        label = text(x_of(times[-1][0]) + 6, y_of(times[-1][1]) + 4, name)
+        label = text(LEFT + 16, TOP + 18 * row, name)
         parts.append(f'<polyline points="{points}" fill="none" stroke="{colour}" stroke-width="2"/>')
         parts.append(f'<g fill="{colour}">{label}</g>')
     return picture(parts, BOTTOM + 48)
