@@ -35,9 +35,11 @@ struct Pass {
 
 constexpr Pass kSimplify = {"Simplify", [](const Function& f) { return Simplify(*f, ReplaceSymbolicGradient); }};
 constexpr Pass kPrune = {"Prune", [](const Function& f) { return Prune(*f); }};
+// FuseMaps needs the results of a backward loop that nothing uses yet.
+constexpr Pass kPruneAroundLoops = {"PruneAroundLoops", [](const Function& f) { return PruneAroundLoops(*f); }};
 
 // For a function with emulated dtypes, after its first Simplify.
-constexpr Pass kDTypePasses[] = {kPrune, {"SplitDTypes", SplitDTypes}, kPrune, kSimplify};
+constexpr Pass kDTypePasses[] = {kPruneAroundLoops, {"SplitDTypes", SplitDTypes}, kPruneAroundLoops, kSimplify};
 
 // Up to so many elements, a usual op on all that a mask might select takes about as long as a call of the interpreter.
 constexpr int64_t kMaxPadded = 1024;
@@ -80,7 +82,8 @@ absl::StatusOr<Function> SimplifyAndPrune(const Function& function, PassOptions 
     LG_ASSIGN_OR_RETURN(simple, Run(kDTypePasses, simple));
   }
   if (HasSelection(*simple)) {
-    LG_ASSIGN_OR_RETURN(simple, Run({kPrune, options.is_standalone ? kPadAll : kPadShort, kPrune, kSimplify}, simple));
+    const Pass pad = options.is_standalone ? kPadAll : kPadShort;
+    LG_ASSIGN_OR_RETURN(simple, Run({kPruneAroundLoops, pad, kPruneAroundLoops, kSimplify}, simple));
   }
   if (HasIndependentLoop(*simple)) {
     LG_ASSIGN_OR_RETURN(simple, Run(kMapPasses, simple));

@@ -4,10 +4,14 @@
 #include <functional>
 #include <map>
 #include <optional>
+#include <ranges>
 
 #include "loopgrad/graph/errors.h"
 #include "loopgrad/graph/specialize.h"
+#include "loopgrad/ops/array/array_rules.h"
+#include "loopgrad/ops/array/creation.h"
 #include "loopgrad/ops/control/bodies.h"
+#include "loopgrad/ops/math/operators.h"
 #include "loopgrad/ops/names.h"
 #include "loopgrad/transforms/loop_rewrites.h"
 #include "loopgrad/transforms/rowwise.h"
@@ -28,6 +32,7 @@ class Fusion {
         loop_(graph.node(late)),
         body_(*WhileOp(loop_).body()),
         types_(graph.types(loop_.inputs)),
+        rows_(FixedTrips(loop_, types_)),
         outside_(graph, Rewriter::ControlEdges::kDrop) {}
 
   bool IsPossible(const ValueNumbers& numbers) {
@@ -49,10 +54,17 @@ class Fusion {
     std::vector<NodeId> order = graph_.Order();
     if (!keeps_early_) std::erase(order, early_);
     std::ranges::stable_partition(order, [&](NodeId id) { return id == early_ || (id <= late_ && !is_delayed_[id]); });
+    const auto rule = [&](NodeId id, const Node& node, const Tensors& inputs) {
+      return id == late_ ? ApplyFused(inputs) : CopyNode(id, node, inputs);
+    };
+    const auto moved = static_cast<size_t>(std::ranges::count_if(order, [&](NodeId id) { return id <= late_; }));
     return outside_.Build({}, [&] {
-      return outside_.Visit(order, [&](NodeId id, const Node& node, const Tensors& inputs) {
-        return id == late_ ? ApplyFused(inputs) : CopyNode(id, node, inputs);
-      });
+      LG_RETURN_IF_ERROR(outside_.Visit(absl::MakeConstSpan(order).first(moved), rule));
+      for (int i : late_sums_) {
+        const Tensors terms = outside_.At({loop_.inputs[i], {late_, i}});
+        outside_.Bind({late_, i}, terms[0] + terms[1]);
+      }
+      return outside_.Visit(absl::MakeConstSpan(order).subspan(moved), rule);
     });
   }
 
@@ -74,22 +86,32 @@ class Fusion {
     return !twins_.empty();
   }
 
-  // The later loop may use what comes from the earlier only by reading its own row.
+  // Whether the first value of variable i can as well be added after the later loop.
+  bool IsSum(int i) const {
+    const Sharing sharing = (*FindIndependence(loop_, types_))[i];
+    return sharing.kind == Sharing::Kind::kTotal && Is(*sharing.combine, "AddV2") && types_[i].is_fixed() &&
+           types_[i].SameShape(loop_.outputs[i]) && std::ranges::count(std::views::values(twins_), i) == 0;
+  }
+
+  // The later loop may use what comes from the earlier only by reading its own row, or to start a sum.
   bool FindRowReads() {
     const auto is_delayed_argument = [&](Port port) {
       const std::optional<int> i = body_.ArgumentIndex(port.node);
-      return i && IsDelayed(loop_.inputs[*i]);
+      return i && body_.IsInvariant(*i) && IsDelayed(loop_.inputs[*i]);
     };
     const std::vector<bool> is_tested = WhileOp(loop_).cond()->NeededByResults();
     for (const LoopVariable& variable : WhileOp(loop_).variables()) {
-      if (IsDelayed(variable.initial) && (!variable.is_invariant || is_tested[variable.in_cond.node])) return false;
+      if (IsDelayed(variable.initial) && is_tested[variable.in_cond.node]) return false;
+      if (IsDelayed(variable.initial) && !variable.is_invariant) {
+        if (!IsSum(variable.index)) return false;
+        late_sums_.push_back(variable.index);
+      }
       if (!variable.is_invariant && is_delayed_argument(variable.next)) return false;
     }
     for (NodeId id = 0; id < body_.size(); ++id) {
       const Node& node = body_.node(id);
       if (std::ranges::none_of(node.inputs, is_delayed_argument)) continue;
-      if (!Is(node, "GatherV2") || !FixedTrips(loop_, types_).is_fixed() ||
-          body_.type(node.inputs[2]).known_values() != Sizes{0} ||
+      if (!Is(node, "GatherV2") || !rows_.is_fixed() || body_.type(node.inputs[2]).known_values() != Sizes{0} ||
           !GoesThroughRows(loop_, types_, node.inputs[1], RowCountOf(body_.type(node.inputs[0])))) {
         return false;
       }
@@ -114,11 +136,11 @@ class Fusion {
       }
       if (steps_.contains(port.node)) continue;
       const Node& node = graph_.node(port.node);
-      const std::optional<std::vector<bool>> by_row = RowInputs(graph_, node, FixedTrips(loop_, types_));
+      const std::optional<std::vector<bool>> by_row = RowInputs(graph_, node, rows_);
       if (!by_row) return false;
       for (size_t i = 0; i < node.inputs.size(); ++i) {
         if (!IsDelayed(node.inputs[i])) continue;
-        if (!(*by_row)[i]) return false;
+        if (!(*by_row)[i] || IsStretched(graph_, node, i, rows_)) return false;
         pending.push_back(node.inputs[i]);
       }
       steps_[port.node] = *by_row;
@@ -126,7 +148,15 @@ class Fusion {
     return true;
   }
 
-  Tensors ApplyFused(const Tensors& inputs) {
+  Tensors ApplyFused(Tensors inputs) {
+    for (int i : late_sums_) inputs[i] = Zeros(FixedShape(types_[i]), types_[i].dtype());
+    for (const auto& [id, by_row] : steps_) {
+      const Node& node = graph_.node(id);
+      for (size_t i = 0; i < by_row.size(); ++i) {
+        if (by_row[i] && !IsDelayed(node.inputs[i]))
+          others_[{id, i}] = AsRows(node, outside_.At({node.inputs[i]})[0], rows_);
+      }
+    }
     const Tensors outputs = RebuildLoop(loop_, inputs, [&](const Tensors& state) {
       absl::StatusOr<Tensors> next = ApplyTrip(state);
       return next.ok() ? *std::move(next) : Tensors(state.size(), Tensor(next.status()));
@@ -155,14 +185,14 @@ class Fusion {
       const Node& node = graph_.node(id);
       Tensors inputs = outside_.At(node.inputs);
       for (size_t i = 0; i < inputs.size(); ++i) {
-        const Type& type = graph_.type(node.inputs[i]);
         if (IsDelayed(node.inputs[i])) {
           inputs[i] = rows[node.inputs[i]];
         } else if (by_row[i]) {
-          inputs[i] = ReshapedTo(RowAt(inputs[i], inside.At({index_})[0], RowTypeOf(type)), WithOneRow(type));
+          const Type type = TypeOf(others_.at({id, i}));
+          inputs[i] = ReshapedTo(RowAt(others_.at({id, i}), inside.At({index_})[0], RowTypeOf(type)), WithOneRow(type));
         }
       }
-      rows[{id, 0}] = ApplyToOneRow(node, std::move(inputs));
+      rows[{id, 0}] = ApplyToOneRow(node, std::move(inputs), rows_);
     }
 
     is_first.flip();
@@ -180,15 +210,19 @@ class Fusion {
   const Node& loop_;
   const FuncGraph& body_;
   std::vector<Type> types_;
+  Dim rows_;
   Rewriter outside_;
 
   std::map<int, int> twins_;  // From a variable of the earlier loop to the same of the later.
   std::vector<bool> is_delayed_;
   bool keeps_early_ = false;
+  std::vector<int> late_sums_;  // The variables whose first values come from the earlier loop.
   Port index_;
   std::map<NodeId, Port> reads_;               // From a node of the body to the tensor whose row it reads.
   std::map<NodeId, std::vector<bool>> steps_;  // The nodes that make those tensors, with their RowInputs.
   std::map<Port, Port> written_;               // From a result of the earlier loop to its row in the body.
+  // By step and input: the rows that do not come from the earlier loop.
+  std::map<std::pair<NodeId, size_t>, Tensor> others_;
 };
 
 // Null if there is no pair to fuse. The first `skipped` independent loops have been tried as the earlier one.

@@ -71,16 +71,34 @@ class Pruner {
   Dataflow::Marks live_;
 };
 
-}  // namespace
+void AddLoopResults(const FuncGraph& graph, const Scope& scope, std::vector<Dataflow::Vertex>& roots) {
+  for (NodeId id = 0; id < graph.size(); ++id) {
+    const Node& node = graph.node(id);
+    if (!Dataflow::Enters(node)) continue;
+    const std::vector<Function> bodies = node.functions();
+    for (int b = 0; b < std::ssize(bodies); ++b) AddLoopResults(*bodies[b], scope.Inner(id, b), roots);
+    if (node.op->role != Role::kWhile) continue;
+    for (int i = 0; i < std::ssize(node.outputs); ++i) roots.push_back(scope.Of(Port{id, i}));
+  }
+}
 
-absl::StatusOr<Function> Prune(const FuncGraph& function) {
+absl::StatusOr<Function> PruneFunction(const FuncGraph& function, bool keeps_loops) {
   const SpecializationCache cache;
   const Dataflow dataflow(function, Dataflow::Edges::kAll);
   std::vector<Dataflow::Vertex> roots = dataflow.effects();
   for (Port result : function.results()) roots.push_back(dataflow.root().Of(result));
+  if (keeps_loops) AddLoopResults(function, dataflow.root(), roots);
   const std::vector<bool> every_argument(function.argument_count(), true);
   return Pruner(dataflow.Upstream(std::move(roots)))
       .Prune(function, dataflow.root(), every_argument, function.results());
+}
+
+}  // namespace
+
+absl::StatusOr<Function> Prune(const FuncGraph& function) { return PruneFunction(function, /*keeps_loops=*/false); }
+
+absl::StatusOr<Function> PruneAroundLoops(const FuncGraph& function) {
+  return PruneFunction(function, /*keeps_loops=*/true);
 }
 
 }  // namespace loopgrad::internal

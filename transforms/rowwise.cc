@@ -4,11 +4,17 @@
 
 #include "loopgrad/graph/rewriter.h"
 #include "loopgrad/ops/array/array_rules.h"
+#include "loopgrad/ops/array/broadcasting.h"
+#include "loopgrad/ops/array/reshaping.h"
 #include "loopgrad/ops/array/strided_slice_spec.h"
 #include "loopgrad/ops/names.h"
 
 namespace loopgrad::internal {
 namespace {
+
+bool IsFolded(const Type& type, Dim rows) { return type.rank() == 0 || type.dim(0) != rows; }
+
+Dim RowSizeOf(const Type& type, Dim rows) { return ExactQuotient(type.element_count(), rows); }
 
 // Whether a strided slice of a tensor of type `whole` keeps its first axis as it is.
 bool SliceKeepsRows(const FuncGraph& graph, const Node& node, const Type& whole) {
@@ -31,7 +37,7 @@ bool KeepsRows(const FuncGraph& graph, const Node& node, int data) {
     const auto is_first = [&](int64_t axis) { return axis == 0 || axis == -whole.rank(); };
     return ints(i) && std::ranges::none_of(*ints(i), is_first);
   };
-  if (Is(node, {"Reshape", "Slice", "PadV2"})) return Is(node, "Reshape") || starts_at_zero(1);
+  if (Is(node, {"Slice", "PadV2"})) return starts_at_zero(1);
   if (Is(node, "BroadcastTo")) return whole.rank() == node.outputs[0].rank();
   if (Is(node, "Transpose")) return ints(1) && ints(1)->front() == 0;
   if (Is(node, "MatMul")) return !node.attrs.Bool("transpose_a");
@@ -46,25 +52,45 @@ bool KeepsRows(const FuncGraph& graph, const Node& node, int data) {
 }  // namespace
 
 std::optional<std::vector<bool>> RowInputs(const FuncGraph& graph, const Node& node, Dim rows) {
-  const auto has_rows = [&](const Type& type) { return type.is_fixed() && type.rank() > 0 && type.dim(0) == rows; };
-  if (node.typing != Typing::kStatic || node.outputs.size() != 1 || !has_rows(node.outputs[0])) return std::nullopt;
+  const auto has_rows = [&](const Type& type) { return type.is_fixed() && !IsFolded(type, rows); };
+  if (node.typing != Typing::kStatic || node.outputs.size() != 1) return std::nullopt;
+  const Type& output = node.outputs[0];
+  if (!output.is_fixed() || !RowSizeOf(output, rows).is_fixed()) return std::nullopt;
+  if (Is(node, "Reshape")) return std::vector{true, false};
   std::vector<bool> by_row(node.inputs.size());
   if (node.op->has(kElementwise)) {
     for (size_t i = 0; i < by_row.size(); ++i) {
       const Type& type = graph.type(node.inputs[i]);
-      by_row[i] = has_rows(type) && type.rank() == node.outputs[0].rank();
+      by_row[i] = has_rows(output) ? has_rows(type) && type.rank() == output.rank() : type.element_count() != 1;
     }
     return by_row;
   }
   const int data = Is(node, "StridedSliceGrad") ? 4 : 0;
-  if (node.inputs.empty() || !has_rows(graph.type(node.inputs[data])) || !KeepsRows(graph, node, data))
+  if (node.inputs.empty() || !has_rows(output) || !has_rows(graph.type(node.inputs[data])) ||
+      !KeepsRows(graph, node, data))
     return std::nullopt;
   by_row[data] = true;
   if (Is(node, "ConcatV2")) std::fill(by_row.begin(), by_row.end() - 1, true);
   return by_row;
 }
 
-Tensor ApplyToOneRow(const Node& node, Tensors inputs) {
+bool IsStretched(const FuncGraph& graph, const Node& node, size_t input, Dim rows) {
+  return IsFolded(node.outputs[0], rows) &&
+         graph.type(node.inputs[input]).element_count() != node.outputs[0].element_count();
+}
+
+Tensor AsRows(const Node& node, const Tensor& input, Dim rows) {
+  const Type& output = node.outputs[0];
+  if (!IsFolded(output, rows)) return input;
+  return Reshape(BroadcastTo(input, FixedShape(output)), DimVector({rows, RowSizeOf(output, rows)}, kInt64));
+}
+
+Tensor ApplyToOneRow(const Node& node, Tensors inputs, Dim rows) {
+  if (IsFolded(node.outputs[0], rows)) {
+    if (Is(node, "Reshape")) inputs.resize(1);
+    for (Tensor& input : inputs) input = Reshape(input, {1, -1});
+    return Is(node, "Reshape") ? inputs[0] : CopyNode(kNoNode, node, inputs)[0];
+  }
   const auto give_shape = [&](int i) { inputs[i] = DimVector(WithOneRow(node.outputs[0]).dims(), inputs[i].dtype()); };
   if (Is(node, "StridedSliceGrad")) give_shape(0);
   if (Is(node, {"Reshape", "BroadcastTo"})) give_shape(1);

@@ -10,12 +10,20 @@
 
 namespace loopgrad::internal {
 
+// A tensor with another first size is *folded*, as a picture is of its pixels. Its rows are equal stretches of its
+// elements.
+
 // For a primitive with fixed shapes whose result has `rows` rows: whether each input has as many, of which row i of
 // the result takes only row i. It takes all of the other inputs. Nothing if it is no such node.
 std::optional<std::vector<bool>> RowInputs(const FuncGraph& graph, const Node& node, Dim rows);
 
+// Whether such an input has its rows only once AsRows has broadcast it.
+bool IsStretched(const FuncGraph& graph, const Node& node, size_t input, Dim rows);
+// That input with its rows along its first axis.
+Tensor AsRows(const Node& node, const Tensor& input, Dim rows);
+
 // Such a node where each of those inputs has only one row, as has the result.
-Tensor ApplyToOneRow(const Node& node, Tensors inputs);
+Tensor ApplyToOneRow(const Node& node, Tensors inputs, Dim rows);
 
 // The fixed tensor type `rows`, with only one.
 Type WithOneRow(const Type& rows);

@@ -225,6 +225,33 @@ TEST(Gradients, ShareTheForwardLoopIfEachCotangentFollowsFromItsOwnRow) {
   EXPECT_GT(apart.Loops().size(), 1);
 }
 
+TEST(Gradients, SolveEachProblemOnceAlsoWithComplexNumbersAndMasks) {
+  const std::function<Tensor(const Tensor&)> ones[] = {
+      [](const Tensor& row) { return Abs(Exp(Complex(SquareRoot(row[0] + 2), row[1]))); },
+      [](const Tensor& row) { return Sum(Log(Gather(row, ArgWhere(row > 0)))); }};
+  for (const auto& one : ones) {
+    const auto loss = [&](const Tensors& x) { return Sum(Square(Map(one, x[0]))); };
+    const Problems problems(WithGradients(loss), {Between(-1, 1, {99, 3})});
+    EXPECT_TRUE(problems.RunOnLanes());
+    EXPECT_EQ(problems.Loops().size(), 1);
+  }
+}
+
+TEST(Gradients, SolveEachProblemOnceForAPictureAndForAParameterOfTheLoss) {
+  const auto loss = [](const Tensors& x) {
+    const auto colour = [&](const Tensor& a) { return Stack({SquareRoot(a * x[1][0]), a, Sin(a)}); };
+    const Tensor picture = Reshape(Map(colour, x[0]), {8, 12, 3});
+    return Sum(Square((picture * x[1] - x[2]) / x[1][1]));
+  };
+  const Tensors inputs = {Between(1, 9, {96}), Between(1, 2, {3}), Between(-1, 1, {8, 12, 3})};
+  const Problems problems(WithGradients(loss), inputs);
+  EXPECT_TRUE(problems.RunOnLanes());
+  EXPECT_EQ(problems.Loops().size(), 1);
+  Trial trial([&](const Tensors& x) { return Tensors{loss(x)}; }, inputs);
+  EXPECT_TRUE(Succeeds(trial.CheckReverseMode()));
+  EXPECT_TRUE(Succeeds(trial.CheckWithoutPasses()));
+}
+
 TEST(Gradients, OfIndependentLoopsAgreeWithFiniteDifferences) {
   const auto program = [](const Tensors& x) {
     const Tensor roots = Map([&](const Tensor& a) { return SquareRoot(a * x[1]); }, x[0]);
