@@ -87,8 +87,7 @@ class Fusion {
   }
 
   // Whether the first value of variable i can as well be added after the later loop.
-  bool IsSum(int i) const {
-    const Sharing sharing = (*FindIndependence(loop_, types_))[i];
+  bool IsSum(int i, const Sharing& sharing) const {
     return sharing.kind == Sharing::Kind::kTotal && Is(*sharing.combine, "AddV2") && types_[i].is_fixed() &&
            types_[i].SameShape(loop_.outputs[i]) && std::ranges::count(std::views::values(twins_), i) == 0;
   }
@@ -99,11 +98,12 @@ class Fusion {
       const std::optional<int> i = body_.ArgumentIndex(port.node);
       return i && body_.IsInvariant(*i) && IsDelayed(loop_.inputs[*i]);
     };
+    const std::vector<Sharing> sharing = *FindIndependence(loop_, types_);
     const std::vector<bool> is_tested = WhileOp(loop_).cond()->NeededByResults();
     for (const LoopVariable& variable : WhileOp(loop_).variables()) {
       if (IsDelayed(variable.initial) && is_tested[variable.in_cond.node]) return false;
       if (IsDelayed(variable.initial) && !variable.is_invariant) {
-        if (!IsSum(variable.index)) return false;
+        if (!IsSum(variable.index, sharing[variable.index])) return false;
         late_sums_.push_back(variable.index);
       }
       if (!variable.is_invariant && is_delayed_argument(variable.next)) return false;
@@ -188,8 +188,9 @@ class Fusion {
         if (IsDelayed(node.inputs[i])) {
           inputs[i] = rows[node.inputs[i]];
         } else if (by_row[i]) {
-          const Type type = TypeOf(others_.at({id, i}));
-          inputs[i] = ReshapedTo(RowAt(others_.at({id, i}), inside.At({index_})[0], RowTypeOf(type)), WithOneRow(type));
+          const Tensor& whole = others_.at({id, i});
+          const Type type = TypeOf(whole);
+          inputs[i] = ReshapedTo(RowAt(whole, inside.At({index_})[0], RowTypeOf(type)), WithOneRow(type));
         }
       }
       rows[{id, 0}] = ApplyToOneRow(node, std::move(inputs), rows_);

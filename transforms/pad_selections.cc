@@ -187,7 +187,9 @@ class Padder {
   }
 
   Tensor Cut(const Tensor& x, const Type& type) const {
-    return IsPadded(x, type) ? Op("Slice", {x, IntVector(Sizes(type.rank(), 0)), TrueSizes(type.dims())}) : x;
+    if (!IsPadded(x, type)) return x;
+    const Tensors operands = {x, IntVector(Sizes(type.rank(), 0)), TrueSizes(type.dims())};
+    return ApplyToTensors(OpNamed("Slice"), operands, {}, "selected_by_a_mask")[0];
   }
 
   Tensor Filled(Tensor x, const Type& type, const Operand& padding) const {

@@ -4,8 +4,12 @@
 
 #include "loopgrad/ops/array/array_rules.h"
 #include "loopgrad/ops/array/copying.h"
+#include "loopgrad/ops/array/reshaping.h"
 #include "loopgrad/ops/array/shapes_of.h"
+#include "loopgrad/ops/math/elementwise.h"
 #include "loopgrad/ops/math/operators.h"
+#include "loopgrad/ops/math/reductions.h"
+#include "loopgrad/ops/sources.h"
 #include "loopgrad/ops/table.h"
 
 namespace loopgrad {
@@ -207,6 +211,21 @@ absl::Status ReverseSequenceKernel(KernelContext& c) {
   return absl::OkStatus();
 }
 
+Tensors ExpandReverseSequence(const ExpandContext& c, const Types& outputs) {
+  const auto [batch, sequence] = *SequenceAxes(c.attrs(), outputs[0].rank());
+  const Tensor lengths = ExpandDims(c.input(1), 1);
+  const Tensor size = DimOf(c.input(0), sequence, lengths.dtype());
+  Assert(All(lengths >= 0 && lengths <= size), "the length of a sequence is not between 0 and the size of its axis");
+  std::vector<int64_t> order = {batch, sequence};
+  for (int axis = 0; axis < outputs[0].rank(); ++axis) {
+    if (axis != batch && axis != sequence) order.push_back(axis);
+  }
+  const Tensor own = Iota(size);
+  const Tensor places = Where(own < lengths, lengths - 1 - own, own);
+  const Tensor reversed = Op("GatherV2", {Transpose(c.input(0), order), places, 1}, {{"batch_dims", int64_t{1}}});
+  return {Op("Transpose", {reversed, Op("InvertPermutation", {order})})};
+}
+
 }  // namespace
 
 void AddReorderingOps(OpTable& table) {
@@ -240,6 +259,7 @@ void AddReorderingOps(OpTable& table) {
              .traits = kMovesData | kLinear | kMayFail,
              .shape = ReverseSequenceShape,
              .kernel = ReverseSequenceKernel,
+             .expand = OnceFixed(ReverseSequenceShape, ExpandReverseSequence),
              .vjp = [](VjpContext& c) { c.Add(0, Op("ReverseSequence", {c.cotangent(), c.input(1)}, c.attrs())); }});
 }
 

@@ -133,6 +133,8 @@ TEST(ComplexNumbers, HaveNoGradientThatDependsOnArbitraryPhases) {
   const Tensor expected = Grad([](const Tensor& x) { return Sum(Abs(Svd(FromPairs(x)).u[0])); })(WavyPairs(3, 2));
   EXPECT_TRUE(Succeeds(Compare(gradient_of([](const Tensor& row) { return Abs(row); }), expected)));
   EXPECT_TRUE(Fails(gradient_of([](const Tensor& row) { return Real(row); }).status(), "depends on the phases"));
+  const Program sizes = [](const Tensors& x) { return Tensors{Abs(internal::ApplyOp("Svd", {FromPairs(x[0])})[1])}; };
+  EXPECT_TRUE(Succeeds(Trial(sizes, {WavyPairs(3, 2)}).CheckDerivatives()));
 }
 
 TEST(ComplexNumbers, SolveTridiagonalSystems) {
