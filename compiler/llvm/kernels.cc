@@ -94,7 +94,7 @@ class KernelEmitter {
     Values places;
     Values sums;
     for (size_t k = 0; k < kernel_.outputs.size(); ++k) {
-      if (!row_.ReducesColumns(kernel_.outputs[k])) continue;
+      if (!RowSteps::ReducesColumns(kernel_.outputs[k])) continue;
       const DType dtype = StoredDType(kernel_, kernel_.outputs[k]);
       places.push_back(e_.Offset(rows_[kernel_.terms.size() + k], dtype, step.column));
       sums.push_back(step.mask ? e_.LoadWhere(step.mask, places.back(), dtype)
@@ -355,7 +355,7 @@ class KernelEmitter {
     for (size_t k = 0; k < kernel_.outputs.size(); ++k) {
       const Kernel::Output& output = kernel_.outputs[k];
       Value* value = e_.Spread(terms[output.term], step.lanes);
-      if (strip_ && row_.ReducesColumns(output)) {
+      if (strip_ && RowSteps::ReducesColumns(output)) {
         *sum = Combine(output, *sum, value);
         ++sum;
         continue;

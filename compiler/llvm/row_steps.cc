@@ -62,7 +62,7 @@ bool RowSteps::Reduces(const Kernel::Output& output) const {
   return output.combine && output.view.strides.back() == 0 && !Scatters(output);
 }
 
-bool RowSteps::ReducesColumns(const Kernel::Output& output) const {
+bool RowSteps::ReducesColumns(const Kernel::Output& output) {
   const Dims& strides = output.view.strides;
   return output.combine && output.scatter == kNone && strides.size() > 1 && strides.back() == 1 &&
          strides.end()[-2] == 0;
@@ -70,8 +70,7 @@ bool RowSteps::ReducesColumns(const Kernel::Output& output) const {
 
 // Row by row, a short body would spend its time storing the results of the columns and waiting to load them again.
 int64_t RowSteps::ChooseRowsInStrip() const {
-  const auto reduces_columns = [&](const Kernel::Output& output) { return ReducesColumns(output); };
-  if (!reductions_.empty() || std::ranges::none_of(kernel_.outputs, reduces_columns) || native::Scatters(kernel_) ||
+  if (!reductions_.empty() || std::ranges::none_of(kernel_.outputs, ReducesColumns) || native::Scatters(kernel_) ||
       CostOf(kernel_.terms) > kShortBody) {
     return 1;
   }

@@ -37,7 +37,7 @@ class RowSteps {
   bool IsLongSum(const Kernel::Output& output) const;
   bool HasLongSum() const;
   // Whether it combines the rows, element by element.
-  bool ReducesColumns(const Kernel::Output& output) const;
+  static bool ReducesColumns(const Kernel::Output& output);
   // The number of rows that each step goes down before the next is made.
   int64_t RowsInStrip() const { return rows_in_strip_; }
   // The number of rows whose sums are folded together.

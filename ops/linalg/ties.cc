@@ -31,7 +31,7 @@ bool GivesVectors(const OpDef& op, const Attrs& attrs) {
 }
 
 Tensor GapsOf(const Tensor& values, Gap gap) {
-  const Tensor row = AsRow(Real(values));
+  Tensor row = AsRow(Real(values));
   if (gap == Gap::kValue) return row;
   const Tensor column = ExpandDims(Real(values), -1);
   return gap == Gap::kSum ? row + column : row - column;
