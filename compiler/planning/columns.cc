@@ -19,6 +19,8 @@ using Kind = Storage::Kind;
 // Longer rows fill vectors well enough, and shorter columns do not.
 constexpr int64_t kMaxWidth = 16;
 constexpr int64_t kMinRows = 32;
+// The rows of points fill them so badly that shorter columns still gain.
+constexpr int64_t kMinPoints = 16;
 // Few enough that a short loop loses little by the copies into columns and back.
 constexpr double kGuessedTrips = 8;
 // In instructions for an element. Rows that are too wide to be unrolled are gone over column after column, which the
@@ -125,8 +127,8 @@ class ColumnPlanner {
   std::optional<Rows> RowsOf(const View& view, const Dims& shape) const {
     for (size_t axis = shape.size(); axis-- > 0;) {
       const Dim width = view.strides[axis];
-      if (!width.known() || width.value() < 2 || width.value() > kMaxWidth || shape[axis].typical() < kMinRows)
-        continue;
+      if (!width.known() || width.value() < 2 || width.value() > kMaxWidth) continue;
+      if (shape[axis].typical() < (width.value() <= kMaxUnrolled ? kMinPoints : kMinRows)) continue;
       const Dim count = ExactQuotient(program_.storages[view.start.storage].size, width);
       if (count.is_fixed()) return Rows{width.value(), count};
     }
