@@ -136,8 +136,8 @@ class Planner {
 
   int64_t StoreCost(Port port) const {
     if (pushed_.contains(port)) return 1;
-    const int64_t bytes = Bytes(body_.type(port));
     if (selected_[port.node]) return kSelectedStoreOverhead;
+    const int64_t bytes = Bytes(body_.type(port));
     return IsOnLanes(bytes) ? std::max<int64_t>(bytes, 4) * kCachedStoreCostPerByte
                             : bytes * kStoreCostPerByte + kStoreOverhead;
   }

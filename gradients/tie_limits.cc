@@ -1,7 +1,6 @@
 #include "loopgrad/gradients/tie_limits.h"
 
 #include <cmath>
-#include <limits>
 #include <map>
 
 #include "loopgrad/gradients/gradients.h"
@@ -96,10 +95,10 @@ class Limits {
   }
 
   Tensors Terms(const Tensor& change) const {
-    const Tensor checked = CheckNumerics(Where(is_lost_, std::numeric_limits<double>::quiet_NaN(), 1.0), kRefusal);
+    const Tensor checked = OneUnless(is_lost_, kRefusal, change.dtype());
     const Tensors quotients = TurnsOfVectors(outputs_, change, [&](const Tensor& numerators, Gap gap) {
       const Tensor is_wanted = IsTie(values(), gap, Tie::kNear) && !takes_limit_.at(gap);
-      return Where(is_wanted, OverGaps(numerators, values(), gap, Tie::kClosed), 0) * Cast(checked, change.dtype());
+      return Where(is_wanted, OverGaps(numerators, values(), gap, Tie::kClosed), 0) * checked;
     });
     const Tensors turns = TurnsOfVectors(outputs_, change, [&](const Tensor& numerators, Gap gap) {
       const Tensor slopes = GapsOf(steps_, gap);

@@ -48,8 +48,11 @@ std::vector<Dim> DimsWithin(const Type& type) {
 std::vector<Dim> LayoutOfSymbols(const Type& type) {
   std::vector<Dim> layout = {1};
   for (Dim dim : type.dims()) {
-    if (dim.is_fixed()) layout.back() *= dim;
-    if (!dim.is_fixed()) layout.insert(layout.end(), {dim, 1});
+    if (dim.is_fixed()) {
+      layout.back() *= dim;
+    } else {
+      layout.insert(layout.end(), {dim, 1});
+    }
   }
   return layout;
 }
@@ -178,11 +181,9 @@ class Padder {
     return !type.is_fixed() && Padded(type) && TypeOf(x).is_fixed();
   }
 
-  Tensor TrueSize(Dim dim) const { return dim.is_fixed() ? DimScalar(dim) : extents_.at(dim.symbol()).count; }
-
   Tensor TrueSizes(absl::Span<const Dim> dims) const {
     Tensors sizes;
-    for (Dim dim : dims) sizes.push_back(TrueSize(dim));
+    for (Dim dim : dims) sizes.push_back(dim.is_fixed() ? DimScalar(dim) : extents_.at(dim.symbol()).count);
     return PackInts(sizes);
   }
 

@@ -87,9 +87,9 @@ Tensor AsRows(const Node& node, const Tensor& input, Dim rows) {
 
 Tensor ApplyToOneRow(const Node& node, Tensors inputs, Dim rows) {
   if (IsFolded(node.outputs[0], rows)) {
-    if (Is(node, "Reshape")) inputs.resize(1);
+    if (Is(node, "Reshape")) return Reshape(inputs[0], {1, -1});
     for (Tensor& input : inputs) input = Reshape(input, {1, -1});
-    return Is(node, "Reshape") ? inputs[0] : CopyNode(kNoNode, node, inputs)[0];
+    return CopyNode(kNoNode, node, inputs)[0];
   }
   const auto give_shape = [&](int i) { inputs[i] = DimVector(WithOneRow(node.outputs[0]).dims(), inputs[i].dtype()); };
   if (Is(node, "StridedSliceGrad")) give_shape(0);

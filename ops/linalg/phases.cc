@@ -1,11 +1,9 @@
 #include "loopgrad/ops/linalg/phases.h"
 
 #include <cmath>
-#include <limits>
 
 #include "loopgrad/ops/array/diagonals.h"
 #include "loopgrad/ops/array/reshaping.h"
-#include "loopgrad/ops/control/control_flow.h"
 #include "loopgrad/ops/linalg/ties.h"
 #include "loopgrad/ops/math/complex.h"
 #include "loopgrad/ops/math/elementwise.h"
@@ -39,8 +37,7 @@ Tensor CheckPhases(VjpContext& c, const Tensor& turn) {
   for (int i = 1; i < c.output_count(); ++i) scale += largest(c.cotangent(i));
   const double noise = std::sqrt(RelativeWidth(Tie::kExact, scale.dtype()));
   const Tensor is_lost = Any(Max(Abs(Diagonal(turn)), -1) > noise * scale);
-  return turn *
-         Cast(CheckNumerics(Where(is_lost, std::numeric_limits<double>::quiet_NaN(), 1.0), kRefusal), turn.dtype());
+  return turn * OneUnless(is_lost, kRefusal, turn.dtype());
 }
 
 }  // namespace loopgrad::internal

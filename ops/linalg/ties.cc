@@ -16,6 +16,7 @@
 #include "loopgrad/ops/math/operators.h"
 #include "loopgrad/ops/math/reductions.h"
 #include "loopgrad/ops/names.h"
+#include "loopgrad/ops/sources.h"
 
 namespace loopgrad::internal {
 namespace {
@@ -107,6 +108,10 @@ Tensors TurnsOfVectors(absl::Span<const Tensor> outputs, const Tensor& change, D
 
 Tensor ChangeOfValues(absl::Span<const Tensor> outputs, const Tensor& steps) {
   return TimesAdjoint(outputs[1] * AsRow(steps), outputs.back());
+}
+
+Tensor OneUnless(const Tensor& is_lost, std::string_view refusal, DType dtype) {
+  return Cast(CheckNumerics(Where(is_lost, std::numeric_limits<double>::quiet_NaN(), 1.0), refusal), dtype);
 }
 
 absl::Status RefuseTies(absl::Span<const Tensor> outputs) {

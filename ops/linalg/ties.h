@@ -53,6 +53,9 @@ Tensors TurnsOfVectors(absl::Span<const Tensor> outputs, const Tensor& change, D
 // The change of the matrix that moves its values by `steps` and leaves its vectors alone.
 Tensor ChangeOfValues(absl::Span<const Tensor> outputs, const Tensor& steps);
 
+// A scalar 1 of `dtype`, for a derivative to multiply by. The run fails with `refusal` if `is_lost`.
+Tensor OneUnless(const Tensor& is_lost, std::string_view refusal, DType dtype);
+
 // For ops that run at once, whose derivatives cannot see the code that follows: an error if `outputs` have a tie.
 absl::Status RefuseTies(absl::Span<const Tensor> outputs);
 
