@@ -136,6 +136,7 @@ struct Kernel {
   bool is_called = false;
 
   DType dtype_of(const Output& output) const { return terms[output.term].operation.dtype; }
+  DType stored_dtype_of(const Output& output) const { return output.widens ? kFloat64 : dtype_of(output); }
   Dim split_length() const { return shape[split_axis]; }
   bool splits_rows() const { return split_axis + 1 == std::ssize(shape); }
   // The terms that it evaluates in all, for typical sizes.

@@ -42,13 +42,6 @@ bool IsBounded(const View& view, const Dims& shape, size_t axis) {
   return !view.bounds.empty() && view.bounds[axis] != Bounds{0, shape[axis]};
 }
 
-void DropIdleBounds(View& view, const Dims& shape) {
-  for (size_t axis = 0; axis < shape.size(); ++axis) {
-    if (IsBounded(view, shape, axis)) return;
-  }
-  view.bounds.clear();
-}
-
 }  // namespace
 
 AxisMap AxisMap::Over(const Dims& shape) {
@@ -81,6 +74,13 @@ bool IsContiguous(const View& view, const Dims& shape) {
     if (shape[axis].most() > 1 && view.strides[axis] != dense[axis]) return false;
   }
   return view.bounds.empty();
+}
+
+void DropIdleBounds(View& view, const Dims& shape) {
+  for (size_t axis = 0; axis < shape.size(); ++axis) {
+    if (IsBounded(view, shape, axis)) return;
+  }
+  view.bounds.clear();
 }
 
 std::optional<View> Remapped(const View& view, const AxisMap& map) {

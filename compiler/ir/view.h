@@ -76,6 +76,9 @@ bool IsScattered(Dim stride);
 View DenseView(Address start, const Dims& shape);
 bool IsContiguous(const View& view, const Dims& shape);
 
+// Clears the bounds if they leave nothing out.
+void DropIdleBounds(View& view, const Dims& shape);
+
 // The view of the rearranged tensor; nothing if all of that lies outside the bounds.
 std::optional<View> Remapped(const View& view, const AxisMap& map);
 

@@ -55,6 +55,7 @@ class Emitter : public llvm::IRBuilder<> {
   // an axis of that `length`.
   llvm::Value* LanesBetween(llvm::Value* first, llvm::Value* begin, llvm::Value* end, Dim length, int lanes);
   llvm::Value* Least(llvm::Value* a, llvm::Value* b) { return CreateSelect(CreateICmpSLT(a, b), a, b); }
+  llvm::Value* Greatest(llvm::Value* a, llvm::Value* b) { return CreateSelect(CreateICmpSGT(a, b), a, b); }
 
   // Memory on the stack, for the arguments of one call or for all through one kernel. Every such use in a function gets
   // the same.

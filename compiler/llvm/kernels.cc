@@ -8,6 +8,7 @@
 
 #include "llvm/IR/Module.h"
 #include "loopgrad/compiler/llvm/folds.h"
+#include "loopgrad/compiler/llvm/interior.h"
 #include "loopgrad/compiler/llvm/operations.h"
 #include "loopgrad/compiler/llvm/records.h"
 #include "loopgrad/compiler/llvm/row_steps.h"
@@ -40,14 +41,22 @@ struct Step {
 
 class KernelEmitter {
  public:
-  KernelEmitter(Emitter& e, const Kernel& kernel, const Values& inputs, Value* part, int64_t max_lanes)
+  KernelEmitter(Emitter& e, const Kernel& kernel, const KernelInputs& inputs, Value* part, int64_t max_lanes)
       : e_(e),
         kernel_(kernel),
         inputs_(inputs),
         part_(part),
+        max_lanes_(max_lanes),
         row_(e.target(), kernel, max_lanes),
         loaded_records_(LoadedRecords(kernel)),
-        stored_records_(StoredRecords(kernel)) {}
+        stored_records_(StoredRecords(kernel)) {
+    for (const Term& term : kernel.terms) {
+      const bool has_start = term.has_view() && term.operation.code != Opcode::kInside;
+      starts_.push_back(has_start ? inputs.PointerTo(e, term.view.start, term.operation.dtype) : nullptr);
+    }
+    for (const Kernel::Output& output : kernel.outputs)
+      starts_.push_back(inputs.PointerTo(e, output.view.start, kernel.stored_dtype_of(output)));
+  }
 
   void EmitPart() {
     if (kernel_.parts == 1) return EmitRows();
@@ -63,10 +72,33 @@ class KernelEmitter {
   void EmitRows() {
     const int axis = static_cast<int>(indices_.size());
     if (axis + 1 == std::ssize(kernel_.shape)) return WriteSums(EmitRow());
-    const auto [begin, end] =
-        range_ && axis == kernel_.split_axis ? *range_ : Range{e_.Int(0), e_.Int(kernel_.shape[axis])};
-    if (axis + 2 == std::ssize(kernel_.shape) && row_.RowsInStrip() > 1) return EmitInStrips({begin, end});
-    const int group = axis + 2 == std::ssize(kernel_.shape) ? row_.RowsInGroup() : 1;
+    const Range all = range_ && axis == kernel_.split_axis ? *range_ : Range{e_.Int(0), e_.Int(kernel_.shape[axis])};
+    const std::optional<Interior> interior = is_at_edge_ ? std::nullopt : InteriorAlong(kernel_, axis);
+    interior ? EmitEdgesAndInterior(all, *interior) : EmitAlong(all);
+  }
+
+  // The two edges share their code.
+  void EmitEdgesAndInterior(Range all, const Interior& interior) {
+    Value* begin = e_.Least(e_.Greatest(all.begin, e_.Int(interior.indices.begin)), all.end);
+    Value* end = e_.Greatest(e_.Least(all.end, e_.Int(interior.indices.end)), begin);
+    is_at_edge_ = true;
+    e_.For(e_.Int(0), e_.Int(2), 1, [&](Value* edge) {
+      Value* is_first = e_.CreateIsNull(edge);
+      EmitAlong({e_.CreateSelect(is_first, all.begin, end), e_.CreateSelect(is_first, begin, all.end)});
+    });
+    is_at_edge_ = false;
+    KernelEmitter inner(e_, interior.kernel, inputs_, part_, max_lanes_);
+    inner.range_ = range_;
+    inner.indices_ = indices_;
+    inner.EmitAlong({begin, end});
+  }
+
+  // Those `indices` of the next axis.
+  void EmitAlong(Range indices) {
+    const auto [begin, end] = indices;
+    const bool is_of_rows = indices_.size() + 2 == kernel_.shape.size();
+    if (is_of_rows && row_.RowsInStrip() > 1) return EmitInStrips(indices);
+    const int group = is_of_rows ? row_.RowsInGroup() : 1;
     if (group > 1) {
       return e_.For(begin, end, group,
                     [&](Value* first) { EmitGroup({first, e_.Least(e_.Plus(first, e_.Int(group)), end)}, group); });
@@ -95,7 +127,7 @@ class KernelEmitter {
     Values sums;
     for (size_t k = 0; k < kernel_.outputs.size(); ++k) {
       if (!RowSteps::ReducesColumns(kernel_.outputs[k])) continue;
-      const DType dtype = StoredDType(kernel_, kernel_.outputs[k]);
+      const DType dtype = kernel_.stored_dtype_of(kernel_.outputs[k]);
       places.push_back(e_.Offset(rows_[kernel_.terms.size() + k], dtype, step.column));
       sums.push_back(step.mask ? e_.LoadWhere(step.mask, places.back(), dtype)
                                : e_.Load(places.back(), dtype, step.lanes));
@@ -148,7 +180,7 @@ class KernelEmitter {
     const auto one_by_one = [&] {
       e_.Store(room, results);
       e_.For(e_.Int(0), count, 1, [&](Value* row) {
-        Write(output, e_.Offset(first, StoredDType(kernel_, output), e_.Plus(e_.Int(0), row, stride)),
+        Write(output, e_.Offset(first, kernel_.stored_dtype_of(output), e_.Plus(e_.Int(0), row, stride)),
               e_.Load(e_.Offset(room, SumDType(output), row), SumDType(output)));
       });
     };
@@ -159,8 +191,7 @@ class KernelEmitter {
   // Those of `columns` that this part or tile is to do.
   Range Own(Range columns) {
     if (!range_ || !kernel_.splits_rows()) return columns;
-    return {e_.CreateBinaryIntrinsic(llvm::Intrinsic::smax, columns.begin, range_->begin),
-            e_.Least(columns.end, range_->end)};
+    return {e_.Greatest(columns.begin, range_->begin), e_.Least(columns.end, range_->end)};
   }
 
   const Kernel::Output& Reduction(size_t r) const { return kernel_.outputs[row_.reductions()[r]]; }
@@ -205,7 +236,7 @@ class KernelEmitter {
 
   // Finds where each view's row starts, and evaluates the terms that are the same all along it.
   void StartRow() {
-    rows_.assign(inputs_.size(), nullptr);
+    rows_.assign(starts_.size(), nullptr);
     are_rows_inside_.assign(kernel_.terms.size(), nullptr);
     uniform_.assign(kernel_.terms.size(), nullptr);
     for (size_t i = 0; i < kernel_.terms.size(); ++i) {
@@ -218,8 +249,8 @@ class KernelEmitter {
         if (!term.operands.empty() && !row_.varies(term.operands[0]))
           offset = e_.Plus(offset, uniform_[term.operands[0]]);
         rows_[i] = term.operation.code == Opcode::kIndex
-                       ? e_.Plus(inputs_[i], offset)
-                       : GuardRow(term, e_.Offset(inputs_[i], term.operation.dtype, offset));
+                       ? e_.Plus(starts_[i], offset)
+                       : GuardRow(term, e_.Offset(starts_[i], term.operation.dtype, offset));
       }
       if (!row_.varies(i)) uniform_[i] = Evaluate(i, uniform_, {.column = e_.Int(0), .lanes = 1, .first_column = 0});
     }
@@ -230,7 +261,7 @@ class KernelEmitter {
     const Kernel::Output& output = kernel_.outputs[k];
     Value* offset = e_.Plus(RowOffset(output.view), part_, output.part_stride);
     if (output.scatter != kNone && !row_.varies(output.scatter)) offset = e_.Plus(offset, uniform_[output.scatter]);
-    return e_.Offset(inputs_[kernel_.terms.size() + k], StoredDType(kernel_, output), offset);
+    return e_.Offset(starts_[kernel_.terms.size() + k], kernel_.stored_dtype_of(output), offset);
   }
 
   // For each output that reduces the row, a vector of partial results: over a whole row, or over one block of it.
@@ -287,7 +318,7 @@ class KernelEmitter {
     const int64_t head_steps = (head + row_.lanes() - 1) / row_.lanes();
     const Values terms = SpreadUniformTerms(row_.lanes());
     Value* between = e_.CreateSDiv(e_.Int(row_.length() - tail - head_steps * row_.lanes()), e_.Int(row_.lanes()));
-    between = e_.CreateBinaryIntrinsic(llvm::Intrinsic::smax, between, e_.Int(0));
+    between = e_.Greatest(between, e_.Int(0));
     EmitSteps(terms, head_steps * row_.lanes(), between, row_.lanes(), sums);
     if (row_.lanes() == 1) return;
     Value* others =
@@ -369,7 +400,7 @@ class KernelEmitter {
       }
       const Dim stride = output.view.strides.back();
       Value* offset = e_.Plus(row_.Scatters(output) ? terms[output.scatter] : e_.Int(0), step.column, stride);
-      const DType dtype = StoredDType(kernel_, output);
+      const DType dtype = kernel_.stored_dtype_of(output);
       Value* place = e_.Offset(rows_[terms.size() + k], dtype, offset);
       if (step.mask) {
         if (output.combine) value = Combine(output, e_.LoadWhere(step.mask, place, dtype, stride), value);
@@ -418,7 +449,7 @@ class KernelEmitter {
       case Opcode::kConstant:
         return e_.Number(term.operation);
       case Opcode::kScalar:
-        return inputs_[i];
+        return inputs_.ValueOf(static_cast<ValueId>(term.operation.immediate));
       case Opcode::kLoad:
         return Read(i, !operands.empty() && row_.varies(term.operands[0]) ? operands[0] : nullptr, step);
       case Opcode::kIndex: {
@@ -509,31 +540,30 @@ class KernelEmitter {
 
   void Write(const Kernel::Output& output, Value* place, Value* value) {
     if (output.combine)
-      value = Combine(output, e_.Load(place, StoredDType(kernel_, output), Emitter::LanesOf(value)), value);
+      value = Combine(output, e_.Load(place, kernel_.stored_dtype_of(output), Emitter::LanesOf(value)), value);
     e_.Store(place, value);
   }
 
   Emitter& e_;
   const Kernel& kernel_;
-  const Values& inputs_;
+  const KernelInputs& inputs_;
   Value* part_;
+  int64_t max_lanes_;
   RowSteps row_;
   std::vector<Record> loaded_records_;
   std::vector<Record> stored_records_;
+  Values starts_;  // Of the view of each term, and then of each output.
+  bool is_at_edge_ = false;
   std::optional<Range> range_;  // Along the split axis, unless it is the whole.
   std::optional<Range> strip_;  // Its rows, if the kernel goes in strips.
   // Of the current row.
   Values indices_;
-  Values rows_;             // Where it starts in each of the inputs.
+  Values rows_;             // Where it starts in each of the views.
   Values are_rows_inside_;  // IsRowInside, for the terms that need it in their steps.
   Values uniform_;          // The terms that do not vary.
 };
 
 }  // namespace
-
-DType StoredDType(const Kernel& kernel, const Kernel::Output& output) {
-  return output.widens ? kFloat64 : kernel.dtype_of(output);
-}
 
 Range PartOf(Emitter& e, Dim length, int64_t grain, Value* part, int parts) {
   Value* grains = e.CreateUDiv(e.Int(length + (grain - 1)), e.Int(grain));
@@ -541,11 +571,12 @@ Range PartOf(Emitter& e, Dim length, int64_t grain, Value* part, int parts) {
   return {start_of(part), e.Least(start_of(e.Plus(part, e.Int(1))), e.Int(length))};
 }
 
-void EmitKernelPart(Emitter& e, const Kernel& kernel, const Values& inputs, Value* part) {
+void EmitKernelPart(Emitter& e, const Kernel& kernel, const KernelInputs& inputs, Value* part) {
   KernelEmitter(e, kernel, inputs, part, kMaxElements).EmitPart();
 }
 
-void EmitKernelTile(Emitter& e, const Kernel& kernel, const Values& inputs, Value* part, Range range, int64_t tile) {
+void EmitKernelTile(Emitter& e, const Kernel& kernel, const KernelInputs& inputs, Value* part, Range range,
+                    int64_t tile) {
   KernelEmitter(e, kernel, inputs, part, kernel.splits_rows() ? tile : kMaxElements).EmitRange(range);
 }
 

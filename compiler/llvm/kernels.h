@@ -4,6 +4,7 @@
 #define LOOPGRAD_COMPILER_LLVM_KERNELS_H_
 
 #include "loopgrad/compiler/llvm/emitter.h"
+#include "loopgrad/compiler/llvm/kernel_inputs.h"
 
 namespace loopgrad::internal::native {
 
@@ -16,11 +17,9 @@ struct Range {
 // The share of one part in `length` indices. It begins at a multiple of `grain`.
 Range PartOf(Emitter& e, Dim length, int64_t grain, llvm::Value* part, int parts);
 
-DType StoredDType(const Kernel& kernel, const Kernel::Output& output);
-
-// `inputs` has an entry for each term, and then one for each output. `range` begins at a multiple of `tile`.
-void EmitKernelPart(Emitter& e, const Kernel& kernel, const Values& inputs, llvm::Value* part);
-void EmitKernelTile(Emitter& e, const Kernel& kernel, const Values& inputs, llvm::Value* part, Range range,
+// `range` begins at a multiple of `tile`.
+void EmitKernelPart(Emitter& e, const Kernel& kernel, const KernelInputs& inputs, llvm::Value* part);
+void EmitKernelTile(Emitter& e, const Kernel& kernel, const KernelInputs& inputs, llvm::Value* part, Range range,
                     int64_t tile);
 
 }  // namespace loopgrad::internal::native
