@@ -198,6 +198,11 @@ bool Reshape(Kernel& kernel, const Dims& shape) {
   return true;
 }
 
+bool GiveOneShape(Kernel& first, Kernel& second) {
+  if (ElementCount(first.shape) != ElementCount(second.shape)) return false;
+  return first.shape == second.shape || Reshape(second, first.shape) || Reshape(first, second.shape);
+}
+
 void MoveAxis(Kernel& kernel, size_t from, size_t to) {
   const auto move = [&](auto& list) {
     if (list.empty()) return;

@@ -58,6 +58,9 @@ void ForEachView(Kernel& kernel, absl::FunctionRef<void(View&)> visit);
 // Gives the kernel another shape with as many elements, if all its views allow it.
 bool Reshape(Kernel& kernel, const Dims& shape);
 
+// Reshapes one of the two like the other, if either can be.
+bool GiveOneShape(Kernel& first, Kernel& second);
+
 // Changes the order of its loops.
 void MoveAxis(Kernel& kernel, size_t from, size_t to);
 

@@ -45,6 +45,10 @@ Formula Remapped(Formula formula, const AxisMap& map) {
   return formula;
 }
 
+bool IsSeam(const Formula& formula, const Term& term) {
+  return term.operation.code == Opcode::kSelect && formula[term.operands[0]].operation.code == Opcode::kInside;
+}
+
 int CostOf(const Formula& formula) {
   int cost = 0;
   for (const Term& term : formula) cost += CostOf(term.operation.code);

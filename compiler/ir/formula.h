@@ -41,6 +41,9 @@ inline int AddFormula(Formula& formula, const Formula& other) { return AddTerms(
 // The formula of the rearranged tensor, term for term.
 Formula Remapped(Formula formula, const AxisMap& map);
 
+// Whether a term of `formula` chooses a piece of a concatenation. Only the steps at a seam make that choice.
+bool IsSeam(const Formula& formula, const Term& term);
+
 // The sum of its terms' costs.
 int CostOf(const Formula& formula);
 

@@ -25,9 +25,9 @@
 namespace loopgrad::internal::native {
 namespace {
 
-// Whether a tensor with several users is better evaluated once. One cheap op on one full-size load is not. Nor are a
-// few if it `is_only_shifted`, as in a stencil: its users could then never share its loop.
-bool IsWorthSharing(const Dense& x, bool is_only_shifted) {
+// Whether a tensor with several users is better evaluated once. A few cheap ops and loads cost less than storing it,
+// unless it `is_stencilled`: one loop then repeats them for each of its shifts.
+bool IsWorthSharing(const Dense& x, bool is_stencilled) {
   if (!IsComputed(x)) return false;
   int cost = 0;
   std::set<StorageId> streams;
@@ -36,12 +36,9 @@ bool IsWorthSharing(const Dense& x, bool is_only_shifted) {
         term.has_view() && std::ranges::count(term.view.strides, 0) > std::ranges::count(x->shape, 1);
     const bool is_in_cache = term.operation.code == Opcode::kLoad && term.operands.empty() && !is_broadcast &&
                              !streams.insert(term.view.start.storage).second;
-    // Only the steps at a seam of a concatenation make its choice.
-    const bool is_seam =
-        term.operation.code == Opcode::kSelect && x->formula[term.operands[0]].operation.code == Opcode::kInside;
-    cost += is_broadcast || is_in_cache || is_seam ? 0 : CostOf(term.operation.code);
+    cost += is_broadcast || is_in_cache || IsSeam(x->formula, term) ? 0 : CostOf(term.operation.code);
   }
-  return cost > (is_only_shifted ? 5 : 2);
+  return cost > (is_stencilled ? 2 : 5);
 }
 
 // The nodes in their order, but with each push on a loop's own list right after the value that it stores. That value
@@ -146,22 +143,21 @@ class Lowering {
       b_.nodes().pop_back();
       for (int i = 0; i < std::ssize(scope.values[id]); ++i) {
         const auto* x = std::get_if<Dense>(&scope.values[id][i]);
-        if (x && scope.users[Port{id, i}].size() > 1 && IsWorthSharing(*x, IsOnlyShifted(scope, {id, i})))
+        if (x && scope.users[Port{id, i}].size() > 1 &&
+            IsWorthSharing(*x, ShiftCount(scope, {id, i}, (*x)->size()) > 2))
           Materialize(b_, *x);
       }
     }
     return scope.At(graph.results());
   }
 
-  static bool IsOnlyShifted(const Scope& scope, Port port) {
-    const auto shifts = [&](NodeId user) {
-      if (user == kNoNode) return false;
-      const Node& node = scope.graph.node(user);
-      return Is(node, "Neg") ? IsOnlyShifted(scope, {user, 0})
-                             : Is(node, {"StridedSlice", "Slice", "StridedSliceGrad"});
-    };
-    const auto users = scope.users.find(port);
-    return users != scope.users.end() && users->second.size() <= 2 && std::ranges::all_of(users->second, shifts);
+  // The number of slices that each take most of a tensor.
+  static int64_t ShiftCount(const Scope& scope, Port port, Dim whole) {
+    return std::ranges::count_if(scope.users.at(port), [&](NodeId user) {
+      if (user == kNoNode || !Is(scope.graph.node(user), {"StridedSlice", "Slice"})) return false;
+      const Type& part = scope.graph.type({user, 0});
+      return part.is_fixed() && 2 * part.element_count().typical() > whole.typical();
+    });
   }
 
   // Whether the node is what a TensorOp must be. Only a later input of integers may be empty, as a list of no axes is.

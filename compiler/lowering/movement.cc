@@ -70,8 +70,10 @@ std::optional<Formula> Inlaid(Builder& b, const Dense& x, const Dims& shape, con
     if (!term.has_view()) continue;
     const std::optional<View> padded = term.operands.empty() ? Padded(term.view, shape, map) : std::nullopt;
     if (!padded) return std::nullopt;
+    // The choice hides what lies outside, so bounds are needed only to keep within memory.
+    const bool is_one_element = term.is_plain_load() && std::ranges::count(padded->strides, 0) == std::ssize(shape);
     term.view = *padded;
-    if (term.operation.code == Opcode::kIndex) term.view.bounds.clear();
+    if (term.operation.code == Opcode::kIndex || is_one_element) term.view.bounds.clear();
   }
   const int otherwise = static_cast<int>(rest.size()) - 1;
   const int is_inside = AddTerm(rest, {.operation = {Opcode::kInside, kBool}, .view = *place});
@@ -234,11 +236,14 @@ Dense Embed(Builder& b, const Dense& x, const Dims& shape, const AxisMap& map, V
     for (int64_t position : PositionsOf(shape, map)) scalars[position] = *next++;
     return FromScalars(b, x->dtype, shape, std::move(scalars));
   }
-  if (!b.is_gang() && (IsOneNumber(x) || (IsComputed(x) && FillsMostOf(x, shape)))) {
+  const bool fills_zeros = b[fill].operation == ConstantOf(x->dtype, 0);
+  // Bounds alone give zeros round what is in memory.
+  const bool needs_choice = IsComputed(x) || (!fills_zeros && !x->is_small());
+  if (!b.is_gang() && (IsOneNumber(x) || (needs_choice && FillsMostOf(x, shape)))) {
     if (std::optional<Formula> formula = Inlaid(b, x, shape, map, FormulaOf(b, FromScalar(b, fill))))
       return FromFormula(b, shape, *std::move(formula));
   }
-  if (b[fill].operation == ConstantOf(x->dtype, 0)) {
+  if (fills_zeros) {
     const Term& last = FormulaOf(b, x).back();
     if (const std::optional<View> padded = Padded(IsViewed(last) ? last.view : ViewOf(b, x), shape, map))
       return FromView(b, x->dtype, shape, *padded);

@@ -15,6 +15,10 @@ class Effects {
   void Add(Statement& statement);
   bool Precedes(Statement& statement) const;
   bool SharesMemoryWith(Statement& statement) const;
+  bool Defines(ValueId value) const { return values_.contains(value); }
+  // Whether they read it without writing it, and whether they write it.
+  bool Reads(StorageId id) const { return reads_.contains(id); }
+  bool Writes(StorageId id) const { return writes_.contains(id); }
 
  private:
   Program* program_;

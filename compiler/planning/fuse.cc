@@ -35,11 +35,19 @@ bool IsInStep(const Kernel& writer, const Kernel& other) {
   return true;
 }
 
+// Whether `kernel` only adds to scattered places, none of which `other` reads. Two such loops each wait for their own
+// last sums, and so gain by taking turns.
+bool OnlyScattersSums(const Kernel& kernel, const Kernel& other) {
+  return std::ranges::all_of(kernel.outputs, [&](const Kernel::Output& output) {
+    const auto reads_it = [&](const Term& term) { return term.view.start.storage == output.view.start.storage; };
+    return output.scatter != kNone && output.combine == Opcode::kAdd && std::ranges::none_of(other.terms, reads_it);
+  });
+}
+
 std::optional<Kernel> Joined(Kernel first, Kernel second) {
-  if (first.shape != second.shape) Reshape(second, first.shape);
-  if (first.shape != second.shape) Reshape(first, second.shape);
-  if (first.shape != second.shape) return std::nullopt;
-  if (!IsInStep(first, second) || !IsInStep(second, first)) return std::nullopt;
+  if (!GiveOneShape(first, second)) return std::nullopt;
+  const bool are_scatters = OnlyScattersSums(first, second) && OnlyScattersSums(second, first);
+  if (!are_scatters && !(IsInStep(first, second) && IsInStep(second, first))) return std::nullopt;
   // Where each term of the second lands in the first. A load of what the first stores becomes the stored term.
   std::vector<int> indices;
   for (Term& term : second.terms) {
@@ -50,8 +58,9 @@ std::optional<Kernel> Joined(Kernel first, Kernel second) {
   }
   for (Kernel::Output& output : second.outputs) {
     output.term = indices[output.term];
+    if (are_scatters) output.scatter = indices[output.scatter];
     const auto overwritten = std::ranges::find(first.outputs, output.view, &Kernel::Output::view);
-    if (overwritten != first.outputs.end()) {
+    if (overwritten != first.outputs.end() && !are_scatters) {
       output.defines |= overwritten->defines;
       first.outputs.erase(overwritten);
     }

@@ -14,6 +14,8 @@ void Plan(Program& program) {
   FuseKernels(program);
   RemoveDeadCode(program);
   if (!is_gang) OrientKernels(program);
+  if (!is_gang) RebalanceKernels(program);
+  if (!is_gang) ReduceRowsInBands(program);
   ShapeLoops(program);
   SinkLoads(program);
   MarkLastUses(program);

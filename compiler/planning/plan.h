@@ -35,6 +35,13 @@ void FuseKernels(Program& program);
 // Chooses the axis that each kernel's vectors run along, and copies what it reads again and again into that order.
 void OrientKernels(Program& program);
 
+// Moves cheap terms between kernels that could not be joined, or repeats them, so that fewer tensors pass through
+// memory.
+void RebalanceKernels(Program& program);
+
+// Lets a cheap reduction of short rows go along several at once, one from each band of the matrix.
+void ReduceRowsInBands(Program& program);
+
 // Merges the axes of each kernel where it can, and moves float32 sums over many rows to float64.
 void ShapeLoops(Program& program);
 

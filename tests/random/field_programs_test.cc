@@ -37,7 +37,7 @@ class Fields {
   Tensor Shifted(const Tensor& x, const Tensor& y) {
     const int by = dice_.Pick({1, 1, 2, 9});
     const Tensor flux = Sin(x[Slice(by, kOpen)] - y[Slice(kOpen, -by)]);
-    switch (dice_.Below(7)) {
+    switch (dice_.Below(9)) {
       case 0:
         return Roll(x, by) - Roll(x, -1) * y;
       case 1:
@@ -52,6 +52,12 @@ class Fields {
       }
       case 5:
         return Roll(x, 1, 1) * Flip(y);
+      case 6:
+        return Roll(x, 1) + Roll(x, -by) + Roll(x, 1, 1) + Roll(x, -1, 1) - 4 * x * y;
+      case 7: {
+        const Tensor walled = Pad(x, {{by, by}, {0, 0}}, 0.5);
+        return walled[Slice(2 * by, kOpen)] * y - walled[Slice(kOpen, -2 * by)] / (2 + Sin(y));
+      }
       default:
         return SetRow(x, by, y[3]) + x(0, 1);
     }
