@@ -138,7 +138,10 @@ void ChooseTile(const Target& target, Product& product) {
   // In vectors. One or two rows need eight sums in all to keep the multipliers busy; more rows get a squarer tile.
   const int64_t rows = product.rows.typical();
   const int64_t widest = rows <= 2 ? 8 / rows : sums / std::min<int64_t>(rows + 1, 6);
-  const int64_t vectors = std::min(widest, (product.columns.typical() + lanes - 1) / lanes);
+  const int64_t all = (product.columns.typical() + lanes - 1) / lanes;
+  // A narrow last panel would keep too few sums under way, so a few rows take a result that is a little wider whole.
+  const bool is_one_panel = rows <= 2 && product.columns.known() && 2 * all <= 3 * widest;
+  const int64_t vectors = is_one_panel ? all : std::min(widest, all);
   product.tile_columns = static_cast<int>(std::min(vectors * lanes, product.columns.most()));
   product.tile_rows = static_cast<int>(std::min({rows, sums / vectors, int64_t{8}}));
 }

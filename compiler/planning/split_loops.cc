@@ -16,6 +16,8 @@ namespace {
 // spins for it. On an AMD EPYC that is from one to three microseconds, and two cores that share no cache take twice as
 // long as one over parts of a quarter of it.
 constexpr double kWorkPerPart = 1'000'000;
+// So many multiplications take as long as bringing an element from another core's cache.
+constexpr int64_t kWorkToMove = 8;
 // Of each result of a reduction, so that joining the parts' results is little beside making them.
 constexpr int64_t kMinTermsPerPart = 64;
 
@@ -95,8 +97,12 @@ int SplitKernels(Program& program, absl::Span<Kernel> kernels, double work, int6
 }
 
 void SplitProduct(Program& program, Product& product) {
-  const double bytes = WorkOf(product) * static_cast<double>(SizeOf(product.dtype));
-  product.parts = PartsFor(bytes, program.target.threads);
+  // A right operand that is not packed here is mostly an invariant, and so stays in the cores' caches.
+  const Dim moved = ElementCount(product.batch) * (product.rows * (product.depth + product.columns) +
+                                                   (product.packs ? product.depth * product.columns : 0));
+  const auto moving = static_cast<double>(kWorkToMove * moved.typical());
+  product.parts =
+      PartsFor((WorkOf(product) - moving) * static_cast<double>(SizeOf(product.dtype)), program.target.threads);
   if (!product.packs) return;
   const int pitch = product.packed_pitch(program.target.lanes(product.dtype));
   product.packed_stride = PartStride(product.depth_block * pitch).value();

@@ -23,10 +23,36 @@ TEST(Kernels, ReduceColumnsInStrips) {
   }
 }
 
+TEST(Kernels, ReduceShortRowsInBands) {
+  const Program program = [](const Tensors& x) {
+    const Tensor sums = x[0] + x[1];
+    return Tensors{Max(sums, 1), Sum(Roll(x[0], 1, 0) * x[1], 1) + Min(Log(x[0] + 0.99), 1), Any(Flip(x[0]) > 0.9, 1)};
+  };
+  for (const auto& [rows, columns] : {std::pair(32, 11), std::pair(33, 40), std::pair(103, 100), std::pair(70, 17)}) {
+    for (const DType dtype : {kFloat32, kFloat64}) {
+      const Tensors inputs = {Noise({rows, columns}, dtype), Noise({columns}, dtype)};
+      EXPECT_TRUE(Succeeds(AgreesWithKernels(program, inputs))) << rows;
+    }
+  }
+}
+
+TEST(Kernels, HaveStencilsAtTheEdgesAndInTheInterior) {
+  const Program program = [](const Tensors& x) {
+    const Tensor& u = x[0];
+    const Tensor walled = Pad(u, {{2, 1}, {0, 0}, {0, 0}}, 3.0);
+    const Tensor around =
+        Roll(u, 1, 0) + Roll(u, -2, 1) * Roll(u, 1, 2) - walled(Slice(3, kOpen)) * walled(Slice(kOpen, -3));
+    return Tensors{around, Sum(around), Sum(around, 0), Max(around, 2), Sum(Roll(u, -1, 1), 1)};
+  };
+  for (const std::vector<int64_t>& shape : {std::vector<int64_t>{4, 8, 9}, {13, 9, 20}, {8, 30, 5}, {41, 40, 50}})
+    EXPECT_TRUE(Succeeds(AgreesWithKernels(program, {Noise(shape)}))) << shape[0];
+}
+
 TEST(Products, OfEveryShapeAndOrder) {
   const std::vector<std::array<int64_t, 3>> extents = {
-      {1, 9, 1},      {6, 6, 6},    {7, 1, 33},  {1, 40, 70}, {70, 40, 1}, {2, 33, 9}, {13, 17, 19}, {9, 700, 35},
-      {230, 65, 100}, {11, 11, 11}, {5, 22, 23}, {40, 3, 37}, {3, 4, 90},  {50, 2, 3}, {45, 33, 3},  {33, 400, 2}};
+      {1, 9, 1},    {6, 6, 6},      {7, 1, 33},   {1, 40, 70}, {70, 40, 1}, {2, 33, 9}, {13, 17, 19},
+      {9, 700, 35}, {230, 65, 100}, {11, 11, 11}, {5, 22, 23}, {40, 3, 37}, {3, 4, 90}, {50, 2, 3},
+      {45, 33, 3},  {33, 400, 2},   {1, 52, 75},  {1, 9, 90},  {2, 9, 45}};
   for (const auto& [rows, depth, columns] : extents) {
     const DType dtype = depth % 2 == 0 ? kFloat32 : kFloat64;
     const Program program = [](const Tensors& x) {
