@@ -128,8 +128,8 @@ absl::StatusOr<Attrs> ImportAttrs(const proto::NodeDef& def, const OpDef& op, ab
     LG_RETURN_IF_ERROR(importer.Import("_fixed_point_tolerance", "float"));
     LG_RETURN_IF_ERROR(importer.Import("_fixed_point_iterations", "int"));
   }
-  for (const char* mark :
-       {"_baked", "_careful", "_early_read", "_host_function_is_pure", "_saved_value", "_variable_link"}) {
+  for (const char* mark : {"_baked", "_careful", "_early_read", "_host_function_is_pure", "_of_finite", "_saved_value",
+                           "_variable_link"}) {
     LG_RETURN_IF_ERROR(importer.Import(mark, "bool"));
   }
   Attrs& attrs = importer.attrs();

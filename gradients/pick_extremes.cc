@@ -25,6 +25,7 @@
 #include "loopgrad/ops/names.h"
 #include "loopgrad/ops/sources.h"
 #include "loopgrad/ops/table.h"
+#include "loopgrad/transforms/simplify.h"
 
 namespace loopgrad::internal {
 namespace {
@@ -80,10 +81,13 @@ Tensor Picked(const Tensor& x, const Picks& picks) {
 bool IsShift(const FuncGraph& body, const Node& node) {
   if (!Is(node, {"StridedSlice", "Slice", "Roll"})) return false;
   const Type& whole = body.type(node.inputs[0]);
-  if (!whole.is_static() || whole.rank() != 1 || !node.outputs[0].is_static()) return false;
+  const Type& part = node.outputs[0];
+  if (!whole.is_static() || whole.rank() != 1 || !part.is_static()) return false;
+  // One that only adds axes is cheaper as a leaf.
+  if (part.rank() > 1 && part.element_count() == whole.element_count()) return false;
   const auto is_known = [&](Port input) { return body.type(input).known_values().has_value(); };
   return std::all_of(node.inputs.begin() + 1, node.inputs.end(), is_known) &&
-         2 * node.outputs[0].element_count().value() > whole.element_count().value();
+         2 * part.element_count().value() > whole.element_count().value();
 }
 
 // The elements come straight from the whole, so that their cotangents go straight into its own.
@@ -140,7 +144,8 @@ class Extreme {
       }
       // The value must stay the very bits of the best element, which the program may compare it with.
       const Tensor again = Computed(values, node_->inputs[0], picks);
-      return Reshape(best - (StopGradient(again) - again), FixedShape(node_->outputs[0]));
+      const Tensor zeros = Op("Sub", {StopGradient(again), again}, {{std::string(kOfFiniteAttr), true}});
+      return Reshape(best - zeros, FixedShape(node_->outputs[0]));
     };
     const auto shared = [&] {
       return Reapply(*node_,

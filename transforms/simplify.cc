@@ -166,9 +166,7 @@ class Simplifier {
     Tensors outputs = results[0];
     std::vector<size_t> varying;
     for (size_t i = 0; i < outputs.size(); ++i) {
-      const auto is_same = [&](const Tensors& other) {
-        return GraphOf(other[i]) == GraphOf(outputs[i]) && GraphOf(other[i]) && PortOf(other[i]) == PortOf(outputs[i]);
-      };
+      const auto is_same = [&](const Tensors& other) { return AreOneValue(other[i], outputs[i]); };
       if (branches.size() > 1 && std::ranges::all_of(results, is_same)) continue;
       varying.push_back(i);
       for (size_t b = 0; b < bodies.size(); ++b) {
@@ -190,6 +188,8 @@ class Simplifier {
       if (const Tensor result = OnEmptyTensors(node, inputs, inferred->outputs); result.defined()) return {result};
       if (std::optional<Tensors> folded = Fold(node, inputs, inferred->outputs)) return *std::move(folded);
     }
+    if (settled && Cancels(node, inputs))
+      return {Filled(node, EagerTensor(Array::Scalar(inputs[0].dtype(), 0)), inferred->outputs[0])};
     if (inferred.ok() && !inputs.empty() && inferred->outputs.size() == 1) {
       const Tensor same = SameAsResult(node, inputs, settled);
       const Type& output = inferred->outputs[0];
@@ -252,8 +252,20 @@ class Simplifier {
     const bool sums_nothing = (Is(node, {"Sum", "MatMul", "BatchMatMulV2"}) && is_empty(inputs[0])) ||
                               (Is(node, "StridedSliceGrad") && is_empty(inputs[4]));
     if (!sums_nothing && !(Is(node, "PadV2") && is_empty(inputs[0]))) return {};
-    const Tensor fill = sums_nothing ? EagerTensor(Array::Scalar(result.dtype(), 0)) : inputs[2];
-    return Emit({.name = node.name, .op = &OpNamed("BroadcastTo"), .inputs = Ports(2)}, {fill, FixedShape(result)})[0];
+    return Filled(node, sums_nothing ? EagerTensor(Array::Scalar(result.dtype(), 0)) : inputs[2], result);
+  }
+
+  Tensor Filled(const Node& node, const Tensor& fill, const Type& type) {
+    return Emit({.name = node.name, .op = &OpNamed("BroadcastTo"), .inputs = Ports(2)}, {fill, FixedShape(type)})[0];
+  }
+
+  static bool AreOneValue(const Tensor& a, const Tensor& b) {
+    return GraphOf(a) && GraphOf(a) == GraphOf(b) && PortOf(a) == PortOf(b);
+  }
+
+  static bool Cancels(const Node& node, const Tensors& inputs) {
+    return Is(node, "Sub") && node.attrs.Find(kOfFiniteAttr) && AreOneValue(inputs[0], inputs[1]) &&
+           TypeOf(inputs[0]).is_fixed();
   }
 
   // The tensor of fixed shape that `list` was made from; undefined if there is none.

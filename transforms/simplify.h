@@ -4,11 +4,15 @@
 #define LOOPGRAD_TRANSFORMS_SIMPLIFY_H_
 
 #include <functional>
+#include <string_view>
 
 #include "absl/status/statusor.h"
 #include "loopgrad/graph/func_graph.h"
 
 namespace loopgrad::internal {
+
+// On a Sub whose operands are finite, so that it gives zeros once they turn out to be one value.
+inline constexpr std::string_view kOfFiniteAttr = "_of_finite";
 
 // Gives a function to inline in the place of a node whose inputs have the types given, or null to keep the node.
 using Replacement = std::function<Function(const Node& node, absl::Span<const Type> inputs)>;

@@ -100,6 +100,56 @@ TEST(Plan, MakesNoCopyForARollAndJoinsAShorterKernel) {
   EXPECT_THAT(InLoops(pads, inputs, "kernel").front(), HasSubstr("[500]"));
 }
 
+TEST(Plan, MakesNoCopyOfAGridThatIsPaddedWithANumber) {
+  const Program program = [](const Tensors& x) {
+    const auto step = [](const Tensor&, const Tensor& u) {
+      const Tensor padded = Pad(u, {{1, 1}, {0, 0}}, 5.0);
+      return Minimum(padded(Slice(2, kOpen)), padded(Slice(kOpen, -2))) + u;
+    };
+    return Tensors{Sum(For(0, x[0], step, x[1]))};
+  };
+  const Tensors inputs = {Constant(3), Noise({30, 20})};
+  EXPECT_THAT(InLoops(program, inputs, "kernel"), SizeIs(1));
+  EXPECT_TRUE(Succeeds(AgreesWithKernels(program, inputs)));
+}
+
+TEST(Plan, HandsOnASumRatherThanItsTerms) {
+  const Program program = [](const Tensors& x) {
+    const auto step = [](const Tensor&, const Tensor& u) {
+      const Tensor a = Sin(u);
+      const Tensor b = Cos(u);
+      const Tensor c = Exp(u);
+      const Tensor total = Sum(a * b * c);
+      return (a + b * u + c) / (1 + total * total);
+    };
+    return Tensors{For(0, x[0], step, x[1])};
+  };
+  const Tensors inputs = {Constant(3), Noise({500})};
+  EXPECT_THAT(InLoops(program, inputs, "buffer"), Contains(HasSubstr("[1] =")).Times(::testing::Le(2)));
+  EXPECT_TRUE(Succeeds(AgreesWithKernels(program, inputs)));
+}
+
+TEST(Plan, AddsToScatteredPlacesInOneLoop) {
+  const Program program = [](const Tensors& x) {
+    const auto step = [&](const Tensor&, const Tensor& p) {
+      const Tensor pull = Sin(Take(p, x[2]) - Take(p, x[3]));
+      return p + SegmentSum(pull, x[2], 50) - SegmentSum(pull, x[3], 50);
+    };
+    return Tensors{Grad([&](const Tensor& start) { return Square(For(0, x[0], step, start)); })(x[1])};
+  };
+  const auto ends = [](const Tensor& noise) { return Cast(Abs(noise) * 49, kInt32); };
+  const Tensor noise = Noise({2, 90});
+  const Tensors inputs = {Constant(3), Noise({50, 3}) / 10, ends(noise[0]), ends(noise[1])};
+  EXPECT_THAT(InLoops(program, inputs, "kernel"), Contains(HasSubstr("[90,3]")).Times(2));
+  EXPECT_TRUE(Succeeds(AgreesWithKernels(program, inputs)));
+}
+
+TEST(Plan, GathersNothingOnTheWayToAMaximum) {
+  const Program program = LoopAndGradients([](auto&, auto& v, auto& x) { return Max(x[2] + v(kNewAxis), 1); });
+  const Tensors inputs = {Constant(3), Noise({100}), Noise({100, 100})};
+  EXPECT_THAT(InLoops(program, inputs, "t"), Each(Not(::testing::ContainsRegex("load .* t[0-9]+$"))));
+}
+
 TEST(Plan, GoesOverPointsOnceAndByColumns) {
   const Program program = LoopAndGradients([](auto&, auto& p, auto& x) {
     const Tensor moved = p + Cross(p, x[2]);
