@@ -39,11 +39,25 @@ bool IsBroadcastOver(const Tensor& divisor, const Tensor& dividend) {
   return IsAtMost(3 * TypeOf(divisor).element_count(), TypeOf(dividend).element_count());
 }
 
+// Of two or more careful quotients. A few numbers are left out: they wait for the divider's result, not for the
+// divider.
+absl::flat_hash_set<Port> SharedDivisors(const FuncGraph& graph) {
+  constexpr int64_t kMinElements = 64;
+  absl::flat_hash_set<Port> seen;
+  absl::flat_hash_set<Port> shared;
+  for (NodeId id = 0; id < graph.size(); ++id) {
+    const Node& node = graph.node(id);
+    if (!Is(node, "Xdivy") || !IsCareful(node) || node.outputs[0].element_count().most() < kMinElements) continue;
+    if (!seen.insert(node.inputs[1]).second) shared.insert(node.inputs[1]);
+  }
+  return shared;
+}
+
 // It fails the check if it overflows, and is NaN, which does too, where it would be subnormal.
 Tensor CheckedReciprocal(const Tensor& x) { return 1 / x + 0 * (4 * x); }
 
 // The plain form of a careful node. It keeps the mark, which from then on says where a NaN may arise.
-Tensors PlainForm(NodeId id, Node node, const Tensors& inputs, bool has_fixed_divisor) {
+Tensors PlainForm(NodeId id, Node node, const Tensors& inputs, bool has_shared_divisor) {
   const auto as = [&](OpName op, const Tensors& operands) {
     node.op = &OpNamed(op);
     return CopyNode(id, node, operands);
@@ -54,7 +68,7 @@ Tensors PlainForm(NodeId id, Node node, const Tensors& inputs, bool has_fixed_di
   }
   if (Is(node, "MulNoNan")) return as("Mul", {inputs[1], inputs[0]});
   if (Is(node, "Xdivy")) {
-    const bool divides_often = has_fixed_divisor || IsBroadcastOver(inputs[1], inputs[0]);
+    const bool divides_often = has_shared_divisor || IsBroadcastOver(inputs[1], inputs[0]);
     return divides_often ? as("Mul", {inputs[0], CheckedReciprocal(inputs[1])}) : as("RealDiv", inputs);
   }
   if (Is(node, "SelectV2")) {
@@ -67,14 +81,16 @@ Tensors PlainForm(NodeId id, Node node, const Tensors& inputs, bool has_fixed_di
 }
 
 // `function` with the plain forms of the nodes before `end`, at any depth. They multiply by the reciprocal of a
-// divisor that is broadcast, or the same on each trip.
+// divisor that is broadcast, the same on each trip, or that of several large quotients.
 absl::StatusOr<Function> WithPlainForms(const FuncGraph& function, NodeId end, bool is_loop_body = false) {
   const auto is_fixed = [&](Port port) {
     const std::optional<int> argument = function.ArgumentIndex(port.node);
     return is_loop_body && (argument ? function.IsInvariant(*argument) : function.ConstantAt(port) != nullptr);
   };
+  const absl::flat_hash_set<Port> shared = SharedDivisors(function);
   return Rebuild(function, [&](NodeId id, const Node& node, const Tensors& inputs) {
-    if (id < end && IsCareful(node)) return PlainForm(id, node, inputs, is_fixed(node.inputs.back()));
+    if (id < end && IsCareful(node))
+      return PlainForm(id, node, inputs, is_fixed(node.inputs.back()) || shared.contains(node.inputs.back()));
     if (id >= end || !node.op->is_control_flow()) return CopyNode(id, node, inputs);
     return CopyWithBodies(node, inputs, [&](const FuncGraph& body, int index) {
       return WithPlainForms(body, body.size(), node.op->role == Role::kWhile && !ControlOp(node).IsCondition(index));

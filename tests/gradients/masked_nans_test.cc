@@ -203,5 +203,13 @@ TEST(Reciprocals, OfAHugeDivisorLoseNoDerivative) {
   EXPECT_TRUE(Succeeds(Compare(EveryWay(slope, {Ones({100}), Constant(1e308)}), Ones({100}))));
 }
 
+TEST(Reciprocals, OfASharedDivisorLoseNoDerivative) {
+  const auto slope = [](const Tensors& x) {
+    return Grad([&](const Tensor& terms) { return Sum(terms / x[1] * x[1] + Square(terms) / x[1] * x[1] / 4); })(x[0]);
+  };
+  for (const double divisor : {3.0, 1e308, 1e-300})
+    EXPECT_TRUE(Succeeds(Compare(EveryWay(slope, {Ones({100}), divisor * Ones({100})}), 1.5 * Ones({100})))) << divisor;
+}
+
 }  // namespace
 }  // namespace loopgrad::testing
