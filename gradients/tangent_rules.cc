@@ -8,8 +8,6 @@
 #include "loopgrad/graph/errors.h"
 #include "loopgrad/graph/rewriter.h"
 #include "loopgrad/ops/array/shapes_of.h"
-#include "loopgrad/ops/linalg/phases.h"
-#include "loopgrad/ops/linalg/ties.h"
 #include "loopgrad/ops/math/careful.h"
 #include "loopgrad/ops/math/elementwise.h"
 #include "loopgrad/ops/math/operators.h"
@@ -157,13 +155,7 @@ bool HasOwnTangents(const OpDef& op) { return HasOwnRule(op) || op.has(kLinear |
 Tensors OwnTangents(const OpDef& op, const OpValues& values, const Tensors& tangents) {
   if (op.partial || op.has(kMultilinear)) return {SumOfTerms(op, values, tangents)};
   if (op.has(kLinear)) return LinearTangents(op, values, tangents);
-  if (!IsSpectral(op)) return TransposedRule(op.vjp, values, tangents, /*is_trusted=*/true);
-  // Stand-ins for the cotangents cannot tell whether a result depends on the phases of complex vectors.
-  Attrs attrs = values.attrs();
-  attrs.Set(kAnyPhasesAttr, true);
-  Tensors outputs;
-  for (int i = 0; i < values.output_count(); ++i) outputs.push_back(values.output(i));
-  return TransposedRule(op.vjp, OpValues(values.inputs(), outputs, attrs), tangents, /*is_trusted=*/true);
+  return TransposedRule(op.vjp, values, tangents, /*is_trusted=*/true);
 }
 
 Tensors CustomTangents(const FuncGraph& function, const OpValues& values, const Tensors& tangents) {

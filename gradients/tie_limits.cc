@@ -9,6 +9,7 @@
 #include "loopgrad/ops/array/diagonals.h"
 #include "loopgrad/ops/array/reshaping.h"
 #include "loopgrad/ops/array/shapes_of.h"
+#include "loopgrad/ops/linalg/phases.h"
 #include "loopgrad/ops/linalg/ties.h"
 #include "loopgrad/ops/math/complex.h"
 #include "loopgrad/ops/math/elementwise.h"
@@ -131,7 +132,8 @@ class Limits {
     const Replay replay(region_, inputs_);
     Tensors weights;
     for (const Tensor& exit : replay.exits()) weights.push_back(Irregular(exit));
-    Probe probe{Vjp(replay.exits(), replay.vectors(), weights)};
+    const Tensors vectors(outputs_.begin() + 1, outputs_.end());
+    Probe probe{CotangentsWithSpin(vectors, Vjp(replay.exits(), replay.vectors(), weights))};
     probe.spread = AlongSteps(replay, probe.cotangents);
     Tensors shakes;
     for (size_t i : region_.parameters) shakes.push_back(inputs_[i] * Irregular(inputs_[i]));

@@ -57,6 +57,23 @@ int ForEach(int64_t count, Factor factor) try {
 
 DType DTypeAmong(const int64_t* parameters) { return static_cast<DType>(parameters[0]); }
 
+// Makes the largest element of each of the first `count` columns real and positive. Those of `partner` turn with them.
+void SettlePhases(Eigen::Index count, MatrixXcd& columns, MatrixXcd* partner = nullptr) {
+  for (Eigen::Index j = 0; j < count; ++j) {
+    const double least = kNearlyLargest * columns.col(j).cwiseAbs().maxCoeff();
+    Eigen::Index anchor = 0;
+    while (std::abs(columns(anchor, j)) < least) ++anchor;
+    const double size = std::abs(columns(anchor, j));
+    const std::complex<double> factor = std::conj(columns(anchor, j)) / size;
+    columns.col(j) *= factor;
+    columns(anchor, j) = size;
+    if (partner != nullptr) partner->col(j) *= factor;
+  }
+}
+
+// Real vectors keep their signs, which are TensorFlow's.
+void SettlePhases(Eigen::Index /*count*/, MatrixXd& /*columns*/, MatrixXd* /*partner*/ = nullptr) {}
+
 template <typename Matrix>
 int Qr(void* const* buffers, const int64_t* parameters) {
   const DType dtype = DTypeAmong(parameters);
@@ -94,8 +111,11 @@ int Svd(void* const* buffers, const int64_t* parameters) {
       const Eigen::JacobiSVD<Matrix> factors(matrix, has_vectors ? vectors : 0);
       s.Write(i, factors.singularValues());
       if (!has_vectors) return;
-      u.Write(i, factors.matrixU());
-      v.Write(i, factors.matrixV());
+      Matrix left = factors.matrixU();
+      Matrix right = factors.matrixV();
+      SettlePhases(s.rows, right, &left);
+      u.Write(i, left);
+      v.Write(i, right);
     }
   });
 }
@@ -117,7 +137,10 @@ int Eigh(void* const* buffers, const int64_t* parameters) {
       return;
     }
     values.Write(i, solver.eigenvalues());
-    if (has_vectors) vectors.Write(i, solver.eigenvectors());
+    if (!has_vectors) return;
+    Matrix columns = solver.eigenvectors();
+    SettlePhases(a.rows, columns);
+    vectors.Write(i, columns);
   });
 }
 

@@ -9,6 +9,10 @@
 
 namespace loopgrad::internal {
 
+// The element that settles the phase of a complex vector is the first whose magnitude is at least this part of the
+// largest. Those that a symmetry makes equal so count as equal, and rounding does not choose among them.
+inline constexpr double kNearlyLargest = 0.999;
+
 extern "C" {
 
 // a, q, r; the number of matrices, their rows, their columns, and the columns of q.

@@ -97,11 +97,6 @@ void QrVjp(VjpContext& c) {
 // The values are real, whatever their dtype.
 Tensor DiagonalOfValues(VjpContext& c) { return CastTo(Diag(Real(c.cotangent(0))), c.output(0).dtype()); }
 
-// For a caller whose results do not depend on the phases of the vectors.
-Results Decompose(std::string_view op, const Operand& a) {
-  return ApplyOp(op, {a}, IsComplex(a.tensor().dtype()) ? Attrs{{std::string(kAnyPhasesAttr), true}} : Attrs());
-}
-
 Tie TiesToLeaveOut(const VjpContext& c) { return c.attrs().Find(kNearTiesAttr) ? Tie::kNear : Tie::kExact; }
 
 absl::Status EighShape(ShapeContext& c) {
@@ -121,10 +116,12 @@ LibraryCall EighCall(TypeSpan inputs, TypeSpan /*outputs*/, const Attrs& attrs) 
 void EighVjp(VjpContext& c) {
   const bool has_vectors = c.attrs().Bool("compute_v");
   const Tensor& values = c.output(0);
-  const Tensor vectors = has_vectors ? c.output(1) : Decompose("SelfAdjointEigV2", c.input(0))[1];
+  const Tensor vectors = has_vectors ? c.output(1) : ApplyOp("SelfAdjointEigV2", {c.input(0)})[1];
   Tensor inner = DiagonalOfValues(c);
-  if (has_vectors && c.has_cotangent(1))
-    inner += OverGaps(CheckPhases(c, Turn(vectors, c.cotangent(1))), values, Gap::kDifference, TiesToLeaveOut(c));
+  if (has_vectors && c.has_cotangent(1)) {
+    const Tensor cotangent = CotangentsWithSpin({vectors}, {c.cotangent(1)})[0];
+    inner += OverGaps(Turn(vectors, cotangent), values, Gap::kDifference, TiesToLeaveOut(c));
+  }
   const Tensor symmetric = MaskedAlong(TimesAdjoint(MatMul(vectors, inner), vectors), inner, {-2, -1});
   c.Add(0, Tril(symmetric) + Tril(symmetric, -1));
 }
@@ -162,19 +159,20 @@ void SvdVjp(VjpContext& c) {
   const bool moves_vectors = has_vectors && (c.has_cotangent(1) || c.has_cotangent(2));
   const bool is_thin = has_vectors && (!c.attrs().Bool("full_matrices") || a.rows.SameAs(a.columns));
   if (moves_vectors && !is_thin) return c.Add(0, NoDerivativeOfFullBasis());
-  const Tensors factors = is_thin ? Tensors{c.output(0), c.output(1), c.output(2)} : Decompose("Svd", c.input(0)).all();
+  const Tensors factors = is_thin ? Tensors{c.output(0), c.output(1), c.output(2)} : ApplyOp("Svd", {c.input(0)}).all();
   const auto [u, s, v] = SvdFactors{.u = factors[1], .s = factors[0], .v = factors[2]};
   Tensor inner = DiagonalOfValues(c);
+  const Tensors cotangents = moves_vectors ? CotangentsWithSpin({u, v}, {c.cotangent(1), c.cotangent(2)}) : Tensors();
   if (moves_vectors) {
-    const Tensor of_u = Turn(u, c.cotangent(1));
-    const Tensor of_v = Turn(v, c.cotangent(2));
+    const Tensor of_u = Turn(u, cotangents[0]);
+    const Tensor of_v = Turn(v, cotangents[1]);
     const Tie tie = TiesToLeaveOut(c);
-    inner += OverGaps(CheckPhases(c, of_u + of_v), s, Gap::kDifference, tie) + OverGaps(of_u - of_v, s, Gap::kSum, tie);
+    inner += OverGaps(of_u + of_v, s, Gap::kDifference, tie) + OverGaps(of_u - of_v, s, Gap::kSum, tie);
   }
   c.Add(0, MaskedAlong(TimesAdjoint(MatMul(u, inner), v), inner, {-2, -1}));
   if (!moves_vectors || a.rows.SameAs(a.columns)) return;
-  if (!IsAtMost(a.rows, a.columns)) c.Add(0, TimesAdjoint(OutOfSpanOver(u, c.cotangent(1), s, c), v));
-  if (!IsAtMost(a.columns, a.rows)) c.Add(0, TimesAdjoint(u, OutOfSpanOver(v, c.cotangent(2), s, c)));
+  if (!IsAtMost(a.rows, a.columns)) c.Add(0, TimesAdjoint(OutOfSpanOver(u, cotangents[0], s, c), v));
+  if (!IsAtMost(a.columns, a.rows)) c.Add(0, TimesAdjoint(u, OutOfSpanOver(v, cotangents[1], s, c)));
 }
 
 // The Pade approximant of degree 13, which is exact to rounding up to this norm (Higham, "The Scaling and Squaring
@@ -233,15 +231,16 @@ QrFactors Qr(const Operand& a) {
   return {results[0], results[1]};
 }
 
+// This and Eigh settle the phases again with ops, so that a saved graph has the same ones in TensorFlow.
 SvdFactors Svd(const Operand& a) {
-  const internal::Results results = internal::Decompose("Svd", a);
+  const internal::Results results = internal::ApplyOp("Svd", {a});
   if (!internal::IsComplex(results[0].dtype())) return {.u = results[1], .s = results[0], .v = results[2]};
   const Tensor phases = internal::StandardPhases(results[2]);
   return {.u = results[1] * phases, .s = Real(results[0]), .v = results[2] * phases};
 }
 
 Eigenpairs Eigh(const Operand& a) {
-  const internal::Results results = internal::Decompose("SelfAdjointEigV2", a);
+  const internal::Results results = internal::ApplyOp("SelfAdjointEigV2", {a});
   if (!internal::IsComplex(results[0].dtype())) return {results[0], results[1]};
   return {Real(results[0]), results[1] * internal::StandardPhases(results[1])};
 }

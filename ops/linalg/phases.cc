@@ -1,10 +1,7 @@
 #include "loopgrad/ops/linalg/phases.h"
 
-#include <cmath>
-
-#include "loopgrad/ops/array/diagonals.h"
-#include "loopgrad/ops/array/reshaping.h"
-#include "loopgrad/ops/linalg/ties.h"
+#include "loopgrad/graph/dtype_util.h"
+#include "loopgrad/ops/library/library.h"
 #include "loopgrad/ops/math/complex.h"
 #include "loopgrad/ops/math/elementwise.h"
 #include "loopgrad/ops/math/operators.h"
@@ -14,30 +11,36 @@
 namespace loopgrad::internal {
 namespace {
 
-constexpr char kRefusal[] =
-    "there is no derivative, as a result depends on the phases of complex eigenvectors or singular vectors, which are "
-    "arbitrary. Settle them first, as by dividing each vector by the sign of one of its elements. This derivative is";
+Tensor SumOfRows(const Tensor& x) { return Sum(x, -2, {.keep_dims = true}); }
 
-// Elements that a symmetry makes equal count as equal, so that rounding does not choose among them.
-constexpr double kNearlyLargest = 0.999;
+Tensor IsAnchor(const Tensor& columns) {
+  const Tensor sizes = Abs(StopGradient(columns));
+  const Tensor is_large = sizes >= kNearlyLargest * Max(sizes, -2, {.keep_dims = true});
+  return is_large && Cumsum(Cast(is_large, kInt32), -2) == 1;
+}
+
+// The row of the one element of each column that is marked.
+Tensor Marked(const Tensor& marks, const Tensor& x) { return SumOfRows(Where(marks, x, 0)); }
 
 }  // namespace
 
-Tensor StandardPhases(const Tensor& columns) {
-  const Tensor sizes = Abs(StopGradient(columns));
-  const Tensor is_large = sizes >= kNearlyLargest * Max(sizes, -2, {.keep_dims = true});
-  const Tensor is_first = is_large && Cumsum(Cast(is_large, kInt32), -2) == 1;
-  return Conj(Sign(Sum(Where(is_first, columns, 0), -2, {.keep_dims = true})));
+Tensor StandardPhases(const Tensor& columns) { return Conj(Sign(Marked(IsAnchor(columns), columns))); }
+
+Tensors TangentsWithSpin(absl::Span<const Tensor> vectors, Tensors tangents) {
+  if (!IsComplex(vectors.back().dtype())) return tangents;
+  const Tensor is_anchor = IsAnchor(vectors.back());
+  const Tensor drift = Imag(Marked(is_anchor, tangents.back()) / Marked(is_anchor, vectors.back()));
+  for (size_t i = 0; i < vectors.size(); ++i) tangents[i] -= vectors[i] * Complex(0, drift);
+  return tangents;
 }
 
-Tensor CheckPhases(VjpContext& c, const Tensor& turn) {
-  if (!IsComplex(turn.dtype()) || c.attrs().Find(kAnyPhasesAttr)) return turn;
-  const auto largest = [](const Tensor& x) { return Max(Abs(x), {-2, -1}); };
-  Tensor scale = Max(Abs(c.cotangent(0) * c.output(0)), -1);
-  for (int i = 1; i < c.output_count(); ++i) scale += largest(c.cotangent(i));
-  const double noise = std::sqrt(RelativeWidth(Tie::kExact, scale.dtype()));
-  const Tensor is_lost = Any(Max(Abs(Diagonal(turn)), -1) > noise * scale);
-  return turn * OneUnless(is_lost, kRefusal, turn.dtype());
+Tensors CotangentsWithSpin(absl::Span<const Tensor> vectors, Tensors cotangents) {
+  if (!IsComplex(vectors.back().dtype())) return cotangents;
+  Tensor by_phase = Imag(SumOfRows(Conj(vectors[0]) * cotangents[0]));
+  if (vectors.size() > 1) by_phase += Imag(SumOfRows(Conj(vectors[1]) * cotangents[1]));
+  const Tensor is_anchor = IsAnchor(vectors.back());
+  cotangents.back() -= Where(is_anchor, Complex(0, by_phase) / Conj(Marked(is_anchor, vectors.back())), 0);
+  return cotangents;
 }
 
 }  // namespace loopgrad::internal

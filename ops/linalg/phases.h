@@ -1,23 +1,22 @@
 // A complex eigenvector, or a pair of singular vectors, is settled only up to a factor of magnitude one. The routines
-// choose those phases as TensorFlow does, in a way that has no derivative, and so the rules leave their turning out.
+// make the *anchor* of each eigenvector and of each column of `v`, its largest element, real and positive. So as the
+// matrix changes, each vector also spins by whatever keeps its anchor real.
 
 #ifndef LOOPGRAD_OPS_LINALG_PHASES_H_
 #define LOOPGRAD_OPS_LINALG_PHASES_H_
 
-#include <string_view>
-
-#include "loopgrad/graph/rule_contexts.h"
+#include "absl/types/span.h"
+#include "loopgrad/graph/tensor_state.h"
 
 namespace loopgrad::internal {
 
-// On an Eigh or an Svd: nothing that follows depends on its phases.
-inline constexpr std::string_view kAnyPhasesAttr = "_any_phases";
-
-// The row of factors that make the largest element of each of the `columns` real and positive.
+// The row of factors that make the anchor of each of the `columns` real and positive.
 Tensor StandardPhases(const Tensor& columns);
 
-// The `turn` that a rule has found for its vectors, all together. The run fails if a result depends on their phases.
-Tensor CheckPhases(VjpContext& c, const Tensor& turn);
+// For the `vectors` of an Eigh, or `u` and `v` of an Svd: their `tangents` with that spin added, and the transpose of
+// that for their `cotangents`. Those of real vectors stay as they are.
+Tensors TangentsWithSpin(absl::Span<const Tensor> vectors, Tensors tangents);
+Tensors CotangentsWithSpin(absl::Span<const Tensor> vectors, Tensors cotangents);
 
 }  // namespace loopgrad::internal
 

@@ -9,6 +9,7 @@
 #include "loopgrad/ops/array/reshaping.h"
 #include "loopgrad/ops/linalg/adjoints.h"
 #include "loopgrad/ops/linalg/linear_algebra.h"
+#include "loopgrad/ops/linalg/phases.h"
 #include "loopgrad/ops/linalg/products.h"
 #include "loopgrad/ops/math/careful.h"
 #include "loopgrad/ops/math/complex.h"
@@ -91,7 +92,7 @@ Tensors TurnsOfVectors(absl::Span<const Tensor> outputs, const Tensor& change, D
   if (!IsSvd(outputs)) {
     const Tensor inner = AdjointTimes(u, MatMul(FromLowerTriangle(change), u));
     // It is symmetric but for rounding, which a narrow gap would magnify.
-    return {MatMul(u, divide(0.5 * (inner + Adjoint(inner)), Gap::kDifference))};
+    return TangentsWithSpin({u}, {MatMul(u, divide(0.5 * (inner + Adjoint(inner)), Gap::kDifference))});
   }
   const Tensor& v = outputs[2];
   const Tensor on_v = MatMul(change, v);
@@ -103,7 +104,7 @@ Tensors TurnsOfVectors(absl::Span<const Tensor> outputs, const Tensor& change, D
   Tensors turns = {MatMul(u, together + apart), MatMul(v, together - apart)};
   if (!TypeOf(u).SameShape(TypeOf(inner))) turns[0] += divide(on_v - MatMul(u, inner), Gap::kValue);
   if (!TypeOf(v).SameShape(TypeOf(inner))) turns[1] += divide(on_u - MatMul(v, mirrored), Gap::kValue);
-  return turns;
+  return TangentsWithSpin({u, v}, turns);
 }
 
 Tensor ChangeOfValues(absl::Span<const Tensor> outputs, const Tensor& steps) {

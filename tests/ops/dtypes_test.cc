@@ -124,17 +124,31 @@ TEST(ComplexNumbers, KeepTheSlopesOfSmoothFunctionsAtRepeatedValues) {
   EXPECT_TRUE(Succeeds(trial.CheckForwardMode()));
 }
 
-// The op itself, as a file has it, leaves the phases as the routine chose them.
-TEST(ComplexNumbers, HaveNoGradientThatDependsOnArbitraryPhases) {
-  const auto gradient_of = [](const std::function<Tensor(const Tensor&)>& loss) {
-    const auto of_matrix = [&](const Tensor& x) { return Sum(loss(internal::ApplyOp("Svd", {FromPairs(x)})[1][0])); };
-    return EveryWay([&](const Tensors& x) { return Grad(of_matrix)(x[0]); }, {WavyPairs(3, 2)});
+// These are the ops alone, as a file has them.
+TEST(ComplexNumbers, HaveTheSamePhasesInFilesWithTheirDerivatives) {
+  const Program factors = [](const Tensors& x) {
+    const internal::Results svd = internal::ApplyOp("Svd", {FromPairs(x[0])});
+    return Tensors{AsPairs(svd[1]), AsPairs(svd[2]),
+                   AsPairs(internal::ApplyOp("SelfAdjointEigV2", {FromPairs(x[1])})[1])};
   };
-  const Tensor expected = Grad([](const Tensor& x) { return Sum(Abs(Svd(FromPairs(x)).u[0])); })(WavyPairs(3, 2));
-  EXPECT_TRUE(Succeeds(Compare(gradient_of([](const Tensor& row) { return Abs(row); }), expected)));
-  EXPECT_TRUE(Fails(gradient_of([](const Tensor& row) { return Real(row); }).status(), "depends on the phases"));
-  const Program sizes = [](const Tensors& x) { return Tensors{Abs(internal::ApplyOp("Svd", {FromPairs(x[0])})[1])}; };
-  EXPECT_TRUE(Succeeds(Trial(sizes, {WavyPairs(3, 2)}).CheckDerivatives()));
+  for (const auto& [rows, columns] : {std::pair(3, 3), std::pair(4, 2), std::pair(2, 3)}) {
+    const Tensors x = {WavyPairs(rows, columns), WavyPairs(rows, rows)};
+    const auto [u, s, v] = Svd(FromPairs(x[0]));
+    const Tensors settled = {u, v, Eigh(FromPairs(x[1])).vectors};
+    for (int i = 0; i < 3; ++i) EXPECT_TRUE(Succeeds(Compare(factors(x)[i], AsPairs(settled[i])))) << i;
+    EXPECT_TRUE(Succeeds(Trial(factors, x).CheckDerivatives())) << rows;
+  }
+}
+
+TEST(ComplexNumbers, FollowThePhaseOfAVectorBesideATie) {
+  const Program last = [](const Tensors& x) {
+    const internal::Results pairs = internal::ApplyOp("SelfAdjointEigV2", {FromPairs(x[0])});
+    return Tensors{AsPairs(pairs[0][2] * pairs[1](kAll, 2))};
+  };
+  const Tensor q = Qr(FromPairs(WavyPairs(3, 3))).q;
+  Trial trial(last, {AsPairs(MatMul(q * Complexes({1, 1, 3}), AdjointOf(q)))});
+  EXPECT_TRUE(Succeeds(trial.CheckReverseMode()));
+  EXPECT_TRUE(Succeeds(trial.CheckForwardMode()));
 }
 
 TEST(ComplexNumbers, SolveTridiagonalSystems) {
