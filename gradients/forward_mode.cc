@@ -63,6 +63,8 @@ class TangentPass {
     LG_ASSIGN_OR_RETURN(const Tensors results, TangentsOf(id, tangents));
     for (int i = 0; i < std::ssize(results); ++i) {
       if (!results[i].defined() || !graph_.type({id, i}).is_differentiable()) continue;
+      // An output that nothing uses need not have a derivative.
+      if (!results[i].ok() && activity_.Knows(id) && !activity_.IsUseful({id, i})) continue;
       LG_RETURN_IF_ERROR(Add({id, i}, results[i]));
     }
     for (const auto& [port, term] : ties_.Forward(id, tangents[0])) LG_RETURN_IF_ERROR(Add(port, term));

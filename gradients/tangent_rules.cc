@@ -28,7 +28,7 @@ class CollectingVjp : public VjpContext {
 
   const Tensors& sums() const { return sums_; }
 
-  bool has_cotangent(int i) const override { return TypeOf(output(i)).is_differentiable(); }
+  bool has_cotangent(int i) const override { return cotangents_[i].defined() && TypeOf(output(i)).is_differentiable(); }
   Tensor cotangent(int i) override { return has_cotangent(i) ? cotangents_[i] : ZerosOf(output(i)); }
   bool wants(int i) const override { return tangents_[i].defined(); }
   void Add(int i, const Tensor& gradient) override {
@@ -148,6 +148,21 @@ Tensors TransposedRule(absl::FunctionRef<void(VjpContext&)> rule, const OpValues
   return Inline(**transposed, arguments);
 }
 
+// The tangent of output `i` alone.
+Tensor TangentOfOutput(const OpDef& op, const OpValues& values, const Tensors& tangents, int i) {
+  const auto rule = [&](VjpContext& all) {
+    Tensors outputs;
+    for (int k = 0; k < all.output_count(); ++k) outputs.push_back(all.output(k));
+    Tensors cotangents(outputs.size());
+    cotangents[i] = all.cotangent(i);
+    const Tensors inputs(all.inputs().begin(), all.inputs().end());
+    CollectingVjp one(inputs, outputs, all.attrs(), std::move(cotangents), tangents);
+    op.vjp(one);
+    for (int k = 0; k < all.input_count(); ++k) all.Add(k, one.sums()[k]);
+  };
+  return TransposedRule(rule, values, tangents, /*is_trusted=*/true)[i];
+}
+
 }  // namespace
 
 bool HasOwnTangents(const OpDef& op) { return HasOwnRule(op) || op.has(kLinear | kMultilinear); }
@@ -155,7 +170,11 @@ bool HasOwnTangents(const OpDef& op) { return HasOwnRule(op) || op.has(kLinear |
 Tensors OwnTangents(const OpDef& op, const OpValues& values, const Tensors& tangents) {
   if (op.partial || op.has(kMultilinear)) return {SumOfTerms(op, values, tangents)};
   if (op.has(kLinear)) return LinearTangents(op, values, tangents);
-  return TransposedRule(op.vjp, values, tangents, /*is_trusted=*/true);
+  Tensors results = TransposedRule(op.vjp, values, tangents, /*is_trusted=*/true);
+  if (results.size() == 1 || results[0].ok()) return results;
+  // The rule may refuse only some outputs, as that of an Svd does a full basis.
+  for (int i = 0; i < values.output_count(); ++i) results[i] = TangentOfOutput(op, values, tangents, i);
+  return results;
 }
 
 Tensors CustomTangents(const FuncGraph& function, const OpValues& values, const Tensors& tangents) {

@@ -84,7 +84,8 @@ void QrVjp(VjpContext& c) {
   Tensor dr = c.cotangent(1);
   if (c.attrs().Bool("full_matrices") && !IsAtMost(a.rows, a.columns)) {
     if (c.has_cotangent(0)) return c.Add(0, NoDerivativeOfFullBasis());
-    q = left(q);
+    // A slice of `q` would have no second derivative.
+    q = ApplyOp("Qr", {c.input(0)})[0];
     dq = left(dq);
     r = r(kEllipsis, Slice(kOpen, inner), kAll);
     dr = dr(kEllipsis, Slice(kOpen, inner), kAll);

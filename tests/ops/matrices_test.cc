@@ -4,6 +4,7 @@
 #include <gtest/gtest.h>
 
 #include "loopgrad/loopgrad.h"
+#include "loopgrad/ops/table.h"
 #include "tests/ops/eager_checks.h"
 #include "tests/support/comparisons.h"
 #include "tests/support/engines.h"
@@ -40,6 +41,21 @@ TEST(Decompositions, HaveTheSlopesOfSmoothFunctionsAtRepeatedValues) {
     return Tensors{MatMul(lowest, lowest, {.transpose_b = true}), Sum(Exp(values))};
   };
   EXPECT_TRUE(Succeeds(Trial(projector, {Eye(3) + Ones({3, 3})}).CheckReverseMode()));
+}
+
+TEST(Decompositions, WithFullBasesHaveTheDerivativesOfTheirOtherFactors) {
+  const auto full = [](std::string_view op, const Tensor& a) {
+    return internal::ApplyOp(op, {a}, {{"full_matrices", true}});
+  };
+  const Program others = [&](const Tensors& x) { return Tensors{full("Svd", x[0])[0], full("Qr", x[0])[1]}; };
+  for (const Shape& shape : {Shape{4, 2}, Shape{2, 2, 3}})
+    EXPECT_TRUE(Succeeds(Trial(others, {Wavy(shape)}).CheckDerivatives()));
+  const auto tangent_of = [&](int output) {
+    const auto factor = [&](const Tensor& a) { return full("Svd", a)[output]; };
+    return EveryWay([&](const Tensors& x) { return std::get<1>(Jvp(factor)(x[0], x[0])); }, {Wavy({4, 2})});
+  };
+  EXPECT_TRUE(Succeeds(Compare(tangent_of(0), Svd(Wavy({4, 2})).s)));
+  EXPECT_TRUE(Fails(tangent_of(1), "extra columns has no derivative"));
 }
 
 TEST(Decompositions, RunInCompiledLoopsAndOnLanes) {
