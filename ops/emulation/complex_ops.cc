@@ -187,6 +187,7 @@ constexpr Rule kRules[] = {
     {"Cholesky", CholeskyFactor},
     {"Cumprod", ComplexCumprod},
     {"Prod", ComplexProd},
+    {"UnsortedSegmentProd", ComplexSegmentProd},
 };
 
 }  // namespace
@@ -204,7 +205,7 @@ Tensors EmulateComplex(const OpDef& op, const ExpandContext& c) {
   if (op.has(kLinear) || (is_product && c.input_count() == 1) || Is(op, "ClipByValue")) return PartByPart(op, c);
   if (is_product && c.input_count() == 2) return {Bilinear(op, c)};
   // The formulas of these composites hold for complex numbers too.
-  if (Is(op, {"Square", "Rsqrt", "Reciprocal", "DivNoNan", "TanhGrad", "SigmoidGrad", "MatrixInverse"}))
+  if (Is(op, {"Square", "Rsqrt", "Reciprocal", "DivNoNan", "TanhGrad", "SigmoidGrad", "MatrixInverse", "SegmentProd"}))
     return op.expand(c);
   if (Is(op, {"ReciprocalGrad", "SqrtGrad", "RsqrtGrad"})) return {OnConjugateResult(op, c)};
   const DTypes dtypes = DTypesOf(TypesOf(c.inputs()));

@@ -4,10 +4,15 @@
 #include "loopgrad/ops/array/array_rules.h"
 #include "loopgrad/ops/array/creation.h"
 #include "loopgrad/ops/array/diagonals.h"
+#include "loopgrad/ops/array/gathering.h"
 #include "loopgrad/ops/array/joining.h"
+#include "loopgrad/ops/array/labels.h"
 #include "loopgrad/ops/array/reordering.h"
 #include "loopgrad/ops/array/reshaping.h"
+#include "loopgrad/ops/array/segments.h"
 #include "loopgrad/ops/array/shapes_of.h"
+#include "loopgrad/ops/array/sorting.h"
+#include "loopgrad/ops/linalg/matrix_batches.h"
 #include "loopgrad/ops/math/complex.h"
 #include "loopgrad/ops/math/elementwise.h"
 #include "loopgrad/ops/math/operators.h"
@@ -72,6 +77,27 @@ Tensor ComplexProd(const ExpandContext& c) {
   Tensor z = c.input(0);
   for (int64_t axis : *axes) z = ProductByHalves(z, axis);
   return Sum(z, c.input(1), {.keep_dims = c.attrs().Bool("keep_dims")});
+}
+
+// The rows are sorted by label and multiplied up as in Cumprod, so that the last of each segment has its product.
+Tensor ComplexSegmentProd(const ExpandContext& c) {
+  if (const absl::Status status = CheckLabels(c.type(0), c.type(1)); !status.ok()) return Tensor(status);
+  const Tensor given = Reshape(c.input(1), {-1});
+  const absl::StatusOr<int64_t> length = LengthOf(given, 0);
+  if (!length.ok()) return Tensor(length.status());
+  const Tensor order = ArgSort(given);
+  const Tensor labels = Take(given, order);
+  const Tensor places = Iota(IntScalar(*length));
+  const auto swap = [](const Tensor& x) { return SwapWithLast(x, IntScalar(0)); };
+  Tensor products = swap(Take(LabelledRows(c.input(0), c.input(1)), order));
+  for (int64_t reach = 1; reach < *length; reach *= 2) {
+    const Tensor is_in_segment = places >= reach && Roll(labels, reach, 0) == labels;
+    products *= Where(is_in_segment, Roll(products, reach, -1), 1);
+  }
+  const Tensor is_last = places == *length - 1 || Roll(labels, -1, 0) != labels;
+  const Tensor rows = swap(Where(is_last, products, 0));
+  const auto by_segment = [&](const Tensor& x) { return SegmentSum(x, labels, c.input(2)); };
+  return Where(by_segment(Counts(rows)) > 0, by_segment(rows), 1);
 }
 
 // Elimination that takes the largest element left as each pivot. It marks rows and columns rather than exchange them.

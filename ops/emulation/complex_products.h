@@ -7,9 +7,10 @@
 
 namespace loopgrad::internal {
 
-// The twins of Cumprod and of Prod.
+// The twins of Cumprod, of Prod and of UnsortedSegmentProd.
 Tensor ComplexCumprod(const ExpandContext& c);
 Tensor ComplexProd(const ExpandContext& c);
+Tensor ComplexSegmentProd(const ExpandContext& c);
 
 // For each square matrix, numbers along a last axis whose product is its determinant.
 Tensor SignedPivots(const Tensor& a);

@@ -176,6 +176,28 @@ TEST(ComplexNumbers, MultiplyUpAlongAnyAxes) {
   EXPECT_TRUE(Is(AsPairs(Prod(Zeros({2, 0}, kComplex128), 1)), {2, 2}, {1, 0, 1, 0}));
 }
 
+TEST(ComplexNumbers, MultiplyBySegments) {
+  const Tensor labels = Integers({2, 0, -1, 2, 2});
+  const auto unsorted = [&](const Tensor& z) { return SegmentProd(z, labels, 4); };
+  const auto sorted = [](const Tensor& z) { return internal::Op("SegmentProd", {z, Integers({0, 0, 0, 2, 2})}); };
+  const std::vector<C>& p = kPoints;
+  EXPECT_TRUE(Succeeds(Compare(EveryWay([&](const Tensors& z) { return unsorted(z[0]); }, {Complexes(p)}),
+                               Complexes({p[1], 1, p[0] * p[3] * p[4], 1}))));
+  EXPECT_TRUE(Succeeds(Compare(EveryWay([&](const Tensors& z) { return sorted(z[0]); }, {Complexes(p)}),
+                               Complexes({p[0] * p[1] * p[2], 1, p[3] * p[4]}))));
+  const Program program = [&](const Tensors& x) {
+    return Tensors{AsPairs(unsorted(FromPairs(x[0]))), AsPairs(sorted(FromPairs(x[0])))};
+  };
+  // The columns have no zero, one, and two in a segment.
+  const Tensor zeros = Of({5, 3, 1}, {1, 0, 0, 1, 1, 1, 1, 1, 1, 1, 1, 0, 1, 1, 1});
+  EXPECT_TRUE(Succeeds(Trial(program, {zeros * WavyPairs(5, 3)}).CheckDerivatives()));
+
+  const auto of_first = [&](const Tensor& z) { return Real(unsorted(z)[0]); };
+  EXPECT_TRUE(Succeeds(Compare(Jit(Grad(of_first))(Complexes({kNan, 3, kInf, 2, 2})), Complexes({0, 1, 0, 0, 0}))));
+  EXPECT_TRUE(Succeeds(Compare(SegmentProd(Complexes({}), Zeros({0}, kInt32), 1), Complexes({1}))));
+  EXPECT_FALSE(SegmentProd(Complexes(p), labels, 2).ok());
+}
+
 TEST(ComplexNumbers, HaveDeterminants) {
   const auto by_cofactors = [](const Tensor& a) {
     const Tensor next = Roll(a, -1, -1);
