@@ -21,6 +21,8 @@ Tensor SegmentProd(const Operand& x, const Operand& labels, const Operand& count
 Tensor SparseSegmentSum(const Operand& x, const Operand& indices, const Operand& labels, const Operand& count);
 // The same for the mean. A row that has no label is zeros.
 Tensor SparseSegmentMean(const Operand& x, const Operand& indices, const Operand& labels, const Operand& count);
+// The same for the sum over the square root of the number of its terms.
+Tensor SparseSegmentSqrtN(const Operand& x, const Operand& indices, const Operand& labels, const Operand& count);
 
 }  // namespace loopgrad
 

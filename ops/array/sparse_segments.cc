@@ -116,4 +116,8 @@ Tensor SparseSegmentMean(const Operand& x, const Operand& indices, const Operand
   return internal::Op("SparseSegmentMeanWithNumSegments", {x, indices, labels, count});
 }
 
+Tensor SparseSegmentSqrtN(const Operand& x, const Operand& indices, const Operand& labels, const Operand& count) {
+  return internal::Op("SparseSegmentSqrtNWithNumSegments", {x, indices, labels, count});
+}
+
 }  // namespace loopgrad

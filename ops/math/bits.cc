@@ -103,6 +103,7 @@ Tensor BitwiseAnd(const Operand& x, const Operand& y) { return Op("BitwiseAnd", 
 Tensor BitwiseOr(const Operand& x, const Operand& y) { return Op("BitwiseOr", {x, y}); }
 Tensor BitwiseXor(const Operand& x, const Operand& y) { return Op("BitwiseXor", {x, y}); }
 Tensor BitwiseNot(const Operand& x) { return Op("Invert", {x}); }
+Tensor PopulationCount(const Operand& x) { return Op("PopulationCount", {x}); }
 Tensor LeftShift(const Operand& x, const Operand& count) { return Op("LeftShift", {x, count}); }
 Tensor RightShift(const Operand& x, const Operand& count) { return Op("RightShift", {x, count}); }
 Tensor Bitcast(const Operand& x, DType dtype) { return Op("Bitcast", {x}, {{"type", dtype}}); }

@@ -13,6 +13,9 @@ Tensor BitwiseOr(const Operand& x, const Operand& y);
 Tensor BitwiseXor(const Operand& x, const Operand& y);
 Tensor BitwiseNot(const Operand& x);
 
+// How many bits of each integer are set, as a uint8.
+Tensor PopulationCount(const Operand& x);
+
 // `count` is held between 0 and one less than the width of `x`. A right shift of a signed integer keeps its sign.
 Tensor LeftShift(const Operand& x, const Operand& count);
 Tensor RightShift(const Operand& x, const Operand& count);

@@ -123,6 +123,7 @@ TEST(Release02, HasSmallIntegersAndTheirBits) {
   for (const lg::DType dtype : {lg::kInt8, lg::kInt16, lg::kUInt8, lg::kUInt16, lg::kUInt32, lg::kUInt64}) {
     const Tensor six = lg::Cast(6, dtype);
     EXPECT_EQ(Total(lg::BitwiseXor(lg::BitwiseOr(six, 1), lg::BitwiseAnd(lg::BitwiseNot(six), 9))), 14);
+    EXPECT_EQ(Total(lg::PopulationCount(six)), 2);
     EXPECT_EQ(Total(lg::RightShift(lg::LeftShift(six, 2), 3)), 3);
   }
   EXPECT_EQ(Total(lg::Bitcast(lg::NextAfter(1.0F, 2.0F), lg::kInt32)), 0x3f800001);
@@ -148,6 +149,7 @@ TEST(Release02, SortsSearchesAndGroups) {
   EXPECT_EQ(Total(lg::SetDifference(x, Vector({3})).indices), 4);
   EXPECT_EQ(Total(lg::SegmentProd(x, {0, 0, 1, 1}, 2)), 9);
   EXPECT_EQ(Total(lg::SparseSegmentSum(x, {0, 1}, {0, 0}, 1) + lg::SparseSegmentMean(x, {0, 1}, {0, 0}, 1)), 6);
+  EXPECT_EQ(Total(lg::SparseSegmentSqrtN(x, {0, 1, 2, 3}, {0, 0, 0, 0}, 1)), Total(x) / 2);
   EXPECT_NEAR(Total(lg::CumulativeLogSumExp(x)[-1]), Total(lg::LogSumExp(x)), 1e-12);
   EXPECT_EQ(Total(lg::BatchToSpace(lg::SpaceToBatch(lg::Reshape(x, {1, 4}), {2}), {2}) * x), 23);
 }
