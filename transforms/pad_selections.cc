@@ -1,5 +1,6 @@
-// The types of the source say which axes are selected: they have the symbol of a Where's first size. A tensor is padded
-// if its source has such an axis and its own shape is fixed. The padding may hold anything.
+// The types of the source say which axes are selected: they have the symbol of a Where's first size, or of a size that
+// is computed from such. A tensor is padded if its source has such an axis and its own shape is fixed. The padding may
+// hold anything.
 
 #include "loopgrad/transforms/pad_selections.h"
 
@@ -27,6 +28,7 @@
 #include "loopgrad/ops/sources.h"
 #include "loopgrad/ops/table.h"
 #include "loopgrad/transforms/run_time_sizes.h"
+#include "loopgrad/transforms/size_bounds.h"
 
 namespace loopgrad::internal {
 namespace {
@@ -73,6 +75,11 @@ bool IsAligned(const Type& input, const Type& output) {
     if (input.dim(axis) != 1 && input.dim(axis) != output.dim(axis + added)) return false;
   }
   return true;
+}
+
+// Of the inputs of a Range.
+bool CountsFromZero(absl::Span<const Type> types) {
+  return types[0].known_values() == Sizes{0} && types[2].known_values() == Sizes{1};
 }
 
 // What changes no result of a reduction.
@@ -124,6 +131,7 @@ class Padder {
     const std::vector<Type> types = source_.types(node.inputs);
     if (IsSelection(source_, node) && (types[0].element_count() * types[0].rank()).typical() <= max_elements_)
       return {Places(inputs[0], node.outputs[0].dim(0))};
+    if (Is(node, {"Fill", "Range"}) && node.typing != Typing::kDeferred) NoteComputedSizes(node, inputs);
     if (const Tensor sum = Is(node, "Reshape") ? Unbroadcasted(node) : Tensor(); sum.defined()) return {sum};
     if (std::optional<Tensors> outputs = OnPadded(node, inputs, types)) return *std::move(outputs);
     for (size_t i = 0; i < inputs.size(); ++i) inputs[i] = Cut(inputs[i], types[i]);
@@ -149,6 +157,26 @@ class Padder {
     return Stack(coordinates, 1);
   }
 
+  // Gives an extent to each axis of a Fill or a Range whose size is computed from counts.
+  void NoteComputedSizes(const Node& node, const Tensors& inputs) {
+    const Type& output = node.outputs[0];
+    if (Is(node, "Range") && !CountsFromZero(source_.types(node.inputs))) return;
+    const int sizes = Is(node, "Fill") ? 0 : 1;
+    const std::optional<Dims> bounds = BoundsOfSizes(source_, node.inputs[sizes], [&](Dim dim) { return MostOf(dim); });
+    if (!bounds || std::ssize(*bounds) != output.rank()) return;
+    for (int axis = 0; axis < output.rank(); ++axis) {
+      const Dim dim = output.dim(axis);
+      if (!dim.is_symbol() || extents_.contains(dim.symbol())) continue;
+      extents_[dim.symbol()] = {(*bounds)[axis], CastTo(Reshape(inputs[sizes], {-1})[axis], kInt32)};
+    }
+  }
+
+  // Any Dim but that of a selected axis stays as it is.
+  Dim MostOf(Dim dim) const {
+    const auto extent = dim.is_symbol() ? extents_.find(dim.symbol()) : extents_.end();
+    return extent == extents_.end() ? dim : extent->second.most;
+  }
+
   // A gradient that was built before two selections were known to be one undoes a broadcast that it cannot foresee.
   // Undefined unless `reshape` ends that, and the types now tell the axes.
   Tensor Unbroadcasted(const Node& reshape) const {
@@ -169,10 +197,7 @@ class Padder {
   // Nothing if it has other sizes that are not fixed, or would be too large.
   std::optional<Type> Padded(const Type& type) const {
     if (type.is_fixed()) return type;
-    const Type padded = type.WithoutValues().MapDims([&](Dim dim) {
-      const auto extent = dim.is_symbol() ? extents_.find(dim.symbol()) : extents_.end();
-      return extent == extents_.end() ? dim : extent->second.most;
-    });
+    const Type padded = type.WithoutValues().MapDims([&](Dim dim) { return MostOf(dim); });
     const bool fits = IsDenseType(padded) && padded.element_count().typical() <= max_elements_;
     return fits ? std::optional(padded) : std::nullopt;
   }
@@ -262,11 +287,13 @@ class Padder {
     }
     if (Is(node, "Range")) {
       inputs[1] = DimScalar(padded.dim(0), padded.dtype());
-      return types[0].known_values() == Sizes{0} && types[2].known_values() == Sizes{1};
+      return CountsFromZero(types);
     }
     if (Is(node, {"GatherV2", "GatherNd", "TensorScatterAdd", "TensorScatterUpdate"})) {
       return AdaptIndexed(node, types, inputs);
     }
+    if (Is(node, {"TensorScatterMax", "TensorScatterMin"}))
+      return types[1].is_fixed() && AdaptIndexed(node, types, inputs);
     if (Is(node, "StridedSliceGrad")) inputs[0] = DimVector(padded.dims(), inputs[0].dtype());
     return LeavesSelectedAxes(node, types);
   }

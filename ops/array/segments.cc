@@ -59,7 +59,9 @@ Tensors ExpandUnsorted(const ExpandContext& c, Reduction how) {
   // Rows with negative labels go to a spare row in front. Looking the others up lets an error name them unshifted.
   const Tensor rows = Take(Iota(Op("Maximum", {count, 1})), Op("Maximum", {labels, 0})) + 1;
   const Tensor targets = Op("SelectV2", {labels < 0, 0, rows});
-  return {Reduce(how, c.input(0), targets, count + 1, /*finite=*/true)[Slice(1, kOpen)]};
+  const Tensor reduced = Reduce(how, c.input(0), targets, count + 1, /*finite=*/true);
+  // The type of a slice would not tell that it has `count` rows, unless that is fixed.
+  return {c.type(2).fixed_values() ? reduced[Slice(1, kOpen)] : Take(reduced, Iota(count) + 1)};
 }
 
 // A segment with no rows is zero.

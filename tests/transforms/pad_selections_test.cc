@@ -75,6 +75,24 @@ TEST(Selections, AreScatteredBack) {
   }
 }
 
+TEST(Selections, CountTheSegmentsOfASum) {
+  ExpectCompiledWithItsGradient([](auto& x, auto& table, auto& mask) {
+    const auto [keys, labels] = Unique(Where(mask, Floor(x + 0.25), 7));
+    const Tensor means = SegmentSum(x, labels, Size(keys)) / SegmentSum(OnesLike(x), labels, Size(keys));
+    const Tensor rows = SegmentSum(table, Cast(labels, kInt64) - 1, Size(keys));
+    return Sum(Cos(means) * keys) + Sum(Exp(rows)) + Sum(Take(means, labels) * x);
+  });
+  ExpectCompiledWithItsGradient([](auto& x, auto& table, auto& mask) {
+    const auto [keys, labels] = Unique(Where(mask, Floor(x + 0.25), 7));
+    return Sum(Sin(SegmentMax(x, labels, Size(keys)))) + Sum(Sin(SegmentMin(table, labels, Size(keys))));
+  });
+  const auto of_two = [](const Tensors& x) {
+    return Sum(SegmentSum(x[0], {0, 1, 0, 1, -1, -1}, Size(Selected(x[0], x[0] > x[2]))));
+  };
+  EXPECT_TRUE(Succeeds(Compare(EveryWay(of_two, InputsWith(0)), Constant(-0.2))));
+  for (const double bound : {1.0, 2.0}) EXPECT_FALSE(EveryWay(of_two, InputsWith(bound)).ok()) << bound;
+}
+
 TEST(Selections, AreTheStateOfALoop) {
   const auto settled = [](const Tensors& x) {
     const auto step = [](const Tensor& /*i*/, const Tensor& y, const Tensor& z) {
