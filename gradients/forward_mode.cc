@@ -14,12 +14,22 @@
 #include "loopgrad/graph/errors.h"
 #include "loopgrad/graph/inference.h"
 #include "loopgrad/ops/control/bodies.h"
+#include "loopgrad/ops/linalg/ties.h"
+#include "loopgrad/ops/math/elementwise.h"
 #include "loopgrad/ops/sources.h"
 #include "loopgrad/ops/state/variable_handles.h"
 
 namespace loopgrad {
 namespace internal {
 namespace {
+
+// The tangents of the values are made from the vectors alone, and a derivative that seems to need only those leaves out
+// their turning at a tie. So they are made to read the values too, which changes no number.
+Tensors SpectralTangents(const OpDef& op, const OpValues& values, const Tensors& tangents) {
+  Tensors results = OwnTangents(op, values, tangents);
+  results[0] = Where(false, values.output(0), results[0]);
+  return results;
+}
 
 // The forward pass over the nodes of one graph. The nodes of the tangents go to the current context: that graph, or a
 // body that is being built inside it.
@@ -94,6 +104,7 @@ class TangentPass {
     const Tensors outputs = OutputsOf(graph_, id);
     const OpValues values(inputs, outputs, ties_.AttrsForRule(id));
     if (node.op->has(kIsOrdered) && Context::Current().graph() == &graph_) return RightAfter(id, values, tangents);
+    if (IsSpectral(*node.op)) return SpectralTangents(*node.op, values, tangents);
     if (!node.op->is_control_flow()) return OwnTangents(*node.op, values, tangents);
     return CustomTangents(*node.functions()[0], values, tangents);
   }

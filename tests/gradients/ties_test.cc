@@ -131,6 +131,27 @@ TEST(Ties, KeepTheHessiansOfFunctionsOfTheValuesOrTheVectors) {
   EXPECT_TRUE(Succeeds(Trial(program, {WithValues({2, 2, 1}, 3, 3), Eye(2)}).CheckDerivatives()));
 }
 
+// Along `d` at the identity, the second derivative of a log-determinant is minus the trace of the square of `d`.
+TEST(Ties, GiveTheCurvatureOfALogDeterminantInEveryMixOfModesOrRefuseIt) {
+  const Tensor d = Wavy(3, 3) + Transpose(Wavy(3, 3));
+  using Mode = std::function<Function(Function)>;
+  const Mode forward = [&](const Function& f) -> Function {
+    return [=](const Tensor& a) { return std::get<1>(Jvp(f)(a, d)); };
+  };
+  const Mode reverse = [&](const Function& f) -> Function {
+    return [=](const Tensor& a) { return Sum(d * Grad(f)(a)); };
+  };
+  const Function values = [](const Tensor& a) { return Eigh(a).values; };
+  const Function together = [&](const Tensor& a) { return Sum(Log(values(a))); };
+  const Function apart = [compiled = Jit(values)](const Tensor& a) { return Sum(Log(compiled(a))); };
+  for (const Mode& first : {forward, reverse}) {
+    for (const Mode& second : {forward, reverse}) {
+      EXPECT_TRUE(Succeeds(Compare(Jit(second(first(together)))(Eye(3)), -Sum(d * d))));
+      EXPECT_TRUE(Fails(second(first(apart))(Eye(3)).status(), "no derivative at these repeated eigenvalues"));
+    }
+  }
+}
+
 TEST(Ties, LoseFewDigitsAtAnyGap) {
   const auto slope = [](const Function& exponential) {
     return Jit(Grad([=](const Tensor& a) { return Sum(Wavy(3, 3) * exponential(a + Transpose(a))); }));
