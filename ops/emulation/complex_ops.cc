@@ -69,9 +69,7 @@ Tensor Quotient(const ExpandContext& c) {
 }
 
 // For a `z` that is zero at those places unless it is not finite. Where it is, it keeps its slope.
-Tensor ZeroWhere(const Tensor& places, const Tensor& z) {
-  return Where(places && !(IsFinite(Real(z)) && IsFinite(Imag(z))), 0, z);
-}
+Tensor ZeroWhere(const Tensor& places, const Tensor& z) { return Where(places && !IsFinite(z), 0, z); }
 
 // The principal root. Each branch avoids the sum that would cancel.
 Tensor SquareRoot(const Tensor& z) {

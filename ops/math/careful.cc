@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "loopgrad/graph/dtype_util.h"
-#include "loopgrad/ops/math/complex.h"
 #include "loopgrad/ops/math/elementwise.h"
 #include "loopgrad/ops/math/operators.h"
 #include "loopgrad/ops/math/reductions.h"
@@ -45,8 +44,7 @@ Tensor Masked(const Tensor& x, absl::FunctionRef<Tensor()> is_unused) {
 
 Tensor MaskedAlong(const Tensor& x, const Tensor& d, const Operand& axes) {
   if (IsEagerAndFinite(x)) return x;
-  const Tensor is_finite = IsComplex(x.dtype()) ? IsFinite(Real(x)) && IsFinite(Imag(x)) : IsFinite(x);
-  return CarefulOp("SelectV2", {IsZeroAlong(d, axes) && !All(is_finite, axes, {.keep_dims = true}), 0, x});
+  return CarefulOp("SelectV2", {IsZeroAlong(d, axes) && !All(IsFinite(x), axes, {.keep_dims = true}), 0, x});
 }
 
 Tensor IsZeroAlong(const Tensor& d, const Operand& axes) { return All(d == 0, axes, {.keep_dims = true}); }

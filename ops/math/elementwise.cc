@@ -1,13 +1,21 @@
 #include "loopgrad/ops/math/elementwise.h"
 
 #include "loopgrad/graph/dtype_util.h"
+#include "loopgrad/ops/math/complex.h"
+#include "loopgrad/ops/math/operators.h"
 #include "loopgrad/ops/table.h"
 
 namespace loopgrad {
+namespace {
+
+// TensorFlow has other ops for complex numbers, or none.
+bool HasParts(const Operand& x) { return internal::IsComplex(x.tensor().dtype()); }
+
+}  // namespace
 
 using internal::Op;
 
-Tensor Abs(const Operand& x) { return Op(internal::IsComplex(x.tensor().dtype()) ? "ComplexAbs" : "Abs", {x}); }
+Tensor Abs(const Operand& x) { return Op(HasParts(x) ? "ComplexAbs" : "Abs", {x}); }
 Tensor Sign(const Operand& x) { return Op("Sign", {x}); }
 Tensor Floor(const Operand& x) { return Op("Floor", {x}); }
 Tensor Ceil(const Operand& x) { return Op("Ceil", {x}); }
@@ -61,9 +69,9 @@ Tensor Xdivy(const Operand& x, const Operand& y) { return Op("Xdivy", {x, y}); }
 Tensor Xlogy(const Operand& x, const Operand& y) { return Op("Xlogy", {x, y}); }
 Tensor Xlog1py(const Operand& x, const Operand& y) { return Op("Xlog1py", {x, y}); }
 
-Tensor IsNan(const Operand& x) { return Op("IsNan", {x}); }
-Tensor IsInf(const Operand& x) { return Op("IsInf", {x}); }
-Tensor IsFinite(const Operand& x) { return Op("IsFinite", {x}); }
+Tensor IsNan(const Operand& x) { return HasParts(x) ? IsNan(Real(x)) || IsNan(Imag(x)) : Op("IsNan", {x}); }
+Tensor IsInf(const Operand& x) { return HasParts(x) ? IsInf(Real(x)) || IsInf(Imag(x)) : Op("IsInf", {x}); }
+Tensor IsFinite(const Operand& x) { return HasParts(x) ? IsFinite(Real(x)) && IsFinite(Imag(x)) : Op("IsFinite", {x}); }
 Tensor Where(const Operand& condition, const Operand& x, const Operand& y) { return Op("SelectV2", {condition, x, y}); }
 Tensor ZerosLike(const Operand& x) { return Op("ZerosLike", {x}); }
 Tensor OnesLike(const Operand& x) { return Op("OnesLike", {x}); }

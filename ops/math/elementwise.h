@@ -110,9 +110,9 @@ Tensor Xlogy(const Operand& x, const Operand& y);
 // x * Log1p(y), but 0 where `x` is 0.
 Tensor Xlog1py(const Operand& x, const Operand& y);
 
-// Whether `x` is NaN.
+// Whether `x` is NaN, or for a complex number, whether either part is.
 Tensor IsNan(const Operand& x);
-// Whether `x` is infinite.
+// Whether `x` is infinite, or either part is.
 Tensor IsInf(const Operand& x);
 // Whether `x` is neither NaN nor infinite.
 Tensor IsFinite(const Operand& x);

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import operator
 from typing import Any, Callable
 
 from . import _core, _dtypes as dtypes
@@ -22,16 +21,6 @@ def _named(function: Any, name: str, doc: str) -> Any:
 def unary(name: str, builder: str, doc: str, convert: Unary = floats) -> Unary:
     build = getattr(_core, builder)
     return _named(lambda x, /: build(convert(x)), name, doc)
-
-
-def _test(name: str, builder: str, of_both_parts: Callable[[Array, Array], Array], doc: str) -> Unary:
-    def apply(x: ArrayLike, /) -> Array:
-        a, test = floats(x), getattr(_core, builder)
-        if a.dtype not in (dtypes.complex64, dtypes.complex128):
-            return test(a)
-        return of_both_parts(test(_core.Real(a)), test(_core.Imag(a)))
-
-    return _named(apply, name, doc)
 
 
 def binary(name: str, builder: str, doc: str, *, inexact: bool = False, of_bools: str | None = None) -> Binary:
@@ -85,9 +74,9 @@ erfinv = unary("erfinv", "Erfinv", "The inverse of erf.")
 ndtri = unary("ndtri", "Ndtri", "The quantile of the standard normal distribution.")
 lgamma = unary("lgamma", "Lgamma", "The logarithm of the magnitude of the gamma function.")
 digamma = unary("digamma", "Digamma", "The derivative of lgamma.")
-isfinite = _test("isfinite", "IsFinite", operator.and_, "Whether it is neither infinite nor NaN.")
-isinf = _test("isinf", "IsInf", operator.or_, "Whether it is infinite.")
-isnan = _test("isnan", "IsNan", operator.or_, "Whether it is NaN.")
+isfinite = unary("isfinite", "IsFinite", "Whether it is neither infinite nor NaN.")
+isinf = unary("isinf", "IsInf", "Whether it is infinite.")
+isnan = unary("isnan", "IsNan", "Whether it is NaN.")
 logical_not = unary("logical_not", "Not", "Whether it is false or zero.", _truths)
 floor = _rounding("floor", "Floor", "Rounded down.")
 ceil = _rounding("ceil", "Ceil", "Rounded up.")

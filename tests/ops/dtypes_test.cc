@@ -59,6 +59,12 @@ TEST(ComplexNumbers, NeitherOverflowNorVanishInMagnitudesAndQuotients) {
   EXPECT_TRUE(Is(Imag(Sqrt(Complexes({{-4, 0.0}, {-4, -0.0}, {0, 0}}))), {2, -2, 0}));
 }
 
+TEST(ComplexNumbers, AreFiniteIfBothPartsAre) {
+  const auto tests = [](const Tensors& z) { return Stack({IsFinite(z[0]), IsInf(z[0]), IsNan(z[0])}); };
+  EXPECT_TRUE(Is(EveryWay(tests, {Complexes({{1, 2}, {1, -kInf}, {kNan, 0}, {kInf, kNan}})}), {3, 4},
+                 {1, 0, 0, 0, 0, 1, 0, 1, 0, 0, 1, 1}));
+}
+
 TEST(ComplexNumbers, HaveTensorFlowsGradientEagerlyAndInGraphs) {
   const auto squared_distance = [](const Tensor& z) { return Square(Abs(z - Complex(1.0, 2.0))); };
   const Tensor gradient =
