@@ -186,12 +186,10 @@ class Padder {
     const Type& narrow = reshape.outputs[0];
     const Tensor gradient = rewriter_.At({sum.inputs[0]})[0];
     const std::optional<Type> padded = Padded(narrow);
-    if (!IsPadded(gradient, wide) || !padded || narrow.rank() > wide.rank() || !IsAligned(narrow, wide)) return {};
-    std::vector<int64_t> axes;
-    for (int back = 1; back <= wide.rank(); ++back) {
-      if (back > narrow.rank() || narrow.dims().end()[-back] == 1) axes.push_back(-back);
-    }
-    return Reshape(axes.empty() ? gradient : Sum(Filled(gradient, wide, 0), axes), FixedShape(*padded));
+    if (!IsPadded(gradient, wide) || !padded || narrow.rank() > wide.rank()) return {};
+    const std::optional<std::vector<int64_t>> axes = StretchedAxes(narrow, wide);
+    if (!axes) return {};
+    return Reshape(axes->empty() ? gradient : Sum(Filled(gradient, wide, 0), *axes), FixedShape(*padded));
   }
 
   // Nothing if it has other sizes that are not fixed, or would be too large.

@@ -14,22 +14,6 @@ Type DenseType(const Tensor& x) {
   return type.is_resource() ? type.element() : type;
 }
 
-// The axes of `output` that broadcasting `input` made or stretched, if that can be told before running.
-std::optional<std::vector<int64_t>> StretchedAxes(const Type& input, const Type& output) {
-  if (!input.has_rank() || !output.has_rank()) return std::nullopt;
-  std::vector<int64_t> axes;
-  const int added = output.rank() - input.rank();
-  for (int axis = 0; axis < output.rank(); ++axis) {
-    const Dim own = axis < added ? Dim(1) : input.dim(axis - added);
-    if (axis < added || (own == 1 && output.dim(axis) != 1)) {
-      axes.push_back(axis);
-    } else if (!own.SameAs(output.dim(axis))) {
-      return std::nullopt;
-    }
-  }
-  return axes;
-}
-
 }  // namespace
 
 Tensor OpBeside(std::string_view op, const Tensor& x, Attrs attrs) {
@@ -82,6 +66,21 @@ Tensor ReshapeAs(const Tensor& value, const Tensor& like) {
 
 Tensor BroadcastAs(const Tensor& value, const Tensor& like) {
   return TypeOf(value).SameShape(TypeOf(like)) ? value : Op("BroadcastTo", {value, ShapeOf(like)});
+}
+
+std::optional<std::vector<int64_t>> StretchedAxes(const Type& input, const Type& output) {
+  if (!input.has_rank() || !output.has_rank()) return std::nullopt;
+  std::vector<int64_t> axes;
+  const int added = output.rank() - input.rank();
+  for (int axis = 0; axis < output.rank(); ++axis) {
+    const Dim own = axis < added ? Dim(1) : input.dim(axis - added);
+    if (axis < added || (own == 1 && output.dim(axis) != 1)) {
+      axes.push_back(axis);
+    } else if (!own.SameAs(output.dim(axis))) {
+      return std::nullopt;
+    }
+  }
+  return axes;
 }
 
 Tensor Unbroadcast(const Tensor& gradient, const Tensor& input, const Tensor& output) {

@@ -4,6 +4,8 @@
 #define LOOPGRAD_OPS_ARRAY_SHAPES_OF_H_
 
 #include <cstdint>
+#include <optional>
+#include <vector>
 
 #include "absl/status/statusor.h"
 #include "loopgrad/graph/tensor_state.h"
@@ -27,6 +29,8 @@ Tensor FilledAs(const Tensor& x, double value);
 Tensor ReshapeAs(const Tensor& value, const Tensor& like);
 // `value` broadcast to the shape of `like`.
 Tensor BroadcastAs(const Tensor& value, const Tensor& like);
+// The axes of `output` that broadcasting `input` made or stretched, if that can be told before running.
+std::optional<std::vector<int64_t>> StretchedAxes(const Type& input, const Type& output);
 // Undoes the broadcast of `input` to `output` in `gradient`, which has the output's shape.
 Tensor Unbroadcast(const Tensor& gradient, const Tensor& input, const Tensor& output);
 
