@@ -83,11 +83,12 @@ class Array {
   }
   template <typename T>
   absl::Span<const T> flat() const {
-    return {data<T>(), static_cast<size_t>(size_)};
+    // In braces, these two would be the elements of a span of bools.
+    return absl::MakeConstSpan(data<T>(), size_);
   }
   template <typename T>
   absl::Span<T> flat() {
-    return {data<T>(), static_cast<size_t>(size_)};
+    return absl::MakeSpan(data<T>(), size_);
   }
 
   // Element `i` of an integer or bool array.

@@ -6,7 +6,9 @@
 #include <complex>
 #include <numbers>
 #include <numeric>
+#include <utility>
 
+#include "loopgrad/graph/array.h"
 #include "loopgrad/loopgrad.h"
 #include "loopgrad/ops/table.h"
 #include "tests/ops/eager_checks.h"
@@ -309,6 +311,12 @@ TEST(UnsignedIntegers, StepAGeneratorInACompiledLoop) {
   EXPECT_EQ(*EveryWay([&](const Tensors& x) { return xorshift(x)[0]; }, inputs).Item<uint32_t>(), 2497366906U);
   EXPECT_TRUE(IsCompiledInLoops(xorshift, inputs));
   EXPECT_TRUE(Fails(Constant(256, kUInt8), "does not fit in uint8"));
+}
+
+TEST(Bools, AreASpanOfTheirArray) {
+  internal::Array array = internal::Array::Zeros(kBool, {3}).value();
+  array.flat<bool>()[2] = true;
+  EXPECT_THAT(std::as_const(array).flat<bool>(), ::testing::ElementsAre(false, false, true));
 }
 
 TEST(Bits, NextAfterIsExactAmongSubnormalNumbers) {
