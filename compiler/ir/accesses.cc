@@ -232,6 +232,11 @@ void SimplifyTerms(Kernel& kernel) {
     roots.push_back(&output.term);
     if (output.scatter != kNone) roots.push_back(&output.scatter);
   }
+  std::vector<int> prefetches;
+  for (int i = 0; i < std::ssize(kernel.terms); ++i) {
+    if (kernel.terms[i].operation.code == Opcode::kPrefetch) prefetches.push_back(i);
+  }
+  for (int& prefetch : prefetches) roots.push_back(&prefetch);
   SimplifyTerms(kernel.terms, roots);
 }
 

@@ -7,6 +7,7 @@
 namespace loopgrad::internal::native {
 
 void Effects::Add(Statement& statement) {
+  has_check_ |= statement.As<Check>() != nullptr;
   if (const auto* compute = statement.As<Compute>()) values_.insert(compute->value);
   if (const auto* draw = statement.As<Draw>()) values_.insert(draw->result);
   ForEachAccess(*program_, statement,

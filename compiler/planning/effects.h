@@ -15,6 +15,7 @@ class Effects {
   void Add(Statement& statement);
   bool Precedes(Statement& statement) const;
   bool SharesMemoryWith(Statement& statement) const;
+  bool has_check() const { return has_check_; }
   bool Defines(ValueId value) const { return values_.contains(value); }
   // Whether they read it without writing it, and whether they write it.
   bool Reads(StorageId id) const { return reads_.contains(id); }
@@ -25,6 +26,7 @@ class Effects {
   absl::flat_hash_set<ValueId> values_;
   StorageSet reads_;
   StorageSet writes_;
+  bool has_check_ = false;
 };
 
 // Whether it does more than Effects can tell, so that no kernel may move past it.

@@ -87,11 +87,11 @@ class Pair {
     }
     // An equal load is the same value only if the memory is unchanged.
     const auto same = std::ranges::find(joint_.terms, term);
-    if (same != joint_.terms.end() && (may_be_early || !term.is_load())) {
+    if (same != joint_.terms.end() && !(term.is_load() && IsWrittenBeforeSecond(term.view.start.storage))) {
       joint_.roles[same - joint_.terms.begin()].may_be_late = true;
       return static_cast<int>(same - joint_.terms.begin());
     }
-    return Add(term, {.may_be_early = may_be_early && CostOf(term.operation.code) <= 1});
+    return Add(term, {.may_be_early = may_be_early});
   }
 
   // The output of the first kernel whose elements a load of the second reads in step; null if there is none.
@@ -124,20 +124,13 @@ class Pair {
     return term.operands.empty() && !IsWrittenBeforeSecond(term.view.start.storage) && ReadsFirst(second_, term.view);
   }
 
-  // Of a term of the second, apart from its operands.
+  // Of a term of the second, apart from its operands. A check may be what keeps a load within its memory.
   bool MayBeEarly(const Term& term) const {
-    if (term.operation.code == Opcode::kScalar)
-      return !between_.Defines(static_cast<ValueId>(term.operation.immediate));
-    return !term.is_load() ||
-           (term.operands.empty() && !IsWrittenBeforeSecond(term.view.start.storage) && IsKnownEarly(term.view.start));
-  }
-
-  // A check between the kernels may be what keeps an index in range, unless the first kernel has that index too.
-  bool IsKnownEarly(const Address& address) const {
-    const auto has_it = [&](const Term& term) {
-      return term.view.start.storage == address.storage && term.view.start.indices == address.indices;
-    };
-    return address.indices.empty() || std::ranges::any_of(first_.terms, has_it);
+    const auto is_new = [&](ValueId value) { return between_.Defines(value); };
+    if (term.operation.code == Opcode::kScalar) return !is_new(static_cast<ValueId>(term.operation.immediate));
+    if (!term.is_load()) return CostOf(term.operation.code) <= 1;
+    return term.operands.empty() && !IsWrittenBeforeSecond(term.view.start.storage) && !between_.has_check() &&
+           std::ranges::none_of(term.view.start.indices, is_new);
   }
 
   // Whether nothing touches a buffer but that the first kernel writes it and the second reads that in step.

@@ -129,6 +129,17 @@ TEST(Plan, HandsOnASumRatherThanItsTerms) {
   EXPECT_TRUE(Succeeds(AgreesWithKernels(program, inputs)));
 }
 
+TEST(Plan, ReadsNoRowBeforeItsIndexIsChecked) {
+  const Program program = [](const Tensors& x) {
+    const Tensor a = Sin(x[0]);
+    const Tensor b = Cos(x[0]);
+    const Tensor total = Sum(a * b);
+    const Tensor row = Take(x[1], Cast(Abs(total) + 1e9, kInt32));
+    return Tensors{(a * row + b) * total};
+  };
+  EXPECT_THAT(RunNatively(program, {Noise({500}), Noise({3, 500})}).status().message(), HasSubstr("out of range"));
+}
+
 TEST(Plan, AddsToScatteredPlacesInOneLoop) {
   const Program program = [](const Tensors& x) {
     const auto step = [&](const Tensor&, const Tensor& p) {
