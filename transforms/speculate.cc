@@ -57,7 +57,7 @@ absl::flat_hash_set<Port> SharedDivisors(const FuncGraph& graph) {
 Tensor CheckedReciprocal(const Tensor& x) { return 1 / x + 0 * (4 * x); }
 
 // The plain form of a careful node. It keeps the mark, which from then on says where a NaN may arise.
-Tensors PlainForm(NodeId id, Node node, const Tensors& inputs, bool has_shared_divisor) {
+Tensors PlainForm(NodeId id, Node node, const Tensors& inputs, bool is_divisor_reused) {
   const auto as = [&](OpName op, const Tensors& operands) {
     node.op = &OpNamed(op);
     return CopyNode(id, node, operands);
@@ -68,7 +68,7 @@ Tensors PlainForm(NodeId id, Node node, const Tensors& inputs, bool has_shared_d
   }
   if (Is(node, "MulNoNan")) return as("Mul", {inputs[1], inputs[0]});
   if (Is(node, "Xdivy")) {
-    const bool divides_often = has_shared_divisor || IsBroadcastOver(inputs[1], inputs[0]);
+    const bool divides_often = is_divisor_reused || IsBroadcastOver(inputs[1], inputs[0]);
     return divides_often ? as("Mul", {inputs[0], CheckedReciprocal(inputs[1])}) : as("RealDiv", inputs);
   }
   if (Is(node, "SelectV2")) {

@@ -1,10 +1,19 @@
 #include "loopgrad/compiler/llvm/kernel_inputs.h"
 
 #include <algorithm>
+#include <cstdlib>
 
 namespace loopgrad::internal::native {
+namespace {
+
+// The columns of points lie a kernel's length apart.
+constexpr int64_t kReachInKernels = 4;
+
+}  // namespace
 
 KernelInputs::KernelInputs(absl::Span<const Kernel> kernels, Surroundings& surroundings) {
+  for (const Kernel& kernel : kernels)
+    reach_ = std::max(reach_, kReachInKernels * ElementCount(kernel.shape).typical());
   const auto add_base = [&](const Address& address, DType dtype) {
     if (PositionOf(address) < bases_.size()) return;
     bases_.push_back(address);
@@ -46,7 +55,8 @@ llvm::Value* KernelInputs::PointerTo(Emitter& e, const Address& address, DType d
 
 size_t KernelInputs::PositionOf(const Address& address) const {
   const auto shares = [&](const Address& base) {
-    return base.storage == address.storage && base.indices == address.indices;
+    return base.storage == address.storage && base.indices == address.indices &&
+           std::abs((address.offset - base.offset).typical()) < reach_;
   };
   return std::ranges::find_if(bases_, shares) - bases_.begin();
 }

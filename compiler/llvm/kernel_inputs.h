@@ -10,7 +10,8 @@
 
 namespace loopgrad::internal::native {
 
-// Addresses that differ only in their offsets share one pointer, so that a stencil needs one register for each tensor.
+// Addresses that lie close together share one pointer, so that a stencil needs one register for each tensor. Others do
+// not, as kernels on different rows of a table could then share no code.
 class KernelInputs {
  public:
   KernelInputs(absl::Span<const Kernel> kernels, Surroundings& surroundings);
@@ -28,6 +29,7 @@ class KernelInputs {
  private:
   size_t PositionOf(const Address& address) const;
 
+  int64_t reach_ = 0;  // In elements.
   // `values_` has a pointer for each of the first, and then a value for each of the second.
   std::vector<Address> bases_;
   std::vector<ValueId> scalars_;

@@ -87,7 +87,9 @@ class KernelEmitter {
       EmitAlong({e_.CreateSelect(is_first, all.begin, end), e_.CreateSelect(is_first, begin, all.end)});
     });
     is_at_edge_ = false;
-    KernelEmitter inner(e_, interior.kernel, inputs_, part_, max_lanes_);
+    // Where parts cut the rows, they do so between this kernel's steps, and a wider step would cross the cut.
+    const int64_t max_lanes = range_ && kernel_.splits_rows() ? row_.lanes() : max_lanes_;
+    KernelEmitter inner(e_, interior.kernel, inputs_, part_, max_lanes);
     inner.range_ = range_;
     inner.indices_ = indices_;
     inner.EmitAlong({begin, end});

@@ -68,7 +68,7 @@ class Alternator {
   }
 
   // Whether the output copies a temporary of the trip over another buffer, and the trip then touches neither again.
-  // No other output can write that buffer, as those of one kernel never overlap.
+  // No other output can write that buffer, as a plain one overlaps no other of its kernel.
   bool IsLastCopy(const Kernel& kernel, const Kernel::Output& output, size_t position) const {
     const Term& load = kernel.terms[output.term];
     if (!load.is_plain_load() || output.combine || output.scatter != kNone) return false;

@@ -58,7 +58,7 @@ std::optional<Kernel> Joined(Kernel first, Kernel second) {
   }
   for (Kernel::Output& output : second.outputs) {
     output.term = indices[output.term];
-    if (are_scatters) output.scatter = indices[output.scatter];
+    if (output.scatter != kNone) output.scatter = indices[output.scatter];
     const auto overwritten = std::ranges::find(first.outputs, output.view, &Kernel::Output::view);
     if (overwritten != first.outputs.end() && !are_scatters) {
       output.defines |= overwritten->defines;

@@ -18,7 +18,7 @@ constexpr int64_t kStoreCost = 6;
 // Among equal costs, things stay as they are.
 constexpr int64_t kCostOfChange = 1;
 
-int64_t CostOf(const Formula& terms, const Term& term, const Dims& shape) {
+int64_t CostWithMemory(const Formula& terms, const Term& term, const Dims& shape) {
   const Opcode code = term.operation.code;
   if (code == Opcode::kInside || code == Opcode::kNeg || IsSeam(terms, term)) return 0;
   if (!term.is_load()) return CostOf(code);
@@ -38,7 +38,7 @@ std::vector<bool> ChooseLateTerms(const Handover& handover) {
     const Handover::Role& role = handover.roles[i];
     computes.push_back(network.AddVertex());
     has.push_back(network.AddVertex());
-    const int64_t again = role.is_early ? CostOf(handover.terms, term, handover.shape) : 0;
+    const int64_t again = role.is_early ? CostWithMemory(handover.terms, term, handover.shape) : 0;
     network.AddEdge(FlowNetwork::kSource, computes[i], role.may_be_late ? again : FlowNetwork::kInfinite);
     const int64_t handing = kLoadCost + (role.is_stored ? 0 : kStoreCost) + (role.is_handed ? 0 : kCostOfChange);
     network.AddEdge(computes[i], has[i], role.may_be_early ? handing : FlowNetwork::kInfinite);
@@ -53,7 +53,7 @@ std::vector<bool> ChooseLateTerms(const Handover& handover) {
 
 int64_t CostWithMemory(const Kernel& kernel) {
   int64_t cost = 0;
-  for (const Term& term : kernel.terms) cost += CostOf(kernel.terms, term, kernel.shape);
+  for (const Term& term : kernel.terms) cost += CostWithMemory(kernel.terms, term, kernel.shape);
   for (const Kernel::Output& output : kernel.outputs) cost += IsReused(output.view, kernel.shape) ? 1 : kStoreCost;
   return cost;
 }

@@ -27,7 +27,8 @@ bool IsPlain(const Output& output) { return !output.combine && output.scatter ==
 
 bool IsInto(const Output& output, StorageId storage) { return output.view.start.storage == storage; }
 
-// Two kernels of one shape, which have only statements with the effects `between` between them.
+// Two kernels of one shape, which have only statements with the effects `between` between them. A term is *early* in
+// the first and *late* in the second. Wherever a load goes, it must find in memory what it found before.
 class Pair {
  public:
   Pair(Program& program, const std::vector<int>& accesses, Kernel first, Kernel second, const Effects& between)
@@ -141,26 +142,20 @@ class Pair {
     return program_.storages[id].kind == Storage::Kind::kBuffer && writes + reads == accesses_[id];
   }
 
-  // Whether the first kernel can make all of the second's writes to a storage.
+  // Whether the first kernel can make all of the second's writes to a storage. It must then make all loads of it too.
   bool CanMove(StorageId id) const {
-    const auto is_movable = [&](const Output& output) {
+    const Storage::Kind kind = program_.storages[id].kind;
+    if (kind != Storage::Kind::kBuffer && kind != Storage::Kind::kResult) return false;
+    if (between_.Reads(id) || IsWrittenBeforeSecond(id)) return false;
+    for (size_t i = 0; i < joint_.terms.size(); ++i) {
+      const Term& term = joint_.terms[i];
+      if (term.view.start.storage != id) continue;
+      if (!joint_.roles[i].may_be_early || !term.is_plain_load() || !ReadsFirst(second_, term.view)) return false;
+    }
+    return std::ranges::all_of(second_.outputs, [&](const Output& output) {
       return !IsInto(output, id) || (IsPlain(output) && output.view.start.indices.empty() &&
                                      joint_.roles[of_second_[output.term]].may_be_early);
-    };
-    const auto is_read_first = [&](const Term& term) {
-      return term.view.start.storage != id || (term.is_plain_load() && ReadsFirst(second_, term.view));
-    };
-    const Storage::Kind kind = program_.storages[id].kind;
-    return (kind == Storage::Kind::kBuffer || kind == Storage::Kind::kResult) && !between_.Reads(id) &&
-           !IsWrittenBeforeSecond(id) && std::ranges::all_of(second_.outputs, is_movable) &&
-           std::ranges::all_of(joint_.terms, is_read_first) && HasOnlyEarlyLoads(id);
-  }
-
-  bool HasOnlyEarlyLoads(StorageId id) const {
-    for (size_t i = 0; i < joint_.terms.size(); ++i) {
-      if (joint_.terms[i].view.start.storage == id && !joint_.roles[i].may_be_early) return false;
-    }
-    return true;
+    });
   }
 
   static void ForbidLateLoads(Handover& joint, StorageId id) {

@@ -48,6 +48,18 @@ TEST(Kernels, HaveStencilsAtTheEdgesAndInTheInterior) {
     EXPECT_TRUE(Succeeds(AgreesWithKernels(program, {Noise(shape)}))) << shape[0];
 }
 
+TEST(Kernels, ShareOutTheFewLongRowsOfAStencil) {
+  const Program program = [](const Tensors& x) {
+    const Tensor around = x[0] * (Roll(x[0], 1, 0) + Roll(x[0], -1, 0));
+    return Tensors{Sum(around), around};
+  };
+  const Program sum_alone = [&](const Tensors& x) { return Tensors{program(x)[0]}; };
+  for (const int64_t columns : {20'000, 30'001}) {
+    EXPECT_TRUE(Succeeds(AgreesWithKernels(program, {Noise({8, columns})}))) << columns;
+    EXPECT_TRUE(Succeeds(AgreesWithKernels(sum_alone, {Noise({8, columns})}))) << columns;
+  }
+}
+
 TEST(Products, OfEveryShapeAndOrder) {
   const std::vector<std::array<int64_t, 3>> extents = {
       {1, 9, 1},    {6, 6, 6},      {7, 1, 33},   {1, 40, 70}, {70, 40, 1}, {2, 33, 9}, {13, 17, 19},
