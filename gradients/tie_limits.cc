@@ -23,7 +23,9 @@ namespace {
 constexpr char kRefusal[] =
     "there is no derivative at these repeated eigenvalues or singular values, as a result depends on the choice among "
     "their vectors. Make a smooth function of the matrix from its values and vectors, all in the body that decomposes "
-    "it, and differentiate that once. Sort both by the same indices, if at all. This derivative is 0 / 0";
+    "it, and differentiate that once. Sort both by the same indices, if at all. A second derivative of the values "
+    "alone "
+    "must be in that body too, as in Jit(Hessian(f)). This derivative is 0 / 0";
 
 // A margin over the width of a tie, wide enough that no smooth function is refused.
 constexpr double kRoundingsOfValues = 16;
@@ -33,6 +35,12 @@ Tensor Irregular(const Tensor& x) {
   const Tensor count = Cumsum(Reshape(FilledAs(Abs(x), 1), {-1}));
   const auto wave = [&](double rate) { return ReshapeAs(Sin(rate * count * count + 1), x); };
   return TypeOf(x).is_float() ? wave(0.7) : Complex(wave(0.7), wave(1.9));
+}
+
+// An irregular change of all the elements of `x`, zeros too, that is about as large as `x` is.
+Tensor ShakeOf(const Tensor& x) {
+  const Tensor largest = Max(Where(IsFinite(x), Abs(x), 0));
+  return CastTo(Where(largest > 0, largest, 1), x.dtype()) * Irregular(x);
 }
 
 Tensor LargestInMatrix(const Tensor& x) { return Max(x, {-2, -1}, {.keep_dims = true}); }
@@ -136,7 +144,7 @@ class Limits {
     Probe probe{CotangentsWithSpin(vectors, Vjp(replay.exits(), replay.vectors(), weights))};
     probe.spread = AlongSteps(replay, probe.cotangents);
     Tensors shakes;
-    for (size_t i : region_.parameters) shakes.push_back(inputs_[i] * Irregular(inputs_[i]));
+    for (size_t i : region_.parameters) shakes.push_back(ShakeOf(inputs_[i]));
     if (!shakes.empty()) probe.shaken = Jvp(probe.cotangents, replay.parameters(), shakes);
     return probe;
   }

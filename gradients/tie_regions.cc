@@ -66,8 +66,8 @@ class RegionFinder {
       Settle();
     }
     TieRegion region = Outline();
-    region.uses_values =
-        reads_matrix_ || std::ranges::any_of(decompositions_, [&](NodeId id) { return activity_.IsActive({id, 0}); });
+    region.uses_values = reads_matrix_ || MeetsOthersOutside() ||
+                         std::ranges::any_of(decompositions_, [&](NodeId id) { return activity_.IsActive({id, 0}); });
     if (!region.uses_values && region.parameters.empty()) return std::nullopt;
     region.function = FunctionOf(region);
     return region;
@@ -158,6 +158,24 @@ class RegionFinder {
     size_ = size;
     reads_matrix_ |= reads_matrix;
     return true;
+  }
+
+  // Whether what leaves the region is later combined with another active value, which may hold the values unseen.
+  bool MeetsOthersOutside() const {
+    absl::flat_hash_set<NodeId> outside;
+    const auto is_turned = [&](Port input) {
+      const Port source = twins_.Original(input);
+      return activity_.IsActive(input) && (turned_.contains(source) || outside.contains(source.node));
+    };
+    const auto is_other = [&](Port input) { return activity_.IsActive(input) && !is_turned(input); };
+    for (NodeId id : order_) {
+      if (members_.contains(id) || twins_.IsCopy(id) || !activity_.HasActiveOutput(graph_, id)) continue;
+      const Node& node = graph_.node(id);
+      if (std::ranges::none_of(node.inputs, is_turned)) continue;
+      if (std::ranges::any_of(node.inputs, is_other)) return true;
+      outside.insert(id);
+    }
+    return false;
   }
 
   // The other decompositions have the outputs of the first that turns, as far as a derivative goes through them.

@@ -22,7 +22,7 @@ struct TieRegion {
   absl::StatusOr<Function> function;
   // The positions of the active ones among those others.
   std::vector<size_t> parameters;
-  // Whether the derivative also goes through the values, or through the matrix on another way.
+  // Whether the derivative also goes through the values, or may do so on another way.
   bool uses_values = false;
 };
 

@@ -210,6 +210,22 @@ TEST(Ties, AreRefusedWhereTheValuesComeUnseen) {
   EXPECT_TRUE(Fails(Jit(Grad(whitened))(Qr(Wavy(4, 2)).q).status(), "no derivative at these repeated eigenvalues"));
 }
 
+TEST(Ties, AreRefusedWhereAnotherDecompositionGivesTheValues) {
+  for (const double shift : {0.5, 1.0}) {
+    const Function shifted = [=](const Tensor& a) {
+      const Tensor vectors = Eigh(a).vectors;
+      return Sum(Wavy(2, 2) * MatMul(vectors * Eigh(a - shift * Eye(2)).values, vectors, {.transpose_b = true}));
+    };
+    EXPECT_TRUE(Fails(Jit(Grad(shifted))(Eye(2)).status(), "no derivative at these repeated eigenvalues"));
+  }
+}
+
+TEST(Ties, AreRefusedWhereTheUnseenValuesHaveACotangentOfZero) {
+  const auto values = Jit([](const Tensor& a) { return Eigh(a).values; });
+  const Function penalty = [&](const Tensor& a) { return Sum(Square(values(a) - 1)); };
+  EXPECT_TRUE(Fails(Jit(Hessian(penalty))(Eye(2)).status(), "no derivative at these repeated eigenvalues"));
+}
+
 TEST(Ties, AreRefusedUnlessValuesAndVectorsAreSortedTogether) {
   const auto rebuilt = [](const Tensor& values, const Tensor& vectors) {
     return MatMul(vectors * Exp(values), vectors, {.transpose_b = true});
