@@ -8,6 +8,8 @@
 #include "loopgrad/graph/errors.h"
 #include "loopgrad/graph/rewriter.h"
 #include "loopgrad/ops/array/shapes_of.h"
+#include "loopgrad/ops/linalg/phases.h"
+#include "loopgrad/ops/linalg/ties.h"
 #include "loopgrad/ops/math/careful.h"
 #include "loopgrad/ops/math/elementwise.h"
 #include "loopgrad/ops/math/operators.h"
@@ -170,6 +172,13 @@ bool HasOwnTangents(const OpDef& op) { return HasOwnRule(op) || op.has(kLinear |
 Tensors OwnTangents(const OpDef& op, const OpValues& values, const Tensors& tangents) {
   if (op.partial || op.has(kMultilinear)) return {SumOfTerms(op, values, tangents)};
   if (op.has(kLinear)) return LinearTangents(op, values, tangents);
+  if (IsSpectral(op) && !values.attrs().Find(kStandInsAttr)) {
+    Attrs attrs = values.attrs();
+    attrs.Set(kStandInsAttr, true);
+    Tensors outputs;
+    for (int i = 0; i < values.output_count(); ++i) outputs.push_back(values.output(i));
+    return OwnTangents(op, OpValues(values.inputs(), outputs, attrs), tangents);
+  }
   Tensors results = TransposedRule(op.vjp, values, tangents, /*is_trusted=*/true);
   if (results.size() == 1 || results[0].ok()) return results;
   // The rule may refuse only some outputs, as that of an Svd does a full basis.

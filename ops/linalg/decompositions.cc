@@ -98,6 +98,15 @@ void QrVjp(VjpContext& c) {
 // The values are real, whatever their dtype.
 Tensor DiagonalOfValues(VjpContext& c) { return CastTo(Diag(Real(c.cotangent(0))), c.output(0).dtype()); }
 
+// Those of the `vectors`, which are the outputs after the values.
+Tensors CotangentsOfVectors(VjpContext& c, const Tensors& vectors) {
+  Tensors cotangents;
+  for (int i = 1; i <= std::ssize(vectors); ++i) cotangents.push_back(c.cotangent(i));
+  if (IsComplex(vectors[0].dtype()) && !c.attrs().Find(kStandInsAttr))
+    cotangents.back() *= OneUnlessPhasesDiffer(vectors, cotangents);
+  return CotangentsWithSpin(vectors, cotangents);
+}
+
 Tie TiesToLeaveOut(const VjpContext& c) { return c.attrs().Find(kNearTiesAttr) ? Tie::kNear : Tie::kExact; }
 
 absl::Status EighShape(ShapeContext& c) {
@@ -120,7 +129,7 @@ void EighVjp(VjpContext& c) {
   const Tensor vectors = has_vectors ? c.output(1) : ApplyOp("SelfAdjointEigV2", {c.input(0)})[1];
   Tensor inner = DiagonalOfValues(c);
   if (has_vectors && c.has_cotangent(1)) {
-    const Tensor cotangent = CotangentsWithSpin({vectors}, {c.cotangent(1)})[0];
+    const Tensor cotangent = CotangentsOfVectors(c, {vectors})[0];
     inner += OverGaps(Turn(vectors, cotangent), values, Gap::kDifference, TiesToLeaveOut(c));
   }
   const Tensor symmetric = MaskedAlong(TimesAdjoint(MatMul(vectors, inner), vectors), inner, {-2, -1});
@@ -163,7 +172,7 @@ void SvdVjp(VjpContext& c) {
   const Tensors factors = is_thin ? Tensors{c.output(0), c.output(1), c.output(2)} : ApplyOp("Svd", {c.input(0)}).all();
   const auto [u, s, v] = SvdFactors{.u = factors[1], .s = factors[0], .v = factors[2]};
   Tensor inner = DiagonalOfValues(c);
-  const Tensors cotangents = moves_vectors ? CotangentsWithSpin({u, v}, {c.cotangent(1), c.cotangent(2)}) : Tensors();
+  const Tensors cotangents = moves_vectors ? CotangentsOfVectors(c, {u, v}) : Tensors();
   if (moves_vectors) {
     const Tensor of_u = Turn(u, cotangents[0]);
     const Tensor of_v = Turn(v, cotangents[1]);

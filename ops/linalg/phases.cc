@@ -1,7 +1,10 @@
 #include "loopgrad/ops/linalg/phases.h"
 
+#include <cmath>
+
 #include "loopgrad/graph/dtype_util.h"
 #include "loopgrad/ops/library/library.h"
+#include "loopgrad/ops/linalg/ties.h"
 #include "loopgrad/ops/math/complex.h"
 #include "loopgrad/ops/math/elementwise.h"
 #include "loopgrad/ops/math/operators.h"
@@ -10,6 +13,10 @@
 
 namespace loopgrad::internal {
 namespace {
+
+constexpr char kRefusal[] =
+    "a result depends on the phases of complex eigenvectors or singular vectors, and these are not loopgrad's. Settle "
+    "them first, as by dividing each vector by the sign of one of its elements. This derivative is";
 
 Tensor SumOfRows(const Tensor& x) { return Sum(x, -2, {.keep_dims = true}); }
 
@@ -21,6 +28,12 @@ Tensor IsAnchor(const Tensor& columns) {
 
 // The row of the one element of each column that is marked.
 Tensor Marked(const Tensor& marks, const Tensor& x) { return SumOfRows(Where(marks, x, 0)); }
+
+// The row of the derivatives by the phase of each column.
+Tensor ByPhases(absl::Span<const Tensor> vectors, absl::Span<const Tensor> cotangents) {
+  const Tensor of_first = Imag(SumOfRows(Conj(vectors[0]) * cotangents[0]));
+  return vectors.size() == 1 ? of_first : of_first + Imag(SumOfRows(Conj(vectors[1]) * cotangents[1]));
+}
 
 }  // namespace
 
@@ -36,11 +49,19 @@ Tensors TangentsWithSpin(absl::Span<const Tensor> vectors, Tensors tangents) {
 
 Tensors CotangentsWithSpin(absl::Span<const Tensor> vectors, Tensors cotangents) {
   if (!IsComplex(vectors.back().dtype())) return cotangents;
-  Tensor by_phase = Imag(SumOfRows(Conj(vectors[0]) * cotangents[0]));
-  if (vectors.size() > 1) by_phase += Imag(SumOfRows(Conj(vectors[1]) * cotangents[1]));
+  const Tensor by_phase = ByPhases(vectors, cotangents);
   const Tensor is_anchor = IsAnchor(vectors.back());
   cotangents.back() -= Where(is_anchor, Complex(0, by_phase) / Conj(Marked(is_anchor, vectors.back())), 0);
   return cotangents;
+}
+
+Tensor OneUnlessPhasesDiffer(absl::Span<const Tensor> vectors, absl::Span<const Tensor> cotangents) {
+  const auto largest = [](const Tensor& x) { return Max(Abs(x), {-2, -1}, {.keep_dims = true}); };
+  const Tensor scale = largest(cotangents.front()) + largest(cotangents.back());
+  const double noise = std::sqrt(RelativeWidth(Tie::kExact, scale.dtype()));
+  const Tensor is_turned = Abs(Imag(StandardPhases(vectors.back()))) > noise;
+  const Tensor is_lost = Any(is_turned && Abs(ByPhases(vectors, cotangents)) > noise * scale);
+  return OneUnless(is_lost, kRefusal, vectors.back().dtype());
 }
 
 }  // namespace loopgrad::internal

@@ -5,10 +5,15 @@
 #ifndef LOOPGRAD_OPS_LINALG_PHASES_H_
 #define LOOPGRAD_OPS_LINALG_PHASES_H_
 
+#include <string_view>
+
 #include "absl/types/span.h"
 #include "loopgrad/graph/tensor_state.h"
 
 namespace loopgrad::internal {
+
+// Among the attributes that a rule is given: its cotangents only stand in for others, and tell nothing of the phases.
+inline constexpr std::string_view kStandInsAttr = " stand_ins";
 
 // The row of factors that make the anchor of each of the `columns` real and positive.
 Tensor StandardPhases(const Tensor& columns);
@@ -17,6 +22,10 @@ Tensor StandardPhases(const Tensor& columns);
 // that for their `cotangents`. Those of real vectors stay as they are.
 Tensors TangentsWithSpin(absl::Span<const Tensor> vectors, Tensors tangents);
 Tensors CotangentsWithSpin(absl::Span<const Tensor> vectors, Tensors cotangents);
+
+// A scalar 1 for those `cotangents` to be multiplied by. TensorFlow chooses other phases, so a graph that it runs fails
+// there if a result depends on them.
+Tensor OneUnlessPhasesDiffer(absl::Span<const Tensor> vectors, absl::Span<const Tensor> cotangents);
 
 }  // namespace loopgrad::internal
 

@@ -50,6 +50,8 @@ These are on purpose.
 | `ReluGrad`, `Relu6Grad` | 0 where the slope is 0, whatever the cotangent | NaN there for one that is not finite |
 | gradient of `Xlogy`, `Xlog1py` and `Xdivy` by `x`, at `x` = 0 | the true slope, if it is finite | 0 |
 | `Polygamma` below -1e6 | NaN | a value |
+| complex vectors of `SelfAdjointEigV2` and `Svd` | have [phases](tensorflow.md#phases) with a derivative | have other phases |
+| `Asin`, `Acos`, `Atan` and their hyperbolic kin | refuse complex numbers | take them |
 
 The C++ functions `Round` and `Transpose` write forms that TensorFlow gets right.
 
