@@ -9,6 +9,7 @@
 #include <optional>
 #include <vector>
 
+#include "loopgrad/graph/errors.h"
 #include "loopgrad/graph/inference.h"
 #include "loopgrad/graph/rewriter.h"
 #include "loopgrad/graph/specialize.h"
@@ -226,10 +227,11 @@ class Padder {
   }
 
   // Indices into axes of these `sizes` that are all in range, unless a true one is not.
-  Tensor SafeIndices(const Tensor& indices, const Type& type, absl::Span<const Dim> sizes) const {
+  Tensor SafeIndices(const Node& node, const Tensor& indices, const Type& type, absl::Span<const Dim> sizes) const {
     if (!AreFixed(sizes)) {
       const Tensor ends = CastTo(TrueSizes(sizes), indices.dtype());
-      Assert(All(Filled(indices, type, -1) < ends), "an index is out of range for the elements that a mask selects");
+      Assert(All(Filled(indices, type, -1) < ends),
+             Text(node.Describe(), ": an index is out of range for an axis whose size depends on the data"));
     }
     return Filled(indices, type, 0);
   }
@@ -302,7 +304,7 @@ class Padder {
     if (Is(node, "GatherV2")) {
       const std::optional<Sizes> axis = types[2].known_values();
       if (!axis || node.attrs.Int("batch_dims") != 0) return false;
-      inputs[1] = SafeIndices(inputs[1], indices, {table.dim(*NormalizeAxis(axis->front(), table.rank()))});
+      inputs[1] = SafeIndices(node, inputs[1], indices, {table.dim(*NormalizeAxis(axis->front(), table.rank()))});
       return true;
     }
     if (indices.rank() < 2 || !indices.dims().back().known()) return false;
@@ -313,7 +315,7 @@ class Padder {
     }
     // The padding of an update would overwrite a row.
     if (Is(node, "TensorScatterUpdate") && !indices.is_fixed()) return AdaptUpdate(types, inputs);
-    inputs[1] = SafeIndices(inputs[1], indices, table.dims().first(indices.dims().back().value()));
+    inputs[1] = SafeIndices(node, inputs[1], indices, table.dims().first(indices.dims().back().value()));
     if (Is(node, "TensorScatterAdd"))
       inputs[2] = Filled(inputs[2], types[2], EagerTensor(Array::Scalar(table.dtype(), -0.0)));
     return true;
