@@ -26,8 +26,8 @@ namespace loopgrad::internal::native {
 namespace {
 
 // Whether a tensor with several users is better evaluated once. A few cheap ops and loads cost less than storing it,
-// unless it `is_stencilled`: one loop then repeats them for each of its shifts.
-bool IsWorthSharing(const Dense& x, bool is_stencilled) {
+// unless it `is_moved`.
+bool IsWorthSharing(const Dense& x, bool is_moved) {
   if (!IsComputed(x)) return false;
   int cost = 0;
   std::set<StorageId> streams;
@@ -38,7 +38,7 @@ bool IsWorthSharing(const Dense& x, bool is_stencilled) {
                              !streams.insert(term.view.start.storage).second;
     cost += is_broadcast || is_in_cache || IsSeam(x->formula, term) ? 0 : CostOf(term.operation.code);
   }
-  return cost > (is_stencilled ? 2 : 5);
+  return cost > (is_moved ? 2 : 5);
 }
 
 // The nodes in their order, but with each push on a loop's own list right after the value that it stores. That value
@@ -143,21 +143,25 @@ class Lowering {
       b_.nodes().pop_back();
       for (int i = 0; i < std::ssize(scope.values[id]); ++i) {
         const auto* x = std::get_if<Dense>(&scope.values[id][i]);
-        if (x && scope.users[Port{id, i}].size() > 1 &&
-            IsWorthSharing(*x, ShiftCount(scope, {id, i}, (*x)->size()) > 2))
+        if (x && scope.users[Port{id, i}].size() > 1 && IsWorthSharing(*x, IsMoved(scope, {id, i}, (*x)->size())))
           Materialize(b_, *x);
       }
     }
     return scope.At(graph.results());
   }
 
-  // The number of slices that each take most of a tensor.
-  static int64_t ShiftCount(const Scope& scope, Port port, Dim whole) {
-    return std::ranges::count_if(scope.users.at(port), [&](NodeId user) {
-      if (user == kNoNode || !Is(scope.graph.node(user), {"StridedSlice", "Slice"})) return false;
-      const Type& part = scope.graph.type({user, 0});
-      return part.is_fixed() && 2 * part.element_count().typical() > whole.typical();
-    });
+  // Whether a product or a transpose uses a tensor of `size`, or more than two slices that each take most of it. Those
+  // would repeat its loads across the rows, or once for each shift.
+  static bool IsMoved(const Scope& scope, Port port, Dim size) {
+    int shifts = 0;
+    for (NodeId id : scope.users.at(port)) {
+      if (id == kNoNode) continue;
+      const Node& user = scope.graph.node(id);
+      if (IsMatrixProduct(user) || Is(user, "Transpose")) return true;
+      if (!Is(user, {"StridedSlice", "Slice"}) || !user.outputs[0].is_fixed()) continue;
+      if (2 * user.outputs[0].element_count().typical() > size.typical()) ++shifts;
+    }
+    return shifts > 2;
   }
 
   // Whether the node is what a TensorOp must be. Only a later input of integers may be empty, as a list of no axes is.
