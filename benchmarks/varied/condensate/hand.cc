@@ -3,6 +3,7 @@
 
 #include <utility>
 
+#include "benchmarks/harness/lane_math.h"
 #include "benchmarks/harness/lanes.h"
 
 namespace {
@@ -50,8 +51,6 @@ double Total(Term term) {
   for (int j = 1; j < kBlocks; ++j) sums[0] += sums[j];
   return Sum(sums[0]);
 }
-
-Lanes Max(Lanes a, Lanes b) { return a > b ? a : b; }
 
 struct Step {
   Grid psi;

@@ -4,25 +4,12 @@
 #include <cstdint>
 #include <utility>
 
+#include "benchmarks/harness/lane_math.h"
 #include "benchmarks/harness/lanes.h"
 
 namespace {
 
 constexpr int N = 750, kContacts = 6, kBlocks = (N + kLanes - 1) / kLanes;
-
-// exp for x below 709: a power of two times a Taylor polynomial of the rest.
-Lanes Exp(Lanes x) {
-  using Bits = uint64_t __attribute__((vector_size(sizeof(Lanes))));
-  constexpr double kRound = 0x1.8p52;
-  x = x < -700 ? -700 : x;
-  const Lanes rounded = x * M_LOG2E + kRound;
-  const Lanes rest = x - (rounded - kRound) * M_LN2;
-  double coefficient = 1. / 39916800;
-  Lanes sum = coefficient - Lanes{};
-#pragma GCC unroll 11
-  for (int k = 11; k > 0; --k) sum = sum * rest + (coefficient *= k);
-  return Lanes(Bits(sum) + (Bits(rounded) << 52));
-}
 
 struct Towns {
   alignas(Lanes) double at[kBlocks * kLanes] = {};

@@ -1,6 +1,7 @@
 // Stores the depth and the flow per step, and recomputes the waves. A step is three passes each way, which only gather.
 #include "benchmarks/harness/hand.h"
 
+#include "benchmarks/harness/lane_math.h"
 #include "benchmarks/harness/lanes.h"
 
 namespace {
@@ -32,14 +33,6 @@ class Line {
  private:
   alignas(Lanes) double values_[kPadded + 2 * kLanes] = {};
 };
-
-Lanes Max(Lanes a, Lanes b) { return a > b ? a : b; }
-
-Lanes Sqrt(Lanes x) {
-  Lanes root;
-  for (int i = 0; i < kLanes; ++i) root[i] = std::sqrt(x[i]);
-  return root;
-}
 
 struct Step {
   Line h, q;

@@ -1,6 +1,7 @@
 // Stores the moments at each step and midpoint, and recomputes the fields. A step is two fused passes each way.
 #include "benchmarks/harness/hand.h"
 
+#include "benchmarks/harness/lane_math.h"
 #include "benchmarks/harness/lanes.h"
 
 namespace {
@@ -20,11 +21,6 @@ Vec operator*(Scale s, const Vec& a) {
 }
 Lanes Dot(const Vec& a, const Vec& b) { return a.x * b.x + a.y * b.y + a.z * b.z; }
 Vec Cross(const Vec& a, const Vec& b) { return {a.y * b.z - a.z * b.y, a.z * b.x - a.x * b.z, a.x * b.y - a.y * b.x}; }
-
-Lanes Sqrt(Lanes x) {
-  for (int lane = 0; lane < kLanes; ++lane) x[lane] = std::sqrt(x[lane]);
-  return x;
-}
 
 // One row per coordinate, with room on either side for a copy of the other end.
 class Ring {

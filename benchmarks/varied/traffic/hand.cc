@@ -2,6 +2,7 @@
 // Both ends are cells like the rest: the one before the road demands the inflow, and the one after it takes all.
 #include "benchmarks/harness/hand.h"
 
+#include "benchmarks/harness/lane_math.h"
 #include "benchmarks/harness/lanes.h"
 
 namespace {
@@ -25,8 +26,6 @@ Line ToLine(const std::vector<double>& values) {
   return line;
 }
 
-Lanes Min(Lanes a, Lanes b) { return a < b ? a : b; }
-Lanes Max(Lanes a, Lanes b) { return a > b ? a : b; }
 Lanes Light(Lanes density) { return Min(density, 0.5 - Lanes{}); }
 Lanes Heavy(Lanes density) { return Max(density, 0.5 - Lanes{}); }
 Lanes Flux(Lanes density) { return density - density * density; }
