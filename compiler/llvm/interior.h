@@ -15,7 +15,7 @@ struct Interior {
   Kernel kernel;
 };
 
-// Along an axis that is not the last. Nothing if no bound lies near its ends, or if a second kernel would not repay.
+// Along an axis that is not the last. Nothing if no bound lies near its ends, or if the kernel scatters.
 std::optional<Interior> InteriorAlong(const Kernel& kernel, size_t axis);
 
 }  // namespace loopgrad::internal::native
