@@ -81,6 +81,37 @@ Tensor SquareRoot(const Tensor& z) {
   return Complex(Where(is_right, larger, sign * smaller), Where(is_right, smaller, sign * larger));
 }
 
+// The inverse functions are after Kahan, "Branch Cuts for Complex Elementary Functions" (1987). Their sums leave the
+// imaginary part alone, as the sign of its zero says which side of a cut it is on.
+Tensor RootOfSum(const Tensor& z, double real) { return Sqrt(Complex(Real(z) + real, Imag(z))); }
+
+Tensor InverseSine(const Tensor& z) {
+  const Tensor below = RootOfSum(-z, 1);
+  const Tensor above = RootOfSum(z, 1);
+  return Complex(Atan2(Real(z), Real(below * above)), Asinh(Imag(Conj(below) * above)));
+}
+
+Tensor InverseCosine(const Tensor& z) {
+  const Tensor below = RootOfSum(-z, 1);
+  const Tensor above = RootOfSum(z, 1);
+  return Complex(Atan2(Real(below * above), Real(z)), Asinh(Imag(Conj(above) * below)));
+}
+
+Tensor InverseHyperbolicCosine(const Tensor& z) {
+  const Tensor below = RootOfSum(z, -1);
+  const Tensor above = RootOfSum(z, 1);
+  return Complex(Asinh(Real(Conj(below) * above)), Atan2(Imag(below * above), Real(z)));
+}
+
+// It is odd, and its real part loses no digits to the right of zero.
+Tensor InverseHyperbolicTangent(const Tensor& z) {
+  const Tensor sign = Where(Real(z) < 0, -OnesLike(Real(z)), 1);
+  const Tensor x = sign * Real(z);
+  const Tensor y = Imag(z);
+  const Tensor distance = Abs(Complex(1 - x, y));
+  return Complex(0.25 * sign * Log1p(4 * (x / distance) / distance), 0.5 * Atan2(2 * y, (1 - x) * (1 + x) - y * y));
+}
+
 // Zero has no logarithm, but its first few powers have derivatives.
 Tensor Power(const ExpandContext& c) {
   const Tensor& x = c.input(0);
@@ -157,6 +188,12 @@ constexpr FunctionRule kFunctions[] = {
     {"Sinh", [](auto&, auto& x, auto& y) { return Complex(Sinh(x) * Cos(y), Cosh(x) * Sin(y)); }},
     {"Cosh", [](auto&, auto& x, auto& y) { return Complex(Cosh(x) * Cos(y), Sinh(x) * Sin(y)); }},
     {"Tanh", [](auto&, auto& x, auto& y) { return Complex(Tanh(x), Tan(y)) / Complex(1, Tanh(x) * Tan(y)); }},
+    {"Asin", [](auto& z, auto&, auto&) { return InverseSine(z); }},
+    {"Acos", [](auto& z, auto&, auto&) { return InverseCosine(z); }},
+    {"Atan", [](auto& z, auto&, auto&) { return -TimesI(InverseHyperbolicTangent(TimesI(z))); }},
+    {"Asinh", [](auto& z, auto&, auto&) { return -TimesI(InverseSine(TimesI(z))); }},
+    {"Acosh", [](auto& z, auto&, auto&) { return InverseHyperbolicCosine(z); }},
+    {"Atanh", [](auto& z, auto&, auto&) { return InverseHyperbolicTangent(z); }},
     {"Sigmoid", [](auto& z, auto&, auto&) { return 1 / (1 + Exp(-z)); }},
     {"Sign", [](auto& z, auto& x, auto& y) { return Complex(DivNoNan(x, Abs(z)), DivNoNan(y, Abs(z))); }},
     {"Where", [](auto& z, auto&, auto&) { return ArgWhere(z != 0); }},

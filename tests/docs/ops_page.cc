@@ -51,7 +51,6 @@ These are on purpose.
 | gradient of `Xlogy`, `Xlog1py` and `Xdivy` by `x`, at `x` = 0 | the true slope, if it is finite | 0 |
 | `Polygamma` below -1e6 | NaN | a value |
 | complex vectors of `SelfAdjointEigV2` and `Svd` | have [phases](tensorflow.md#phases) with a derivative | have other phases |
-| `Asin`, `Acos`, `Atan` and their hyperbolic kin | refuse complex numbers | take them |
 
 The C++ functions `Round` and `Transpose` write forms that TensorFlow gets right.
 

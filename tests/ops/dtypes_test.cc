@@ -51,6 +51,28 @@ TEST(ComplexNumbers, HaveTheFunctionsOfTheStandardLibrary) {
                  [](C z) { return std::pow(z, z) + z / std::abs(z) * C(std::abs(z), std::arg(z)); });
 }
 
+TEST(ComplexNumbers, HaveInverseFunctionsWithTheUsualCuts) {
+  const std::vector<std::pair<Tensor (*)(const Operand&), C (*)(const C&)>> functions = {
+      {Asin, std::asin},   {Acos, std::acos},   {Atan, std::atan},
+      {Asinh, std::asinh}, {Acosh, std::acosh}, {Atanh, std::atanh}};
+  const std::vector<C> edges = {{2, 0.0},  {2, -0.0},   {-2, 0.0}, {-2, -0.0},     {0.0, 2},       {-0.0, 2},
+                                {0.0, -2}, {0.5, -0.0}, {0, 0},    {1e-9, -1e-12}, {-1e100, 1e90}, {-1, 1e-9}};
+  for (const auto& [op, exact] : functions) {
+    ExpectFunction([&](const Tensor& z) { return op(z * Complex(0.4, 0.1)); },
+                   [&](C z) { return exact(z * C(0.4, 0.1)); });
+    const Program on_pairs = [&](const Tensors& x) {
+      return Tensors{AsPairs(op(FromPairs(x[0]) + (op == Acosh ? 2 : 0)))};
+    };
+    EXPECT_TRUE(Succeeds(Trial(on_pairs, {AsPairs(Complexes({{0, 0}, {-0.5, 0}, {0, 0.5}}))}).CheckDerivatives()));
+    const Tensor actual = EveryWay([&](const Tensors& z) { return AsPairs(op(z[0])); }, {Complexes(edges)});
+    const std::vector<double> parts = ElementsOf(actual);
+    for (size_t i = 0; i < edges.size(); ++i) {
+      const C expected = exact(edges[i]);
+      EXPECT_LE(std::abs(C(parts[2 * i], parts[2 * i + 1]) - expected), 1e-14 * std::abs(expected)) << edges[i];
+    }
+  }
+}
+
 TEST(ComplexNumbers, NeitherOverflowNorVanishInMagnitudesAndQuotients) {
   const Tensor z = Complexes({{3e200, 4e200}, {3e-200, 4e-200}});
   const Tensor slopes =
