@@ -53,8 +53,10 @@ absl::flat_hash_set<Port> SharedDivisors(const FuncGraph& graph) {
   return shared;
 }
 
-// It fails the check if it overflows, and is NaN, which does too, where it would be subnormal.
-Tensor CheckedReciprocal(const Tensor& x) { return 1 / x + 0 * (4 * x); }
+// It fails the check if it overflows, and is NaN, which does too, where it would be subnormal. That of a root never is.
+Tensor CheckedReciprocal(const Tensor& x) {
+  return Is(GraphOf(x)->node(PortOf(x).node), "Sqrt") ? 1 / x : 1 / x + 0 * (4 * x);
+}
 
 // The plain form of a careful node. It keeps the mark, which from then on says where a NaN may arise.
 Tensors PlainForm(NodeId id, Node node, const Tensors& inputs, bool is_divisor_reused) {
