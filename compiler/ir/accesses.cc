@@ -21,7 +21,7 @@ void ForEachAccess(Program& program, Statement& statement, absl::FunctionRef<voi
   }
   std::visit(Overloaded{[&](Compute& compute) {
                           Instruction& instruction = program.values[compute.value];
-                          if (instruction.operation.code == Opcode::kLoad) read(instruction.address);
+                          if (instruction.has_storage()) read(instruction.address);
                         },
                         [&](Store& store) { write(store.address, store.defines); },
                         [&](Product& product) {

@@ -20,7 +20,7 @@ enum class Opcode : uint8_t {
   kScalar,    // In a formula: the value whose id is the immediate.
   kIndex,     // In a formula: the int64 offset that its view would load from.
   kInside,    // In a formula: whether the element lies within the bounds of its view, which has no storage.
-  kPrefetch,  // In a kernel: asks for the element of its view, which need not exist. It has no value.
+  kPrefetch,  // Asks the cache for what a load would read, which need not exist. It has no value.
   kLane,      // In a gang: the int64 number of each lane.
   kSize,      // The formula of run-time sizes that is the offset of its address.
   kNeg,

@@ -80,7 +80,7 @@ class Printer {
     const Opcode code = instruction.operation.code;
     Line(Name(compute.value), ": ", ShortName(instruction.operation.dtype),
          instruction.lanes > 1 ? Text("x", instruction.lanes) : "", VariationOf(compute.value), " = ", NameOf(code),
-         " ", code == Opcode::kLoad ? Name(instruction.address) : Names(instruction.operands),
+         " ", instruction.has_storage() ? Name(instruction.address) : Names(instruction.operands),
          code == Opcode::kExtract ? Text(", ", instruction.operation.immediate) : "",
          code == Opcode::kSize ? instruction.address.offset.ToString() : "");
   }

@@ -20,6 +20,9 @@
 
 namespace loopgrad::internal::native {
 
+// In bytes.
+inline constexpr int kCacheLine = 64;
+
 // What the program is made for.
 struct Target {
   int vector_bytes = 16;
@@ -47,7 +50,9 @@ struct Instruction {
   Operation operation;
   int lanes = 1;
   absl::InlinedVector<ValueId, 3> operands;
-  Address address;  // Of a load, or the formula of a size.
+  Address address;  // Of a load or a prefetch, or the formula of a size.
+
+  bool has_storage() const { return operation.code == Opcode::kLoad || operation.code == Opcode::kPrefetch; }
 
   friend bool operator==(const Instruction&, const Instruction&) = default;
 };

@@ -50,70 +50,6 @@ llvm::Value* Emitter::Int(Dim value) {
   return formulas_[{function(), value}] = sum;
 }
 
-llvm::Value* Emitter::Spread(llvm::Value* value, int lanes) {
-  return LanesOf(value) == lanes ? value : CreateVectorSplat(lanes, value);
-}
-
-llvm::Value* Emitter::Lane(llvm::Value* value, int lane) {
-  return LanesOf(value) == 1 ? value : CreateExtractElement(value, lane);
-}
-
-// Lanes of other vectors come in by one shuffle for each of those.
-llvm::Value* Emitter::Pack(absl::Span<llvm::Value* const> scalars) {
-  const int lanes = static_cast<int>(scalars.size());
-  if (lanes == 1) return scalars[0];
-  const auto source_of = [&](int lane) {
-    auto* extract = llvm::dyn_cast<llvm::ExtractElementInst>(scalars[lane]);
-    return extract ? extract->getVectorOperand() : nullptr;
-  };
-  if (!source_of(0) && std::ranges::count(scalars, scalars[0]) == lanes) return Spread(scalars[0], lanes);
-  llvm::Value* packed = llvm::PoisonValue::get(llvm::FixedVectorType::get(scalars[0]->getType(), lanes));
-  std::vector<bool> placed(lanes);
-  for (int first = 0; first < lanes; ++first) {
-    if (placed[first]) continue;
-    if (source_of(first) == nullptr) {
-      packed = CreateInsertElement(packed, scalars[first], first);
-      continue;
-    }
-    std::vector<int> picks(lanes, llvm::PoisonMaskElem);
-    std::vector<int> blend(lanes);
-    for (int lane = 0; lane < lanes; ++lane) {
-      const bool is_own = source_of(lane) == source_of(first);
-      blend[lane] = is_own ? lanes + lane : lane;
-      if (!is_own) continue;
-      placed[lane] = true;
-      picks[lane] = static_cast<int>(
-          llvm::cast<llvm::ConstantInt>(llvm::cast<llvm::User>(scalars[lane])->getOperand(1))->getZExtValue());
-    }
-    llvm::Value* picked = CreateShuffleVector(source_of(first), picks);
-    packed = first == 0 ? picked : CreateShuffleVector(packed, picked, blend);
-  }
-  return packed;
-}
-
-std::pair<llvm::Value*, llvm::Value*> Emitter::Exchanged(llvm::Value* a, llvm::Value* b, int gap) {
-  const int count = LanesOf(a);
-  std::vector<int> low;
-  std::vector<int> high;
-  for (int lane = 0; lane < count; ++lane) {
-    low.push_back((lane & gap) == 0 ? lane : count + lane - gap);
-    high.push_back(low.back() + gap);
-  }
-  llvm::Value* first = CreateShuffleVector(a, b, low);
-  return {first, CreateShuffleVector(a, b, high)};
-}
-
-// Each round exchanges the blocks on either side of the diagonal, within squares twice as large as in the last.
-Values Emitter::Transposed(Values rows) {
-  const int count = static_cast<int>(rows.size());
-  for (int gap = 1; gap < count; gap *= 2) {
-    for (int i = 0; i < count; ++i) {
-      if ((i & gap) == 0) std::tie(rows[i], rows[i + gap]) = Exchanged(rows[i], rows[i + gap], gap);
-    }
-  }
-  return rows;
-}
-
 llvm::Value* Emitter::Plus(llvm::Value* index, llvm::Value* other, Dim factor) {
   if (factor == 0 || other == Int(0)) return index;
   if (factor != 1) other = CreateNSWMul(other, Int(factor));
@@ -180,9 +116,12 @@ void Emitter::StoreWhere(llvm::Value* mask, llvm::Value* pointer, llvm::Value* v
   }
 }
 
-void Emitter::Prefetch(llvm::Value* pointer) {
-  CreateIntrinsic(llvm::Intrinsic::prefetch, {getPtrTy()},
-                  {pointer, /*writes=*/getInt32(0), /*into all caches*/ getInt32(3), /*is_data=*/getInt32(1)});
+void Emitter::Prefetch(llvm::Value* pointer, DType dtype, int count) {
+  for (int i = 0; i < count; i += kCacheLine / static_cast<int>(SizeOf(dtype))) {
+    CreateIntrinsic(
+        llvm::Intrinsic::prefetch, {getPtrTy()},
+        {Offset(pointer, dtype, i), /*writes=*/getInt32(0), /*into all caches*/ getInt32(3), /*is_data=*/getInt32(1)});
+  }
 }
 
 // A vector holds more indices of 32 bits.

@@ -32,6 +32,8 @@ class Emitter : public llvm::IRBuilder<> {
   // `value` in each of `lanes`, unless it has them already.
   llvm::Value* Spread(llvm::Value* value, int lanes);
   llvm::Value* Lane(llvm::Value* value, int lane);
+  // The first `lanes` of a vector. Those that it does not have are undefined.
+  llvm::Value* Resized(llvm::Value* vector, int lanes);
   llvm::Value* Pack(absl::Span<llvm::Value* const> scalars);
   // The two, once every second block of `gap` lanes in `a` has changed places with the block before it in `b`.
   std::pair<llvm::Value*, llvm::Value*> Exchanged(llvm::Value* a, llvm::Value* b, int gap);
@@ -50,7 +52,7 @@ class Emitter : public llvm::IRBuilder<> {
   llvm::Value* LoadWhere(llvm::Value* mask, llvm::Value* pointer, DType dtype, Dim stride = 1,
                          llvm::Value* offsets = nullptr);
   void StoreWhere(llvm::Value* mask, llvm::Value* pointer, llvm::Value* value, Dim stride = 1);
-  void Prefetch(llvm::Value* pointer);
+  void Prefetch(llvm::Value* pointer, DType dtype, int count);
   // The mask of the lanes whose number, plus `first`, is from `begin` to below `end`. The three are int64 indices along
   // an axis of that `length`.
   llvm::Value* LanesBetween(llvm::Value* first, llvm::Value* begin, llvm::Value* end, Dim length, int lanes);

@@ -18,8 +18,6 @@ namespace {
 
 using llvm::Value;
 
-constexpr int kCacheLine = 64;
-
 // Whether `mask` is a constant with `bit` in each lane.
 bool IsAll(const Value* mask, bool bit) {
   const auto* constant = llvm::dyn_cast<llvm::Constant>(mask);
@@ -302,8 +300,10 @@ class KernelEmitter {
     for (int64_t end : row_.Cuts()) {
       const int lanes = static_cast<int>(std::min<int64_t>(row_.lanes(), end - begin));
       if (lanes < row_.lanes()) NarrowSums(sums, lanes);
-      EmitSteps(SpreadUniformTerms(lanes), begin, e_.Int((end - begin) / lanes), lanes, sums);
-      begin = end;
+      const Values terms = SpreadUniformTerms(lanes);
+      const int64_t count = (end - begin) / lanes;
+      const int64_t in_loop = !is_at_edge_ && row_.AreWorthUnrolling(count) ? 1 : count;
+      for (; begin < end; begin += in_loop * lanes) EmitSteps(terms, begin, e_.Int(in_loop), lanes, sums);
     }
   }
 
@@ -479,8 +479,7 @@ class KernelEmitter {
   Value* Prefetch(size_t i, const Step& step) {
     const DType dtype = kernel_.terms[i].operation.dtype;
     Value* place = e_.Offset(rows_[i], dtype, step.column);
-    for (int lane = 0; lane < step.lanes; lane += kCacheLine / static_cast<int>(SizeOf(dtype)))
-      e_.Prefetch(e_.Offset(place, dtype, lane));
+    e_.Prefetch(place, dtype, step.lanes);
     return place;
   }
 

@@ -185,29 +185,34 @@ Value* MulAdd(Emitter& e, Value* a, Value* b, Value* c) {
   return e.CreateIntrinsic(intrinsic::fmuladd, {a->getType()}, {a, b, c});
 }
 
-Value* CallOnVectors(Emitter& e, const Operation& operation, const Values& operands) {
-  const std::string_view function = kLibmFunctions[operation.immediate].name;
-  if (function == "fmod") return Remainder(e, operation, operands);
-  if (e.target().vector_abi == 0) return CallByLane(e, operation, operands);
+Value* InRegisters(Emitter& e, const Values& operands, int width, absl::FunctionRef<Value*(const Values&)> apply) {
   const int lanes = Emitter::LanesOf(operands[0]);
-  const int width = e.target().lanes(operation.dtype);
-  const std::string name =
-      Text("_ZGV", std::string(1, e.target().vector_abi), "N", width, std::string(operands.size(), 'v'), "_", function,
-           operation.dtype == kFloat32 ? "f" : "");
   Values parts;
   for (int first = 0; first < lanes; first += width) {
-    // Fewer lanes than one call takes are repeated.
     std::vector<int> picks(width);
     for (int lane = 0; lane < width; ++lane) picks[lane] = (first + lane) % lanes;
     Values arguments;
     for (Value* operand : operands)
       arguments.push_back(lanes == 1 ? e.Spread(operand, width) : e.CreateShuffleVector(operand, picks));
-    llvm::CallInst* call = e.CallC(name.c_str(), arguments[0]->getType(), arguments);
-    call->setDoesNotAccessMemory();
-    parts.push_back(call);
+    parts.push_back(apply(arguments));
   }
   Value* all = parts.size() == 1 ? parts[0] : llvm::concatenateVectors(e, parts);
-  return lanes == 1 ? e.Lane(all, 0) : e.CreateShuffleVector(all, llvm::createSequentialMask(0, lanes, 0));
+  return lanes == 1 ? e.Lane(all, 0) : e.Resized(all, lanes);
+}
+
+Value* CallOnVectors(Emitter& e, const Operation& operation, const Values& operands) {
+  const std::string_view function = kLibmFunctions[operation.immediate].name;
+  if (function == "fmod") return Remainder(e, operation, operands);
+  if (e.target().vector_abi == 0) return CallByLane(e, operation, operands);
+  const int width = e.target().lanes(operation.dtype);
+  const std::string name =
+      Text("_ZGV", std::string(1, e.target().vector_abi), "N", width, std::string(operands.size(), 'v'), "_", function,
+           operation.dtype == kFloat32 ? "f" : "");
+  return InRegisters(e, operands, width, [&](const Values& arguments) {
+    llvm::CallInst* call = e.CallC(name.c_str(), arguments[0]->getType(), arguments);
+    call->setDoesNotAccessMemory();
+    return call;
+  });
 }
 
 Value* EmitOperation(Emitter& e, const Operation& operation, const Values& operands) {

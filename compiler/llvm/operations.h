@@ -9,6 +9,10 @@ namespace loopgrad::internal::native {
 // The operands have equally many lanes.
 llvm::Value* EmitOperation(Emitter& e, const Operation& operation, const Values& operands);
 
+// What `apply` gives lane by lane, though it takes only vectors of `width`. Fewer lanes than that are repeated.
+llvm::Value* InRegisters(Emitter& e, const Values& operands, int width,
+                         absl::FunctionRef<llvm::Value*(const Values&)> apply);
+
 // A kLibm by the C library's function for vectors, if it has one. EmitOperation does so too, except for a scalar, whose
 // last bits may then differ.
 llvm::Value* CallOnVectors(Emitter& e, const Operation& operation, const Values& operands);

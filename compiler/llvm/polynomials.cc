@@ -1,6 +1,5 @@
-// exp, log, small powers, tanh, the logistic function, sin and cos, without branches or tables. Each reduces its
-// argument to a short interval and sums a Taylor series there. The constants are split so that no fused multiply-add is
-// needed.
+// exp, log, small powers, tanh, the logistic function, sin and cos, without branches. Each reduces its argument to a
+// short interval and sums a Taylor series there. The constants are split so that no fused multiply-add is needed.
 
 #include <cmath>
 #include <limits>
@@ -28,12 +27,13 @@ struct Format {
   double tanh_highest;
   // The highest powers in the series.
   int exp_degree;
+  int exp_degree_with_table;
   int log_degree;
   int sin_degree;
 };
 
-constexpr Format kSingle = {23, 127, 0x1.62e4p-1, 0x1.7f7d1cf79abcap-20, -105, 89, 10, 7, 9, 13};
-constexpr Format kDouble = {52, 1023, 0x1.62e42feep-1, 0x1.a39ef35793c76p-33, -746, 710, 20, 13, 21, 21};
+constexpr Format kSingle = {23, 127, 0x1.62e4p-1, 0x1.7f7d1cf79abcap-20, -105, 89, 10, 7, 3, 9, 13};
+constexpr Format kDouble = {52, 1023, 0x1.62e42feep-1, 0x1.a39ef35793c76p-33, -746, 710, 20, 13, 7, 21, 21};
 
 // Their sum is pi. Below the limit, the first two times any half number of turns are exact.
 constexpr double kPiParts[] = {0x1.921fb544p+1, 0x1.0b4611a6p-33, 0x1.3198a2e037073p-68};
@@ -51,8 +51,9 @@ class Polynomials {
         format_(type->getScalarType()->isFloatTy() ? kSingle : kDouble) {}
 
   Value* Exp(Value* x) {
-    const auto [rest, exponent] =
-        ReduceByLn2(AtMost(AtLeast(x, format_.exp_lowest), format_.exp_highest), 2 * format_.bias);
+    x = AtMost(AtLeast(x, format_.exp_lowest), format_.exp_highest);
+    if (e_.target().has_masks) return ExpByTable(x);
+    const auto [rest, exponent] = ReduceByLn2(x, 2 * format_.bias);
     return ScaledExp(rest, exponent);
   }
 
@@ -82,7 +83,7 @@ class Polynomials {
     Value* magnitude = AtMost(Abs(x), format_.tanh_highest);
     const auto [rest, exponent] = ReduceByLn2(e_.CreateFAdd(magnitude, magnitude), format_.bias);
     Value* scale = PowerOfTwo(exponent);
-    Value* small = MulAdd(e_, e_.CreateFMul(rest, rest), Series(rest, 2, format_.exp_degree, InverseFactorial), rest);
+    Value* small = SmallExpm1(rest, format_.exp_degree);
     Value* ratio = e_.CreateFDiv(MulAdd(e_, scale, small, e_.CreateFSub(scale, Number(1))),
                                  MulAdd(e_, scale, small, e_.CreateFAdd(scale, Number(1))));
     return e_.CreateBinaryIntrinsic(llvm::Intrinsic::copysign, ratio, x);
@@ -159,21 +160,44 @@ class Polynomials {
   // that results can be subnormal or infinite.
   Value* ScaledExp(Value* rest, Value* exponent) {
     Value* series = Series(rest, 0, format_.exp_degree, InverseFactorial);
-    if (e_.target().has_masks && type_->getPrimitiveSizeInBits() == 512) return ScaledByInstruction(series, exponent);
+    if (e_.target().has_masks)
+      return Scaled(series, e_.CreateFSub(Float(exponent), Number(Rounder() + 2 * format_.bias)));
     Value* half = e_.CreateLShr(exponent, 1);
     return e_.CreateFMul(e_.CreateFMul(series, PowerOfTwo(half)), PowerOfTwo(e_.CreateSub(exponent, half)));
   }
 
-  // The same bits, from one instruction of AVX-512.
-  Value* ScaledByInstruction(Value* x, Value* exponent) {
-    constexpr int kCurrentRounding = 4;
-    const int lanes = Emitter::LanesOf(x);
-    Value* power = e_.CreateFSub(Float(exponent), Number(Rounder() + 2 * format_.bias));
-    return e_.CreateIntrinsic(
-        lanes == 8 ? llvm::Intrinsic::x86_avx512_mask_scalef_pd_512 : llvm::Intrinsic::x86_avx512_mask_scalef_ps_512,
-        {}, {x, power, x, llvm::Constant::getAllOnesValue(e_.getIntNTy(lanes)), e_.getInt32(kCurrentRounding)});
+  // With AVX-512, which picks from two registers in one instruction. They hold 2^f for evenly spaced f from 0 to 1, so
+  // that x = (whole + f) ln 2 + r leaves a far smaller r.
+  Value* ExpByTable(Value* x) {
+    const int lanes = e_.target().lanes(dtype());
+    Value* rounder = Number(Rounder() / (2 * lanes));
+    Value* rounded = MulAdd(e_, x, Number(std::numbers::log2e), rounder);
+    Value* n = e_.CreateFSub(rounded, rounder);
+    Values table;
+    for (int i = 0; i < 2 * lanes; ++i) table.push_back(e_.Number(FloatConstant(dtype(), std::exp2(0.5 * i / lanes))));
+    Value* power = InRegisters(e_, {rounded}, lanes, [&](const Values& parts) {
+      Value* picks = e_.CreateBitCast(parts[0], parts[0]->getType()->getWithNewType(bits_->getScalarType()));
+      return e_.CreateIntrinsic(
+          lanes == 8 ? llvm::Intrinsic::x86_avx512_vpermi2var_pd_512 : llvm::Intrinsic::x86_avx512_vpermi2var_ps_512,
+          {}, {e_.Pack(absl::MakeSpan(table).first(lanes)), picks, e_.Pack(absl::MakeSpan(table).last(lanes))});
+    });
+    return Scaled(MulAdd(e_, power, SmallExpm1(LessLn2Times(x, n), format_.exp_degree_with_table), power), n);
   }
 
+  // x times 2 to the floor of n, by one instruction of AVX-512.
+  Value* Scaled(Value* x, Value* n) {
+    constexpr int kCurrentRounding = 4;
+    const int lanes = e_.target().lanes(dtype());
+    return InRegisters(e_, {x, n}, lanes, [&](const Values& parts) {
+      return e_.CreateIntrinsic(
+          lanes == 8 ? llvm::Intrinsic::x86_avx512_mask_scalef_pd_512 : llvm::Intrinsic::x86_avx512_mask_scalef_ps_512,
+          {},
+          {parts[0], parts[1], parts[0], llvm::Constant::getAllOnesValue(e_.getIntNTy(lanes)),
+           e_.getInt32(kCurrentRounding)});
+    });
+  }
+
+  DType dtype() const { return type_->getScalarType()->isFloatTy() ? kFloat32 : kFloat64; }
   Value* Bits(Value* x) { return e_.CreateBitCast(x, bits_); }
   Value* Float(Value* bits) { return e_.CreateBitCast(bits, type_); }
   // These keep a NaN.
@@ -188,7 +212,16 @@ class Polynomials {
   std::pair<Value*, Value*> ReduceByLn2(Value* x, int bias) {
     Value* rounded = MulAdd(e_, x, Number(std::numbers::log2e), Number(Rounder() + bias));
     Value* n = e_.CreateFSub(rounded, Number(Rounder() + bias));
-    return {MulAdd(e_, n, Number(-format_.ln2_low), MulAdd(e_, n, Number(-format_.ln2_high), x)), Bits(rounded)};
+    return {LessLn2Times(x, n), Bits(rounded)};
+  }
+
+  Value* LessLn2Times(Value* x, Value* n) {
+    return MulAdd(e_, n, Number(-format_.ln2_low), MulAdd(e_, n, Number(-format_.ln2_high), x));
+  }
+
+  // exp(x) - 1, for a small x.
+  Value* SmallExpm1(Value* x, int degree) {
+    return MulAdd(e_, e_.CreateFMul(x, x), Series(x, 2, degree, InverseFactorial), x);
   }
 
   // The sum of coefficient(k) x^(k - first) for k from `first` to `last`. Estrin's scheme keeps the chain short.

@@ -4,7 +4,6 @@
 #include <algorithm>
 #include <bit>
 
-#include "llvm/Analysis/VectorUtils.h"
 #include "loopgrad/compiler/llvm/loop_nests.h"
 #include "loopgrad/compiler/llvm/operations.h"
 
@@ -262,8 +261,7 @@ class ProductEmitter {
 
   void WriteSum(const Values& corners, int row, int column, const Panel& panel, Value* sum) {
     const DType dtype = DTypeOf(p_, kOut);
-    if (const int lanes = panel.width - column; lanes < Emitter::LanesOf(sum))
-      sum = e_.CreateShuffleVector(sum, llvm::createSequentialMask(0, lanes, 0));
+    sum = e_.Resized(sum, std::min(panel.width - column, Emitter::LanesOf(sum)));
     if (p_.widens) sum = e_.CreateFPExt(sum, e_.TypeOf(dtype, Emitter::LanesOf(sum)));
     if (p_.addend)
       sum = Add(sum,

@@ -12,6 +12,8 @@ namespace {
 // less time than the addition that the next step waits for.
 constexpr int kShortBody = 16;
 constexpr int kTinyBody = 8;
+// In cycles. A processor looks too few instructions ahead to begin the next step of a body that takes longer than this.
+constexpr int kLongWait = 80;
 // Folding the sums of a row by themselves weighs on one of up to so many registers.
 constexpr int64_t kMaxGroupedRow = 64;
 constexpr int kMinGroup = 4;
@@ -20,6 +22,13 @@ constexpr int kMaxGroup = 8;
 constexpr int kMaxStripUniformCost = 4;
 // A processor prefetches along so many rows at once.
 constexpr int64_t kRowsInLongStrip = 8;
+
+// Roughly the cycles until its result is there. A call cannot overlap with another, and so counts for nothing.
+int LatencyOf(Opcode code) {
+  if (!IsArithmetic(code) || IsCall(code) || code == Opcode::kNeg) return 0;
+  if (IsPolynomial(code)) return 60;
+  return code >= Opcode::kDiv ? 16 : 3;
+}
 
 }  // namespace
 
@@ -56,6 +65,14 @@ std::set<int64_t> RowSteps::Cuts() const {
   }
   cuts.erase(0);
   return cuts;
+}
+
+bool RowSteps::AreWorthUnrolling(int64_t steps) const {
+  constexpr int64_t kMaxSteps = 4;
+  constexpr int64_t kMaxCost = 200;
+  constexpr int64_t kMinRows = 8;
+  return steps <= kMaxSteps && steps * CostOf(kernel_.terms) <= kMaxCost && rows_in_strip_ == 1 &&
+         !kernel_.splits_rows() && kernel_.shape.end()[-2].typical() >= kMinRows;
 }
 
 bool RowSteps::Reduces(const Kernel::Output& output) const {
@@ -104,6 +121,18 @@ int RowSteps::RowsInGroup() const {
   return reductions_.empty() || group < kMinGroup || kernel_.shape.end()[-2].typical() < group ? 1 : group;
 }
 
+// The cycles that one step takes from its loads to its last result.
+int RowSteps::LongestWait() const {
+  std::vector<int> waits;
+  for (const Term& term : kernel_.terms) {
+    int wait = 0;
+    for (int operand : term.operands) wait = std::max(wait, waits[operand]);
+    const bool takes_time = varies_[waits.size()] && !IsSeam(kernel_.terms, term);
+    waits.push_back(wait + (takes_time ? LatencyOf(term.operation.code) : 0));
+  }
+  return std::ranges::max(waits);
+}
+
 // The elements in one step: a register's worth of the widest dtype, or more or fewer as the body suggests.
 int RowSteps::ChooseLanes() const {
   int lanes = target_.lanes(kFloat32);
@@ -131,6 +160,8 @@ int RowSteps::ChooseLanes() const {
   } else if (!is_bounded && cost <= kShortBody) {
     // Several registers at a time. With bounds, that would widen the slow steps at the edges.
     lanes *= (reduces || rows_in_strip_ > 1) && cost <= kTinyBody ? 4 : 2;
+  } else if (length().typical() >= int64_t{4} * lanes && LongestWait() >= kLongWait) {
+    lanes *= 2;
   }
   // A long body would rather leave lanes idle than go through a short row twice.
   const auto elements = static_cast<uint64_t>(length().typical());

@@ -31,6 +31,9 @@ class RowSteps {
   // through gets a loop to itself, as does the short step at the end.
   std::set<int64_t> Cuts() const;
 
+  // Whether so many steps are better written out than made a loop, which costs much to enter and leave on each row.
+  bool AreWorthUnrolling(int64_t steps) const;
+
   bool Scatters(const Kernel::Output& output) const { return output.scatter != kNone && varies_[output.scatter]; }
   bool Reduces(const Kernel::Output& output) const;
   // Whether it is a float32 sum that goes block by block, and adds the blocks in float64.
@@ -45,6 +48,7 @@ class RowSteps {
 
  private:
   int64_t ChooseRowsInStrip() const;
+  int LongestWait() const;
   int ChooseLanes() const;
 
   const Target& target_;

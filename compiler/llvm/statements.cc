@@ -1,5 +1,6 @@
 #include "loopgrad/compiler/llvm/statements.h"
 
+#include <bit>
 #include <cstddef>
 #include <numeric>
 
@@ -60,6 +61,8 @@ class ProgramEmitter : public Surroundings, FrameEmitter {
     llvm::Value*& result = values_[compute.value];
     if (operation.code == Opcode::kLoad) {
       result = e_.Load(PointerTo(instruction.address, operation.dtype), operation.dtype, instruction.lanes);
+    } else if (operation.code == Opcode::kPrefetch) {
+      e_.Prefetch(PointerTo(instruction.address, operation.dtype), operation.dtype, instruction.lanes);
     } else if (operation.code == Opcode::kSize) {
       result = e_.Int(instruction.address.offset);
     } else if (operation.code == Opcode::kExtract) {
@@ -72,7 +75,14 @@ class ProgramEmitter : public Surroundings, FrameEmitter {
   }
 
   void Emit(const Store& store) {
-    e_.Store(PointerTo(store.address, program_.values[store.value].operation.dtype), ValueOf(store.value));
+    const Instruction& value = program_.values[store.value];
+    const Storage& storage = program_.storages[store.address.storage];
+    // An odd number of lanes takes several instructions, and what else such a buffer holds is not needed.
+    const int whole = static_cast<int>(std::bit_ceil<unsigned>(value.lanes));
+    const bool has_room = store.defines && storage.kind == Storage::Kind::kBuffer && storage.size == whole &&
+                          store.address == Address{store.address.storage};
+    e_.Store(PointerTo(store.address, value.operation.dtype),
+             e_.Resized(ValueOf(store.value), has_room ? whole : value.lanes));
     CountStore();
   }
 

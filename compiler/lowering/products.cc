@@ -1,7 +1,9 @@
 #include "loopgrad/compiler/lowering/products.h"
 
 #include <algorithm>
+#include <bit>
 
+#include "absl/container/flat_hash_map.h"
 #include "loopgrad/compiler/lowering/arithmetic.h"
 #include "loopgrad/compiler/lowering/movement.h"
 #include "loopgrad/ops/linalg/product_nodes.h"
@@ -102,15 +104,31 @@ Dense InOnePass(Builder& b, const Dense& left, const Dense& right, const Extent&
   return Reshape(b, Reduce(b, Opcode::kAdd, terms, {terms->rank() - (lies_by_columns ? 3 : 2)}), extent.result());
 }
 
+// The same scalars. Those that are lanes of a vector are read from a copy of it in memory.
+ValueIds ThroughMemory(Builder& b, ValueIds scalars) {
+  absl::flat_hash_map<ValueId, StorageId> copies;
+  for (ValueId& scalar : scalars) {
+    const Operation extract = b[scalar].operation;
+    if (extract.code != Opcode::kExtract) continue;
+    const ValueId vector = b[scalar].operands[0];
+    if (!copies.contains(vector)) {
+      const Builder::Outside outside(b, b.HoistedLevel(b.LevelOfValue(vector)));
+      const Address copy = b.NewBuffer(extract.dtype, std::bit_ceil<unsigned>(b[vector].lanes));
+      b.Emit(Store{copy, vector, /*defines=*/true});
+      copies[vector] = copy.storage;
+    }
+    scalar = b.Load({copies[vector], extract.immediate}, extract.dtype);
+  }
+  return scalars;
+}
+
 // Each row of the result is a sum of rows of `right`, times elements of `left`.
-Dense Unrolled(Builder& b, Dense left, const Dense& right, const Extent& extent) {
+Dense Unrolled(Builder& b, const Dense& left, const Dense& right, const Extent& extent) {
   const int64_t rows = extent.rows.value();
   const int64_t depth = extent.depth.value();
   const int64_t columns = extent.columns.value();
   // Spreading an element over a vector is free from memory, but not from a lane of a register.
-  if (rows > 1 && b[left->scalars[0]].operation.code == Opcode::kExtract) {
-    left = FromView(b, left->dtype, left->shape, ViewOf(b, left));
-  }
+  const ValueIds factors = rows > 1 ? ThroughMemory(b, left->scalars) : left->scalars;
   const std::vector<Interval> runs = RowRuns(b, left->dtype, columns);
   // With few sums under way, two chains for each hide the latency.
   const int64_t chains = rows * std::ssize(runs) <= 2 && depth >= 4 ? 2 : 1;
@@ -120,7 +138,7 @@ Dense Unrolled(Builder& b, Dense left, const Dense& right, const Extent& extent)
     for (const Interval run : runs) {
       ValueIds sums(chains, b.Pack(ValueIds(run.end - run.begin, b.Constant(ConstantOf(left->dtype, 0)))));
       for (int64_t k = 0; k < depth; ++k) {
-        const ValueId factor = b.Pack(ValueIds(run.end - run.begin, left->scalars[row * depth + k]));
+        const ValueId factor = b.Pack(ValueIds(run.end - run.begin, factors[row * depth + k]));
         const ValueId line = PackRun(b, matrix.subspan(k * columns), run);
         ValueId& sum = sums[k % chains];
         sum = b.Apply(Opcode::kMulAdd, {factor, line, sum});

@@ -61,7 +61,7 @@ void SplitLoops(Program& program);
 // which the passes above would take for a dependence.
 void AlternateBuffers(Program& program);
 
-// Lets a kernel that only computes ask for the large items of tapes that the next trip will read.
+// Lets each trip of a backward loop ask for the items of tapes that the next will read.
 void PrefetchTapes(Program& program);
 
 // Cuts a long program into routines and shared loop nests, so that no function needs much stack or time to compile.

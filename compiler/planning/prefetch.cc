@@ -1,10 +1,14 @@
-// The first kernel to read a large item of a long tape waits for memory, and the others then leave memory idle.
+// A backward loop takes the items of a tape last to first, but reads each from its start. A processor cannot foresee
+// that, so the first statement to read an item waits for memory, and the others then leave memory idle.
 
 #include <algorithm>
+#include <cmath>
 #include <ranges>
 #include <set>
+#include <utility>
 #include <vector>
 
+#include "absl/container/flat_hash_set.h"
 #include "loopgrad/compiler/ir/accesses.h"
 #include "loopgrad/compiler/planning/plan.h"
 
@@ -13,10 +17,13 @@ namespace {
 
 // This keeps the pass linear.
 constexpr size_t kMaxCandidates = 24;
+// Each line takes an instruction of its own, and a piece is asked for at once.
+constexpr int64_t kMaxFetchedBytes = int64_t{512} * kCacheLine;
+constexpr int64_t kPieceBytes = int64_t{4} * kCacheLine;
 
-// On an AMD EPYC with 48 KiB of first-level cache, items of 32 to 128 KiB made runs 10 to 20% faster, and those of
-// 8 KiB 3% slower. A much larger one would not stay in the second level.
-bool IsWorthFetching(const Target& target, const Storage& list) {
+// A kernel asks for such an item, step by step. On an AMD EPYC with 48 KiB of first-level cache, that made runs 10 to
+// 20% faster with items of 32 to 128 KiB. A much larger one would not stay in the second level.
+bool IsLarge(const Target& target, const Storage& list) {
   const int64_t bytes = list.bytes().typical();
   return list.kind == Storage::Kind::kList && 2 * bytes >= target.cache_bytes && bytes <= 8 * target.cache_bytes;
 }
@@ -31,7 +38,7 @@ int RoomFor(const Kernel& kernel, Dim item) {
 }
 
 // Only a kernel after the first read of an item is sure to know its index.
-void PrefetchIn(Program& program, Block& body) {
+void PrefetchLargeItems(Program& program, Block& body) {
   struct Reader {
     Kernel* kernel;
     std::vector<Address> new_items;
@@ -43,7 +50,7 @@ void PrefetchIn(Program& program, Block& body) {
     Reader& reader = readers.emplace_back(Reader{statement.As<Kernel>()});
     ForEachAccess(program, statement, [&](const Access& access) {
       const Address& item = access.address;
-      if (item.indices.size() == 1 && IsWorthFetching(program.target, program.storages[item.storage]) &&
+      if (item.indices.size() == 1 && IsLarge(program.target, program.storages[item.storage]) &&
           seen.insert(item.storage).second && !access.writes) {
         reader.new_items.push_back(item);
       }
@@ -62,11 +69,81 @@ void PrefetchIn(Program& program, Block& body) {
   }
 }
 
+// Whether it is the offset of a list's last item, from a length that the loop carries.
+bool IsOfLastItem(const Program& program, ValueId index) {
+  const Instruction* position = &program.values[index];
+  if (position->operation.code == Opcode::kMul) position = &program.values[position->operands[0]];
+  return position->operation.code == Opcode::kAdd &&
+         program.values[position->operands[0]].operation.code == Opcode::kParameter &&
+         program.values[position->operands[1]].operation == IntConstant(kInt64, -1);
+}
+
+// The prefetches of the small items that come before those which `body` pops, in the order of their first reads.
+std::vector<Instruction> PiecesOfSmallItems(Program& program, Block& body) {
+  std::vector<Instruction> pieces;
+  std::set<StorageId> seen;
+  int64_t room = kMaxFetchedBytes;
+  const auto add_pieces = [&](const Access& access) {
+    const Address& item = access.address;
+    if (item.indices.size() != 1 || access.writes || !IsOfLastItem(program, item.indices[0])) return;
+    const Storage& list = program.storages[item.storage];
+    if (list.kind != Storage::Kind::kList || !list.size.known() || IsLarge(program.target, list)) return;
+    // Items under a line long make a plain stream, which a processor does foresee.
+    const int64_t bytes = list.bytes().value();
+    if (bytes < kCacheLine || bytes > room || !seen.insert(item.storage).second) return;
+    room -= bytes;
+    const int64_t piece = kPieceBytes / static_cast<int64_t>(SizeOf(list.dtype));
+    for (int64_t left = list.size.value(); left > 0; left -= piece) {
+      pieces.push_back({.operation = {Opcode::kPrefetch, list.dtype},
+                        .lanes = static_cast<int>(std::min(left, piece)),
+                        .address = {item.storage, -left, item.indices}});
+    }
+  };
+  for (Statement& statement : body) ForEachAccess(program, statement, add_pieces);
+  return pieces;
+}
+
+// Roughly in instructions.
+double TimeOf(const Program& program, const Statement& statement) {
+  if (const auto* kernel = statement.As<Kernel>())
+    return kernel->evaluations() / program.target.lanes(kernel->dtype_of(kernel->outputs[0]));
+  if (const auto* product = statement.As<Product>()) return WorkOf(*product) / program.target.lanes(product->dtype);
+  const auto* compute = statement.As<Compute>();
+  return compute != nullptr && program.values[compute->value].operation.code == Opcode::kExtract ? 0 : 1;
+}
+
+// The pieces are spread over the trip, as a processor can wait for only so many lines at once.
+void PrefetchSmallItems(Program& program, Block& body) {
+  const std::vector<Instruction> pieces = PiecesOfSmallItems(program, body);
+  if (pieces.empty()) return;
+  double total_time = 0;
+  absl::flat_hash_set<ValueId> not_yet_made;
+  for (const Statement& statement : body) {
+    total_time += TimeOf(program, statement);
+    if (const auto* compute = statement.As<Compute>()) not_yet_made.insert(compute->value);
+  }
+  double time = 0;
+  size_t done = 0;
+  for (Statement& statement : std::exchange(body, {})) {
+    time += TimeOf(program, statement);
+    const auto due = static_cast<size_t>(std::ceil(time / total_time * static_cast<double>(pieces.size())));
+    for (; done < std::min(due, pieces.size()) && !not_yet_made.contains(pieces[done].address.indices[0]); ++done) {
+      body.push_back({Compute{static_cast<ValueId>(program.values.size())}});
+      program.values.push_back(pieces[done]);
+    }
+    if (const auto* compute = statement.As<Compute>()) not_yet_made.erase(compute->value);
+    body.push_back(std::move(statement));
+  }
+}
+
 }  // namespace
 
 void PrefetchTapes(Program& program) {
   ForEachWithin(program.body, [&](Statement& statement) {
-    if (auto* loop = statement.As<Loop>()) PrefetchIn(program, loop->body);
+    auto* loop = statement.As<Loop>();
+    if (loop == nullptr) return;
+    PrefetchLargeItems(program, loop->body);
+    PrefetchSmallItems(program, loop->body);
   });
 }
 

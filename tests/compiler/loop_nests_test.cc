@@ -60,6 +60,30 @@ TEST(Kernels, ShareOutTheFewLongRowsOfAStencil) {
   }
 }
 
+TEST(Kernels, TakeTwoVectorsAtOnceThroughALongChain) {
+  const Program program = [](const Tensors& x) {
+    const Tensor chain = Sqrt(Exp(x[0] / (2 + Roll(x[0], 1, 1))) + Roll(x[0], -1, 0) * x[0] + 1) / (3 + x[0]);
+    return Tensors{chain, Sum(chain, 1), Max(chain)};
+  };
+  for (const auto& [rows, columns] : {std::pair(9, 32), std::pair(10, 41), std::pair(3, 79), std::pair(1, 1000)}) {
+    for (const DType dtype : {kFloat32, kFloat64})
+      EXPECT_TRUE(Succeeds(AgreesWithKernels(program, {Noise({rows, columns}, dtype)}))) << columns;
+  }
+}
+
+TEST(Products, OfMatricesThatAreTransposedInRegisters) {
+  const Program program = [](const Tensors& x) {
+    const Tensor a = Sin(x[0]);
+    const Tensor square = MatMul(a, a * x[0], {.transpose_b = true});
+    return Tensors{MatMul(a, square, {.transpose_a = true}), Transpose(Tril(square, -1)) + square, Transpose(a) * 2};
+  };
+  for (const auto& [rows, columns] :
+       {std::pair(3, 3), std::pair(3, 8), std::pair(7, 3), std::pair(5, 11), std::pair(7, 7), std::pair(8, 5)}) {
+    for (const DType dtype : {kFloat32, kFloat64})
+      EXPECT_TRUE(Succeeds(AgreesWithKernels(program, {Noise({rows, columns}, dtype)}))) << rows << " by " << columns;
+  }
+}
+
 TEST(Products, OfEveryShapeAndOrder) {
   const std::vector<std::array<int64_t, 3>> extents = {
       {1, 9, 1},    {6, 6, 6},      {7, 1, 33},   {1, 40, 70}, {70, 40, 1}, {2, 33, 9}, {13, 17, 19},

@@ -59,21 +59,26 @@ TEST(Plan, KnowsTheShapeThatAConstantMaskGives) {
   EXPECT_THAT(InLoops(program, {Constant(3), Noise({3})}, "host"), IsEmpty());
 }
 
-TEST(Plan, PrefetchesOnlyLargeItemsOfATape) {
+TEST(Plan, PrefetchesTheItemsOfATapeThatFillACacheLine) {
   const Program program = LoopAndGradients([](auto&, auto& u, auto& x) {
     const Tensor mixed = u - 0.1 * Mean(u) + Roll(u, 1);
     return mixed + x[2] * Sin(mixed);
   });
-  const auto prefetches = [&](int64_t size) {
+  const auto prefetches = [&](int64_t size, const char* start) {
     const Tensors inputs = {Constant(3), Noise({size}), Noise({})};
     const Tensor expected = RunOn(Engine::kInterpreter, program, inputs).value()[0];
     EXPECT_TRUE(Succeeds(Compare(RunNatively(program, inputs).value()[0], expected)));
-    return std::ranges::count_if(InLoops(program, inputs, "t"), [](const std::string& term) {
+    return std::ranges::count_if(InLoops(program, inputs, start), [](const std::string& term) {
       return term.find("prefetch list") != std::string::npos;
     });
   };
-  EXPECT_EQ(prefetches(500), 0);
-  EXPECT_GT(prefetches(5003), 0);
+  const char* const kInKernels = "t";
+  const char* const kBetweenKernels = "%";
+  EXPECT_EQ(prefetches(5, kInKernels) + prefetches(5, kBetweenKernels), 0);
+  EXPECT_EQ(prefetches(500, kInKernels), 0);
+  EXPECT_GT(prefetches(500, kBetweenKernels), 1);
+  EXPECT_GT(prefetches(5003, kInKernels), 0);
+  EXPECT_EQ(prefetches(5003, kBetweenKernels), 0);
 }
 
 TEST(Plan, FusesAChainWithItsPushAndItsReduction) {
