@@ -36,6 +36,20 @@ TEST(Kernels, ReduceShortRowsInBands) {
   }
 }
 
+TEST(Kernels, ScatterShortRowsInBands) {
+  const Program program = [](const Tensors& x) {
+    const Tensor sorted = Sort(x[1]);
+    const Tensor column = x[0](kAll, 0);
+    return Tensors{SegmentSum(x[0], sorted, 9) - SegmentSum(x[0], x[1], 9), SegmentSum(column, x[1], 9),
+                   SegmentMax(x[0], sorted, 9), SegmentMin(column, x[1], 9)};
+  };
+  for (const auto& [rows, columns] : {std::pair(32, 3), std::pair(101, 2), std::pair(70, 8), std::pair(67, 1)}) {
+    const Tensor labels = Cast(4 * Noise({rows}) + 4, kInt32);
+    for (const DType dtype : {kFloat32, kFloat64})
+      EXPECT_TRUE(Succeeds(AgreesWithKernels(program, {Noise({rows, columns}, dtype), labels}))) << rows;
+  }
+}
+
 TEST(Kernels, HaveStencilsAtTheEdgesAndInTheInterior) {
   const Program program = [](const Tensors& x) {
     const Tensor& u = x[0];
