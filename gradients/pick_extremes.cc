@@ -33,6 +33,8 @@ namespace {
 // Below these, the passes over the whole input cost less than the indices do.
 constexpr int64_t kMinCandidates = 32;
 constexpr int64_t kMinElements = 256;
+// The gradient of a lookup scatters each element by itself, so far fewer repay the indices.
+constexpr int64_t kMinLookedUpCandidates = 4;
 // The extreme is computed again through at most so many ops.
 constexpr size_t kMaxSteps = 24;
 
@@ -100,7 +102,15 @@ Tensor PickedOfShift(const Node& shift, Tensors inputs, const Picks& picks) {
   return Take(whole, Picked(ApplyToTensors(*shift.op, inputs, attrs, shift.name, shift.location)[0], picks));
 }
 
-// A Max or a Min, and the elementwise ops and short sums that make its input from its *leaves*.
+// Whether it takes many elements of a vector, each by its own index.
+bool IsLookup(const FuncGraph& body, const Node& node) {
+  return Is(node, "GatherV2") && node.typing != Typing::kDeferred && !HasLostGradient(node) &&
+         node.attrs.Int("batch_dims") == 0 && body.type(node.inputs[0]).rank() == 1 &&
+         body.type(node.inputs[0]).is_static() && node.outputs[0].is_static() &&
+         node.outputs[0].element_count().value() >= kMinElements;
+}
+
+// A Max or a Min, and the elementwise ops, lookups and short sums that make its input from its *leaves*.
 class Extreme {
  public:
   // Nothing if picking would not gain.
@@ -110,10 +120,13 @@ class Extreme {
     const std::optional<Numbers> axes = AxesFromEnd(body, node);
     if (!axes) return std::nullopt;
     const int64_t elements = body.type(node.inputs[0]).element_count().value();
-    if (elements < kMinElements || elements < kMinCandidates * node.outputs[0].element_count().value())
-      return std::nullopt;
+    if (elements < kMinElements) return std::nullopt;
     Extreme extreme(body, node, *axes);
     extreme.Explore(node.inputs[0]);
+    const bool looks_up = std::ranges::any_of(
+        extreme.steps_, [&](NodeId step) { return IsLookup(body, body.node(step)) && activity.IsActive({step, 0}); });
+    if (elements < (looks_up ? kMinLookedUpCandidates : kMinCandidates) * node.outputs[0].element_count().value())
+      return std::nullopt;
     // The cotangent of a leaf is dense, but a loop variable has one in any case.
     int64_t dense = 0;
     for (Port leaf : extreme.leaves_) {
@@ -164,6 +177,11 @@ class Extreme {
       leaves_.insert(node.inputs[0]);
       return;
     }
+    if (IsLookup(*body_, node)) {
+      steps_.insert(port.node);
+      leaves_.insert(node.inputs[0]);
+      return;
+    }
     const bool is_sum = Is(node, "Sum") && !node.attrs.Bool("keep_dims") && AxesFromEnd(*body_, node) &&
                         node.outputs[0].rank() >= body_->type(node_->inputs[0]).rank();
     const bool is_step = (is_sum || node.op->has(kElementwise)) && node.typing == Typing::kStatic && IsPure(node) &&
@@ -204,6 +222,9 @@ class Extreme {
       result = PickedOfShift(node, values.At(node.inputs), picks);
     } else if (!steps_.contains(port.node)) {
       result = Picked(values.At({port})[0], picks);
+    } else if (IsLookup(*body_, node)) {
+      const Tensors inputs = values.At(node.inputs);
+      result = Take(inputs[0], Picked(inputs[1], picks));
     } else if (Is(node, "Sum")) {
       result = Summed(values, node, picks);
     } else {

@@ -30,6 +30,7 @@ Tensor HasOnlyZeroCotangents(VjpContext& context) {
 // If `sum` is only a few rows that were added to zeros, the same rows added to `term`; else undefined.
 Tensor WithRowsOf(const Tensor& sum, Tensor term) {
   constexpr size_t kMaxScatters = 32;
+  constexpr int64_t kMinManyUpdates = 64;
   GraphBuilder* graph = GraphOf(sum);
   if (graph == nullptr || graph != Context::Current().graph()) return {};
   std::vector<Ports> scatters;
@@ -38,6 +39,12 @@ Tensor WithRowsOf(const Tensor& sum, Tensor term) {
     scatters.push_back(node->inputs);
   const Array* fill = Is(*node, "Fill") ? graph->ConstantAt(node->inputs[1]) : nullptr;
   if (scatters.empty() || fill == nullptr || fill->DoubleAt(0) != 0) return {};
+  // Scattering an element takes as long as adding several.
+  const auto is_many = [&](const Ports& inputs) {
+    const Dim updates = graph->type(inputs[2]).element_count();
+    return IsAtMost(graph->type(inputs[0]).element_count(), 4 * updates) && IsAtMost(kMinManyUpdates, updates);
+  };
+  if (std::ranges::any_of(scatters, is_many)) return {};
   for (const Ports& inputs : scatters)
     term = Op("TensorScatterAdd", {term, TensorAt(*graph, inputs[1]), TensorAt(*graph, inputs[2])});
   return term;

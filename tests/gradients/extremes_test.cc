@@ -76,6 +76,28 @@ TEST(Extremes, OfAStencilSetItsStep) {
   }
 }
 
+TEST(Extremes, OfAFewNeighboursGoBackThroughTheirWinnersAlone) {
+  const Tensor sources = Cast(70 * RandomUniform({5, 6}, {70, 5}), kInt32);
+  const Program routes = [&](const Tensors& x) {
+    const auto step = [&](const Tensor& /*i*/, const Tensor& times) {
+      return Min(Take(times + Sin(times), sources) + x[1], 1);
+    };
+    return Tensors{For(0, 3, step, x[0])};
+  };
+  const Tensors inputs = {RandomUniform({1, 2}, {70}), RandomUniform({3, 4}, {70, 5})};
+  Trial trial(routes, inputs);
+  EXPECT_TRUE(Succeeds(trial.CheckDerivatives()));
+  EXPECT_TRUE(Succeeds(trial.CheckReloaded()));
+  const auto slopes = [&](const Tensors& x) { return Gradients(routes(x)[0], x); };
+  EXPECT_THAT(ToString(TraceProgram(slopes, inputs)), ::testing::HasSubstr("If"));
+  // Where all tie, the roads into a junction share alike, and each trip doubles what reaches it.
+  const auto by_roads = [&](const Tensors& x) {
+    return Sum(Grad([&](const Tensor& lengths) { return Sum(routes({x[0], lengths})[0]); })(x[1]), 0);
+  };
+  const Tensor at_ties = EveryWay(by_roads, {Zeros({70}), Zeros({70, 5})});
+  EXPECT_TRUE(Succeeds(Compare(at_ties, Full({5}, 70 * (1 + 2 + 4) / 5.0))));
+}
+
 TEST(Extremes, OfLargeTensorsSeeAllOfASumAcrossThem) {
   const Program program = [](const Tensors& x) {
     const auto step = [&](const Tensor& /*i*/, const Tensor& p) {
