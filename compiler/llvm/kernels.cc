@@ -33,8 +33,6 @@ struct Step {
   int64_t first_column;
   // Of a step near an end of a row whose length is known only at run time: the lanes that the row has. Else null.
   Value* mask = nullptr;
-
-  bool moves_records() const { return mask == nullptr && lanes % kMaxFields == 0; }
 };
 
 class KernelEmitter {
@@ -378,7 +376,7 @@ class KernelEmitter {
   void EmitStepOfRow(Values terms, const Step& step, Values& sums) {
     for (size_t i = 0; i < terms.size(); ++i) {
       if (!row_.varies(i) || terms[i] != nullptr) continue;
-      if (const Record* record = step.moves_records() ? RecordOf(loaded_records_, i) : nullptr) {
+      if (const Record* record = step.mask ? nullptr : RecordOf(loaded_records_, i, step.lanes)) {
         ReadRecords(*record, terms, step);
       } else {
         terms[i] = Evaluate(i, terms, step);
@@ -409,7 +407,7 @@ class KernelEmitter {
         e_.StoreWhere(step.mask, place, value, stride);
         continue;
       }
-      if (const Record* record = step.moves_records() ? RecordOf(stored_records_, k) : nullptr) {
+      if (const Record* record = RecordOf(stored_records_, k, step.lanes)) {
         if (k == record->front()) WriteRecords(*record, terms, place, step);
         continue;
       }

@@ -1,5 +1,5 @@
 // exp, log, small powers, tanh, the logistic function, sin and cos, without branches. Each reduces its argument to a
-// short interval and sums a Taylor series there. The constants are split so that no fused multiply-add is needed.
+// short interval and sums a Taylor series there. Most constants are split so that no fused multiply-add is needed.
 
 #include <cmath>
 #include <limits>
@@ -32,12 +32,19 @@ struct Format {
   int sin_degree;
 };
 
+// The sum of the parts is pi. They are all positive, which keeps the sign of an angle of zero. Up to the limit, taking
+// any half number of turns off an angle loses none of its digits.
+struct HalfTurn {
+  double parts[3];
+  double limit;
+};
+
 constexpr Format kSingle = {23, 127, 0x1.62e4p-1, 0x1.7f7d1cf79abcap-20, -105, 89, 10, 7, 3, 9, 13};
 constexpr Format kDouble = {52, 1023, 0x1.62e42feep-1, 0x1.a39ef35793c76p-33, -746, 710, 20, 13, 7, 21, 21};
 
-// Their sum is pi. Below the limit, the first two times any half number of turns are exact.
-constexpr double kPiParts[] = {0x1.921fb544p+1, 0x1.0b4611a6p-33, 0x1.3198a2e037073p-68};
-constexpr double kSinLimit = 1e6;
+// The products of floats are exact only within a fused multiply-add.
+constexpr HalfTurn kSingleHalfTurn = {{0x1.921fb4p+1, 0x1.4442dp-23, 0x1.84698ap-47}, 1e5};
+constexpr HalfTurn kDoubleHalfTurn = {{0x1.921fb544p+1, 0x1.0b4611a6p-33, 0x1.3198a2e037073p-68}, 1e6};
 constexpr double kInfinity = std::numeric_limits<double>::infinity();
 
 double InverseFactorial(int n) { return 1 / std::tgamma(n + 1); }
@@ -99,19 +106,20 @@ class Polynomials {
     return e_.CreateSelect(e_.CreateFCmpOGT(x, Number(0)), log, not_positive);
   }
 
-  // For doubles below kSinLimit. With x = (k + 1/2) pi + r for cos, or k pi + r for sin, it is plus or minus sin r.
+  // For angles up to the limit. With x = (k + 1/2) pi + r for cos, or k pi + r for sin, it is plus or minus sin r.
   Value* Sine(Value* x, bool is_cos, int degree) {
     Value* turns = is_cos ? e_.CreateFAdd(MulAdd(e_, x, Number(std::numbers::inv_pi), Number(0.5)), Number(Rounder()))
                           : MulAdd(e_, x, Number(std::numbers::inv_pi), Number(Rounder()));
     Value* k = e_.CreateFSub(turns, Number(Rounder()));
     if (is_cos) k = e_.CreateFSub(k, Number(0.5));
     Value* r = LessHalfTurns(x, k);
-    return SineNearZero(Float(e_.CreateXor(Bits(r), e_.CreateShl(Bits(turns), 63))), r, degree);
+    return SineNearZero(Float(e_.CreateXor(Bits(r), e_.CreateShl(Bits(turns), bits_->getScalarSizeInBits() - 1))), r,
+                        degree);
   }
 
   // x - k pi.
   Value* LessHalfTurns(Value* x, Value* k) {
-    for (double part : kPiParts) x = MulAdd(e_, k, Number(-part), x);
+    for (double part : half_turn().parts) x = MulAdd(e_, k, Number(-part), x);
     return x;
   }
 
@@ -124,6 +132,8 @@ class Polynomials {
     return MulAdd(e_, MulAdd(e_, r, square, Number(0)), series, r);
   }
 
+  DType dtype() const { return type_->getScalarType()->isFloatTy() ? kFloat32 : kFloat64; }
+  const HalfTurn& half_turn() const { return dtype() == kFloat32 ? kSingleHalfTurn : kDoubleHalfTurn; }
   Value* Abs(Value* x) { return e_.CreateUnaryIntrinsic(llvm::Intrinsic::fabs, x); }
   Value* Number(double value) const { return llvm::ConstantFP::get(type_, value); }
 
@@ -197,7 +207,6 @@ class Polynomials {
     });
   }
 
-  DType dtype() const { return type_->getScalarType()->isFloatTy() ? kFloat32 : kFloat64; }
   Value* Bits(Value* x) { return e_.CreateBitCast(x, bits_); }
   Value* Float(Value* bits) { return e_.CreateBitCast(bits, type_); }
   // These keep a NaN.
@@ -243,28 +252,28 @@ class Polynomials {
   const Format& format_;
 };
 
-// Of doubles. The C library takes the lanes that are huge.
+// The C library takes the lanes that are huge.
 Value* SineOfAnyAngle(Emitter& e, Value* x, bool is_cos, int degree) {
   const int lanes = Emitter::LanesOf(x);
   Polynomials polynomials(e, x->getType());
   Value* usual = polynomials.Sine(x, is_cos, degree);
-  Value* is_huge = e.CreateFCmpOGT(polynomials.Abs(x), polynomials.Number(kSinLimit));
+  Value* is_huge = e.CreateFCmpOGT(polynomials.Abs(x), polynomials.Number(polynomials.half_turn().limit));
   return e.OrElse(e.CreateNot(is_huge), usual, [&] {
     Value* memory = e.Scratch(lanes * static_cast<int64_t>(sizeof(double)));
-    e.Store(memory, x);
+    e.Store(memory, e.CreateFPExt(x, e.TypeOf(kFloat64, lanes)));
     e.For(e.Int(0), e.Int(lanes), 1, [&](Value* lane) {
       Value* element = e.Offset(memory, kFloat64, lane);
       e.Store(element, e.CallC(is_cos ? "cos" : "sin", e.getDoubleTy(), {e.Load(element, kFloat64)}));
     });
-    return e.CreateSelect(is_huge, e.Load(memory, kFloat64, lanes), usual);
+    return e.CreateSelect(is_huge, e.CreateFPTrunc(e.Load(memory, kFloat64, lanes), x->getType()), usual);
   });
 }
 
-// Of one double. Code on scalars mostly waits for each result, and finding the number of turns is a long part of that
+// Of one number. Code on scalars mostly waits for each result, and finding the number of turns is a long part of that
 // wait. So a branch guesses that the angle is near zero, where the same steps give the same bits.
 // Without it the benchmark `scalar` takes a fifth longer, on an AMD EPYC with AVX2.
 Value* SineOfLikelySmallAngle(Emitter& e, Value* x, bool is_cos, int degree) {
-  constexpr double kUnderQuarterTurn = 1.570796;
+  constexpr double kUnderQuarterTurn = 1.5707;
   Polynomials polynomials(e, x->getType());
   // cos x = sin(pi / 2 - |x|). The test needs no more than one subtraction, and so is decided early.
   Value* roughly = is_cos ? e.CreateFSub(polynomials.Abs(x), polynomials.Number(std::numbers::pi / 2)) : x;
@@ -281,11 +290,11 @@ Value* SineOfLikelySmallAngle(Emitter& e, Value* x, bool is_cos, int degree) {
   return sine;
 }
 
-// Floats too are computed in double precision, but with a shorter series.
+// Without fused multiply-add, floats too are computed in double precision, but with their shorter series.
 Value* SinOrCos(Emitter& e, Value* given, bool is_cos) {
   const int lanes = Emitter::LanesOf(given);
   const int degree = (given->getType()->getScalarType()->isFloatTy() ? kSingle : kDouble).sin_degree;
-  Value* x = e.CreateFPExt(given, e.TypeOf(kFloat64, lanes));
+  Value* x = e.target().has_fused_multiply_add ? given : e.CreateFPExt(given, e.TypeOf(kFloat64, lanes));
   const bool guesses = lanes == 1 && !llvm::isa<llvm::Constant>(x);
   Value* result = guesses ? SineOfLikelySmallAngle(e, x, is_cos, degree) : SineOfAnyAngle(e, x, is_cos, degree);
   return e.CreateFPTrunc(result, given->getType());

@@ -59,9 +59,10 @@ std::vector<Record> StoredRecords(const Kernel& kernel) {
   return records;
 }
 
-const Record* RecordOf(const std::vector<Record>& records, size_t field) {
+const Record* RecordOf(const std::vector<Record>& records, size_t field, int lanes) {
   const auto found = std::ranges::find_if(records, [&](const Record& r) { return std::ranges::count(r, field) > 0; });
-  return found == records.end() ? nullptr : &*found;
+  constexpr size_t kMinLanes = 4;
+  return found != records.end() && lanes % std::max(std::bit_ceil(found->size()), kMinLanes) == 0 ? &*found : nullptr;
 }
 
 Values LoadFields(Emitter& e, const Values& starts, DType dtype, int fields) {

@@ -10,7 +10,7 @@
 
 namespace loopgrad::internal::native {
 
-inline constexpr size_t kMaxFields = 4;
+inline constexpr size_t kMaxFields = 8;
 
 // The terms, or the outputs, that are the fields of one record, in their order in memory.
 using Record = std::vector<size_t>;
@@ -19,10 +19,10 @@ using Record = std::vector<size_t>;
 std::vector<Record> LoadedRecords(const Kernel& kernel);
 std::vector<Record> StoredRecords(const Kernel& kernel);
 
-// Null if `field` is in none of them.
-const Record* RecordOf(const std::vector<Record>& records, size_t field);
+// Null if `field` is in none of them, or in one that is too long for a step of so many `lanes` to move it whole.
+const Record* RecordOf(const std::vector<Record>& records, size_t field, int lanes);
 
-// A vector for each field, with a lane for each of `starts`. Those are a multiple of kMaxFields.
+// A vector for each field, with a lane for each of `starts`. RecordOf has accepted their number.
 Values LoadFields(Emitter& e, const Values& starts, DType dtype, int fields);
 
 // One vector of all the records, from one for each field.

@@ -12,6 +12,8 @@ namespace {
 // less time than the addition that the next step waits for.
 constexpr int kShortBody = 16;
 constexpr int kTinyBody = 8;
+// A long one is mostly arithmetic on floats, whatever else it does with offsets or single lanes.
+constexpr int kLongBody = 64;
 // In cycles. A processor looks too few instructions ahead to begin the next step of a body that takes longer than this.
 constexpr int kLongWait = 80;
 // Folding the sums of a row by themselves weighs on one of up to so many registers.
@@ -135,26 +137,28 @@ int RowSteps::LongestWait() const {
 
 // The elements in one step: a register's worth of the widest dtype, or more or fewer as the body suggests.
 int RowSteps::ChooseLanes() const {
+  const int cost = CostOf(kernel_.terms);
   int lanes = target_.lanes(kFloat32);
-  bool by_lane = false;  // Whether some part of the body handles each lane by itself.
+  bool calls_by_lane = false;
+  bool moves_by_lane = false;
   bool is_bounded = false;
   for (size_t i = 0; i < kernel_.terms.size(); ++i) {
     const Term& term = kernel_.terms[i];
     if (!varies_[i]) continue;
-    lanes = std::min(lanes, target_.lanes(term.operation.dtype));
-    by_lane |= term.operation.code == Opcode::kCall ||
-               (term.is_load() && (IsScattered(term.view.strides.back()) || !term.operands.empty()));
+    const bool is_offset = term.operation.dtype == kInt64 && cost > kLongBody;
+    if (!is_offset) lanes = std::min(lanes, target_.lanes(term.operation.dtype));
+    calls_by_lane |= term.operation.code == Opcode::kCall;
+    moves_by_lane |= term.is_load() && (IsScattered(term.view.strides.back()) || !term.operands.empty());
     is_bounded |= term.has_view() && BoundsOf(term.view) != Bounds{0, length()};
   }
   bool reduces = false;
   for (const Kernel::Output& output : kernel_.outputs) {
     if (Scatters(output) || (output.view.strides.back() == 0 && !output.combine)) return 1;
-    by_lane |= output.view.strides.back() != 0 && output.view.strides.back() != 1;
+    moves_by_lane |= output.view.strides.back() != 0 && output.view.strides.back() != 1;
     reduces |= Reduces(output);
     lanes = std::min(lanes, target_.lanes(kernel_.dtype_of(output)));
   }
-  const int cost = CostOf(kernel_.terms);
-  if (by_lane) {
+  if (calls_by_lane || (moves_by_lane && cost <= kLongBody)) {
     // More lanes would only lengthen that part, unless a long body makes up for it.
     lanes = std::min(lanes, cost > kShortBody ? 8 : 4);
   } else if (!is_bounded && cost <= kShortBody) {

@@ -49,10 +49,36 @@ AxisMap RowsOf(const Kernel& kernel, int64_t first, int64_t count) {
   return rows;
 }
 
+// Even rows that lie far apart often go to one place of a small table. So each band but the first adds to a table of
+// its own. `kernel` has the outputs of each band in turn.
+void SeparateSmallTables(Program& program, Kernel& kernel, Block& before, Block& after) {
+  const size_t per_band = kernel.outputs.size() / kBands;
+  for (size_t k = 0; k < per_band; ++k) {
+    const Kernel::Output first = kernel.outputs[k];
+    const Storage table = program.storages[first.view.start.storage];
+    if (first.combine != Opcode::kAdd || !IsFloat(table.dtype) || !first.view.start.indices.empty() ||
+        table.kind == Storage::Kind::kList || !IsAtMost(2 * table.size, ElementCount(kernel.shape))) {
+      continue;
+    }
+    const Address copies{program.AddStorage({Storage::Kind::kBuffer, table.dtype, (kBands - 1) * table.size})};
+    const PartialResults room{.shape = {kBands - 1, table.size},
+                              .partial = {copies, {table.size, 1}},
+                              .result = {{first.view.start.storage}, {0, 1}},
+                              .combine = Opcode::kAdd};
+    FillThenCombine(program, room, before, after);
+    // Only a negative zero leaves the sign of any zero as it is.
+    before.back().As<Kernel>()->terms[0].operation = FloatConstant(table.dtype, -0.0);
+    for (int64_t band = 1; band < kBands; ++band) {
+      Address& start = kernel.outputs[band * per_band + k].view.start;
+      start = {copies.storage, start.offset + (band - 1) * table.size};
+    }
+  }
+}
+
 }  // namespace
 
 void ReduceRowsInBands(Program& program) {
-  ExpandEach(program.body, [&](Statement& statement, Block& /*before*/, Block& after) {
+  ExpandEach(program.body, [&](Statement& statement, Block& before, Block& after) {
     auto* kernel = statement.As<Kernel>();
     if (kernel == nullptr || !(ReducesShortRows(program.target, *kernel) || ScattersShortRows(program.target, *kernel)))
       return;
@@ -63,6 +89,7 @@ void ReduceRowsInBands(Program& program) {
     for (int64_t band = 0; band < kBands; ++band)
       bands.push_back(RowsOf(*kernel, band * (rows / kBands), rows / kBands));
     *kernel = OnPieces(*kernel, bands);
+    if (Scatters(*kernel)) SeparateSmallTables(program, *kernel, before, after);
   });
 }
 

@@ -12,6 +12,7 @@ void Plan(Program& program) {
   RetargetProducts(program);
   if (!is_gang) UnrollShortAxes(program);
   FuseKernels(program);
+  if (!is_gang && UnrollNeighbours(program)) FuseKernels(program);
   RemoveDeadCode(program);
   if (!is_gang) OrientKernels(program);
   if (!is_gang) RebalanceKernels(program);

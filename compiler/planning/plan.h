@@ -32,6 +32,10 @@ void UnrollShortAxes(Program& program);
 // Joins kernels of one shape that touch the same memory.
 void FuseKernels(Program& program);
 
+// Writes out the reduction of a few elements that are gathered for each row, as its neighbours in a graph are. Returns
+// whether there was one, which may then be joined with more kernels.
+bool UnrollNeighbours(Program& program);
+
 // Chooses the axis that each kernel's vectors run along, and copies what it reads again and again into that order.
 void OrientKernels(Program& program);
 

@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <bit>
 #include <map>
+#include <utility>
 
 #include "loopgrad/compiler/ir/accesses.h"
 #include "loopgrad/compiler/planning/effects.h"
@@ -13,12 +14,31 @@ namespace {
 
 constexpr int64_t kMaxUnrolledTerms = 160;
 constexpr int64_t kMinGatheredRows = 16;
+constexpr int64_t kMaxNeighbours = 8;
+
+bool IsShort(const Kernel& kernel, int64_t longest) {
+  const Dim length = kernel.shape.back();
+  return kernel.shape.size() > 1 && length.known() && length.value() <= longest &&
+         length.value() * std::ssize(kernel.terms) <= kMaxUnrolledTerms && !Scatters(kernel);
+}
 
 bool CanUnroll(const Kernel& kernel) {
-  const Dim length = kernel.shape.back();
-  return kernel.shape.size() > 1 && length.known() && length.value() <= kMaxUnrolled &&
-         length.value() * std::ssize(kernel.terms) <= kMaxUnrolledTerms && !Scatters(kernel) &&
-         !(Gathers(kernel) && std::has_single_bit<uint64_t>(length.value()));
+  return IsShort(kernel, kMaxUnrolled) &&
+         !(Gathers(kernel) && std::has_single_bit<uint64_t>(kernel.shape.back().value()));
+}
+
+bool ReducesRows(const Kernel& kernel) {
+  return std::ranges::any_of(kernel.outputs, [](const Kernel::Output& output) {
+    return output.combine && output.view.strides.back() == 0 && output.view.strides.end()[-2] != 0;
+  });
+}
+
+// Whether each element of a row has an index of its own.
+bool GathersElements(const Kernel& kernel) {
+  const auto moves_along_rows = [](const Term& term) { return term.view.strides.back() != 0; };
+  return Gathers(kernel) && std::ranges::none_of(kernel.terms, [&](const Term& term) {
+           return term.is_load() && !term.operands.empty() && moves_along_rows(term);
+         });
 }
 
 bool RunsAlongAnotherAxis(const Target& target, Kernel kernel) {
@@ -40,22 +60,58 @@ Kernel Unrolled(const Kernel& kernel) {
   return OnPieces(kernel, columns);
 }
 
-}  // namespace
+// An output that combines each element with a place of its own becomes a plain one, which later kernels can join.
+void CombineInTerms(Kernel& kernel) {
+  for (Kernel::Output& output : kernel.outputs) {
+    const auto storage_of = [](const Kernel::Output& each) { return each.view.start.storage; };
+    if (!output.combine || !IsContiguous(output.view, kernel.shape) ||
+        std::ranges::count(kernel.outputs, storage_of(output), storage_of) > 1) {
+      continue;
+    }
+    const DType dtype = kernel.dtype_of(output);
+    const int before = AddTerm(kernel.terms, {.operation = {Opcode::kLoad, dtype}, .view = output.view});
+    output.term = AddTerm(kernel.terms, {{*std::exchange(output.combine, {}), dtype}, {before, output.term}});
+  }
+}
 
-void UnrollShortAxes(Program& program) {
-  // The last that an unrolled kernel wrote of each storage. A kernel that reads just that can only join it unrolled.
+// Replaces each kernel that `can_unroll` by what `unroll` makes of it, if it `gains` or reads just what such a kernel
+// wrote, and so can only join that unrolled. Returns whether there was any.
+using Test = absl::FunctionRef<bool(const Kernel&)>;
+bool UnrollWhere(Program& program, Test can_unroll, Test gains, absl::FunctionRef<Kernel(const Kernel&)> unroll) {
   std::map<StorageId, View> written;
   const auto follows = [&](const Term& term) {
     const auto found = written.find(term.view.start.storage);
     return term.is_load() && found != written.end() && found->second == term.view;
   };
+  bool has_changed = false;
   ForEachWithin(program.body, [&](Statement& statement) {
     if (IsBarrier(statement)) written.clear();
     auto* kernel = statement.As<Kernel>();
-    if (kernel == nullptr || !CanUnroll(*kernel)) return;
-    if (!RunsAlongAnotherAxis(program.target, *kernel) && std::ranges::none_of(kernel->terms, follows)) return;
+    if (kernel == nullptr || !can_unroll(*kernel)) return;
+    if (!gains(*kernel) && std::ranges::none_of(kernel->terms, follows)) return;
     for (const Kernel::Output& output : kernel->outputs) written[output.view.start.storage] = output.view;
-    *kernel = Unrolled(*kernel);
+    *kernel = unroll(*kernel);
+    has_changed = true;
+  });
+  return has_changed;
+}
+
+}  // namespace
+
+void UnrollShortAxes(Program& program) {
+  const auto gains = [&](const Kernel& kernel) { return RunsAlongAnotherAxis(program.target, kernel); };
+  UnrollWhere(program, CanUnroll, gains, Unrolled);
+}
+
+bool UnrollNeighbours(Program& program) {
+  const auto can_unroll = [](const Kernel& kernel) {
+    return IsShort(kernel, kMaxNeighbours) && ReducesRows(kernel) &&
+           kernel.shape.end()[-2].typical() >= kMinGatheredRows;
+  };
+  return UnrollWhere(program, can_unroll, GathersElements, [](const Kernel& kernel) {
+    Kernel unrolled = Unrolled(kernel);
+    CombineInTerms(unrolled);
+    return unrolled;
   });
 }
 

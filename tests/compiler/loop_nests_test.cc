@@ -1,6 +1,7 @@
 // Kernels, products and solves at the sizes where their code changes, against the interpreter's kernels.
 
 #include <array>
+#include <cmath>
 #include <thread>
 
 #include "gtest/gtest.h"
@@ -47,6 +48,30 @@ TEST(Kernels, ScatterShortRowsInBands) {
     const Tensor labels = Cast(4 * Noise({rows}) + 4, kInt32);
     for (const DType dtype : {kFloat32, kFloat64})
       EXPECT_TRUE(Succeeds(AgreesWithKernels(program, {Noise({rows, columns}, dtype), labels}))) << rows;
+  }
+}
+
+TEST(Kernels, ScatterIntoASmallTableAndKeepItsNegativeZeros) {
+  const Program program = [](const Tensors& x) { return Tensors{ScatterAdd(x[0], x[1], x[2])}; };
+  const Tensors inputs = {Constant({1.0, 2.0, -0.0}, {3}), Cast(Noise({301, 1}) > 0, kInt32), Noise({301})};
+  EXPECT_TRUE(Succeeds(AgreesWithKernels(program, inputs)));
+  EXPECT_TRUE(std::signbit(ElementsOf(RunNatively(program, inputs).value()[0])[2]));
+}
+
+TEST(Kernels, ReduceTheGatheredNeighboursOfEachRow) {
+  const Program program = [](const Tensors& x) {
+    const Tensor ways = Take(x[0], x[1]) + x[2];
+    const Tensor best = Min(ways, 1, {.keep_dims = true});
+    return Tensors{best, Sum(Exp(best - ways), 1), Sum(ways * x[2], 0), Log(1 + Exp(Take(x[0], x[1](kAll, 0))))};
+  };
+  const Program with_ways = [&](const Tensors& x) { return Tensors{program(x)[0], Take(x[0], x[1])}; };
+  for (const auto& [rows, neighbours] : {std::pair(17, 5), std::pair(100, 6), std::pair(77, 7), std::pair(64, 8)}) {
+    const Tensor indices = Cast(10 * Noise({rows, neighbours}) + 10, kInt32);
+    for (const DType dtype : {kFloat32, kFloat64}) {
+      const Tensors inputs = {Noise({21}, dtype), indices, Noise({rows, neighbours}, dtype)};
+      EXPECT_TRUE(Succeeds(AgreesWithKernels(program, inputs))) << neighbours;
+      EXPECT_TRUE(Succeeds(AgreesWithKernels(with_ways, inputs))) << neighbours;
+    }
   }
 }
 

@@ -156,7 +156,7 @@ TEST(Plan, AddsToScatteredPlacesInOneLoop) {
   const auto ends = [](const Tensor& noise) { return Cast(Abs(noise) * 49, kInt32); };
   const Tensor noise = Noise({2, 90});
   const Tensors inputs = {Constant(3), Noise({50, 3}) / 10, ends(noise[0]), ends(noise[1])};
-  EXPECT_THAT(InLoops(program, inputs, "kernel"), Contains(HasSubstr("[90,3]")).Times(2));
+  EXPECT_THAT(InLoops(program, inputs, "kernel"), Contains(HasSubstr("[22,3]")).Times(2));
   EXPECT_TRUE(Succeeds(AgreesWithKernels(program, inputs)));
 }
 
