@@ -6,6 +6,7 @@
 #include "loopgrad/gradients/gradients.h"
 #include "loopgrad/graph/rewriter.h"
 #include "loopgrad/ops/array/array_rules.h"
+#include "loopgrad/ops/array/creation.h"
 #include "loopgrad/ops/array/diagonals.h"
 #include "loopgrad/ops/array/reshaping.h"
 #include "loopgrad/ops/array/shapes_of.h"
@@ -23,9 +24,8 @@ namespace {
 constexpr char kRefusal[] =
     "there is no derivative at these repeated eigenvalues or singular values, as a result depends on the choice among "
     "their vectors. Make a smooth function of the matrix from its values and vectors, all in the body that decomposes "
-    "it, and differentiate that once. Sort both by the same indices, if at all. A second derivative of the values "
-    "alone "
-    "must be in that body too, as in Jit(Hessian(f)). This derivative is 0 / 0";
+    "it. Sort both by the same indices, if at all. A second derivative must be in that body too, as in "
+    "Jit(Hessian(f)), and follows the vectors through only a few ops. This derivative is 0 / 0";
 
 // A margin over the width of a tie, wide enough that no smooth function is refused.
 constexpr double kRoundingsOfValues = 16;
@@ -95,7 +95,7 @@ class Limits {
       : region_(region),
         inputs_(inputs),
         outputs_(inputs.begin() + 1, inputs.begin() + 1 + static_cast<ptrdiff_t>(region.output_count)),
-        steps_(SpreadingSteps(outputs_)) {
+        steps_(StopGradient(SpreadingSteps(outputs_))) {
     const Probe probe = MakeProbe();
     Judge(probe, Gap::kDifference);
     if (!IsSvd(outputs_)) return;
@@ -109,15 +109,9 @@ class Limits {
       const Tensor is_wanted = IsTie(values(), gap, Tie::kNear) && !takes_limit_.at(gap);
       return Where(is_wanted, OverGaps(numerators, values(), gap, Tie::kClosed), 0) * checked;
     });
-    const Tensors turns = TurnsOfVectors(outputs_, change, [&](const Tensor& numerators, Gap gap) {
-      const Tensor slopes = GapsOf(steps_, gap);
-      const Tensor is_wanted = takes_limit_.at(gap) && slopes != 0;
-      return Where(is_wanted, numerators, 0) / CastTo(Where(is_wanted, slopes, 1), numerators.dtype());
-    });
     Tensors terms;
     for (Port port : region_.vectors) terms.push_back(quotients[port.index - 1]);
-    const Replay replay(region_, inputs_);
-    return Joined(terms, AlongSteps(replay, Jvp(replay.exits(), replay.vectors(), turns)));
+    return Joined(terms, LimitsOfExits(change));
   }
 
  private:
@@ -134,6 +128,29 @@ class Limits {
   Tensors AlongSteps(const Replay& replay, const Tensors& ys) const {
     const Tensor steps = CastTo(steps_, outputs_[0].dtype());
     return Jvp(ys, replay.matrix_and_values(), {ChangeOfValues(outputs_, steps), steps});
+  }
+
+  // The turns of the vectors with slopes in the place of the gaps, times the `weight` of each gap over its slope.
+  Tensors Turns(const Tensor& change, absl::FunctionRef<Tensor(const Tensor& ratio)> weight) const {
+    return TurnsOfVectors(outputs_, change, [&](const Tensor& numerators, Gap gap) {
+      const Tensor is_wanted = takes_limit_.at(gap) && GapsOf(steps_, gap) != 0;
+      const Tensor slopes = Where(is_wanted, GapsOf(steps_, gap), 1);
+      return Where(is_wanted, numerators, 0) *
+             CastTo(weight(GapsOf(values(), gap) / slopes) / slopes, numerators.dtype());
+    });
+  }
+
+  Tensors LimitsOfExits(const Tensor& change) const {
+    const Replay replay(region_, inputs_);
+    const auto along_turns = [&](absl::FunctionRef<Tensor(const Tensor&)> weight) {
+      return Jvp(replay.exits(), replay.vectors(), Turns(change, weight));
+    };
+    Tensors numerators = along_turns([](const Tensor& ratio) { return OnesLike(ratio); });
+    if (region_.is_smooth) {
+      const Tensors next = AlongSteps(replay, along_turns([](const Tensor& ratio) { return -0.5 * ratio; }));
+      for (size_t i = 0; i < next.size(); ++i) numerators[i] += next[i];
+    }
+    return AlongSteps(replay, numerators);
   }
 
   Probe MakeProbe() const {

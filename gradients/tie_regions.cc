@@ -21,6 +21,12 @@
 namespace loopgrad::internal {
 namespace {
 
+// Smooth terms have some hundreds of nodes for each of their region, and those of the next derivative thirty times
+// more.
+constexpr int kMaxSmoothNodes = 24;
+
+bool IsSmoothAtTies(const Node& node) { return node.attrs.Find(kSmoothAtTiesAttr) != nullptr; }
+
 // The nodes that a copy of `node` takes. It is more than `limit` if the node cannot be in a region.
 int SizeInRegion(const Node& node, int limit) {
   if (!IsPure(node) || IsSpectral(*node.op) || HasCustomGradient(node) || IsFixedPoint(node) || HasLostGradient(node) ||
@@ -69,6 +75,9 @@ class RegionFinder {
     region.uses_values = reads_matrix_ || MeetsOthersOutside() ||
                          std::ranges::any_of(decompositions_, [&](NodeId id) { return activity_.IsActive({id, 0}); });
     if (!region.uses_values && region.parameters.empty()) return std::nullopt;
+    const auto has_terms = [&](NodeId id) { return IsSmoothAtTies(graph_.node(id)); };
+    region.is_smooth =
+        size_ <= kMaxSmoothNodes && graph_.type(matrix_).is_float() && std::ranges::none_of(members_, has_terms);
     region.function = FunctionOf(region);
     return region;
   }
@@ -79,17 +88,22 @@ class RegionFinder {
   void TraceMatrix() {
     moves_.resize(graph_.size());
     follows_bodies_.resize(graph_.size());
+    follows_terms_.resize(graph_.size());
     for (NodeId id : order_) {
       const Node& node = graph_.node(id);
       const auto moves = [&](Port input) {
         return activity_.IsActive(input) && (twins_.Original(input) == matrix_ || moves_[twins_.Original(input).node]);
       };
-      const auto follows = [&](NodeId before) { return follows_bodies_[before]; };
+      const auto follows = [&](const std::vector<bool>& marks) {
+        const auto is_marked = [&](NodeId before) { return marks[before]; };
+        return std::ranges::any_of(node.inputs, is_marked, &Port::node) ||
+               std::ranges::any_of(node.control_inputs, is_marked);
+      };
       moves_[id] =
           activity_.HasActiveOutput(graph_, id) && (IsDecomposition(id) || std::ranges::any_of(node.inputs, moves));
-      follows_bodies_[id] = (moves_[id] && node.op->is_control_flow()) ||
-                            std::ranges::any_of(node.inputs, follows, &Port::node) ||
-                            std::ranges::any_of(node.control_inputs, follows);
+      const bool has_moving_bodies = moves_[id] && node.op->is_control_flow();
+      follows_bodies_[id] = (has_moving_bodies && !IsSmoothAtTies(node)) || follows(follows_bodies_);
+      follows_terms_[id] = (has_moving_bodies && IsSmoothAtTies(node)) || follows(follows_terms_);
     }
   }
 
@@ -135,7 +149,7 @@ class RegionFinder {
       const NodeId next = pending.back();
       pending.pop_back();
       const Node& node = graph_.node(next);
-      size += SizeInRegion(node, max_nodes_);
+      size += IsSmoothAtTies(node) ? 1 : SizeInRegion(node, max_nodes_);
       if (size > max_nodes_) return false;
       for (int i = 0; i < std::ssize(node.outputs); ++i) {
         if (activity_.IsActive({next, i}) && !node.outputs[i].is_tensor()) return false;
@@ -151,6 +165,8 @@ class RegionFinder {
         } else if (follows_bodies_[source.node]) {
           // In forward mode that loop or branch takes tangents from the region, which so cannot wait for it.
           return false;
+        } else if (follows_terms_[source.node]) {
+          if (joining.insert(source.node).second) pending.push_back(source.node);
         }
       }
     }
@@ -236,6 +252,8 @@ class RegionFinder {
   // By node: whether a derivative leads to it from the matrix, and whether it needs a loop or a branch of that kind.
   std::vector<bool> moves_;
   std::vector<bool> follows_bodies_;
+  // Whether it needs the branch that adds the terms of an earlier derivative. A region computes such a node itself.
+  std::vector<bool> follows_terms_;
   // Values that no node of the region may read.
   std::set<Port> closed_;
 

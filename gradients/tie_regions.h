@@ -2,11 +2,15 @@
 #ifndef LOOPGRAD_GRADIENTS_TIE_REGIONS_H_
 #define LOOPGRAD_GRADIENTS_TIE_REGIONS_H_
 
+#include <string_view>
 #include <vector>
 
 #include "loopgrad/gradients/activity.h"
 
 namespace loopgrad::internal {
+
+// On the branch that adds the terms of a region at ties, if their own derivative is right there too.
+inline constexpr std::string_view kSmoothAtTiesAttr = "_smooth_at_ties";
 
 // Pure nodes that use the vectors of one matrix, with all that those compute from its values or from the matrix itself.
 struct TieRegion {
@@ -24,6 +28,9 @@ struct TieRegion {
   std::vector<size_t> parameters;
   // Whether the derivative also goes through the values, or may do so on another way.
   bool uses_values = false;
+  // Whether its terms are to be smooth at ties. That takes several times the nodes, and so only a small region of a
+  // real matrix that holds no earlier terms gets it.
+  bool is_smooth = false;
 };
 
 // One for each matrix whose vectors may meet its values, or another active tensor, on the way from `sources` to

@@ -13,6 +13,7 @@
 #include "loopgrad/ops/linalg/ties.h"
 #include "loopgrad/ops/math/careful.h"
 #include "loopgrad/ops/sources.h"
+#include "loopgrad/transforms/prune.h"
 
 namespace loopgrad::internal {
 namespace {
@@ -20,11 +21,19 @@ namespace {
 // A term has some thirty nodes for each of its region, so this bounds the time to build it.
 constexpr int kMaxRegionNodes = 200;
 
+// Derivatives leave many nodes unused, which each further derivative would copy.
+absl::StatusOr<Function> TraceAndPrune(absl::Span<const Type> arguments,
+                                       absl::FunctionRef<Tensors(const Tensors&)> body) {
+  LG_ASSIGN_OR_RETURN(const Function traced, TraceAlone("ties", arguments, body));
+  LG_ASSIGN_OR_RETURN(const Function ordered, Rebuild(*traced, CopyNode));
+  return Prune(*ordered);
+}
+
 absl::StatusOr<Function> TermOf(const FuncGraph& graph, const TieRegion& region) {
   LG_RETURN_IF_ERROR(region.function.status());
   std::vector<Type> arguments = graph.types(region.inputs);
   arguments.push_back(arguments[0]);
-  return TraceAlone("ties", arguments, [&](Tensors inputs) {
+  return TraceAndPrune(arguments, [&](Tensors inputs) {
     const Tensor change = inputs.back();
     inputs.pop_back();
     return TermsAtTies(region, inputs, change);
@@ -41,7 +50,7 @@ TieTerms::TieTerms(GraphBuilder& graph, const Activity& activity, absl::Span<con
     bool has_failed = false;
     for (const TieRegion& region : FindTieRegions(graph, activity, sources, sinks, max_nodes)) {
       if (terms_.contains(region.decompositions[0])) continue;
-      Term term{region.inputs, region.vectors, TermOf(graph, region)};
+      Term term{region.inputs, region.vectors, TermOf(graph, region), region.is_smooth};
       if (!term.function.ok() && max_nodes > 0) {
         has_failed = true;
         continue;
@@ -80,7 +89,7 @@ Tensor TieTerms::Backward(NodeId id, absl::FunctionRef<Tensor(Port)> cotangent_o
     const Tensor cotangent = cotangent_of(target);
     arguments.push_back(cotangent.defined() ? cotangent : ZerosOf(TensorAt(*graph_, target)));
   }
-  const absl::StatusOr<Function> transposed = TraceAlone("ties", TypesOf(arguments), [&](const Tensors& given) {
+  const absl::StatusOr<Function> transposed = TraceAndPrune(TypesOf(arguments), [&](const Tensors& given) {
     const auto first_cotangent = given.begin() + std::ssize(term.inputs);
     const Tensor change = Identity(StandInCotangent(given[0]));
     const Tensors tangents = Inline(**term.function, Joined(Tensors(given.begin(), first_cotangent), {change}));
@@ -103,6 +112,7 @@ Tensors TieTerms::IfTied(NodeId id, const absl::StatusOr<Function>& function, co
   GraphBuilder& graph = *GraphOf(terms[0]);
   Node branch = graph.node(PortOf(terms[0]).node);
   branch.attrs.Set(kCarefulAttr, true);
+  if (terms_.at(id).is_smooth) branch.attrs.Set(kSmoothAtTiesAttr, true);
   graph.RecordError(graph.Replace(PortOf(terms[0]).node, std::move(branch)));
   return terms;
 }

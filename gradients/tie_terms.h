@@ -32,6 +32,7 @@ class TieTerms {
     std::vector<Port> inputs;
     std::vector<Port> targets;
     absl::StatusOr<Function> function;
+    bool is_smooth;
   };
 
   // Applies `function` if the node has a tie, and else gives zeros like `results`.

@@ -131,6 +131,38 @@ TEST(Ties, KeepTheHessiansOfFunctionsOfTheValuesOrTheVectors) {
   EXPECT_TRUE(Succeeds(Trial(program, {WithValues({2, 2, 1}, 3, 3), Eye(2)}).CheckDerivatives()));
 }
 
+TEST(Ties, KeepTheHessiansOfFunctionsOfBoth) {
+  const Program logarithm = [](const Tensors& x) { return Tensors{Logarithm(x[0])}; };
+  EXPECT_TRUE(Succeeds(Trial(logarithm, {WithValues({2, 2, 1}, 3, 3)}).CheckDerivatives()));
+  const Program ridge = [](const Tensors& x) {
+    return Tensors{OfAny([](const Tensor& s) { return s / (s * s + 1); }, x[0])};
+  };
+  EXPECT_TRUE(Succeeds(Trial(ridge, {WithValues({2, 2, 0}, 4, 3)}).CheckDerivatives()));
+}
+
+// Along `d` at the identity, the logarithm is d - d^2 / 2 + d^3 / 3 and so on.
+TEST(Ties, GiveTheCurvatureOfALogarithmInEveryMixOfModesAndRefuseMore) {
+  const Tensor d = Wavy(3, 3) + Transpose(Wavy(3, 3));
+  const auto forward = [&](const Function& f) -> Function {
+    return [=](const Tensor& a) { return std::get<1>(Jvp(f)(a, d)); };
+  };
+  const auto reverse = [&](const Function& f) -> Function {
+    return [=](const Tensor& a) { return Sum(d * Grad(f)(a)); };
+  };
+  const Function corner = [](const Tensor& a) { return Logarithm(a)(2, 0); };
+  for (const Function& second : {forward(forward(corner)), forward(reverse(corner)), reverse(forward(corner))})
+    EXPECT_TRUE(Succeeds(Compare(Jit(second)(Eye(3)), -MatMul(d, d)(2, 0))));
+  EXPECT_TRUE(Fails(Jit(forward(forward(forward(corner))))(Eye(3)).status(), "no derivative at these repeated"));
+  const Function long_way = [](const Tensor& a) {
+    const auto repeatedly = [](Tensor x) {
+      for (int i = 0; i < 30; ++i) x = Sin(x);
+      return x;
+    };
+    return OfSymmetric(repeatedly, a)(2, 0);
+  };
+  EXPECT_TRUE(Fails(Jit(forward(forward(long_way)))(Eye(3)).status(), "no derivative at these repeated"));
+}
+
 // Along `d` at the identity, the second derivative of a log-determinant is minus the trace of the square of `d`.
 TEST(Ties, GiveTheCurvatureOfALogDeterminantInEveryMixOfModesOrRefuseIt) {
   const Tensor d = Wavy(3, 3) + Transpose(Wavy(3, 3));
@@ -273,7 +305,6 @@ TEST(Ties, AreRefusedWhereTheDerivativeCannotFollowTheVectors) {
   const Tensor untied = WithValues({2, 1}, 2, 2);
   EXPECT_TRUE(Succeeds(Compare(Jit(Grad(apart))(untied), Grad(whole)(untied))));
   EXPECT_TRUE(Fails(Jit(Grad(apart))(Eye(2)).status(), "no derivative at these repeated eigenvalues"));
-  EXPECT_TRUE(Fails(Jit(Hessian(whole))(Eye(2)).status(), "no derivative at these repeated eigenvalues"));
   EXPECT_TRUE(Fails(Grad(whole)(Eye(2)).status(), "put both in one Jit function"));
   const auto twice = [](const Tensor& a) { return Sum(Square(Eigh(a).vectors) * Eigh(a).values); };
   EXPECT_TRUE(Fails(Grad(twice)(Eye(2)).status(), "put both in one Jit function"));
