@@ -15,6 +15,7 @@
 #include "loopgrad/ops/control/lost_gradient.h"
 #include "loopgrad/ops/names.h"
 #include "loopgrad/ops/table.h"
+#include "loopgrad/transforms/may_fail.h"
 
 namespace loopgrad::internal {
 namespace {
@@ -120,7 +121,7 @@ class Scope {
     const auto is_constant = [&](Port input) { return graph_.ConstantAt(input) != nullptr; };
     const bool is_checked_slice = node.op->has(kMovesData) && node.op->cost == Cost::kFree && !node.inputs.empty() &&
                                   std::all_of(node.inputs.begin() + 1, node.inputs.end(), is_constant);
-    if ((node.op->has(kMayFail) && !is_checked_slice) || !FitsAnySizes(graph_, node)) return Fixity::kVarying;
+    if ((MayFail(node) && !is_checked_slice) || !FitsAnySizes(graph_, node)) return Fixity::kVarying;
     const bool has_slope = !node.op->has(kZeroDerivative) && std::ranges::all_of(node.outputs, &Type::is_float);
     return has_slope ? fixity : Fixity::kFixed;
   }

@@ -25,6 +25,7 @@
 #include "loopgrad/ops/names.h"
 #include "loopgrad/ops/sources.h"
 #include "loopgrad/ops/table.h"
+#include "loopgrad/transforms/may_fail.h"
 #include "loopgrad/transforms/simplify.h"
 
 namespace loopgrad::internal {
@@ -185,7 +186,7 @@ class Extreme {
     const bool is_sum = Is(node, "Sum") && !node.attrs.Bool("keep_dims") && AxesFromEnd(*body_, node) &&
                         node.outputs[0].rank() >= body_->type(node_->inputs[0]).rank();
     const bool is_step = (is_sum || node.op->has(kElementwise)) && node.typing == Typing::kStatic && IsPure(node) &&
-                         !node.op->has(kMayFail) && !HasLostGradient(node) && steps_.size() < kMaxSteps;
+                         !MayFail(node) && !HasLostGradient(node) && steps_.size() < kMaxSteps;
     if (!is_step) {
       leaves_.insert(port);
       return;

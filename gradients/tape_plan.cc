@@ -12,6 +12,7 @@
 #include "loopgrad/graph/errors.h"
 #include "loopgrad/ops/linalg/product_nodes.h"
 #include "loopgrad/ops/names.h"
+#include "loopgrad/transforms/may_fail.h"
 
 namespace loopgrad::internal {
 namespace {
@@ -241,7 +242,7 @@ void HoistSupplies(const TapeRequest& request, std::vector<Supply>& supplies) {
     const Node& node = request.body.node(supply.port.node);
     if (!request.provenance[supply.port.node].is_fixed) continue;
     const auto is_outside = [&](Port input) { return outside.contains(SourceOf(request.body, input)); };
-    if (supply.way == Way::kRecomputed && node.typing == Typing::kStatic && !node.op->has(kMayFail) &&
+    if (supply.way == Way::kRecomputed && node.typing == Typing::kStatic && !MayFail(node) &&
         std::ranges::all_of(node.inputs, is_outside)) {
       supply.way = Way::kHoisted;
     }

@@ -28,6 +28,7 @@
 #include "loopgrad/ops/names.h"
 #include "loopgrad/ops/sources.h"
 #include "loopgrad/ops/table.h"
+#include "loopgrad/transforms/may_fail.h"
 #include "loopgrad/transforms/run_time_sizes.h"
 #include "loopgrad/transforms/size_bounds.h"
 
@@ -268,8 +269,7 @@ class Padder {
   bool Adapt(const Node& node, absl::Span<const Type> types, const Type& padded, Tensors& inputs) const {
     const Type& output = node.outputs[0];
     if (node.op->has(kElementwise) || Is(node, "AddN")) {
-      const bool may_fail = node.op->has(kMayFail) && (!output.is_float() || Is(node, "CheckNumerics"));
-      return !may_fail && std::ranges::all_of(types, [&](const Type& input) { return IsAligned(input, output); });
+      return !MayFail(node) && std::ranges::all_of(types, [&](const Type& input) { return IsAligned(input, output); });
     }
     if (Is(node, {"Sum", "Prod", "Max", "Min", "All", "Any", "Cumsum"})) {
       inputs[0] = Filled(inputs[0], types[0], NeutralFor(node));

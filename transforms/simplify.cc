@@ -16,6 +16,7 @@
 #include "loopgrad/ops/names.h"
 #include "loopgrad/ops/state/variable_handles.h"
 #include "loopgrad/ops/table.h"
+#include "loopgrad/transforms/may_fail.h"
 #include "loopgrad/transforms/schedule.h"
 #include "loopgrad/transforms/trip_count.h"
 
@@ -345,7 +346,7 @@ class Simplifier {
   static bool MayFail(const Node& node, const Tensors& inputs) {
     const auto is_fixed = [](const Tensor& bound) { return ValueOf(bound) || TypeOf(bound).fixed_values(); };
     const bool is_slice = node.op->has(kMovesData) && node.op->cost == Cost::kFree;
-    return node.op->has(kMayFail) && !(is_slice && std::all_of(inputs.begin() + 1, inputs.end(), is_fixed));
+    return internal::MayFail(node) && !(is_slice && std::all_of(inputs.begin() + 1, inputs.end(), is_fixed));
   }
 
   // Just outside the outermost loop that does not write the variable.
