@@ -1,6 +1,9 @@
 #include "loopgrad/transforms/defer_products.h"
 
 #include <algorithm>
+#include <map>
+#include <optional>
+#include <ranges>
 
 #include "absl/container/flat_hash_map.h"
 #include "loopgrad/graph/context.h"
@@ -9,6 +12,7 @@
 #include "loopgrad/ops/math/operators.h"
 #include "loopgrad/ops/names.h"
 #include "loopgrad/ops/table.h"
+#include "loopgrad/transforms/independence.h"
 
 namespace loopgrad::internal {
 namespace {
@@ -23,47 +27,82 @@ struct Accumulation {
   int variable;
   std::vector<NodeId> products;
   std::vector<Port> other_terms;
+  // The results of inner loops on the way, which have products to defer too.
+  std::vector<Port> inner_sums;
 };
 
 int64_t DepthOf(const FuncGraph& body, const Node& product) {
   return body.type(product.inputs[0]).sizes()[product.attrs.Bool("transpose_a") ? 0 : 1];
 }
 
-std::vector<Accumulation> FindAccumulations(const Node& loop) {
-  const FuncGraph& body = *WhileOp(loop).body();
-  absl::flat_hash_map<Port, int> uses;
-  for (Port result : body.results()) ++uses[result];
-  for (NodeId id = 0; id < body.size(); ++id) {
-    for (Port input : body.node(id).inputs) ++uses[input];
+class AccumulationFinder {
+ public:
+  // Staging across the trips of an independent loop would tie them together, so its inner loops stay on their own.
+  AccumulationFinder(const Node& loop, absl::Span<const Type> inputs)
+      : loop_(loop), body_(*WhileOp(loop).body()), is_tested_(WhileOp(loop).cond()->NeededByResults()) {
+    for (Port result : body_.results()) ++uses_[result];
+    for (NodeId id = 0; id < body_.size(); ++id) {
+      const Node& node = body_.node(id);
+      for (Port input : node.inputs) ++uses_[input];
+      enters_loops_ |= node.op->role == Role::kWhile;
+    }
+    enters_loops_ = enters_loops_ && !FindIndependence(loop, inputs).ok();
   }
-  const std::vector<bool> is_tested = WhileOp(loop).cond()->NeededByResults();
-  std::vector<Accumulation> found;
-  for (int i = 0; i < body.argument_count(); ++i) {
-    const Type& type = body.type(body.argument(i));
+
+  // Nothing unless variable i is a large sum with products to defer.
+  std::optional<Accumulation> Of(int i) const {
+    const Type& type = body_.type(body_.argument(i));
     if (!type.is_float() || !type.is_static() || type.rank() != 2 || type.element_count().value() < kMinElements ||
-        uses[body.argument(i)] != 1 || is_tested[WhileOp(loop).cond()->arguments()[i]]) {
-      continue;
+        !IsOwn(body_.argument(i), type) || is_tested_[WhileOp(loop_).cond()->arguments()[i]]) {
+      return std::nullopt;
     }
     Accumulation sum{i};
-    for (std::vector<Port> pending = {body.results()[i]}; !pending.empty();) {
-      const Port port = pending.back();
+    bool reaches_argument = false;
+    // What an inner loop starts from is a term of that loop's result, and so is not taken apart here.
+    for (std::vector<std::pair<Port, bool>> pending = {{body_.results()[i], false}}; !pending.empty();) {
+      const auto [port, feeds_loop] = pending.back();
       pending.pop_back();
-      const Node& node = body.node(port.node);
-      const bool is_own = uses[port] == 1 && node.typing == Typing::kStatic && body.type(port).SameShape(type);
-      if (is_own && Is(node, "AddV2")) {
-        pending.insert(pending.end(), node.inputs.rbegin(), node.inputs.rend());
-      } else if (is_own && Is(node, "MatMul") && body.type(node.inputs[0]).is_static() && DepthOf(body, node) > 0 &&
-                 DepthOf(body, node) < kFullDepth / 4) {
-        sum.products.push_back(port.node);
-      } else {
-        sum.other_terms.push_back(port);
+      const Node& node = body_.node(port.node);
+      reaches_argument |= port == body_.argument(i);
+      if (IsOwn(port, type) && Is(node, "AddV2")) {
+        for (Port input : std::views::reverse(node.inputs)) pending.emplace_back(input, feeds_loop);
+      } else if (!feeds_loop) {
+        IsOwn(port, type) && IsThinProduct(node) ? sum.products.push_back(port.node) : sum.other_terms.push_back(port);
+      }
+      if (IsOwn(port, type) && IsInnerSum(port)) {
+        sum.inner_sums.push_back(port);
+        pending.emplace_back(node.inputs[port.index], true);
       }
     }
-    if (!sum.products.empty() && std::ranges::count(sum.other_terms, body.argument(i)) == 1)
-      found.push_back(std::move(sum));
+    const bool gains = !sum.products.empty() || !sum.inner_sums.empty();
+    return gains && reaches_argument ? std::optional(sum) : std::nullopt;
   }
-  return found;
-}
+
+ private:
+  bool IsOwn(Port port, const Type& type) const {
+    const auto uses = uses_.find(port);
+    const Node& node = body_.node(port.node);
+    return uses != uses_.end() && uses->second == 1 && body_.type(port).SameShape(type) &&
+           (node.typing == Typing::kStatic || (node.op->role != Role::kOrdinary && node.typing != Typing::kDeferred));
+  }
+
+  bool IsThinProduct(const Node& node) const {
+    return Is(node, "MatMul") && body_.type(node.inputs[0]).is_static() && DepthOf(body_, node) > 0 &&
+           DepthOf(body_, node) < kFullDepth / 4;
+  }
+
+  bool IsInnerSum(Port port) const {
+    const Node& node = body_.node(port.node);
+    return enters_loops_ && node.op->role == Role::kWhile &&
+           AccumulationFinder(node, body_.types(node.inputs)).Of(port.index).has_value();
+  }
+
+  const Node& loop_;
+  const FuncGraph& body_;
+  std::vector<bool> is_tested_;
+  absl::flat_hash_map<Port, int> uses_;
+  bool enters_loops_ = false;
+};
 
 // The factors of one product over several trips, each as [trips, depth, width], and how many trips they hold.
 struct Stage {
@@ -87,8 +126,9 @@ struct Stage {
 
 class Deferral {
  public:
-  Deferral(const Node& loop, const Tensors& inputs)
-      : outer_(*Context::Current().graph()), loop_(outer_, loop, inputs), count_(inputs.size()) {}
+  // `around` is that of the loop in whose body this one lies, if its stages are to last from one run to the next.
+  Deferral(const Node& loop, const Tensors& inputs, Deferral* around = nullptr)
+      : outer_(*Context::Current().graph()), loop_(outer_, loop, inputs), count_(inputs.size()), around_(around) {}
 
   Tensors Apply(const std::vector<Accumulation>& sums) && {
     for (const Accumulation& sum : sums) RewriteBody(sum);
@@ -113,9 +153,28 @@ class Deferral {
   };
 
   LoopBuilder::Variable AddZeros(DType dtype, const std::vector<int64_t>& sizes) {
-    const Context outside(&outer_);
-    const Tensor zeros = Op("BroadcastTo", {EagerTensor(Array::Scalar(dtype, 0)), sizes});
-    return loop_.Add(zeros, Type::Tensor(dtype, ToDims(sizes)), "staged");
+    const Type type = Type::Tensor(dtype, ToDims(sizes));
+    if (around_ == nullptr) {
+      const Context outside(&outer_);
+      return loop_.Add(Op("BroadcastTo", {EagerTensor(Array::Scalar(dtype, 0)), sizes}), type, "staged");
+    }
+    const LoopBuilder::Variable outer = around_->AddZeros(dtype, sizes);
+    LoopBuilder::Variable own = loop_.Add(outer.in_body, type, "staged");
+    indices_around_[own.index] = outer.index;
+    return own;
+  }
+
+  // The stages of the inner loop whose result is `sum` become this one's too, and end in its `variable`.
+  void RewriteInnerLoop(Port sum, int variable) {
+    GraphBuilder& body = *loop_.body();
+    const Node node = body.node(sum.node);
+    Deferral inner(node, TensorsAt(body, node.inputs), this);
+    inner.RewriteBody(AccumulationFinder(node, body.types(node.inputs)).Of(sum.index).value());
+    body.RecordError(inner.loop_.Replace(sum.node));
+    const std::map<int, int>& own = inner.indices_around_;
+    for (const auto& [inside, index] : own) loop_.SetNext(index, TensorAt(body, {sum.node, inside}));
+    for (const Staged& staged : inner.staged_)
+      staged_.push_back({variable, own.at(staged.left), own.at(staged.right), own.at(staged.count)});
   }
 
   // Adds a variable that collects input i of `product`, this trip's in row `count`. Returns its index.
@@ -132,6 +191,7 @@ class Deferral {
   void RewriteBody(const Accumulation& sum) {
     GraphBuilder& body = *loop_.body();
     const Context in_body(&body);
+    for (Port inner : sum.inner_sums) RewriteInnerLoop(inner, sum.variable);
     Tensor total;
     for (const Tensor& term : TensorsAt(body, sum.other_terms)) total = total.defined() ? total + term : term;
     for (NodeId id : sum.products) {
@@ -150,6 +210,9 @@ class Deferral {
   GraphBuilder& outer_;
   LoopBuilder loop_;
   size_t count_;
+  Deferral* around_;
+  // From each variable that is added here to the same one in the loop around.
+  std::map<int, int> indices_around_;
   std::vector<Staged> staged_;
 };
 
@@ -157,7 +220,11 @@ class Deferral {
 
 Function DeferProducts(const Node& loop, absl::Span<const Type> inputs) {
   if (loop.op->role != Role::kWhile || loop.typing == Typing::kDeferred) return nullptr;
-  const std::vector<Accumulation> sums = FindAccumulations(loop);
+  const AccumulationFinder finder(loop, inputs);
+  std::vector<Accumulation> sums;
+  for (int i = 0; i < std::ssize(inputs); ++i) {
+    if (std::optional<Accumulation> sum = finder.Of(i)) sums.push_back(*std::move(sum));
+  }
   if (sums.empty()) return nullptr;
   const auto function =
       Trace(loop.name, nullptr, inputs, [&](const Tensors& given) { return Deferral(loop, given).Apply(sums); });

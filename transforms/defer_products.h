@@ -11,6 +11,8 @@ namespace loopgrad::internal {
 //
 //   while (...) s += a' b;     while (...) { as[n] = a; bs[n++] = b; if (n == T) s += as' bs, n = 0; }
 //                              s += as[:n]' bs[:n];
+//
+// The factors that an inner loop leaves over wait for its next run.
 Function DeferProducts(const Node& loop, absl::Span<const Type> inputs);
 
 }  // namespace loopgrad::internal
