@@ -40,11 +40,12 @@ Tensor WithRowsOf(const Tensor& sum, Tensor term) {
   const Array* fill = Is(*node, "Fill") ? graph->ConstantAt(node->inputs[1]) : nullptr;
   if (scatters.empty() || fill == nullptr || fill->DoubleAt(0) != 0) return {};
   // Scattering an element takes as long as adding several.
-  const auto is_many = [&](const Ports& inputs) {
-    const Dim updates = graph->type(inputs[2]).element_count();
-    return IsAtMost(graph->type(inputs[0]).element_count(), 4 * updates) && IsAtMost(kMinManyUpdates, updates);
-  };
-  if (std::ranges::any_of(scatters, is_many)) return {};
+  int64_t updates = 0;
+  for (const Ports& inputs : scatters) {
+    const Type& type = graph->type(inputs[2]);
+    updates += type.is_static() ? type.element_count().value() : 0;
+  }
+  if (updates >= kMinManyUpdates && IsAtMost(TypeOf(sum).element_count(), 4 * updates)) return {};
   for (const Ports& inputs : scatters)
     term = Op("TensorScatterAdd", {term, TensorAt(*graph, inputs[1]), TensorAt(*graph, inputs[2])});
   return term;

@@ -130,9 +130,12 @@ Tensor StartOf(const OpValues& c, const SlicedAxis& sliced, int axis) {
 bool TakesFewRows(const Type& whole, const StridedSliceSpec& spec) {
   constexpr int64_t kMinElements = 256;
   constexpr int64_t kMinRowsPerTaken = 32;
+  constexpr int64_t kMinStackedRows = 5;
   if (spec.axes.empty() || (whole.is_static() && whole.element_count().value() < kMinElements)) return false;
   const SlicedAxis& rows = spec.axes[0];
   if (!whole.dim(0).known()) return rows.shrunk;
+  // Such rows are mostly all taken in turn, and a sum of their paddings would go through all for each.
+  if (rows.shrunk && whole.dim(0).value() >= kMinStackedRows) return true;
   return rows.length.known() && rows.length != 0 && rows.length.value() * kMinRowsPerTaken <= whole.dim(0).value();
 }
 
