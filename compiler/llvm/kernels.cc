@@ -140,7 +140,8 @@ class KernelEmitter {
     std::tie(indices_, rows_, are_rows_inside_, uniform_) = first_row;
   }
 
-  // At most `group` rows. For each reduction, each leaves as many partial results in a row of a square on the stack.
+  // At most `group` rows. For each reduction, each leaves as many partial results in a row of a square on the stack,
+  // or combines them with the others' if all the rows have one result.
   void EmitGroup(Range rows, int group) {
     const size_t count = row_.reductions().size();
     const size_t words = static_cast<size_t>(group) * group;
@@ -149,16 +150,29 @@ class KernelEmitter {
       return e_.Offset(e_.Offset(squares, kFloat64, static_cast<int64_t>(r * words)), SumDType(Reduction(r)),
                        e_.Plus(e_.Int(0), row, group));
     };
-    e_.For(rows.begin, rows.end, 1, [&](Value* index) {
+    const auto has_one_result = [&](size_t r) { return Reduction(r).view.strides.end()[-2] == 0; };
+    Values totals;
+    for (size_t r = 0; r < count; ++r)
+      totals.push_back(e_.Number(IdentityOf(*Reduction(r).combine, SumDType(Reduction(r))), group));
+    e_.For(rows.begin, rows.end, 1, totals, [&](Value* index) {
       indices_.push_back(index);
       const Values sums = EmitRow();
       indices_.pop_back();
-      for (size_t r = 0; r < count; ++r)
-        e_.Store(row_of_square(r, e_.CreateSub(index, rows.begin)),
-                 Folded(e_, CombineOf(Reduction(r)), sums[r], group));
+      for (size_t r = 0; r < count; ++r) {
+        Value* partial = Folded(e_, CombineOf(Reduction(r)), sums[r], group);
+        if (has_one_result(r)) {
+          totals[r] = Combine(Reduction(r), totals[r], partial);
+        } else {
+          e_.Store(row_of_square(r, e_.CreateSub(index, rows.begin)), partial);
+        }
+      }
     });
     indices_.push_back(rows.begin);
     for (size_t r = 0; r < count; ++r) {
+      if (has_one_result(r)) {
+        Write(Reduction(r), OutputRow(row_.reductions()[r]), Folded(e_, CombineOf(Reduction(r)), totals[r]));
+        continue;
+      }
       Values square;
       for (int row = 0; row < group; ++row)
         square.push_back(e_.Load(row_of_square(r, e_.Int(row)), SumDType(Reduction(r)), group));
@@ -174,7 +188,7 @@ class KernelEmitter {
     const Kernel::Output& output = Reduction(r);
     const Dim stride = output.view.strides.end()[-2];
     Value* first = OutputRow(row_.reductions()[r]);
-    const auto at_once = [&] { Write(output, first, stride == 1 ? results : Folded(e_, CombineOf(output), results)); };
+    const auto at_once = [&] { Write(output, first, results); };
     const auto one_by_one = [&] {
       e_.Store(room, results);
       e_.For(e_.Int(0), count, 1, [&](Value* row) {
@@ -182,7 +196,7 @@ class KernelEmitter {
               e_.Load(e_.Offset(room, SumDType(output), row), SumDType(output)));
       });
     };
-    if (stride != 0 && stride != 1) return one_by_one();
+    if (stride != 1) return one_by_one();
     e_.IfElse(e_.CreateICmpEQ(count, e_.Int(Emitter::LanesOf(results))), at_once, one_by_one);
   }
 
@@ -516,7 +530,7 @@ class KernelEmitter {
     Value* mask = LanesInside(i, step);
     if (IsAll(mask, false)) return zeros;
     if (IsAll(mask, true) && offsets == nullptr) {
-      if (stride == 1 || lanes == 1) return e_.Load(place, dtype, lanes);
+      if (stride == 1 || lanes == 1) return LoadInRow(place, dtype, lanes);
       if (stride == -1) return e_.CreateVectorReverse(e_.Load(e_.Offset(place, dtype, 1 - lanes), dtype, lanes));
     }
     if (!llvm::isa<llvm::Constant>(mask) ||
@@ -529,6 +543,13 @@ class KernelEmitter {
       scalars[lane] = e_.Load(e_.Offset(place, dtype, offset), dtype);
     }
     return e_.Pack(scalars);
+  }
+
+  // An odd number of lanes takes one masked load, or several plain ones. Only those can take what was just stored in
+  // such pieces, which matters most to a kernel of one row.
+  Value* LoadInRow(Value* place, DType dtype, int lanes) {
+    if (!e_.target().has_masks || dtype == kBool || kernel_.shape.size() == 1) return e_.Load(place, dtype, lanes);
+    return e_.Resized(e_.LoadFirst(place, dtype, lanes, static_cast<int>(std::bit_ceil<unsigned>(lanes))), lanes);
   }
 
   // In the precision of `a`.

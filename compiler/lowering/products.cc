@@ -17,6 +17,8 @@ constexpr int64_t kMaxUnrolled = 160;
 constexpr int64_t kMaxUnrolledInGang = 512;
 
 constexpr int64_t kMinLong = 32;
+// Vectors should run along such an axis, however short the others are.
+constexpr int64_t kMinVeryLong = 128;
 // A larger invariant comes from memory, which sets the pace in any order, and a short loop would not repay its copy.
 constexpr int64_t kMaxRepacked = int64_t{1} << 16;
 
@@ -84,14 +86,16 @@ bool SuitsOuterProducts(const Builder& b, const Extent& extent, DType dtype) {
   const bool is_tiny = extent.rows.most() <= kMaxNarrowSide && extent.columns.most() <= kMaxNarrowSide;
   if (is_tiny && ElementCount(extent.batch).typical() >= kMinLong) return true;
   const bool has_long_rows = extent.columns.typical() >= kMinLong;
-  if (extent.rows.typical() >= kMinLong) return has_long_rows || extent.columns.most() <= kMaxNarrowSide;
+  if (extent.rows.typical() >= kMinLong)
+    return has_long_rows || extent.columns.most() <= kMaxNarrowSide || extent.rows.typical() >= kMinVeryLong;
   return has_long_rows &&
          (extent.depth * extent.columns).typical() * static_cast<int64_t>(SizeOf(dtype)) <= b.target().cache_bytes;
 }
 
 bool HasFewColumns(const Builder& b, const Extent& extent, DType dtype) {
+  const int64_t least_rows = extent.depth.typical() >= kMinVeryLong ? kMaxNarrowSide + 1 : kMinLong;
   return extent.columns.most() <= kMaxNarrowSide && extent.columns.most() < b.lanes(dtype) &&
-         std::min(extent.rows.typical(), extent.depth.typical()) >= kMinLong;
+         extent.depth.typical() >= kMinLong && extent.rows.typical() >= least_rows;
 }
 
 // One pass over `left` in the order of its memory, which makes all the few columns of the result.

@@ -80,6 +80,7 @@ void SeparateSmallTables(Program& program, Kernel& kernel, Block& before, Block&
 void ReduceRowsInBands(Program& program) {
   ExpandEach(program.body, [&](Statement& statement, Block& before, Block& after) {
     auto* kernel = statement.As<Kernel>();
+    if (kernel != nullptr && Scatters(*kernel)) MergeAxes(*kernel);
     if (kernel == nullptr || !(ReducesShortRows(program.target, *kernel) || ScattersShortRows(program.target, *kernel)))
       return;
     const int64_t rows = kernel->shape[0].value();

@@ -17,7 +17,7 @@ namespace {
 using Kind = Storage::Kind;
 
 // Longer rows fill vectors well enough, and shorter columns do not.
-constexpr int64_t kMaxWidth = 16;
+constexpr int64_t kMaxWidth = 32;
 constexpr int64_t kMinRows = 32;
 // The rows of points fill them so badly that shorter columns still gain.
 constexpr int64_t kMinPoints = 16;
@@ -69,6 +69,12 @@ void ForEachMemoryView(Kernel& kernel, absl::FunctionRef<void(View&)> visit) {
   ForEachView(kernel, [&](View& view) {
     if (view.start.storage != kNone) visit(view);
   });
+}
+
+Dims LeftShapeOf(const Product& product) {
+  Dims shape = product.batch;
+  shape.insert(shape.end(), {product.rows, product.depth});
+  return shape;
 }
 
 double CostOf(const Target& target, Kernel kernel) {
@@ -178,7 +184,11 @@ class ColumnPlanner {
     const auto* copy = statement.As<Copy>();
     const bool is_whole = statement.As<Reserve>() ||
                           (copy && (copy->length == kNone || (IsOwn(copy->from.storage) && IsOwn(copy->to.storage))));
+    const auto* product = statement.As<Product>();
     ForEachAccess(program_, statement, [&](const Access& access) {
+      // A product takes the elements of its left operand one by one, wherever they lie.
+      if (product != nullptr && &access.address == &product->a.start)
+        return keep_if(CanFollow(product->a, LeftShapeOf(*product)), access.address);
       keep_if(is_whole || (MovesOneScalar(statement) && CanFollow({access.address}, {})), access.address);
     });
   }
@@ -263,6 +273,8 @@ class ColumnPlanner {
   void Change(const Use& use) {
     if (const std::optional<Kernel> kernel = KernelOf(*use.statement)) {
       use.statement->held = Changed(*kernel, use.depth, std::bind_front(&ColumnPlanner::Staged, this));
+    } else if (auto* product = use.statement->As<Product>()) {
+      product->a = ByColumns(product->a, LeftShapeOf(*product), *RowsOf(product->a.start.storage)).value();
     } else if (MovesOneScalar(*use.statement)) {
       ForEachAccess(program_, *use.statement, [&](const Access& access) {
         access.address = ByColumns({access.address}, {}, *RowsOf(access.address.storage)).value().start;

@@ -32,6 +32,9 @@ class Effects {
 // Whether it does more than Effects can tell, so that no kernel may move past it.
 bool IsBarrier(const Statement& statement);
 
+// Whether it is a Switch whose short branches only compute. Effects can tell what such a barrier does after all.
+bool IsPlainChoice(const Statement& statement);
+
 }  // namespace loopgrad::internal::native
 
 #endif  // LOOPGRAD_COMPILER_PLANNING_EFFECTS_H_

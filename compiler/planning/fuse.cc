@@ -155,7 +155,7 @@ class Fuser {
     int kernels = 0;
     for (size_t early = late; early-- > 0 && late - early <= kMaxStatementsBack && kernels < kMaxKernelsBack;) {
       const Statement& statement = block[early];
-      if (IsBarrier(statement)) break;
+      if (IsBarrier(statement) && !IsPlainChoice(statement)) break;
       if (!statement.As<Kernel>() || ElementCount(statement.As<Kernel>()->shape) != size) continue;
       ++kernels;
       if (const std::optional<size_t> joint = TryToJoin(block, early, late)) return joint;

@@ -4,6 +4,7 @@
 #include "gmock/gmock.h"
 #include "tests/compiler/compiling.h"
 #include "tests/support/comparisons.h"
+#include "tests/support/trial.h"
 
 namespace loopgrad::testing {
 namespace {
@@ -38,6 +39,12 @@ Program LoopAndGradients(const std::function<Tensor(const Tensor& i, const Tenso
   };
 }
 
+void ExpectEnginesAgree(const Program& program, const Tensors& inputs) {
+  const Tensors expected = RunOn(Engine::kInterpreter, program, inputs).value();
+  const Tensors actual = RunNatively(program, inputs).value();
+  for (size_t i = 0; i < expected.size(); ++i) EXPECT_TRUE(Succeeds(Compare(actual[i], expected[i]))) << i;
+}
+
 TEST(Plan, KeepsSmallTensorsOutOfMemory) {
   const Program program = LoopAndGradients([](auto&, auto& h, auto& x) { return Sin(h * x[2]) + Sum(h); });
   const Tensors inputs = {Constant(3), Noise({6}), Noise({6})};
@@ -66,8 +73,7 @@ TEST(Plan, PrefetchesTheItemsOfATapeThatFillACacheLine) {
   });
   const auto prefetches = [&](int64_t size, const char* start) {
     const Tensors inputs = {Constant(3), Noise({size}), Noise({})};
-    const Tensor expected = RunOn(Engine::kInterpreter, program, inputs).value()[0];
-    EXPECT_TRUE(Succeeds(Compare(RunNatively(program, inputs).value()[0], expected)));
+    ExpectEnginesAgree(program, inputs);
     return std::ranges::count_if(InLoops(program, inputs, start), [](const std::string& term) {
       return term.find("prefetch list") != std::string::npos;
     });
@@ -158,6 +164,60 @@ TEST(Plan, AddsToScatteredPlacesInOneLoop) {
   const Tensors inputs = {Constant(3), Noise({50, 3}) / 10, ends(noise[0]), ends(noise[1])};
   EXPECT_THAT(InLoops(program, inputs, "kernel"), Contains(HasSubstr("[22,3]")).Times(2));
   EXPECT_TRUE(Succeeds(AgreesWithKernels(program, inputs)));
+}
+
+TEST(Plan, SumsThinProductsManyTripsAtATimeAcrossTheRunsOfAnInnerLoop) {
+  const Program program = [](const Tensors& x) {
+    const auto step = [&](const Tensor&, const Tensor& h) { return Sin(MatMul(h, x[0]) + h); };
+    const auto run = [&](const Tensor& i, const Tensor& h) { return For(0, i % 7, step, step(i, h)); };
+    return Tensors{For(0, 20, run, x[1])};
+  };
+  const Program slopes = [&](const Tensors& x) { return Gradients(program(x)[0], x); };
+  const Tensors inputs = {Noise({24, 24}) / 30, Noise({1, 24})};
+  EXPECT_THAT(InLoops(slopes, inputs, "product"), Contains(HasSubstr("[24,48,24]")).Times(2));
+  EXPECT_TRUE(Succeeds(Trial(program, inputs).CheckReverseMode()));
+}
+
+TEST(Plan, TakesAPowerOfAnInvariantOutOfBothLoops) {
+  const Program program = LoopAndGradients([](auto&, auto& u, auto& x) { return u * Pow(x[2], x[3]); });
+  const Tensors inputs = {Constant(3), Noise({200}), Noise({200}) + 2, Constant(1.7)};
+  EXPECT_THAT(InLoops(program, inputs, "t"), Each(Not(HasSubstr("libm"))));
+  ExpectEnginesAgree(program, inputs);
+}
+
+TEST(Plan, JoinsKernelsAroundTheEndOfABlockOfSums) {
+  const Program program = LoopAndGradients([](auto&, auto& u, auto& x) { return Sin(u * x[2]); });
+  const Tensors inputs = {Constant(130), Noise({200}, kFloat32), Noise({200}, kFloat32) / 4 + 1};
+  // One for each loop, and one in the branch.
+  EXPECT_THAT(InLoops(program, inputs, "kernel"), SizeIs(3));
+  ExpectEnginesAgree(program, inputs);
+}
+
+TEST(Plan, GoesAlongTheLongAxisOfATallMatrixThatProductsUse) {
+  const Program program = LoopAndGradients([](auto&, auto& centres, auto& x) {
+    const Tensor closeness = 1 / (1 + Sum(Square(ExpandDims(x[2], 1) - centres), 2));
+    const Tensor shares = closeness / Sum(closeness, 1, {.keep_dims = true});
+    return MatMul(shares, x[2], {.transpose_a = true}) / ExpandDims(Sum(shares, 0), 1);
+  });
+  for (const auto& [centres, dtype] : {std::pair(11, kFloat64), std::pair(23, kFloat32)}) {
+    const Tensors inputs = {Constant(2), Noise({centres, 3}, dtype), Noise({150, 3}, dtype)};
+    EXPECT_THAT(InLoops(program, inputs, "kernel"), Each(Not(HasSubstr("[150,"))));
+    ExpectEnginesAgree(program, inputs);
+  }
+}
+
+TEST(Plan, AddsTheGradientsOfStackedRowsInPlace) {
+  const Program program = [](const Tensors& x) {
+    const auto step = [](const Tensor&, const Tensor& u) {
+      Tensors rows;
+      for (int row = 0; row < 6; ++row) rows.push_back(Sin(Roll(u[row], row, 0)) * u[(row + 1) % 6]);
+      return Stack(rows);
+    };
+    return Tensors{For(0, 2, step, x[0])};
+  };
+  const Program slopes = [&](const Tensors& x) { return Gradients(program(x)[0], x); };
+  EXPECT_THAT(InLoops(slopes, {Noise({6, 70})}, "t"), Each(Not(HasSubstr(" 5:6 "))));
+  EXPECT_TRUE(Succeeds(Trial(program, {Noise({6, 70})}).CheckDerivatives()));
 }
 
 TEST(Plan, GathersNothingOnTheWayToAMaximum) {
