@@ -100,7 +100,7 @@ Tensor InverseCosine(const Tensor& z) {
 Tensor InverseHyperbolicCosine(const Tensor& z) {
   const Tensor below = RootOfSum(z, -1);
   const Tensor above = RootOfSum(z, 1);
-  return Complex(Asinh(Real(Conj(below) * above)), Atan2(Imag(below * above), Real(z)));
+  return Complex(Asinh(Real(Conj(below) * above)), 2 * Atan2(Imag(below), Real(above)));
 }
 
 // It is odd, and its real part loses no digits to the right of zero.
@@ -109,7 +109,9 @@ Tensor InverseHyperbolicTangent(const Tensor& z) {
   const Tensor x = sign * Real(z);
   const Tensor y = Imag(z);
   const Tensor distance = Abs(Complex(1 - x, y));
-  return Complex(0.25 * sign * Log1p(4 * (x / distance) / distance), 0.5 * Atan2(2 * y, (1 - x) * (1 + x) - y * y));
+  const Tensor near_pole = Log(Abs(Complex(1 + x, y))) - Log(distance);
+  const Tensor log_ratio = Where(distance < 0.5, near_pole, 0.5 * Log1p(4 * (x / distance) / distance));
+  return Complex(0.5 * sign * log_ratio, 0.5 * (Atan2(y, 1 + x) + Atan2(y, 1 - x)));
 }
 
 // Zero has no logarithm, but its first few powers have derivatives.

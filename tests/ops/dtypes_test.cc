@@ -55,8 +55,9 @@ TEST(ComplexNumbers, HaveInverseFunctionsWithTheUsualCuts) {
   const std::vector<std::pair<Tensor (*)(const Operand&), C (*)(const C&)>> functions = {
       {Asin, std::asin},   {Acos, std::acos},   {Atan, std::atan},
       {Asinh, std::asinh}, {Acosh, std::acosh}, {Atanh, std::atanh}};
-  const std::vector<C> edges = {{2, 0.0},  {2, -0.0},   {-2, 0.0}, {-2, -0.0},     {0.0, 2},       {-0.0, 2},
-                                {0.0, -2}, {0.5, -0.0}, {0, 0},    {1e-9, -1e-12}, {-1e100, 1e90}, {-1, 1e-9}};
+  const std::vector<C> edges = {{2, 0.0},       {2, -0.0},  {-2, 0.0},   {-2, -0.0},    {0.0, 2},
+                                {-0.0, 2},      {0.0, -2},  {0.5, -0.0}, {0, 0},        {1e-9, -1e-12},
+                                {-1e100, 1e90}, {-1, 1e-9}, {1, 1e-170}, {-1e-170, -1}, {1e200, 0.0}};
   for (const auto& [op, exact] : functions) {
     ExpectFunction([&](const Tensor& z) { return op(z * Complex(0.4, 0.1)); },
                    [&](C z) { return exact(z * C(0.4, 0.1)); });
@@ -71,6 +72,7 @@ TEST(ComplexNumbers, HaveInverseFunctionsWithTheUsualCuts) {
       EXPECT_LE(std::abs(C(parts[2 * i], parts[2 * i + 1]) - expected), 1e-14 * std::abs(expected)) << edges[i];
     }
   }
+  EXPECT_TRUE(Is(Imag(Acosh(Complexes({{-1, 0.0}, {-1, -0.0}}))), {std::numbers::pi, -std::numbers::pi}));
 }
 
 TEST(ComplexNumbers, NeitherOverflowNorVanishInMagnitudesAndQuotients) {
