@@ -205,6 +205,7 @@ class Limits {
   const TieRegion& region_;
   const Tensors& inputs_;
   Tensors outputs_;
+  // Any steps give the same limit, so a further derivative need not follow them.
   Tensor steps_;
   std::map<Gap, Tensor> takes_limit_;
   Tensor is_lost_ = Operand(false).tensor();

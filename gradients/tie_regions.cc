@@ -149,6 +149,7 @@ class RegionFinder {
       const NodeId next = pending.back();
       pending.pop_back();
       const Node& node = graph_.node(next);
+      // kMaxSmoothNodes has bounded such a branch already.
       size += IsSmoothAtTies(node) ? 1 : SizeInRegion(node, max_nodes_);
       if (size > max_nodes_) return false;
       for (int i = 0; i < std::ssize(node.outputs); ++i) {
@@ -160,14 +161,11 @@ class RegionFinder {
         if (is_active && turned_.contains(source) && closed_.contains(source)) return false;
         reads_matrix |= is_active && source == matrix_;
         if (IsDecomposition(source.node) || members_.contains(source.node)) continue;
-        if (is_active && moves_[source.node]) {
-          if (joining.insert(source.node).second) pending.push_back(source.node);
-        } else if (follows_bodies_[source.node]) {
-          // In forward mode that loop or branch takes tangents from the region, which so cannot wait for it.
-          return false;
-        } else if (follows_terms_[source.node]) {
-          if (joining.insert(source.node).second) pending.push_back(source.node);
-        }
+        const bool moves = is_active && moves_[source.node];
+        // In forward mode that loop or branch takes tangents from the region, which so cannot wait for it.
+        if (!moves && follows_bodies_[input.node]) return false;
+        if ((moves || follows_terms_[source.node]) && joining.insert(source.node).second)
+          pending.push_back(source.node);
       }
     }
     members_.insert(joining.begin(), joining.end());
@@ -194,10 +192,12 @@ class RegionFinder {
     return false;
   }
 
-  // The other decompositions have the outputs of the first that turns, as far as a derivative goes through them.
-  Port InputFor(Port port) const {
-    const bool is_shared = IsDecomposition(port.node) &&
-                           (port.index == 0 ? activity_.IsActive(port) : std::ranges::count(vectors_, port) > 0);
+  // What stands for the `input` of a member. The other decompositions have the outputs of the first that turns, as far
+  // as a derivative goes through them. A copy of anything else stays, as a later derivative may be by that copy.
+  Port InputFor(Port input) const {
+    const Port port = twins_.Original(input);
+    if (!IsDecomposition(port.node)) return port == matrix_ || members_.contains(port.node) ? port : input;
+    const bool is_shared = port.index == 0 ? activity_.IsActive(port) : std::ranges::count(vectors_, port) > 0;
     return is_shared ? Port{turning_[0], port.index} : port;
   }
 
@@ -214,7 +214,7 @@ class RegionFinder {
     std::ranges::copy_if(turned_, std::back_inserter(region.exits), [&](Port port) { return closed_.contains(port); });
     for (NodeId id : MembersInOrder()) {
       for (Port input : graph_.node(id).inputs) {
-        const Port source = InputFor(twins_.Original(input));
+        const Port source = InputFor(input);
         if (members_.contains(source.node) || std::ranges::count(region.inputs, source) > 0) continue;
         if (activity_.IsActive(input) && graph_.type(source).is_inexact())
           region.parameters.push_back(region.inputs.size());
@@ -229,7 +229,7 @@ class RegionFinder {
       Rewriter rewriter(graph_, Rewriter::ControlEdges::kDrop);
       for (size_t i = 0; i < arguments.size(); ++i) rewriter.Bind(region.inputs[i], arguments[i]);
       const auto at = [&](Ports ports) {
-        for (Port& port : ports) port = InputFor(twins_.Original(port));
+        for (Port& port : ports) port = InputFor(port);
         return rewriter.At(ports);
       };
       const absl::Status status = rewriter.Visit(MembersInOrder(), [&](NodeId id, const Node& node, const Tensors&) {

@@ -3,6 +3,8 @@
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
+#include <numbers>
+
 #include "loopgrad/loopgrad.h"
 #include "loopgrad/ops/table.h"
 #include "tests/support/comparisons.h"
@@ -138,6 +140,20 @@ TEST(Ties, KeepTheHessiansOfFunctionsOfBoth) {
     return Tensors{OfAny([](const Tensor& s) { return s / (s * s + 1); }, x[0])};
   };
   EXPECT_TRUE(Succeeds(Trial(ridge, {WithValues({2, 2, 0}, 4, 3)}).CheckDerivatives()));
+}
+
+// At the identity, the corner of exp(p a) moves with that of `a` by p e^p.
+TEST(Ties, KeepTheSlopeOfASlopeByAnotherArgument) {
+  const auto slope = [](const Tensor& p) {
+    const auto corner = [&](const Tensor& a) {
+      return OfSymmetric([&](const Tensor& values) { return Exp(p * values); }, a)(1, 0);
+    };
+    return Grad(corner)(Eye(2) + ZerosLike(p))(1, 0);
+  };
+  const Tensor expected = Constant(2 * std::numbers::e);
+  EXPECT_TRUE(Succeeds(Compare(Jit(Grad(slope))(Constant(1.0)), expected)));
+  const auto tangent = [&](const Tensor& p) { return std::get<1>(Jvp(slope)(p, OnesLike(p))); };
+  EXPECT_TRUE(Succeeds(Compare(Jit(tangent)(Constant(1.0)), expected)));
 }
 
 // Along `d` at the identity, the logarithm is d - d^2 / 2 + d^3 / 3 and so on.
