@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <map>
 #include <optional>
-#include <ranges>
 
 #include "absl/container/flat_hash_map.h"
 #include "loopgrad/graph/context.h"
@@ -57,22 +56,20 @@ class AccumulationFinder {
       return std::nullopt;
     }
     Accumulation sum{i};
+    for (Port term : TermsOf(body_.results()[i], type)) {
+      const bool is_deferred = IsOwn(term, type) && IsThinProduct(body_.node(term.node));
+      if (is_deferred) sum.products.push_back(term.node);
+      if (!is_deferred) sum.other_terms.push_back(term);
+    }
+    // What an inner loop starts from is a term of that loop's result.
     bool reaches_argument = false;
-    // What an inner loop starts from is a term of that loop's result, and so is not taken apart here.
-    for (std::vector<std::pair<Port, bool>> pending = {{body_.results()[i], false}}; !pending.empty();) {
-      const auto [port, feeds_loop] = pending.back();
+    for (std::vector<Port> pending = sum.other_terms; !pending.empty();) {
+      const Port term = pending.back();
       pending.pop_back();
-      const Node& node = body_.node(port.node);
-      reaches_argument |= port == body_.argument(i);
-      if (IsOwn(port, type) && Is(node, "AddV2")) {
-        for (Port input : std::views::reverse(node.inputs)) pending.emplace_back(input, feeds_loop);
-      } else if (!feeds_loop) {
-        IsOwn(port, type) && IsThinProduct(node) ? sum.products.push_back(port.node) : sum.other_terms.push_back(port);
-      }
-      if (IsOwn(port, type) && IsInnerSum(port)) {
-        sum.inner_sums.push_back(port);
-        pending.emplace_back(node.inputs[port.index], true);
-      }
+      reaches_argument |= term == body_.argument(i);
+      if (!IsOwn(term, type) || !IsInnerSum(term)) continue;
+      sum.inner_sums.push_back(term);
+      std::ranges::copy(TermsOf(body_.node(term.node).inputs[term.index], type), std::back_inserter(pending));
     }
     const bool gains = !sum.products.empty() || !sum.inner_sums.empty();
     return gains && reaches_argument ? std::optional(sum) : std::nullopt;
@@ -84,6 +81,22 @@ class AccumulationFinder {
     const Node& node = body_.node(port.node);
     return uses != uses_.end() && uses->second == 1 && body_.type(port).SameShape(type) &&
            (node.typing == Typing::kStatic || (node.op->role != Role::kOrdinary && node.typing != Typing::kDeferred));
+  }
+
+  // What `total` adds up, in order, through the additions that nothing else reads.
+  std::vector<Port> TermsOf(Port total, const Type& type) const {
+    std::vector<Port> terms;
+    for (std::vector<Port> pending = {total}; !pending.empty();) {
+      const Port port = pending.back();
+      pending.pop_back();
+      const Node& node = body_.node(port.node);
+      if (IsOwn(port, type) && Is(node, "AddV2")) {
+        pending.insert(pending.end(), node.inputs.rbegin(), node.inputs.rend());
+      } else {
+        terms.push_back(port);
+      }
+    }
+    return terms;
   }
 
   bool IsThinProduct(const Node& node) const {

@@ -100,6 +100,7 @@ struct Compute {
   ValueId value;
 };
 
+// One that defines a buffer of the next power of two above its lanes may write anything to the rest of that.
 struct Store {
   Address address;
   ValueId value;

@@ -113,8 +113,9 @@ class Polynomials {
     Value* k = e_.CreateFSub(turns, Number(Rounder()));
     if (is_cos) k = e_.CreateFSub(k, Number(0.5));
     Value* r = LessHalfTurns(x, k);
-    return SineNearZero(Float(e_.CreateXor(Bits(r), e_.CreateShl(Bits(turns), bits_->getScalarSizeInBits() - 1))), r,
-                        degree);
+    Value* sign = e_.CreateShl(Bits(turns), bits_->getScalarSizeInBits() - 1);
+    // Rounding could pass 1, and so make a NaN of a root or an inverse sine.
+    return AtMost(AtLeast(SineNearZero(Float(e_.CreateXor(Bits(r), sign)), r, degree), -1), 1);
   }
 
   // x - k pi.
@@ -273,7 +274,8 @@ Value* SineOfAnyAngle(Emitter& e, Value* x, bool is_cos, int degree) {
 // wait. So a branch guesses that the angle is near zero, where the same steps give the same bits.
 // Without it the benchmark `scalar` takes a fifth longer, on an AMD EPYC with AVX2.
 Value* SineOfLikelySmallAngle(Emitter& e, Value* x, bool is_cos, int degree) {
-  constexpr double kUnderQuarterTurn = 1.5707;
+  // So far under that no rounding takes the sine past 1.
+  constexpr double kUnderQuarterTurn = 1.569;
   Polynomials polynomials(e, x->getType());
   // cos x = sin(pi / 2 - |x|). The test needs no more than one subtraction, and so is decided early.
   Value* roughly = is_cos ? e.CreateFSub(polynomials.Abs(x), polynomials.Number(std::numbers::pi / 2)) : x;

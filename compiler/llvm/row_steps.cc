@@ -29,7 +29,7 @@ constexpr int64_t kRowsInLongStrip = 8;
 int LatencyOf(Opcode code) {
   if (!IsArithmetic(code) || IsCall(code) || code == Opcode::kNeg) return 0;
   if (IsPolynomial(code)) return 60;
-  return code >= Opcode::kDiv ? 16 : 3;
+  return code == Opcode::kDiv || code == Opcode::kRem || code == Opcode::kSqrt ? 16 : 3;
 }
 
 }  // namespace

@@ -56,8 +56,9 @@ void SeparateSmallTables(Program& program, Kernel& kernel, Block& before, Block&
   for (size_t k = 0; k < per_band; ++k) {
     const Kernel::Output first = kernel.outputs[k];
     const Storage table = program.storages[first.view.start.storage];
-    if (first.combine != Opcode::kAdd || !IsFloat(table.dtype) || !first.view.start.indices.empty() ||
-        table.kind == Storage::Kind::kList || !IsAtMost(2 * table.size, ElementCount(kernel.shape))) {
+    const bool has_size = table.kind == Storage::Kind::kBuffer || table.kind == Storage::Kind::kResult;
+    if (first.combine != Opcode::kAdd || !IsFloat(table.dtype) || !first.view.start.indices.empty() || !has_size ||
+        !IsAtMost(2 * table.size, ElementCount(kernel.shape))) {
       continue;
     }
     const Address copies{program.AddStorage({Storage::Kind::kBuffer, table.dtype, (kBands - 1) * table.size})};
@@ -65,9 +66,9 @@ void SeparateSmallTables(Program& program, Kernel& kernel, Block& before, Block&
                               .partial = {copies, {table.size, 1}},
                               .result = {{first.view.start.storage}, {0, 1}},
                               .combine = Opcode::kAdd};
-    FillThenCombine(program, room, before, after);
     // Only a negative zero leaves the sign of any zero as it is.
-    before.back().As<Kernel>()->terms[0].operation = FloatConstant(table.dtype, -0.0);
+    before.push_back({Kernel{room.shape, {{FloatConstant(table.dtype, -0.0)}}, {{0, room.partial, /*defines=*/true}}}});
+    after.push_back({Combining(program, room)});
     for (int64_t band = 1; band < kBands; ++band) {
       Address& start = kernel.outputs[band * per_band + k].view.start;
       start = {copies.storage, start.offset + (band - 1) * table.size};
@@ -77,12 +78,13 @@ void SeparateSmallTables(Program& program, Kernel& kernel, Block& before, Block&
 
 }  // namespace
 
-void ReduceRowsInBands(Program& program) {
+void SplitIntoBands(Program& program) {
   ExpandEach(program.body, [&](Statement& statement, Block& before, Block& after) {
     auto* kernel = statement.As<Kernel>();
-    if (kernel != nullptr && Scatters(*kernel)) MergeAxes(*kernel);
-    if (kernel == nullptr || !(ReducesShortRows(program.target, *kernel) || ScattersShortRows(program.target, *kernel)))
-      return;
+    if (kernel == nullptr) return;
+    // A scatter of single elements has rows only by the shape of its indices.
+    if (Scatters(*kernel)) MergeAxes(*kernel);
+    if (!ReducesShortRows(program.target, *kernel) && !ScattersShortRows(program.target, *kernel)) return;
     const int64_t rows = kernel->shape[0].value();
     const int64_t rest = rows % kBands;
     if (rest > 0) after.push_back({OnPieces(*kernel, {RowsOf(*kernel, rows - rest, rest)})});

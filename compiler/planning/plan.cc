@@ -16,7 +16,7 @@ void Plan(Program& program) {
   RemoveDeadCode(program);
   if (!is_gang) OrientKernels(program);
   if (!is_gang) RebalanceKernels(program);
-  if (!is_gang) ReduceRowsInBands(program);
+  if (!is_gang) SplitIntoBands(program);
   ShapeLoops(program);
   SinkLoads(program);
   MarkLastUses(program);

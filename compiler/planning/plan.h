@@ -44,7 +44,7 @@ void OrientKernels(Program& program);
 void RebalanceKernels(Program& program);
 
 // Lets a cheap reduction or scattered sum of short rows go along several at once, one from each band of the matrix.
-void ReduceRowsInBands(Program& program);
+void SplitIntoBands(Program& program);
 
 // Merges the axes of each kernel where it can, and moves float32 sums over many rows to float64.
 void ShapeLoops(Program& program);

@@ -74,9 +74,10 @@ void CombineInTerms(Kernel& kernel) {
   }
 }
 
+using Test = absl::FunctionRef<bool(const Kernel&)>;
+
 // Replaces each kernel that `can_unroll` by what `unroll` makes of it, if it `gains` or reads just what such a kernel
 // wrote, and so can only join that unrolled. Returns whether there was any.
-using Test = absl::FunctionRef<bool(const Kernel&)>;
 bool UnrollWhere(Program& program, Test can_unroll, Test gains, absl::FunctionRef<Kernel(const Kernel&)> unroll) {
   std::map<StorageId, View> written;
   const auto follows = [&](const Term& term) {

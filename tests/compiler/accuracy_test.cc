@@ -85,6 +85,20 @@ TEST(Accuracy, Float32) { ExpectAccurate<float>(); }
 
 TEST(Accuracy, Float64) { ExpectAccurate<double>(); }
 
+TEST(Accuracy, SinesReachOneAndNeverPassIt) {
+  const Program extremes = [](const Tensors& x) {
+    const Tensors waves = {Cos(x[0]), Sin(x[0] + std::numbers::pi / 2), Cos(x[0] - std::numbers::pi)};
+    return Tensors{Max(Abs(Stack(waves))), Cos(x[1]), Cos(x[0])[0]};
+  };
+  for (const char* cpu : kCpus) {
+    for (const auto& [dtype, widest] : {std::pair(kFloat32, 1e-3), std::pair(kFloat64, 1e-7)}) {
+      const Tensors angles = {Cast(LinSpace(0.0, widest, 5000), dtype), Zeros({}, dtype)};
+      for (const Tensor& one : Tensors(RunNatively(extremes, angles, cpu).value()))
+        EXPECT_EQ(Cast(one, kFloat64).Item<double>().value(), 1) << cpu;
+    }
+  }
+}
+
 // A function as a gang computes it.
 struct OnLanes {
   const char* name;

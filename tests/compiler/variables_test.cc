@@ -67,6 +67,19 @@ TEST(Variables, TakeScattersInPlace) {
   }
 }
 
+TEST(Variables, TakeManyScatteredTermsInFewPlaces) {
+  Graph graph;
+  const GraphScope scope(graph);
+  const Variable v("v", Noise({4}));
+  const auto step = [&](const Tensor& /*i*/, const Tensor& h) {
+    ApplyOp("ResourceScatterAdd", {v.handle(), Range(70) % 4, h});
+    return Sin(h + v.Read()[0] / 100);
+  };
+  const Tensor last = For(0, 3, step, Noise({70}));
+  Output("y", Sum(last) + v.Read());
+  ExpectCompiledLikeInterpreted(graph);
+}
+
 TEST(Variables, KeepWhatALoopWroteBeforeItFailed) {
   Graph graph;
   const GraphScope scope(graph);
