@@ -37,14 +37,16 @@ struct Format {
 struct HalfTurn {
   double parts[3];
   double limit;
+  // So far under half of it that no rounding takes the sine past 1.
+  double under_half;
 };
 
 constexpr Format kSingle = {23, 127, 0x1.62e4p-1, 0x1.7f7d1cf79abcap-20, -105, 89, 10, 7, 3, 9, 13};
 constexpr Format kDouble = {52, 1023, 0x1.62e42feep-1, 0x1.a39ef35793c76p-33, -746, 710, 20, 13, 7, 21, 21};
 
 // The products of floats are exact only within a fused multiply-add.
-constexpr HalfTurn kSingleHalfTurn = {{0x1.921fb4p+1, 0x1.4442dp-23, 0x1.84698ap-47}, 1e5};
-constexpr HalfTurn kDoubleHalfTurn = {{0x1.921fb544p+1, 0x1.0b4611a6p-33, 0x1.3198a2e037073p-68}, 1e6};
+constexpr HalfTurn kSingleHalfTurn = {{0x1.921fb4p+1, 0x1.4442dp-23, 0x1.84698ap-47}, 1e5, 1.569};
+constexpr HalfTurn kDoubleHalfTurn = {{0x1.921fb544p+1, 0x1.0b4611a6p-33, 0x1.3198a2e037073p-68}, 1e6, 1.570796};
 constexpr double kInfinity = std::numeric_limits<double>::infinity();
 
 double InverseFactorial(int n) { return 1 / std::tgamma(n + 1); }
@@ -274,8 +276,6 @@ Value* SineOfAnyAngle(Emitter& e, Value* x, bool is_cos, int degree) {
 // wait. So a branch guesses that the angle is near zero, where the same steps give the same bits.
 // Without it the benchmark `scalar` takes a fifth longer, on an AMD EPYC with AVX2.
 Value* SineOfLikelySmallAngle(Emitter& e, Value* x, bool is_cos, int degree) {
-  // So far under that no rounding takes the sine past 1.
-  constexpr double kUnderQuarterTurn = 1.569;
   Polynomials polynomials(e, x->getType());
   // cos x = sin(pi / 2 - |x|). The test needs no more than one subtraction, and so is decided early.
   Value* roughly = is_cos ? e.CreateFSub(polynomials.Abs(x), polynomials.Number(std::numbers::pi / 2)) : x;
@@ -285,8 +285,8 @@ Value* SineOfLikelySmallAngle(Emitter& e, Value* x, bool is_cos, int degree) {
     Value* r = is_cos ? polynomials.LessHalfTurns(polynomials.Abs(x), polynomials.Number(0.5)) : x;
     yield(polynomials.SineNearZero(is_cos ? e.CreateFNeg(r) : r, r, degree));
   };
-  e.IfElse(e.CreateFCmpOLT(polynomials.Abs(roughly), polynomials.Number(kUnderQuarterTurn)), near_zero,
-           [&] { yield(SineOfAnyAngle(e, x, is_cos, degree)); });
+  Value* is_small = e.CreateFCmpOLT(polynomials.Abs(roughly), polynomials.Number(polynomials.half_turn().under_half));
+  e.IfElse(is_small, near_zero, [&] { yield(SineOfAnyAngle(e, x, is_cos, degree)); });
   llvm::PHINode* sine = e.CreatePHI(x->getType(), results.size());
   for (const auto& [result, block] : results) sine->addIncoming(result, block);
   return sine;
