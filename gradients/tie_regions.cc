@@ -21,8 +21,8 @@
 namespace loopgrad::internal {
 namespace {
 
-// Smooth terms have some hundreds of nodes for each of their region, and those of the next derivative thirty times
-// more.
+// This bounds the time to build a region's smooth terms. They have some hundreds of nodes for each node of the region,
+// and the terms of the next derivative have thirty times as many.
 constexpr int kMaxSmoothNodes = 24;
 
 bool IsSmoothAtTies(const Node& node) { return node.attrs.Find(kSmoothAtTiesAttr) != nullptr; }

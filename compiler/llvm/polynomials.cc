@@ -1,5 +1,5 @@
-// exp, log, small powers, tanh, the logistic function, sin and cos, without branches. Each reduces its argument to a
-// short interval and sums a Taylor series there. Most constants are split so that no fused multiply-add is needed.
+// exp, log, small powers, tanh, the logistic function, sin and cos; only the last two branch. Each reduces its argument
+// to a short interval and sums a Taylor series there. Most constants are split so that no fused multiply-add is needed.
 
 #include <cmath>
 #include <limits>
