@@ -40,6 +40,11 @@ Operation ConstantOf(DType dtype, int value) {
   return IsFloat(dtype) ? FloatConstant(dtype, value) : IntConstant(dtype, value);
 }
 
+Operation ElementOf(const Array& array, int64_t i) {
+  return IsFloat(array.dtype()) ? FloatConstant(array.dtype(), array.DoubleAt(i))
+                                : IntConstant(array.dtype(), array.IntAt(i));
+}
+
 double FloatOf(const Operation& constant) { return std::bit_cast<double>(constant.immediate); }
 
 Operation IdentityOf(Opcode combine, DType dtype) {

@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <string_view>
 
+#include "loopgrad/graph/array.h"
 #include "loopgrad/graph/dtype_util.h"
 #include "loopgrad/ops/names.h"
 
@@ -102,6 +103,7 @@ Operation OperationOn(Opcode code, DType dtype);
 Operation FloatConstant(DType dtype, double value);
 Operation IntConstant(DType dtype, int64_t value);
 Operation ConstantOf(DType dtype, int value);
+Operation ElementOf(const Array& array, int64_t i);
 double FloatOf(const Operation& constant);
 
 // The constant that kAdd, kMul, kMax, kMin, kAnd or kOr leaves others unchanged by.

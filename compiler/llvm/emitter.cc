@@ -159,7 +159,9 @@ void Emitter::BranchUnless(llvm::Value* usual, llvm::BasicBlock* rare) {
 
 llvm::Value* Emitter::OrElse(llvm::Value* holds, llvm::Value* usual, absl::FunctionRef<llvm::Value*()> rare) {
   llvm::BasicBlock* aside = NewBlock();
-  llvm::Value* always = LanesOf(holds) == 1 ? holds : CreateAndReduce(holds);
+  // As an integer, since LLVM would fill up an odd mask lane by lane to reduce it.
+  llvm::IntegerType* bits = getIntNTy(LanesOf(holds));
+  llvm::Value* always = CreateICmpEQ(CreateBitCast(holds, bits), llvm::Constant::getAllOnesValue(bits));
   llvm::BasicBlock* before = GetInsertBlock();
   BranchUnless(always, aside);
   llvm::BasicBlock* after = GetInsertBlock();

@@ -12,6 +12,7 @@
 #include "loopgrad/compiler/llvm/operations.h"
 #include "loopgrad/compiler/llvm/records.h"
 #include "loopgrad/compiler/llvm/row_steps.h"
+#include "loopgrad/compiler/llvm/row_sums.h"
 
 namespace loopgrad::internal::native {
 namespace {
@@ -44,6 +45,7 @@ class KernelEmitter {
         part_(part),
         max_lanes_(max_lanes),
         row_(e.target(), kernel, max_lanes),
+        row_sums_(e, kernel, row_),
         loaded_records_(LoadedRecords(kernel)),
         stored_records_(StoredRecords(kernel)) {
     for (const Term& term : kernel.terms) {
@@ -99,7 +101,7 @@ class KernelEmitter {
     const int group = is_of_rows ? row_.RowsInGroup() : 1;
     if (group > 1) {
       return e_.For(begin, end, group,
-                    [&](Value* first) { EmitGroup({first, e_.Least(e_.Plus(first, e_.Int(group)), end)}, group); });
+                    [&](Value* first) { EmitGroup({first, e_.Least(e_.Plus(first, e_.Int(group)), end)}); });
     }
     e_.For(begin, end, 1, [&](Value* index) {
       indices_.push_back(index);
@@ -140,78 +142,21 @@ class KernelEmitter {
     std::tie(indices_, rows_, are_rows_inside_, uniform_) = first_row;
   }
 
-  // At most `group` rows. For each reduction, each leaves as many partial results in a row of a square on the stack,
-  // or combines them with the others' if all the rows have one result.
-  void EmitGroup(Range rows, int group) {
-    const size_t count = row_.reductions().size();
-    const size_t words = static_cast<size_t>(group) * group;
-    Value* squares = e_.Scratch(static_cast<int64_t>(count * words * sizeof(double)), Emitter::Span::kKernel);
-    const auto row_of_square = [&](size_t r, Value* row) {
-      return e_.Offset(e_.Offset(squares, kFloat64, static_cast<int64_t>(r * words)), SumDType(Reduction(r)),
-                       e_.Plus(e_.Int(0), row, group));
-    };
-    const auto has_one_result = [&](size_t r) { return Reduction(r).view.strides.end()[-2] == 0; };
-    Values totals;
-    for (size_t r = 0; r < count; ++r)
-      totals.push_back(e_.Number(IdentityOf(*Reduction(r).combine, SumDType(Reduction(r))), group));
-    e_.For(rows.begin, rows.end, 1, totals, [&](Value* index) {
-      indices_.push_back(index);
-      const Values sums = EmitRow();
-      indices_.pop_back();
-      for (size_t r = 0; r < count; ++r) {
-        Value* partial = Folded(e_, CombineOf(Reduction(r)), sums[r], group);
-        if (has_one_result(r)) {
-          totals[r] = Combine(Reduction(r), totals[r], partial);
-        } else {
-          e_.Store(row_of_square(r, e_.CreateSub(index, rows.begin)), partial);
-        }
-      }
-    });
+  void EmitGroup(Range rows) {
     indices_.push_back(rows.begin);
-    for (size_t r = 0; r < count; ++r) {
-      if (has_one_result(r)) {
-        Write(Reduction(r), OutputRow(row_.reductions()[r]), Folded(e_, CombineOf(Reduction(r)), totals[r]));
-        continue;
-      }
-      Values square;
-      for (int row = 0; row < group; ++row)
-        square.push_back(e_.Load(row_of_square(r, e_.Int(row)), SumDType(Reduction(r)), group));
-      WriteGroup(r, FoldedTogether(e_, CombineOf(Reduction(r)), square), e_.CreateSub(rows.end, rows.begin),
-                 row_of_square(r, e_.Int(0)));
-    }
+    Values places;
+    for (size_t k : row_.reductions()) places.push_back(OutputRow(k));
+    row_sums_.EmitGroup(rows, places, [&](Value* index) {
+      indices_.back() = index;
+      return EmitRow();
+    });
     indices_.pop_back();
-  }
-
-  // The first `count` lanes of `results` are those of reduction r from the current row on. They may pass through
-  // `room`.
-  void WriteGroup(size_t r, Value* results, Value* count, Value* room) {
-    const Kernel::Output& output = Reduction(r);
-    const Dim stride = output.view.strides.end()[-2];
-    Value* first = OutputRow(row_.reductions()[r]);
-    const auto at_once = [&] { Write(output, first, results); };
-    const auto one_by_one = [&] {
-      e_.Store(room, results);
-      e_.For(e_.Int(0), count, 1, [&](Value* row) {
-        Write(output, e_.Offset(first, kernel_.stored_dtype_of(output), e_.Plus(e_.Int(0), row, stride)),
-              e_.Load(e_.Offset(room, SumDType(output), row), SumDType(output)));
-      });
-    };
-    if (stride != 1) return one_by_one();
-    e_.IfElse(e_.CreateICmpEQ(count, e_.Int(Emitter::LanesOf(results))), at_once, one_by_one);
   }
 
   // Those of `columns` that this part or tile is to do.
   Range Own(Range columns) {
     if (!range_ || !kernel_.splits_rows()) return columns;
     return {e_.Greatest(columns.begin, range_->begin), e_.Least(columns.end, range_->end)};
-  }
-
-  const Kernel::Output& Reduction(size_t r) const { return kernel_.outputs[row_.reductions()[r]]; }
-  DType SumDType(const Kernel::Output& output) const {
-    return row_.IsLongSum(output) ? kFloat64 : kernel_.dtype_of(output);
-  }
-  Operation CombineOf(const Kernel::Output& output) const {
-    return {*output.combine, kernel_.dtype_of(output), 0, /*may_fuse=*/true};
   }
 
   Value* RowOffset(const View& view) {
@@ -276,16 +221,6 @@ class KernelEmitter {
     return e_.Offset(starts_[kernel_.terms.size() + k], kernel_.stored_dtype_of(output), offset);
   }
 
-  // For each output that reduces the row, a vector of partial results: over a whole row, or over one block of it.
-  Values NewSums(bool of_whole_row) {
-    Values sums;
-    for (const Kernel::Output& output : kernel_.outputs) {
-      const DType dtype = of_whole_row ? SumDType(output) : kernel_.dtype_of(output);
-      if (row_.Reduces(output)) sums.push_back(e_.Number(IdentityOf(*output.combine, dtype), row_.lanes()));
-    }
-    return sums;
-  }
-
   // The terms that are the same along the row, as vectors where a term that varies needs them so.
   Values SpreadUniformTerms(int lanes) {
     Values terms = uniform_;
@@ -297,21 +232,11 @@ class KernelEmitter {
     return terms;
   }
 
-  // A last step of few `lanes` need not be widened past one register.
-  void NarrowSums(Values& sums, int lanes) {
-    if (row_.HasLongSum()) return;
-    for (size_t r = 0; r < sums.size(); ++r) {
-      const Kernel::Output& output = Reduction(r);
-      const int needed = static_cast<int>(std::bit_ceil<unsigned>(lanes));
-      sums[r] = Folded(e_, CombineOf(output), sums[r], std::max(needed, e_.target().lanes(kernel_.dtype_of(output))));
-    }
-  }
-
   void EmitBetweenCuts(Values& sums) {
     int64_t begin = 0;
     for (int64_t end : row_.Cuts()) {
       const int lanes = static_cast<int>(std::min<int64_t>(row_.lanes(), end - begin));
-      if (lanes < row_.lanes()) NarrowSums(sums, lanes);
+      if (lanes < row_.lanes()) row_sums_.Narrow(sums, lanes);
       const Values terms = SpreadUniformTerms(lanes);
       const int64_t count = (end - begin) / lanes;
       const int64_t in_loop = !is_at_edge_ && row_.AreWorthUnrolling(count) ? 1 : count;
@@ -354,16 +279,15 @@ class KernelEmitter {
   // Gives the partial results of the reductions.
   Values EmitRow() {
     StartRow();
-    Values sums = NewSums(/*of_whole_row=*/true);
+    Values sums = row_sums_.Start(/*of_whole_row=*/true);
     row_.length().known() ? EmitBetweenCuts(sums) : EmitWithMaskedEnds(sums);
     return sums;
   }
 
   void WriteSums(const Values& sums) {
-    for (size_t r = 0; r < sums.size(); ++r) {
-      const Kernel::Output& output = Reduction(r);
-      Write(output, rows_[kernel_.terms.size() + row_.reductions()[r]], Folded(e_, CombineOf(output), sums[r]));
-    }
+    Values places;
+    for (size_t k : row_.reductions()) places.push_back(rows_[kernel_.terms.size() + k]);
+    row_sums_.Write(sums, places);
   }
 
   // A row with a long float32 sum goes block by block, each with sums of its own.
@@ -376,9 +300,9 @@ class KernelEmitter {
     const int64_t block = kMaxFloat32Chain * lanes;
     e_.For(own.begin, own.end, block, sums, [&](Value* first) {
       Value* next = e_.Plus(first, e_.Int(block));
-      Values of_block = NewSums(/*of_whole_row=*/false);
+      Values of_block = row_sums_.Start(/*of_whole_row=*/false);
       steps(first, e_.Least(next, own.end), of_block);
-      for (size_t r = 0; r < sums.size(); ++r) sums[r] = Combine(Reduction(r), sums[r], of_block[r]);
+      row_sums_.Add(sums, of_block);
     });
   }
 
@@ -401,14 +325,14 @@ class KernelEmitter {
       const Kernel::Output& output = kernel_.outputs[k];
       Value* value = e_.Spread(terms[output.term], step.lanes);
       if (strip_ && RowSteps::ReducesColumns(output)) {
-        *sum = Combine(output, *sum, value);
+        *sum = Combined(e_, kernel_, output, *sum, value);
         ++sum;
         continue;
       }
       if (row_.Reduces(output)) {
         const Operation identity = IdentityOf(*output.combine, kernel_.dtype_of(output));
         if (step.mask) value = e_.CreateSelect(step.mask, value, e_.Number(identity, row_.lanes()));
-        *sum = Combine(output, *sum, FilledUp(e_, value, identity, Emitter::LanesOf(*sum)));
+        *sum = Combined(e_, kernel_, output, *sum, FilledUp(e_, value, identity, Emitter::LanesOf(*sum)));
         ++sum;
         continue;
       }
@@ -417,7 +341,7 @@ class KernelEmitter {
       const DType dtype = kernel_.stored_dtype_of(output);
       Value* place = e_.Offset(rows_[terms.size() + k], dtype, offset);
       if (step.mask) {
-        if (output.combine) value = Combine(output, e_.LoadWhere(step.mask, place, dtype, stride), value);
+        if (output.combine) value = Combined(e_, kernel_, output, e_.LoadWhere(step.mask, place, dtype, stride), value);
         e_.StoreWhere(step.mask, place, value, stride);
         continue;
       }
@@ -426,11 +350,11 @@ class KernelEmitter {
         continue;
       }
       if (stride == 1) {
-        Write(output, place, value);
+        WriteOutput(e_, kernel_, output, place, value);
         continue;
       }
       for (int lane = 0; lane < step.lanes; ++lane) {
-        Write(output, e_.Offset(place, dtype, lane * stride), e_.Lane(value, lane));
+        WriteOutput(e_, kernel_, output, e_.Offset(place, dtype, lane * stride), e_.Lane(value, lane));
       }
     }
   }
@@ -552,24 +476,13 @@ class KernelEmitter {
     return e_.Resized(e_.LoadFirst(place, dtype, lanes, static_cast<int>(std::bit_ceil<unsigned>(lanes))), lanes);
   }
 
-  // In the precision of `a`.
-  Value* Combine(const Kernel::Output& output, Value* a, Value* b) {
-    if (b->getType() != a->getType()) b = e_.CreateFPCast(b, a->getType());
-    return EmitOperation(e_, CombineOf(output), {a, b});
-  }
-
-  void Write(const Kernel::Output& output, Value* place, Value* value) {
-    if (output.combine)
-      value = Combine(output, e_.Load(place, kernel_.stored_dtype_of(output), Emitter::LanesOf(value)), value);
-    e_.Store(place, value);
-  }
-
   Emitter& e_;
   const Kernel& kernel_;
   const KernelInputs& inputs_;
   Value* part_;
   int64_t max_lanes_;
   RowSteps row_;
+  RowSums row_sums_;
   std::vector<Record> loaded_records_;
   std::vector<Record> stored_records_;
   Values starts_;  // Of the view of each term, and then of each output.

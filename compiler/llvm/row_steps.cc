@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <utility>
 
 #include "loopgrad/compiler/ir/accesses.h"
 
@@ -30,6 +31,12 @@ int LatencyOf(Opcode code) {
   if (!IsArithmetic(code) || IsCall(code) || code == Opcode::kNeg) return 0;
   if (IsPolynomial(code)) return 60;
   return code == Opcode::kDiv || code == Opcode::kRem || code == Opcode::kSqrt ? 16 : 3;
+}
+
+// Whether it leaves rare operands to the C library.
+bool MayBranch(const Operation& operation) {
+  return operation.code == Opcode::kSin || operation.code == Opcode::kCos ||
+         (operation.code == Opcode::kLibm && kLibmFunctions[operation.immediate].name == "fmod");
 }
 
 }  // namespace
@@ -63,6 +70,14 @@ std::set<int64_t> RowSteps::Cuts() const {
     if (!term.has_view() || IsTestedInSteps(term.view)) continue;
     for (int64_t edge : {BoundsOf(term.view).begin.value(), BoundsOf(term.view).end.value()}) {
       cuts.insert({edge / lanes_ * lanes_, std::min((edge + lanes_ - 1) / lanes_ * lanes_, end)});
+    }
+  }
+  // LLVM hands an odd vector of several registers from one block to the next as single lanes. So a last step that has
+  // a loop or a branch inside is cut up.
+  if (rows_in_strip_ > 1 || std::ranges::any_of(kernel_.terms, MayBranch, &Term::operation)) {
+    for (auto rest = static_cast<uint64_t>(end % lanes_); std::cmp_greater(rest, RegisterLanes());) {
+      rest -= std::bit_floor(rest);
+      cuts.insert(end - static_cast<int64_t>(rest));
     }
   }
   cuts.erase(0);
@@ -123,6 +138,14 @@ int RowSteps::RowsInGroup() const {
   return reductions_.empty() || group < kMinGroup || kernel_.shape.end()[-2].typical() < group ? 1 : group;
 }
 
+// Of the widest dtype that it writes.
+int RowSteps::RegisterLanes() const {
+  int lanes = target_.lanes(kFloat32);
+  for (const Kernel::Output& output : kernel_.outputs)
+    lanes = std::min(lanes, target_.lanes(kernel_.stored_dtype_of(output)));
+  return lanes;
+}
+
 // The cycles that one step takes from its loads to its last result.
 int RowSteps::LongestWait() const {
   std::vector<int> waits;
@@ -164,7 +187,8 @@ int RowSteps::ChooseLanes() const {
   } else if (!is_bounded && cost <= kShortBody) {
     // Several registers at a time. With bounds, that would widen the slow steps at the edges.
     lanes *= (reduces || rows_in_strip_ > 1) && cost <= kTinyBody ? 4 : 2;
-  } else if (length().typical() >= int64_t{4} * lanes && LongestWait() >= kLongWait) {
+  } else if (length().typical() >= int64_t{4} * lanes && LongestWait() >= std::max(kLongWait, cost / 2)) {
+    // A body with more instructions than that fills the wait by itself, and would only run out of registers.
     lanes *= 2;
   }
   // A long body would rather leave lanes idle than go through a short row twice.

@@ -48,6 +48,7 @@ class RowSteps {
 
  private:
   int64_t ChooseRowsInStrip() const;
+  int RegisterLanes() const;
   int LongestWait() const;
   int ChooseLanes() const;
 

@@ -13,11 +13,6 @@ constexpr int64_t kMaxUnpacked = 4;
 
 Term LoadOf(DType dtype, View view) { return {.operation = {Opcode::kLoad, dtype}, .view = std::move(view)}; }
 
-Operation ElementOf(const Array& array, int64_t i) {
-  return IsFloat(array.dtype()) ? FloatConstant(array.dtype(), array.DoubleAt(i))
-                                : IntConstant(array.dtype(), array.IntAt(i));
-}
-
 Term TermOf(const Builder& b, ValueId scalar) {
   const Operation& operation = b[scalar].operation;
   return {operation.code == Opcode::kConstant ? operation : Operation{Opcode::kScalar, operation.dtype, scalar}};

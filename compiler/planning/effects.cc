@@ -41,15 +41,16 @@ bool IsBarrier(const Statement& statement) {
   return statement.As<Loop>() || statement.As<Switch>() || statement.As<Parallel>() || statement.As<HostCall>();
 }
 
-bool IsPlainChoice(const Statement& statement) {
+bool HidesEffects(const Statement& statement) {
   constexpr size_t kMaxStatements = 200;
   const auto is_plain = [](const Statement& each) {
     return each.As<Compute>() || each.As<Store>() || each.As<Kernel>() || each.As<Product>();
   };
   const auto* choice = statement.As<Switch>();
-  return choice != nullptr && std::ranges::all_of(choice->branches, [&](const Switch::Branch& branch) {
-           return branch.block.size() <= kMaxStatements && std::ranges::all_of(branch.block, is_plain);
-         });
+  if (choice == nullptr) return IsBarrier(statement);
+  return std::ranges::any_of(choice->branches, [&](const Switch::Branch& branch) {
+    return branch.block.size() > kMaxStatements || !std::ranges::all_of(branch.block, is_plain);
+  });
 }
 
 }  // namespace loopgrad::internal::native

@@ -29,11 +29,12 @@ class Effects {
   bool has_check_ = false;
 };
 
-// Whether it does more than Effects can tell, so that no kernel may move past it.
+// Whether it has blocks of its own, or calls the host.
 bool IsBarrier(const Statement& statement);
 
-// Whether it is a Switch whose short branches only compute. Effects can tell what such a barrier does after all.
-bool IsPlainChoice(const Statement& statement);
+// Whether it does more than Effects can tell, so that no kernel may move past it. Every barrier does, but for a Switch
+// whose short branches only compute.
+bool HidesEffects(const Statement& statement);
 
 }  // namespace loopgrad::internal::native
 

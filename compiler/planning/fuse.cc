@@ -11,9 +11,6 @@ namespace {
 // A kernel looks this many statements and kernels back for a partner, which keeps the pass linear.
 constexpr size_t kMaxStatementsBack = 500;
 constexpr int kMaxKernelsBack = 24;
-// Estimates of where a joint loop would run out of registers, and of streams that the prefetcher can follow.
-constexpr size_t kMaxTerms = 160;
-constexpr size_t kMaxOutputs = 16;
 // Kernels with no memory in common gain only a loop, and are joined only if they are short.
 constexpr size_t kMaxUnrelatedTerms = 12;
 
@@ -71,7 +68,7 @@ std::optional<Kernel> Joined(Kernel first, Kernel second) {
 
 class Fuser {
  public:
-  explicit Fuser(Program& program) : program_(program), reads_(program.storages.size()) {
+  Fuser(Program& program, FusionLimits limits) : program_(program), limits_(limits), reads_(program.storages.size()) {
     ForEachWithin(program.body, [&](Statement& statement) { CountReads(statement, 1); });
   }
 
@@ -108,7 +105,7 @@ class Fuser {
       const StorageId id = output.view.start.storage;
       return program_.storages[id].kind == Storage::Kind::kBuffer && reads_[id] == 0;
     });
-    if (kernel.terms.size() > kMaxTerms || kernel.outputs.size() > kMaxOutputs) {
+    if (kernel.terms.size() > limits_.terms || kernel.outputs.size() > limits_.outputs) {
       count_joint(-1);
       return std::nullopt;
     }
@@ -155,7 +152,7 @@ class Fuser {
     int kernels = 0;
     for (size_t early = late; early-- > 0 && late - early <= kMaxStatementsBack && kernels < kMaxKernelsBack;) {
       const Statement& statement = block[early];
-      if (IsBarrier(statement) && !IsPlainChoice(statement)) break;
+      if (HidesEffects(statement)) break;
       if (!statement.As<Kernel>() || ElementCount(statement.As<Kernel>()->shape) != size) continue;
       ++kernels;
       if (const std::optional<size_t> joint = TryToJoin(block, early, late)) return joint;
@@ -164,11 +161,12 @@ class Fuser {
   }
 
   Program& program_;
+  FusionLimits limits_;
   std::vector<int> reads_;  // Of each storage, in the whole program.
 };
 
 }  // namespace
 
-void FuseKernels(Program& program) { Fuser(program).FuseIn(program.body); }
+void FuseKernels(Program& program, FusionLimits limits) { Fuser(program, limits).FuseIn(program.body); }
 
 }  // namespace loopgrad::internal::native

@@ -15,6 +15,11 @@ void Plan(Program& program) {
   if (!is_gang && UnrollNeighbours(program)) FuseKernels(program);
   RemoveDeadCode(program);
   if (!is_gang) OrientKernels(program);
+  if (!is_gang) {
+    // Kernels that went through their elements in different orders may agree by now.
+    FuseKernels(program, UnrollComponents(program) ? kLimitsForComponents : FusionLimits());
+    RemoveDeadCode(program);
+  }
   if (!is_gang) RebalanceKernels(program);
   if (!is_gang) SplitIntoBands(program);
   ShapeLoops(program);

@@ -29,8 +29,14 @@ void RetargetProducts(Program& program);
 // have no such axis, as a difference of points can with its length.
 void UnrollShortAxes(Program& program);
 
+// Estimates of where a joint loop would run out of registers, and of streams that the prefetcher can follow.
+struct FusionLimits {
+  size_t terms = 160;
+  size_t outputs = 16;
+};
+
 // Joins kernels of one shape that touch the same memory.
-void FuseKernels(Program& program);
+void FuseKernels(Program& program, FusionLimits limits = {});
 
 // Writes out the reduction of a few elements that are gathered for each row, as its neighbours in a graph are. Returns
 // whether there was one, which may then be joined with more kernels.
@@ -38,6 +44,13 @@ bool UnrollNeighbours(Program& program);
 
 // Chooses the axis that each kernel's vectors run along, and copies what it reads again and again into that order.
 void OrientKernels(Program& program);
+
+// Writes out a first axis of up to a dozen components, such as species or directions, if a kernel sums over it or
+// repeats a row along it. Returns whether there was one, which may then be joined with the kernels on single rows.
+bool UnrollComponents(Program& program);
+
+// Few terms of one component are live beside those of another, so such kernels may grow longer.
+inline constexpr FusionLimits kLimitsForComponents = {.terms = 600, .outputs = 48};
 
 // Moves cheap terms between kernels that could not be joined, or repeats them, so that fewer tensors pass through
 // memory.

@@ -221,7 +221,7 @@ class Rebalancer {
     Effects between(program_);
     int pairs = 0;
     for (size_t early = late; early-- > 0 && late - early <= kMaxStatementsBack && pairs < kMaxPairs;) {
-      if (IsBarrier(block[early]) && !IsPlainChoice(block[early])) break;
+      if (HidesEffects(block[early])) break;
       if (block[early].As<Kernel>() && Feeds(*block[early].As<Kernel>(), *block[late].As<Kernel>())) {
         Rebalance(block[early], block[late], between);
         ++pairs;

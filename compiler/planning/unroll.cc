@@ -15,6 +15,12 @@ namespace {
 constexpr int64_t kMaxUnrolledTerms = 160;
 constexpr int64_t kMinGatheredRows = 16;
 constexpr int64_t kMaxNeighbours = 8;
+// Such as the nine directions of a lattice, or ten classes. The partial results of more would not stay in registers.
+constexpr int64_t kMaxComponents = 12;
+constexpr int64_t kMaxComponentTerms = 400;
+constexpr int64_t kMaxComponentOutputs = 32;
+// The code for the end of a shorter row would be as much as half of the work.
+constexpr int64_t kMinComponentLength = 64;
 
 bool IsShort(const Kernel& kernel, int64_t longest) {
   const Dim length = kernel.shape.back();
@@ -49,15 +55,49 @@ bool RunsAlongAnotherAxis(const Target& target, Kernel kernel) {
   return kernel.shape.back() == length && VectorAxis(target, kernel) + 1 < kernel.shape.size();
 }
 
-Kernel Unrolled(const Kernel& kernel) {
-  AxisMap column = AxisMap::Over(kernel.shape);
-  column.axes.pop_back();
-  std::vector<AxisMap> columns;
-  for (int64_t index = 0; index < kernel.shape.back().value(); ++index) {
-    column.origin.back() = index;
-    columns.push_back(column);
+bool HasFewComponents(const Kernel& kernel) {
+  const Dim count = kernel.shape[0];
+  if (kernel.shape.size() == 1 || !count.known() || count.value() > kMaxComponents || Scatters(kernel)) return false;
+  int64_t outputs = 0;
+  for (const Kernel::Output& output : kernel.outputs) outputs += output.view.strides[0] == 0 ? 1 : count.value();
+  return outputs <= kMaxComponentOutputs && count.value() * std::ssize(kernel.terms) <= kMaxComponentTerms &&
+         kernel.shape.back().typical() >= kMinComponentLength;
+}
+
+// Whether it hands a row on to other kernels or takes one from them, which is the same for all its components.
+bool SharesRow(const Program& program, const Kernel& kernel) {
+  const auto is_shared = [&](const View& view) {
+    const Storage::Kind kind = program.storages[view.start.storage].kind;
+    return view.strides[0] == 0 && view.strides.back() != 0 && kind != Storage::Kind::kArgument &&
+           kind != Storage::Kind::kConstant;
+  };
+  return std::ranges::any_of(kernel.outputs, is_shared, &Kernel::Output::view) ||
+         std::ranges::any_of(kernel.terms, [&](const Term& term) { return term.is_load() && is_shared(term.view); });
+}
+
+Kernel UnrolledAlong(const Kernel& kernel, size_t axis) {
+  AxisMap slice = AxisMap::Over(kernel.shape);
+  slice.axes.erase(slice.axes.begin() + static_cast<ptrdiff_t>(axis));
+  std::vector<AxisMap> slices;
+  for (int64_t index = 0; index < kernel.shape[axis].value(); ++index) {
+    slice.origin[axis] = index;
+    slices.push_back(slice);
   }
-  return OnPieces(kernel, columns);
+  return OnPieces(kernel, slices);
+}
+
+Kernel Unrolled(const Kernel& kernel) { return UnrolledAlong(kernel, kernel.shape.size() - 1); }
+
+// The weights of components are often 1, -1 or equal to each other, which saves products once they are known.
+void InlineConstants(const Program& program, Kernel& kernel) {
+  for (Term& term : kernel.terms) {
+    const Address& start = term.view.start;
+    if (!term.is_plain_load() || !start.indices.empty() || !start.offset.known()) continue;
+    const Storage& storage = program.storages[start.storage];
+    if (storage.kind == Storage::Kind::kConstant && ElementCount(Footprint(term.view, kernel.shape)) == 1)
+      term = {ElementOf(storage.constant.array(), start.offset.value())};
+  }
+  SimplifyTerms(kernel);
 }
 
 // An output that combines each element with a place of its own becomes a plain one, which later kernels can join.
@@ -111,6 +151,16 @@ bool UnrollNeighbours(Program& program) {
   };
   return UnrollWhere(program, can_unroll, GathersElements, [](const Kernel& kernel) {
     Kernel unrolled = Unrolled(kernel);
+    CombineInTerms(unrolled);
+    return unrolled;
+  });
+}
+
+bool UnrollComponents(Program& program) {
+  const auto gains = [&](const Kernel& kernel) { return SharesRow(program, kernel); };
+  return UnrollWhere(program, HasFewComponents, gains, [&](const Kernel& kernel) {
+    Kernel unrolled = UnrolledAlong(kernel, 0);
+    InlineConstants(program, unrolled);
     CombineInTerms(unrolled);
     return unrolled;
   });

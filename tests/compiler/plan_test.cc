@@ -237,6 +237,18 @@ TEST(Plan, GoesOverPointsOnceAndByColumns) {
   EXPECT_TRUE(Succeeds(Trial(program, inputs).CheckReverseMode()));
 }
 
+TEST(Plan, GoesOverAFewComponentsOnceWithTheirSums) {
+  const Program program = LoopAndGradients([](auto&, auto& f, auto& x) {
+    const Tensor weights = Constant({1.0, -1.0, 0.0, 0.5, 0.5, 2.0, 1.0}, {7, 1});
+    const Tensor total = Sum(Square(f), 0) + 1;
+    return f * x[2] / total + weights * Sum(weights * f, 0) - Max(f, 0);
+  });
+  const Tensors inputs = {Constant(3), Noise({7, 101}), Noise({7, 101})};
+  EXPECT_THAT(InLoops(program, inputs, "kernel"), Each(Not(HasSubstr("[7,101]"))));
+  EXPECT_THAT(InLoops(program, inputs, "t"), Each(Not(HasSubstr("load constant"))));
+  ExpectEnginesAgree(program, inputs);
+}
+
 TEST(Plan, StoresNothingForEachPairOfPoints) {
   const Program program = LoopAndGradients([](auto&, auto& p, auto&) {
     const Tensor gaps = p(kNewAxis) - p(kAll, kNewAxis);
