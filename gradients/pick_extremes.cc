@@ -32,7 +32,7 @@ namespace loopgrad::internal {
 namespace {
 
 // Below these, the passes over the whole input cost less than the indices do.
-constexpr int64_t kMinCandidates = 32;
+constexpr int64_t kMinCandidates = 16;
 constexpr int64_t kMinElements = 256;
 // The gradient of a lookup scatters each element by itself, so far fewer repay the indices.
 constexpr int64_t kMinLookedUpCandidates = 4;

@@ -157,11 +157,17 @@ void Emitter::BranchUnless(llvm::Value* usual, llvm::BasicBlock* rare) {
   SetInsertPoint(next);
 }
 
-llvm::Value* Emitter::OrElse(llvm::Value* holds, llvm::Value* usual, absl::FunctionRef<llvm::Value*()> rare) {
-  llvm::BasicBlock* aside = NewBlock();
+llvm::Value* Emitter::IsTrueInAllLanes(llvm::Value* mask) {
+  if (const auto* known = llvm::dyn_cast<llvm::Constant>(mask)) return getInt1(known->isAllOnesValue());
   // As an integer, since LLVM would fill up an odd mask lane by lane to reduce it.
-  llvm::IntegerType* bits = getIntNTy(LanesOf(holds));
-  llvm::Value* always = CreateICmpEQ(CreateBitCast(holds, bits), llvm::Constant::getAllOnesValue(bits));
+  llvm::IntegerType* bits = getIntNTy(LanesOf(mask));
+  return CreateICmpEQ(CreateBitCast(mask, bits), llvm::Constant::getAllOnesValue(bits));
+}
+
+llvm::Value* Emitter::OrElse(llvm::Value* holds, llvm::Value* usual, absl::FunctionRef<llvm::Value*()> rare) {
+  llvm::Value* always = IsTrueInAllLanes(holds);
+  if (always == getTrue()) return usual;
+  llvm::BasicBlock* aside = NewBlock();
   llvm::BasicBlock* before = GetInsertBlock();
   BranchUnless(always, aside);
   llvm::BasicBlock* after = GetInsertBlock();
@@ -188,6 +194,17 @@ void Emitter::IfElse(llvm::Value* condition, absl::FunctionRef<void()> then, abs
     CreateBr(join);
   }
   SetInsertPoint(join);
+}
+
+llvm::Value* Emitter::Choose(llvm::Value* condition, absl::FunctionRef<llvm::Value*()> then,
+                             absl::FunctionRef<llvm::Value*()> otherwise) {
+  std::vector<std::pair<llvm::Value*, llvm::BasicBlock*>> results;
+  const auto yield = [&](llvm::Value* result) { results.emplace_back(result, GetInsertBlock()); };
+  IfElse(condition, [&] { yield(then()); }, [&] { yield(otherwise()); });
+  if (results.size() == 1) return results[0].first;
+  llvm::PHINode* chosen = CreatePHI(results[0].first->getType(), results.size());
+  for (const auto& [result, block] : results) chosen->addIncoming(result, block);
+  return chosen;
 }
 
 void Emitter::For(llvm::Value* begin, llvm::Value* end, int64_t step, Values& state,

@@ -70,9 +70,14 @@ class Emitter : public llvm::IRBuilder<> {
   llvm::BasicBlock* NewBlock() { return llvm::BasicBlock::Create(getContext(), "", function()); }
   // Goes to `rare` unless `usual` holds, and goes on in a new block if it does.
   void BranchUnless(llvm::Value* usual, llvm::BasicBlock* rare);
+  // A scalar, which is a constant if `mask` is.
+  llvm::Value* IsTrueInAllLanes(llvm::Value* mask);
   // `usual` if `holds` does in every lane, and else what `rare` makes.
   llvm::Value* OrElse(llvm::Value* holds, llvm::Value* usual, absl::FunctionRef<llvm::Value*()> rare);
   void IfElse(llvm::Value* condition, absl::FunctionRef<void()> then, absl::FunctionRef<void()> otherwise);
+  // The same for branches that make a value.
+  llvm::Value* Choose(llvm::Value* condition, absl::FunctionRef<llvm::Value*()> then,
+                      absl::FunctionRef<llvm::Value*()> otherwise);
 
   // `for (i = begin; i < end; i += step) body(i)`, where the body may update `state`.
   void For(llvm::Value* begin, llvm::Value* end, int64_t step, Values& state,

@@ -63,10 +63,6 @@ Value* Lanes::Apply(const Operation& operation, absl::Span<const Operand> operan
   for (const Operand& operand : operands) values.push_back(operand.value);
   if (code != Opcode::kAcross && std::ranges::all_of(values, IsUniform)) return operate(operation, values);
   if (code == Opcode::kSelect) return Select(values[0], values[1], values[2]);
-  const auto* exponent = llvm::dyn_cast<llvm::ConstantFP>(values.back());
-  if (code == Opcode::kLibm && kLibmFunctions[operation.immediate].name == "pow" && exponent != nullptr) {
-    if (Value* power = EmitFractionalPower(e_, values[0], exponent->getValueAPF().convertToDouble())) return power;
-  }
   for (Value*& value : values) value = Spread(value);
   if (operation.dtype == kBool && (code == Opcode::kAnd || code == Opcode::kOr || code == Opcode::kNot)) {
     return operate(operation, values);

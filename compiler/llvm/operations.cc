@@ -160,6 +160,38 @@ Value* CallByLane(Emitter& e, const Operation& operation, const Values& operands
   return e.Pack(results);
 }
 
+Value* CallLibrary(Emitter& e, const Operation& operation, const Values& operands) {
+  if (e.target().vector_abi == 0) return CallByLane(e, operation, operands);
+  const int width = e.target().lanes(operation.dtype);
+  const std::string name =
+      Text("_ZGV", std::string(1, e.target().vector_abi), "N", width, std::string(operands.size(), 'v'), "_",
+           kLibmFunctions[operation.immediate].name, operation.dtype == kFloat32 ? "f" : "");
+  return InRegisters(e, operands, width, [&](const Values& arguments) {
+    llvm::CallInst* call = e.CallC(name.c_str(), arguments[0]->getType(), arguments);
+    call->setDoesNotAccessMemory();
+    return call;
+  });
+}
+
+// Small fractions, the exponents of most fitted laws, take under half the library's time. Whole and half numbers go to
+// the library, as people expect 3^2 and 9^0.5 to be exact.
+Value* Power(Emitter& e, const Operation& operation, const Values& operands) {
+  Value* y = operands[1];
+  const auto number = [&](double value) { return llvm::ConstantFP::get(y->getType(), value); };
+  // A sum with this is rounded to a half number. Unlike an intrinsic, it folds for a constant exponent.
+  Value* rounder = number(operation.dtype == kFloat32 ? 0x1.8p22 : 0x1.8p51);
+  Value* is_fraction = e.CreateAnd({e.CreateFCmpOGT(y, number(-kFractionalPowerLimit)),
+                                    e.CreateFCmpOLT(y, number(kFractionalPowerLimit)),
+                                    e.CreateFCmpONE(e.CreateFSub(e.CreateFAdd(y, rounder), rounder), y)});
+  const auto by_series = [&] { return EmitFractionalPower(e, operands[0], y); };
+  const auto by_library = [&] { return CallLibrary(e, operation, operands); };
+  const auto by_either = [&] {
+    Value* usual = by_series();
+    return e.OrElse(is_fraction, usual, [&] { return e.CreateSelect(is_fraction, usual, by_library()); });
+  };
+  return e.Choose(e.IsTrueInAllLanes(e.CreateNot(is_fraction)), by_library, by_either);
+}
+
 // The bits of fmod, which has no form for vectors. The product of a whole quotient is taken off without rounding, and
 // the quotient is at most one too large. Only a huge one, or an operand that is not finite, needs the library.
 Value* Remainder(Emitter& e, const Operation& operation, const Values& operands) {
@@ -203,16 +235,7 @@ Value* InRegisters(Emitter& e, const Values& operands, int width, absl::Function
 Value* CallOnVectors(Emitter& e, const Operation& operation, const Values& operands) {
   const std::string_view function = kLibmFunctions[operation.immediate].name;
   if (function == "fmod") return Remainder(e, operation, operands);
-  if (e.target().vector_abi == 0) return CallByLane(e, operation, operands);
-  const int width = e.target().lanes(operation.dtype);
-  const std::string name =
-      Text("_ZGV", std::string(1, e.target().vector_abi), "N", width, std::string(operands.size(), 'v'), "_", function,
-           operation.dtype == kFloat32 ? "f" : "");
-  return InRegisters(e, operands, width, [&](const Values& arguments) {
-    llvm::CallInst* call = e.CallC(name.c_str(), arguments[0]->getType(), arguments);
-    call->setDoesNotAccessMemory();
-    return call;
-  });
+  return function == "pow" ? Power(e, operation, operands) : CallLibrary(e, operation, operands);
 }
 
 Value* EmitOperation(Emitter& e, const Operation& operation, const Values& operands) {

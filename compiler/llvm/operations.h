@@ -13,15 +13,16 @@ llvm::Value* EmitOperation(Emitter& e, const Operation& operation, const Values&
 llvm::Value* InRegisters(Emitter& e, const Values& operands, int width,
                          absl::FunctionRef<llvm::Value*(const Values&)> apply);
 
-// A kLibm by the C library's function for vectors, if it has one. EmitOperation does so too, except for a scalar, whose
-// last bits may then differ.
+// A kLibm by the C library's function for vectors, or by quicker code. EmitOperation does so too, except for a scalar,
+// whose last bits may then differ.
 llvm::Value* CallOnVectors(Emitter& e, const Operation& operation, const Values& operands);
 
 // An operation for which IsPolynomial holds. Every lane gets the same bits as a scalar would.
 llvm::Value* EmitPolynomial(Emitter& e, Opcode code, llvm::Value* x);
 
-// `x` to the power `y`, as a step size's controller needs it. Null unless `y` is a fraction between -2 and 2.
-llvm::Value* EmitFractionalPower(Emitter& e, llvm::Value* x, double y);
+// `x` to the power `y`, for a `y` that is no whole number and is smaller in size than the limit.
+inline constexpr double kFractionalPowerLimit = 4;
+llvm::Value* EmitFractionalPower(Emitter& e, llvm::Value* x, llvm::Value* y);
 
 // EmitPolynomial by a call to a function that the whole module shares.
 llvm::Value* CallPolynomial(Emitter& e, Opcode code, llvm::Value* x);

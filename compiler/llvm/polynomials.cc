@@ -67,22 +67,24 @@ class Polynomials {
   }
 
   // With x = 2^n m, it is 2^(n y) m^y. The whole part of n y is found exactly, so only small numbers are rounded.
-  Value* Power(Value* x, double y) {
+  Value* Power(Value* x, Value* y) {
     const auto [n, f, s, correction] = SplitForLog(x);
-    // So few bits that their product with any n is exact.
-    const int bits = format_.mantissa_bits - 12;
-    const double high = std::ldexp(std::round(std::ldexp(y, bits)), -bits);
+    // This sum leaves so few bits of y that their product with any n is exact.
+    Value* high = e_.CreateFSub(e_.CreateFAdd(y, Number(0x1.8p12)), Number(0x1.8p12));
+    Value* low = e_.CreateFMul(e_.CreateFSub(y, high), Number(std::numbers::ln2));
     const double limit = format_.bias + format_.mantissa_bits + 8;
-    Value* whole = AtMost(AtLeast(e_.CreateFMul(n, Number(high)), -limit), limit);
-    Value* rest =
-        MulAdd(e_, MulAdd(e_, s, correction, f), Number(y), e_.CreateFMul(n, Number((y - high) * std::numbers::ln2)));
+    Value* whole = AtMost(AtLeast(e_.CreateFMul(n, high), -limit), limit);
+    Value* rest = MulAdd(e_, MulAdd(e_, s, correction, f), y, e_.CreateFMul(n, low));
     Value* offset = Number(Rounder() + 2 * format_.bias);
     Value* rounded = e_.CreateFAdd(MulAdd(e_, rest, Number(std::numbers::log2e), whole), offset);
     Value* fraction = e_.CreateFSub(whole, e_.CreateFSub(rounded, offset));
     Value* power = ScaledExp(MulAdd(e_, fraction, Number(std::numbers::ln2), rest), Bits(rounded));
     power = e_.CreateSelect(e_.CreateFCmpOGT(x, Number(0)), power, llvm::ConstantFP::getNaN(type_));
-    power = e_.CreateSelect(e_.CreateFCmpOEQ(x, Number(0)), Number(y > 0 ? 0 : kInfinity), power);
-    return e_.CreateSelect(e_.CreateFCmpOEQ(Abs(x), Number(kInfinity)), Number(y > 0 ? kInfinity : 0), power);
+    const auto by_sign = [&](double if_positive, double if_negative) {
+      return e_.CreateSelect(e_.CreateFCmpOGT(y, Number(0)), Number(if_positive), Number(if_negative));
+    };
+    power = e_.CreateSelect(e_.CreateFCmpOEQ(x, Number(0)), by_sign(0, kInfinity), power);
+    return e_.CreateSelect(e_.CreateFCmpOEQ(Abs(x), Number(kInfinity)), by_sign(kInfinity, 0), power);
   }
 
   Value* Sigmoid(Value* x) { return e_.CreateFDiv(Number(1), e_.CreateFAdd(Exp(e_.CreateFNeg(x)), Number(1))); }
@@ -279,17 +281,12 @@ Value* SineOfLikelySmallAngle(Emitter& e, Value* x, bool is_cos, int degree) {
   Polynomials polynomials(e, x->getType());
   // cos x = sin(pi / 2 - |x|). The test needs no more than one subtraction, and so is decided early.
   Value* roughly = is_cos ? e.CreateFSub(polynomials.Abs(x), polynomials.Number(std::numbers::pi / 2)) : x;
-  std::vector<std::pair<Value*, llvm::BasicBlock*>> results;
-  const auto yield = [&](Value* result) { results.emplace_back(result, e.GetInsertBlock()); };
   const auto near_zero = [&] {
     Value* r = is_cos ? polynomials.LessHalfTurns(polynomials.Abs(x), polynomials.Number(0.5)) : x;
-    yield(polynomials.SineNearZero(is_cos ? e.CreateFNeg(r) : r, r, degree));
+    return polynomials.SineNearZero(is_cos ? e.CreateFNeg(r) : r, r, degree);
   };
   Value* is_small = e.CreateFCmpOLT(polynomials.Abs(roughly), polynomials.Number(polynomials.half_turn().under_half));
-  e.IfElse(is_small, near_zero, [&] { yield(SineOfAnyAngle(e, x, is_cos, degree)); });
-  llvm::PHINode* sine = e.CreatePHI(x->getType(), results.size());
-  for (const auto& [result, block] : results) sine->addIncoming(result, block);
-  return sine;
+  return e.Choose(is_small, near_zero, [&] { return SineOfAnyAngle(e, x, is_cos, degree); });
 }
 
 // Without fused multiply-add, floats too are computed in double precision, but with their shorter series.
@@ -320,10 +317,7 @@ Value* EmitPolynomial(Emitter& e, Opcode code, Value* x) {
   }
 }
 
-Value* EmitFractionalPower(Emitter& e, Value* x, double y) {
-  if (!(std::abs(y) < 2) || y == std::round(y)) return nullptr;
-  return Polynomials(e, x->getType()).Power(x, y);
-}
+Value* EmitFractionalPower(Emitter& e, Value* x, Value* y) { return Polynomials(e, x->getType()).Power(x, y); }
 
 Value* CallPolynomial(Emitter& e, Opcode code, Value* x) {
   const std::string name =

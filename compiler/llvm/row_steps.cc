@@ -33,10 +33,10 @@ int LatencyOf(Opcode code) {
   return code == Opcode::kDiv || code == Opcode::kRem || code == Opcode::kSqrt ? 16 : 3;
 }
 
-// Whether it leaves rare operands to the C library.
+// Whether it leaves some operands to the C library.
 bool MayBranch(const Operation& operation) {
-  return operation.code == Opcode::kSin || operation.code == Opcode::kCos ||
-         (operation.code == Opcode::kLibm && kLibmFunctions[operation.immediate].name == "fmod");
+  if (operation.code != Opcode::kLibm) return operation.code == Opcode::kSin || operation.code == Opcode::kCos;
+  return kLibmFunctions[operation.immediate].name == "fmod" || kLibmFunctions[operation.immediate].name == "pow";
 }
 
 }  // namespace

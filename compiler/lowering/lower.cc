@@ -323,7 +323,7 @@ absl::StatusOr<LoweredFunction> Lower(const FuncGraph& function, const Target& t
   LoweredFunction lowered{.program = {.target = target, .sizes = SizeSourcesOf(function)}};
   Program& program = lowered.program;
   program.target.size_count = static_cast<int>(program.sizes.size());
-  Builder b(program, MaxSmallFor(function));
+  Builder b(program, MaxSmallFor(function, target));
   Outputs arguments;
   for (const Type& type : function.argument_types()) {
     const StorageId storage = program.arguments.emplace_back(External(b, Storage::Kind::kArgument, type));

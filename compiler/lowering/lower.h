@@ -26,7 +26,7 @@ absl::StatusOr<LoweredFunction> Lower(const FuncGraph& function, const Target& t
 bool HasLowering(const OpDef& op);
 
 // The most elements of a tensor that the code for `function` keeps in registers.
-int64_t MaxSmallFor(const FuncGraph& function);
+int64_t MaxSmallFor(const FuncGraph& function, const Target& target);
 
 }  // namespace loopgrad::internal::native
 

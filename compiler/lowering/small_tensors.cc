@@ -14,20 +14,37 @@ namespace {
 constexpr int64_t kMaxSmall = 64;
 constexpr int64_t kMaxTiny = 16;
 constexpr int64_t kMaxUnrolledElements = 12'000;
+// With the registers of AVX-512, a few short rows of up to so many elements in all are better there too, as a loop nest
+// would mostly start and end rows. Long vectors and products of matrices gain nothing, and spill.
+constexpr int64_t kMaxFewRows = 128;
+constexpr int64_t kMaxShortSide = 15;
+constexpr int kRoomyRegisterBytes = 2048;
+// So many points are better by columns, though they would fit in registers.
+constexpr int64_t kMinPoints = 16;
 
 // Of the results of ops that are small, but not tiny.
-int64_t UnrolledElements(const FuncGraph& graph) {
+int64_t UnrolledElements(const FuncGraph& graph, int64_t max_small) {
   int64_t total = 0;
   for (NodeId id = 0; id < graph.size(); ++id) {
     const Node& node = graph.node(id);
-    for (const Function& body : node.functions()) total += UnrolledElements(*body);
+    for (const Function& body : node.functions()) total += UnrolledElements(*body, max_small);
     if (node.op->cost == Cost::kFree || node.op->role != Role::kOrdinary) continue;
     for (const Type& type : node.outputs) {
       const int64_t size = IsDenseType(type) ? type.element_count().most() : 0;
-      if (size > kMaxTiny && size <= kMaxSmall) total += size;
+      if (size > kMaxTiny && size <= max_small) total += size;
     }
   }
   return total;
+}
+
+bool IsFewRows(const Type& type) {
+  return type.is_static() && type.element_count().value() <= kMaxFewRows &&
+         std::ranges::all_of(type.dims(), [](Dim dim) { return dim.value() <= kMaxShortSide; });
+}
+
+bool IsPoints(const Type& type) {
+  if (!type.is_static() || type.rank() < 2 || type.dims().back().value() > kMaxNarrowSide) return false;
+  return type.element_count().value() > kMaxSmall || type.dims().end()[-2].value() >= kMinPoints;
 }
 
 // What the loops of a program work on.
@@ -36,6 +53,9 @@ struct LoopTensors {
   int64_t fewest_points = kMaxElements;
   // Of those that could be in registers.
   int64_t largest_matrix = 0;
+  // Of the larger ones that they compute.
+  bool has_few_rows = false;
+  bool has_other_large = false;
 
   void Add(const FuncGraph& graph, bool in_loop) {
     for (NodeId id = 0; id < graph.size(); ++id) {
@@ -44,29 +64,35 @@ struct LoopTensors {
       if (!in_loop || node.op->role != Role::kOrdinary || node.outputs.empty()) continue;
       const Type& result = node.outputs[0];
       if (Is(node, "ConcatV2")) NotePoints(result, graph.type(node.inputs[0]));
-      if (Is(node, {"StridedSlice", "Slice"})) NotePoints(graph.type(node.inputs[0]), result);
+      if (Is(node, {"StridedSlice", "Slice", "Sum"})) NotePoints(graph.type(node.inputs[0]), result);
+      if (IsDenseType(result) && result.element_count().most() > kMaxSmall)
+        (IsFewRows(result) && node.op->cost != Cost::kHeavy ? has_few_rows : has_other_large) = true;
       if (result.rank() < 2 || result.element_count().most() > kMaxSmall || result.dims().back() == 1) continue;
+      if (IsPoints(result)) continue;
       if (result.dims().end()[-2] != 1) largest_matrix = std::max(largest_matrix, result.element_count().most());
     }
   }
 
   void NotePoints(const Type& whole, const Type& part) {
-    if (!whole.is_static() || whole.rank() < 2 || whole.element_count().value() <= kMaxSmall) return;
-    const int64_t coordinates = whole.dims().back().value();
-    const int64_t points = whole.element_count().value() / coordinates;
-    if (coordinates <= kMaxNarrowSide && part.element_count() == points)
-      fewest_points = std::min(fewest_points, points);
+    if (!IsPoints(whole) || whole.element_count() == 0) return;
+    const int64_t points = whole.element_count().value() / whole.dims().back().value();
+    if (part.element_count() == points) fewest_points = std::min(fewest_points, points);
   }
 };
 
 }  // namespace
 
-int64_t MaxSmallFor(const FuncGraph& function) {
-  if (UnrolledElements(function) > kMaxUnrolledElements) return kMaxTiny;
-  // In registers, a coordinate of points that are in memory would be moved element by element, and would keep them from
-  // being stored by columns. A matrix loses more by leaving them.
+int64_t MaxSmallFor(const FuncGraph& function, const Target& target) {
+  if (UnrolledElements(function, kMaxSmall) > kMaxUnrolledElements) return kMaxTiny;
   LoopTensors tensors;
   tensors.Add(function, /*in_loop=*/false);
+  if (tensors.has_few_rows && !tensors.has_other_large &&
+      target.vector_bytes * target.vector_registers >= kRoomyRegisterBytes &&
+      UnrolledElements(function, kMaxFewRows) <= kMaxUnrolledElements) {
+    return kMaxFewRows;
+  }
+  // In registers, a coordinate of points that are in memory would be moved element by element, and would keep them from
+  // being stored by columns. A matrix loses more by leaving them.
   return tensors.largest_matrix < tensors.fewest_points ? std::min(kMaxSmall, tensors.fewest_points - 1) : kMaxSmall;
 }
 

@@ -19,13 +19,16 @@ using Kind = Storage::Kind;
 // Longer rows fill vectors well enough, and shorter columns do not.
 constexpr int64_t kMaxWidth = 32;
 constexpr int64_t kMinRows = 32;
-// The rows of points fill them so badly that shorter columns still gain.
+// Rows as short as those of points fill them so badly that shorter columns still gain.
+constexpr int64_t kMaxPointWidth = 7;
 constexpr int64_t kMinPoints = 16;
 // Few enough that a short loop loses little by the copies into columns and back.
 constexpr double kGuessedTrips = 8;
 // In instructions for an element. Rows that are too wide to be unrolled are gone over column after column, which the
 // cache serves less well. Without this, cheap loops on 12 or 16 floats in a row took up to four times as long.
 constexpr double kCostOfWideRows = 0.75;
+// A tensor of up to so many elements stays in the cache in either order.
+constexpr int64_t kMaxCached = 16'384;
 // The estimates are rough, so they must favour the change clearly.
 constexpr double kMaxCostRatio = 0.85;
 
@@ -134,7 +137,7 @@ class ColumnPlanner {
     for (size_t axis = shape.size(); axis-- > 0;) {
       const Dim width = view.strides[axis];
       if (!width.known() || width.value() < 2 || width.value() > kMaxWidth) continue;
-      if (shape[axis].typical() < (width.value() <= kMaxUnrolled ? kMinPoints : kMinRows)) continue;
+      if (shape[axis].typical() < (width.value() <= kMaxPointWidth ? kMinPoints : kMinRows)) continue;
       const Dim count = ExactQuotient(program_.storages[view.start.storage].size, width);
       if (count.is_fixed()) return Rows{width.value(), count};
     }
@@ -250,8 +253,10 @@ class ColumnPlanner {
       return input;
     };
     double after = CostOf(program_.target, Changed(*kernel, use.depth, charge));
-    if (kernel->shape.back().most() > kMaxUnrolled && kernel->shape.back().most() <= kMaxWidth)
-      after += kCostOfWideRows * static_cast<double>(ElementCount(kernel->shape).typical());
+    const int64_t elements = ElementCount(kernel->shape).typical();
+    const int64_t width = kernel->shape.back().most();
+    if (width > (elements <= kMaxCached ? kMaxComponents : kMaxUnrolled) && width <= kMaxWidth)
+      after += kCostOfWideRows * static_cast<double>(elements);
     return (kMaxCostRatio * CostOf(program_.target, *kernel) - after) * std::pow(kGuessedTrips, use.depth) - staging;
   }
 

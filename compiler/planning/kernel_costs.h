@@ -9,6 +9,9 @@ namespace loopgrad::internal::native {
 
 // The longest axis that is written out: enough for a point in space, or a quaternion.
 inline constexpr int64_t kMaxUnrolled = 4;
+// The longest that is written out if it comes first, such as the nine directions of a lattice, or ten classes. The
+// partial results of more would not stay in registers.
+inline constexpr int64_t kMaxComponents = 12;
 
 // The kernel's shape without the axes along which `view` repeats.
 Dims Footprint(const View& view, Dims shape);

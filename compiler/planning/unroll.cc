@@ -15,8 +15,6 @@ namespace {
 constexpr int64_t kMaxUnrolledTerms = 160;
 constexpr int64_t kMinGatheredRows = 16;
 constexpr int64_t kMaxNeighbours = 8;
-// Such as the nine directions of a lattice, or ten classes. The partial results of more would not stay in registers.
-constexpr int64_t kMaxComponents = 12;
 constexpr int64_t kMaxComponentTerms = 400;
 constexpr int64_t kMaxComponentOutputs = 32;
 // The code for the end of a shorter row would be as much as half of the work.

@@ -9,6 +9,7 @@
 #include "gtest/gtest.h"
 #include "loopgrad/ops/table.h"
 #include "tests/compiler/compiling.h"
+#include "tests/support/comparisons.h"
 
 namespace loopgrad::testing {
 namespace {
@@ -140,6 +141,8 @@ void ExpectAccurateOnLanes() {
       ToThePower<T>(-1.4),
       ToThePower<T>(2.5),
       ToThePower<T>(1.9),
+      ToThePower<T>(3.99),
+      ToThePower<T>(-3.7),
       {"pow", [](const Tensor& x, const Tensor& y) { return Pow(x, y); }, powl},
       {"atan2", [](const Tensor& x, const Tensor& y) { return Atan2(x, y); }, atan2l}};
   const std::vector<T> xs = Arguments<T>();
@@ -190,6 +193,15 @@ void ExpectAccuratePowers() {
 TEST(Accuracy, OfWholeAndHalfPowers) {
   ExpectAccuratePowers<float>();
   ExpectAccuratePowers<double>();
+}
+
+TEST(Accuracy, OfWholeAndHalfPowersIsExactAmongFractions) {
+  const Program power = [](const Tensors& x) { return Tensors{Pow(x[0], x[1])}; };
+  const Tensor bases = Tile(Constant({3.0, -2.0, 9.0, 0.0, 1.0, 0.0, 10.0}, {7}), {15});
+  const Tensor exponents = Tile(Constant({2.0, 3.0, 0.5, 0.0, 0.3, 0.7, 1.0}, {7}), {15});
+  const Tensor expected = Tile(Constant({9.0, -8.0, 3.0, 1.0, 1.0, 0.0, 10.0}, {7}), {15});
+  for (const char* cpu : kCpus)
+    EXPECT_EQ(ElementsOf(RunNatively(power, {bases, exponents}, cpu).value()[0]), ElementsOf(expected)) << cpu;
 }
 
 template <typename T>

@@ -18,9 +18,34 @@ TEST(Kernels, ReduceColumnsInStrips) {
     return Tensors{Max(sums, 0),       Sum(sums * x[0], 0),      sums,
                    Any(x[0] > 0.9, 0), Min(Roll(x[0], 1, 1), 0), Max(Log(x[0] + 0.99), 0)};
   };
-  for (const auto& [rows, columns] : {std::pair(9, 11), std::pair(50, 37), std::pair(300, 70), std::pair(21, 1000)}) {
+  for (const auto& [rows, columns] :
+       {std::pair(9, 11), std::pair(50, 37), std::pair(300, 70), std::pair(21, 1000), std::pair(40, 123)}) {
     for (const DType dtype : {kFloat32, kFloat64})
       EXPECT_TRUE(Succeeds(AgreesWithKernels(program, {Noise({rows, columns}, dtype), Noise({rows}, dtype)}))) << rows;
+  }
+}
+
+TEST(Kernels, CutUpAnOddLastStepThatMayBranch) {
+  const Program program = [](const Tensors& x) {
+    const Tensor waves = Sin(x[0] - Roll(x[0], 1, 1)) * Pow(Abs(x[0]), x[1]);
+    return Tensors{waves, Sum(waves, 1), Sum(Cos(x[0]), 0)};
+  };
+  for (const int columns : {13, 27, 59, 251}) {
+    for (const DType dtype : {kFloat32, kFloat64})
+      EXPECT_TRUE(Succeeds(AgreesWithKernels(program, {Noise({14, columns}, dtype), Constant(0.7, dtype)}))) << columns;
+  }
+}
+
+TEST(Kernels, WriteOutAFewComponents) {
+  const Program program = [](const Tensors& x) {
+    const Tensor weights = ExpandDims(Cast(Range(Size(x[0](kAll, 0))) % 3 - 1, x[0].dtype()), 1);
+    const Tensor shares = Exp(x[0] - Max(x[0], 0));
+    const Tensor flows = Roll(shares, 1, 0) / Sum(shares, 0) + Roll(x[0], 1, 1) * Sum(weights * x[0], 0);
+    return Tensors{flows, Sum(flows, 1), Min(flows), Any(flows > 1, 0), Sum(Cast(x[0] > Mean(x[0], 0), kInt32), 0)};
+  };
+  for (const auto& [count, length] : {std::pair(2, 64), std::pair(5, 101), std::pair(12, 77), std::pair(9, 20'011)}) {
+    for (const DType dtype : {kFloat32, kFloat64})
+      EXPECT_TRUE(Succeeds(AgreesWithKernels(program, {Noise({count, length}, dtype)}))) << count;
   }
 }
 

@@ -17,9 +17,10 @@ using ::testing::Not;
 using ::testing::SizeIs;
 
 // The lines inside loops that start with `word`.
-Names InLoops(const Program& program, const Tensors& inputs, std::string_view word) {
+Names InLoops(const Program& program, const Tensors& inputs, std::string_view word, const char* cpu = "") {
   const internal::Function function = Optimized(program, inputs);
-  const std::string text = internal::native::LowerAndPlan(*function, {.threads = 1}).value().program.ToString();
+  const std::string text =
+      internal::native::LowerAndPlan(*function, {.cpu = cpu, .threads = 1}).value().program.ToString();
   Names lines;
   bool in_loop = false;
   for (const std::string& line : Names(absl::StrSplit(text, '\n', absl::SkipEmpty()))) {
@@ -50,6 +51,14 @@ TEST(Plan, KeepsSmallTensorsOutOfMemory) {
   const Tensors inputs = {Constant(3), Noise({6}), Noise({6})};
   for (const char* word : {"kernel", "host", "copy", "store buffer"})
     EXPECT_THAT(InLoops(program, inputs, word), IsEmpty());
+}
+
+TEST(Plan, KeepsAFewShortRowsInRegistersThatHaveRoom) {
+  const Program program = LoopAndGradients([](auto&, auto& u, auto& x) { return u * x[2] / Sum(Exp(u), 0); });
+  const Tensors inputs = {Constant(3), Noise({10, 10}), Noise({10, 10})};
+  EXPECT_THAT(InLoops(program, inputs, "kernel", "skylake-avx512"), IsEmpty());
+  EXPECT_THAT(InLoops(program, inputs, "kernel", "haswell"), Not(IsEmpty()));
+  ExpectEnginesAgree(program, inputs);
 }
 
 TEST(Plan, NeitherCopiesTheStateOfAStencilNorItsRolls) {
@@ -255,6 +264,15 @@ TEST(Plan, StoresNothingForEachPairOfPoints) {
     return p + Sum(gaps * Exp(-Sum(gaps * gaps, 2, {.keep_dims = true})), 1);
   });
   EXPECT_THAT(InLoops(program, {Constant(3), Noise({200, 3})}, "buffer"), Each(Not(HasSubstr("[200,1]"))));
+}
+
+TEST(Plan, GoesOverThePairsOfPointsAndFewSourcesOnceEachWay) {
+  const Program program = LoopAndGradients([](auto& i, auto& p, auto& x) {
+    const Tensor gaps = p(kAll, kNewAxis) - x[2];
+    return p + Sum(ExpandDims(x[3][i], 1) * gaps / (1 + Sum(Square(gaps), 2, {.keep_dims = true})), 1);
+  });
+  const Tensors inputs = {Constant(3), Noise({256, 2}, kFloat32), Noise({14, 2}, kFloat32), Noise({3, 14}, kFloat32)};
+  EXPECT_THAT(InLoops(program, inputs, "kernel [14,256]", "skylake-avx512"), SizeIs(2));
 }
 
 TEST(Plan, JoinsNarrowProductsWithTheWorkOnPairs) {
