@@ -164,12 +164,13 @@ class Lowering {
     return shifts > 2;
   }
 
-  // Whether the node is what a TensorOp must be. Only a later input of integers may be empty, as a list of no axes is.
+  // Whether the node is what a TensorOp must be. Only integers that are no data may be empty, as a scalar's shape is.
   static bool IsTensorOp(const FuncGraph& graph, const Node& node) {
     const auto has_elements = [](const Type& type) { return IsDenseType(type) && type.element_count() != 0; };
     if (node.op->is_control_flow() || node.op->original || node.typing == Typing::kDeferred) return false;
     if (node.outputs.size() != 1 || !has_elements(node.outputs[0])) return false;
-    if (node.inputs.empty() || !has_elements(graph.type(node.inputs[0]))) return false;
+    if (node.inputs.empty()) return false;
+    if (!has_elements(graph.type(node.inputs[0])) && !Is(node, "StridedSliceGrad")) return false;
     return std::ranges::all_of(node.inputs, [&](Port input) {
       const Type& type = graph.type(input);
       return type.is_float() ? has_elements(type) : IsDenseType(type);

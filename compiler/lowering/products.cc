@@ -17,6 +17,7 @@ constexpr int64_t kMaxUnrolled = 160;
 constexpr int64_t kMaxUnrolledInGang = 512;
 
 constexpr int64_t kMinLong = 32;
+constexpr int64_t kMinTinyMatrices = 16;
 // Vectors should run along such an axis, however short the others are.
 constexpr int64_t kMinVeryLong = 128;
 // A larger invariant comes from memory, which sets the pace in any order, and a short loop would not repay its copy.
@@ -84,7 +85,7 @@ Dense ByOuterProducts(Builder& b, const Dense& left, const Dense& right, const E
 bool SuitsOuterProducts(const Builder& b, const Extent& extent, DType dtype) {
   if (!extent.depth.known() || extent.depth.value() > kMaxNarrowSide) return false;
   const bool is_tiny = extent.rows.most() <= kMaxNarrowSide && extent.columns.most() <= kMaxNarrowSide;
-  if (is_tiny && ElementCount(extent.batch).typical() >= kMinLong) return true;
+  if (is_tiny && ElementCount(extent.batch).typical() >= kMinTinyMatrices) return true;
   const bool has_long_rows = extent.columns.typical() >= kMinLong;
   if (extent.rows.typical() >= kMinLong)
     return has_long_rows || extent.columns.most() <= kMaxNarrowSide || extent.rows.typical() >= kMinVeryLong;

@@ -21,6 +21,7 @@ constexpr int64_t kMaxShortSide = 15;
 constexpr int kRoomyRegisterBytes = 2048;
 // So many points are better by columns, though they would fit in registers.
 constexpr int64_t kMinPoints = 16;
+constexpr int64_t kMaxCoordinates = 12;
 
 // Of the results of ops that are small, but not tiny.
 int64_t UnrolledElements(const FuncGraph& graph, int64_t max_small) {
@@ -43,8 +44,9 @@ bool IsFewRows(const Type& type) {
 }
 
 bool IsPoints(const Type& type) {
-  if (!type.is_static() || type.rank() < 2 || type.dims().back().value() > kMaxNarrowSide) return false;
-  return type.element_count().value() > kMaxSmall || type.dims().end()[-2].value() >= kMinPoints;
+  if (!type.is_static() || type.rank() < 2 || type.dims().back().value() > kMaxCoordinates) return false;
+  return type.dims().end()[-2].value() >= kMinPoints ||
+         (type.element_count().value() > kMaxSmall && type.dims().back().value() <= kMaxNarrowSide);
 }
 
 // What the loops of a program work on.

@@ -19,9 +19,11 @@ using Kind = Storage::Kind;
 // Longer rows fill vectors well enough, and shorter columns do not.
 constexpr int64_t kMaxWidth = 32;
 constexpr int64_t kMinRows = 32;
-// Rows as short as those of points fill them so badly that shorter columns still gain.
-constexpr int64_t kMaxPointWidth = 7;
-constexpr int64_t kMinPoints = 16;
+// Rows as short as those of points or tiny matrices fill them so badly that shorter columns still gain.
+constexpr int64_t kMaxNarrowWidth = 16;
+constexpr int64_t kMinNarrowRows = 16;
+// The points of a grid count together, unless its lines are shorter than this.
+constexpr int64_t kMinSideOfGrid = 6;
 // Few enough that a short loop loses little by the copies into columns and back.
 constexpr double kGuessedTrips = 8;
 // In instructions for an element. Rows that are too wide to be unrolled are gone over column after column, which the
@@ -137,7 +139,10 @@ class ColumnPlanner {
     for (size_t axis = shape.size(); axis-- > 0;) {
       const Dim width = view.strides[axis];
       if (!width.known() || width.value() < 2 || width.value() > kMaxWidth) continue;
-      if (shape[axis].typical() < (width.value() <= kMaxPointWidth ? kMinPoints : kMinRows)) continue;
+      const int64_t length = shape[axis].typical();
+      const bool runs_on = axis > 0 && view.strides[axis - 1] == width * shape[axis] && length >= kMinSideOfGrid;
+      const int64_t rows = runs_on ? length * shape[axis - 1].typical() : length;
+      if (rows < (width.value() <= kMaxNarrowWidth ? kMinNarrowRows : kMinRows)) continue;
       const Dim count = ExactQuotient(program_.storages[view.start.storage].size, width);
       if (count.is_fixed()) return Rows{width.value(), count};
     }

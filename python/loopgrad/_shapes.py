@@ -222,6 +222,10 @@ def tile(x: ArrayLike, repetitions: int | Sequence[int]) -> Array:
 def repeat(x: ArrayLike, repeats: ArrayLike, axis: int | None = None) -> Array:
     """Each element along an axis so many times: one count for all, or one for each."""
     x, axis = (ravel(x), 0) if axis is None else (asarray(x), axis)
+    if isinstance(repeats, int):
+        counts = [repeats if each == axis_of(axis, x.ndim) else 1 for each in range(x.ndim)]
+        copies = tile(expand_dims(x, axis_of(axis, x.ndim) + 1), [1, *counts])
+        return reshape(copies, _core.Dimensions(x) * asarray(counts, dtypes.int32))
     size = _core.SizeAlong(x, axis)
     if asarray(repeats).ndim == 0:
         return _core.Take(x, arange(size * repeats) // _core.Maximum(asarray(repeats), 1), axis)
@@ -229,13 +233,36 @@ def repeat(x: ArrayLike, repeats: ArrayLike, axis: int | None = None) -> Array:
     return _core.Take(x, _core.SearchSorted(ends, arange(ends[-1]), True), axis)
 
 
-def pad(x: ArrayLike, pad_width: Any, constant_values: ArrayLike = 0) -> Array:
-    """x with so many more elements before and after each axis."""
+def pad(x: ArrayLike, pad_width: Any, mode: str = "constant", *, constant_values: ArrayLike = 0) -> Array:
+    """x with so many more elements before and after each axis.
+
+    The mode is "constant", or else the elements come from x: "edge", "wrap", "reflect" or "symmetric".
+    """
     x = asarray(x)
     pairs = pad_width if isinstance(pad_width, Sequence) else [pad_width]
     pairs = pairs if isinstance(pairs[0], Sequence) else [pairs]
     widths = [(pair[0], pair[-1]) for pair in pairs] * (x.ndim if len(pairs) == 1 else 1)
-    return _core.Pad(x, widths, asarray(constant_values, x.dtype))
+    if mode == "constant":
+        return _core.Pad(x, widths, asarray(constant_values, x.dtype))
+    if mode not in ("edge", "wrap", "reflect", "symmetric"):
+        raise ValueError(f"pad has no mode {mode!r}; use 'constant', 'edge', 'wrap', 'reflect' or 'symmetric'")
+    if len(widths) != x.ndim or any(width < 0 for pair in widths for width in pair):
+        raise ValueError(f"pad_width must be two counts of zero or more for each of {x.ndim} axes, but is {pad_width}")
+    for axis, (before, after) in enumerate(widths):
+        margin = [flip(_margin_after(flip(x, axis), before, axis, mode), axis)] if before else []
+        x = concat([*margin, x, *([_margin_after(x, after, axis, mode)] if after else [])], axis)
+    return x
+
+
+def _margin_after(x: Array, width: int, axis: int, mode: str) -> Array:
+    before = [slice(None)] * axis
+    if mode == "edge":
+        return repeat(x[(*before, -1, None)], width, axis)
+    source = x if mode == "wrap" else flip(x, axis)
+    first = 1 if mode == "reflect" else 0
+    if x.shape[axis] is not None and first + width > x.shape[axis]:
+        raise ValueError(f"a margin of {width} is too wide for mode {mode!r} along an axis of {x.shape[axis]}")
+    return _core.Window(source, asarray(first), width, axis)
 
 
 def diff(x: ArrayLike, n: int = 1, axis: int = -1) -> Array:

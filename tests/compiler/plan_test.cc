@@ -75,6 +75,14 @@ TEST(Plan, KnowsTheShapeThatAConstantMaskGives) {
   EXPECT_THAT(InLoops(program, {Constant(3), Noise({3})}, "host"), IsEmpty());
 }
 
+TEST(Plan, CompilesTheGradientOfAScalarThatGetsAnAxis) {
+  const Program program = LoopAndGradients(
+      [](auto&, auto& u, auto& x) { return Concatenate({Sum(u * x[2])(kNewAxis), u[Slice(kOpen, -1)]}); });
+  const Tensors inputs = {Constant(3), Noise({70}), Noise({70})};
+  EXPECT_THAT(InLoops(program, inputs, "host"), IsEmpty());
+  ExpectEnginesAgree(program, inputs);
+}
+
 TEST(Plan, PrefetchesTheItemsOfATapeThatFillACacheLine) {
   const Program program = LoopAndGradients([](auto&, auto& u, auto& x) {
     const Tensor mixed = u - 0.1 * Mean(u) + Roll(u, 1);
@@ -244,6 +252,17 @@ TEST(Plan, GoesOverPointsOnceAndByColumns) {
   EXPECT_THAT(InLoops(program, inputs, "t"), Each(Not(HasSubstr("[3]"))));
   EXPECT_THAT(InLoops(program, inputs, "kernel"), Each(Not(HasSubstr(",500]"))));
   EXPECT_TRUE(Succeeds(Trial(program, inputs).CheckReverseMode()));
+}
+
+TEST(Plan, KeepsFewPointsAndSmallGridsByColumns) {
+  const Program program = LoopAndGradients([](auto&, auto& p, auto& x) {
+    return (p + x[2] * Roll(p, 1, 0)) / Sqrt(1 + Sum(Square(p), -1, {.keep_dims = true}));
+  });
+  for (const std::vector<int64_t>& shape : {std::vector<int64_t>{20, 3}, {20, 6}, {9, 9, 3}}) {
+    const Tensors inputs = {Constant(3), Noise(shape), Noise(shape)};
+    EXPECT_THAT(InLoops(program, inputs, "kernel"), Contains(::testing::ContainsRegex("(20|81).$")));
+    ExpectEnginesAgree(program, inputs);
+  }
 }
 
 TEST(Plan, GoesOverAFewComponentsOnceWithTheirSums) {

@@ -47,6 +47,8 @@ EXPRESSIONS = [
     "xp.concatenate([m, v[None]])", "xp.moveaxis(x, 0, -1)", "xp.swapaxes(x, 0, 2)", "xp.squeeze(x[:1, :, :1])",
     "xp.roll(x, 1, 1)", "xp.roll(x, -2)", "xp.tile(v, (2, 2))", "xp.repeat(m, 2, 1)", "xp.repeat(v, abs(i))",
     "xp.pad(m, 1)", "xp.pad(m, ((0, 1), (2, 0)))", "xp.split(x, 2, -1)[1]", "xp.split(v, [1])[1]",
+    *(f"xp.pad(x, ((1, 0), (2, 1), (0, 3)), {mode!r})" for mode in ("edge", "wrap", "reflect", "symmetric")),
+    "xp.pad(v, 9, mode='edge')", "xp.pad(v, 2, constant_values=7)", "xp.repeat(x, 3, -3)", "xp.repeat(m, 0)",
     "xp.broadcast_to(v, (2, 4))", "xp.interp(v, xp.arange(4) - 2, m[0])", "xp.outer(v, i)",
     "xp.tensordot(x, x, ([0, 1], [0, 1]))", "xp.dot(m, x.transpose(0, 2, 1))", "xp.cross(m[:, :3], v[:3])",
     "xp.einsum('ij,jk,k', m, m, v)", "xp.einsum('...i,i->...', x, v)", "xp.searchsorted(xp.sort(v), v, side='right')",
