@@ -294,6 +294,13 @@ class Padder {
     }
     if (Is(node, {"TensorScatterMax", "TensorScatterMin"}))
       return types[1].is_fixed() && AdaptIndexed(node, types, inputs);
+    if (Is(node, "UnsortedSegmentProd")) {
+      if (!types[0].is_fixed() || !types[1].is_fixed()) return false;
+      Assert(All(inputs[1] < CastTo(inputs[2], inputs[1].dtype())),
+             Text(node.Describe(), ": a segment id is not below the number of segments"));
+      inputs[2] = DimScalar(padded.dim(0));
+      return true;
+    }
     if (Is(node, "StridedSliceGrad")) inputs[0] = DimVector(padded.dims(), inputs[0].dtype());
     return LeavesSelectedAxes(node, types);
   }

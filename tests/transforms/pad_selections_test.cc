@@ -93,6 +93,18 @@ TEST(Selections, CountTheSegmentsOfASum) {
   for (const double bound : {1.0, 2.0}) EXPECT_FALSE(EveryWay(of_two, InputsWith(bound)).ok()) << bound;
 }
 
+TEST(Selections, CountTheSegmentsOfAProduct) {
+  ExpectCompiledWithItsGradient([](auto& x, auto& table, auto& mask) {
+    const auto [keys, labels] = Unique(Where(mask, Floor(x + 0.25), 7));
+    return Sum(Sin(SegmentProd(x, labels, Size(keys))) * keys) + Sum(SegmentProd(table, labels, Size(keys)));
+  });
+  const auto of_two = [](const Tensors& x) {
+    return Sum(SegmentProd(x[0], {0, 1, 0, 1, -1, -1}, Size(Selected(x[0], x[0] > x[2]))));
+  };
+  EXPECT_TRUE(Succeeds(Compare(EveryWay(of_two, InputsWith(0)), Constant(0.24 + 0.12 + 2))));
+  EXPECT_TRUE(Fails(EveryWay(of_two, InputsWith(1)).status(), "not below the number of segments"));
+}
+
 TEST(Selections, AreTheStateOfALoop) {
   const auto settled = [](const Tensors& x) {
     const auto step = [](const Tensor& /*i*/, const Tensor& y, const Tensor& z) {
