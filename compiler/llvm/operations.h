@@ -20,7 +20,8 @@ llvm::Value* CallOnVectors(Emitter& e, const Operation& operation, const Values&
 // An operation for which IsPolynomial holds. Every lane gets the same bits as a scalar would.
 llvm::Value* EmitPolynomial(Emitter& e, Opcode code, llvm::Value* x);
 
-// `x` to the power `y`, for a `y` that is no whole number and is smaller in size than the limit.
+// `x` to the power `y`, for a `y` that is no whole number and is smaller in size than the limit. The error grows with
+// it.
 inline constexpr double kFractionalPowerLimit = 4;
 llvm::Value* EmitFractionalPower(Emitter& e, llvm::Value* x, llvm::Value* y);
 

@@ -43,15 +43,17 @@ bool IsFewRows(const Type& type) {
          std::ranges::all_of(type.dims(), [](Dim dim) { return dim.value() <= kMaxShortSide; });
 }
 
+bool HasNarrowRows(const Type& type) { return type.rank() >= 2 && type.dims().back().most() <= kMaxNarrowSide; }
+
 bool IsPoints(const Type& type) {
   if (!type.is_static() || type.rank() < 2 || type.dims().back().value() > kMaxCoordinates) return false;
   return type.dims().end()[-2].value() >= kMinPoints ||
-         (type.element_count().value() > kMaxSmall && type.dims().back().value() <= kMaxNarrowSide);
+         (type.element_count().value() > kMaxSmall && HasNarrowRows(type));
 }
 
 // What the loops of a program work on.
 struct LoopTensors {
-  // Of those in memory whose coordinates they take apart or put together.
+  // Of those whose coordinates they take apart, add up or put together.
   int64_t fewest_points = kMaxElements;
   // Of those that could be in registers.
   int64_t largest_matrix = 0;
@@ -66,7 +68,8 @@ struct LoopTensors {
       if (!in_loop || node.op->role != Role::kOrdinary || node.outputs.empty()) continue;
       const Type& result = node.outputs[0];
       if (Is(node, "ConcatV2")) NotePoints(result, graph.type(node.inputs[0]));
-      if (Is(node, {"StridedSlice", "Slice", "Sum"})) NotePoints(graph.type(node.inputs[0]), result);
+      if (Is(node, {"StridedSlice", "Slice"}) || (Is(node, "Sum") && HasNarrowRows(graph.type(node.inputs[0]))))
+        NotePoints(graph.type(node.inputs[0]), result);
       if (IsDenseType(result) && result.element_count().most() > kMaxSmall)
         (IsFewRows(result) && node.op->cost != Cost::kHeavy ? has_few_rows : has_other_large) = true;
       if (result.rank() < 2 || result.element_count().most() > kMaxSmall || result.dims().back() == 1) continue;
@@ -93,7 +96,7 @@ int64_t MaxSmallFor(const FuncGraph& function, const Target& target) {
       UnrolledElements(function, kMaxFewRows) <= kMaxUnrolledElements) {
     return kMaxFewRows;
   }
-  // In registers, a coordinate of points that are in memory would be moved element by element, and would keep them from
+  // In registers, a coordinate of such points would be moved element by element, and would keep them from
   // being stored by columns. A matrix loses more by leaving them.
   return tensors.largest_matrix < tensors.fewest_points ? std::min(kMaxSmall, tensors.fewest_points - 1) : kMaxSmall;
 }

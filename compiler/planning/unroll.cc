@@ -15,7 +15,9 @@ namespace {
 constexpr int64_t kMaxUnrolledTerms = 160;
 constexpr int64_t kMinGatheredRows = 16;
 constexpr int64_t kMaxNeighbours = 8;
-constexpr int64_t kMaxComponentTerms = 400;
+// In instructions for all the components of one kernel, and of a whole program, whose time to compile grows with them.
+constexpr int64_t kMaxComponentCost = 560;
+constexpr int64_t kMaxTotalComponentCost = 3000;
 constexpr int64_t kMaxComponentOutputs = 32;
 // The code for the end of a shorter row would be as much as half of the work.
 constexpr int64_t kMinComponentLength = 64;
@@ -58,8 +60,12 @@ bool HasFewComponents(const Kernel& kernel) {
   if (kernel.shape.size() == 1 || !count.known() || count.value() > kMaxComponents || Scatters(kernel)) return false;
   int64_t outputs = 0;
   for (const Kernel::Output& output : kernel.outputs) outputs += output.view.strides[0] == 0 ? 1 : count.value();
-  return outputs <= kMaxComponentOutputs && count.value() * std::ssize(kernel.terms) <= kMaxComponentTerms &&
-         kernel.shape.back().typical() >= kMinComponentLength;
+  // Terms on either side of a branch or a call would wait on the stack.
+  const auto interrupts = [](const Term& term) {
+    return IsCall(term.operation.code) || term.operation.code == Opcode::kSin || term.operation.code == Opcode::kCos;
+  };
+  return outputs <= kMaxComponentOutputs && count.value() * CostOf(kernel.terms) <= kMaxComponentCost &&
+         kernel.shape.back().typical() >= kMinComponentLength && std::ranges::none_of(kernel.terms, interrupts);
 }
 
 // Whether it hands a row on to other kernels or takes one from them, which is the same for all its components.
@@ -156,6 +162,12 @@ bool UnrollNeighbours(Program& program) {
 
 bool UnrollComponents(Program& program) {
   const auto gains = [&](const Kernel& kernel) { return SharesRow(program, kernel); };
+  int64_t total = 0;
+  ForEachWithin(program.body, [&](Statement& statement) {
+    const Kernel* kernel = statement.As<Kernel>();
+    if (kernel && HasFewComponents(*kernel)) total += kernel->shape[0].value() * CostOf(kernel->terms);
+  });
+  if (total > kMaxTotalComponentCost) return false;
   return UnrollWhere(program, HasFewComponents, gains, [&](const Kernel& kernel) {
     Kernel unrolled = UnrolledAlong(kernel, 0);
     InlineConstants(program, unrolled);

@@ -239,6 +239,7 @@ def pad(x: ArrayLike, pad_width: Any, mode: str = "constant", *, constant_values
     The mode is "constant", or else the elements come from x: "edge", "wrap", "reflect" or "symmetric".
     """
     x = asarray(x)
+    pad_width = pad_width.tolist() if hasattr(pad_width, "tolist") else pad_width
     pairs = pad_width if isinstance(pad_width, Sequence) else [pad_width]
     pairs = pairs if isinstance(pairs[0], Sequence) else [pairs]
     widths = [(pair[0], pair[-1]) for pair in pairs] * (x.ndim if len(pairs) == 1 else 1)
@@ -258,11 +259,14 @@ def _margin_after(x: Array, width: int, axis: int, mode: str) -> Array:
     before = [slice(None)] * axis
     if mode == "edge":
         return repeat(x[(*before, -1, None)], width, axis)
-    source = x if mode == "wrap" else flip(x, axis)
     first = 1 if mode == "reflect" else 0
-    if x.shape[axis] is not None and first + width > x.shape[axis]:
-        raise ValueError(f"a margin of {width} is too wide for mode {mode!r} along an axis of {x.shape[axis]}")
-    return _core.Window(source, asarray(first), width, axis)
+    if x.shape[axis] is not None and first + width <= x.shape[axis]:
+        return (x if mode == "wrap" else flip(x, axis))[(*before, slice(first, first + width))]
+    # A margin that may be wider than x goes round it, or to and fro, more than once.
+    size = _core.SizeAlong(x, axis)
+    period = size if mode == "wrap" else _core.Maximum(2 * (size - first), asarray(1, size.dtype))
+    places = (size + arange(width, dtype=size.dtype)) % period
+    return _core.Take(x, _core.Minimum(places, 2 * size - 1 - first - places), axis)
 
 
 def diff(x: ArrayLike, n: int = 1, axis: int = -1) -> Array:

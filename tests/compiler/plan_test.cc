@@ -277,6 +277,17 @@ TEST(Plan, GoesOverAFewComponentsOnceWithTheirSums) {
   ExpectEnginesAgree(program, inputs);
 }
 
+TEST(Plan, LeavesTheComponentsOfALongOrCostlyBodyInLoops) {
+  const auto repeated = [](int steps, Tensor (*function)(const Operand&)) {
+    return LoopAndGradients([=](auto&, Tensor f, auto&) {
+      for (int step = 0; step < steps; ++step) f = function(f - Mean(f, 0));
+      return f;
+    });
+  };
+  for (const Program& program : {repeated(1, Sin), repeated(7, Tanh)})
+    EXPECT_THAT(InLoops(program, {Constant(3), Noise({12, 127})}, "kernel"), Contains(HasSubstr("[12,127]")));
+}
+
 TEST(Plan, StoresNothingForEachPairOfPoints) {
   const Program program = LoopAndGradients([](auto&, auto& p, auto&) {
     const Tensor gaps = p(kNewAxis) - p(kAll, kNewAxis);
