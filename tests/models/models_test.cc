@@ -26,7 +26,11 @@ class Models : public internal::FolderTest {
     FolderTest::SetUp();
     for (const auto& entry : std::filesystem::recursive_directory_iterator(models)) {
       const std::filesystem::path name = entry.path().lexically_relative(models);
-      entry.is_directory() ? void(std::filesystem::create_directory(name)) : Put(name, Get(entry.path()));
+      if (entry.is_directory()) {
+        std::filesystem::create_directory(name);
+      } else if (name.has_parent_path()) {  // The test's own large program lies beside the folders.
+        Put(name, Get(entry.path()));
+      }
     }
   }
 };
