@@ -111,6 +111,13 @@ def scan(f: Callable[[State, Any], tuple[State, Any]], init: State, xs: Any = No
     return state.form.unflatten(results[:count]), y_form.unflatten(in_order(results[count:]))
 
 
+def map(f: Callable[[Any], Any], xs: Any, *, batch_size: int | None = None) -> Any:
+    """The stacked `f(x)` for each row of `xs`, one after another. `batch_size` has no effect."""
+    if not tree.leaves(xs):
+        raise TypeError("map needs an array with rows to map over")
+    return scan(lambda _, x: (None, f(x)), None, xs)[1]
+
+
 def _branch(selector: Array, branches: Sequence[Callable[..., Any]], operands: tuple[Any, ...]) -> Any:
     forms: list[tree.Structure] = []
     # By their places among the results: the dtypes of arrays, and those that numbers were given.

@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import operator
-from typing import Any, Callable
+from typing import Any, Sequence
 
 from . import _core, _dtypes as dtypes
-from ._convert import ArrayLike, asarray, axis_of
+from ._convert import ArrayLike, asarray, axis_of, result_type
 from ._core import Array
-from ._elementwise import where
+from ._elementwise import maximum, minimum, multiply, where
 from ._reductions import nonzero
-from ._shapes import arange, broadcast_arrays, broadcast_to, moveaxis, ravel, reshape, stack
+from ._scatter import Combine, scatter_by
+from ._shapes import arange, broadcast_arrays, broadcast_to, meshgrid, moveaxis, ravel, reshape, stack
 
 ALL = slice(None)
 
@@ -108,6 +110,46 @@ def dynamic_slice_in_dim(operand: ArrayLike, start_index: ArrayLike, slice_size:
     return _core.Window(asarray(operand), asarray(start_index), slice_size, axis)
 
 
+def _storable(values: ArrayLike, x: Array) -> Array:
+    """`values` in the dtype of x, which must not cost them their fractions or imaginary parts."""
+    given = asarray(values)
+    needed = result_type(x, given)
+    if given.dtype.is_inexact and needed.kind != x.dtype.kind:
+        raise TypeError(f"an array of {x.dtype} cannot be updated with {given.dtype}; convert one with astype")
+    return asarray(values, x.dtype)
+
+
+def _corner(x: Array, start_indices: ArrayLike, sizes: Sequence[int]) -> list[Array]:
+    """Where a block of those sizes starts along each axis of x."""
+    starts = [asarray(start) for start in start_indices]
+    if len(starts) != x.ndim or len(sizes) != x.ndim:
+        raise IndexError(f"a block needs a start and a size for each of {x.ndim} axes, but has {len(starts)} starts "
+                         f"and the sizes {tuple(sizes)}")
+    if any(start.ndim != 0 or start.dtype.kind not in "iu" for start in starts):
+        raise IndexError(f"each start of a block must be one integer, but they are {starts}")
+    starts = [start if start.dtype is dtypes.int32 else asarray(start, dtypes.int64) for start in starts]
+    return [_from_the_front(start, x, axis) for axis, start in enumerate(starts)]
+
+
+def dynamic_slice(operand: ArrayLike, start_indices: ArrayLike, slice_sizes: Sequence[int]) -> Array:
+    """The block of those sizes from a traced start on each axis. It must lie inside, where JAX would move it."""
+    x = asarray(operand)
+    for axis, start in enumerate(_corner(x, start_indices, slice_sizes)):
+        x = dynamic_slice_in_dim(x, start, slice_sizes[axis], axis)
+    return x
+
+
+def dynamic_update_slice(operand: ArrayLike, update: ArrayLike, start_indices: ArrayLike) -> Array:
+    """`operand` with `update` in the place of the block that `dynamic_slice` would give."""
+    x = asarray(operand)
+    block = _storable(update, x)
+    starts = _corner(x, start_indices, block.shape)
+    if not starts:
+        return block
+    lines = [start + arange(_core.SizeAlong(block, axis)) for axis, start in enumerate(starts)]
+    return _core.ScatterSet(x, stack(meshgrid(*lines, indexing="ij"), -1), block)
+
+
 class Places:
     """What `x.at[index]` gives. Each method returns a new array, which a compiled loop makes in place."""
 
@@ -133,7 +175,22 @@ class Places:
         """x with `values` taken away there."""
         return self.add(-asarray(values, self._x.dtype))
 
-    def _scatter(self, scatter: Any, combine: Callable[[Array, Array], Array], values: ArrayLike) -> Array:
+    def multiply(self, values: ArrayLike) -> Array:
+        """x times `values` there. Of equal indices, all count."""
+        return self._combine(multiply, values)
+
+    def min(self, values: ArrayLike) -> Array:
+        """x, held at or below `values` there. Of equal indices, all count."""
+        return self._combine(minimum, values)
+
+    def max(self, values: ArrayLike) -> Array:
+        """x, held at or above `values` there. Of equal indices, all count."""
+        return self._combine(maximum, values)
+
+    def _combine(self, combine: Combine, values: ArrayLike) -> Array:
+        return self._scatter(functools.partial(scatter_by, combine), combine, _storable(values, self._x))
+
+    def _scatter(self, scatter: Any, combine: Combine, values: ArrayLike) -> Array:
         x, index = self._x, self._index
         updates = asarray(values, x.dtype)
         # A mask with one value keeps every shape known.
