@@ -24,6 +24,7 @@ from ._control import cond, fori_loop, scan, switch, vmap, while_loop
 from ._convert import array, asarray, from_dlpack, result_type
 from ._core import Array, Error
 from ._derivatives import custom_vjp, grad, hessian, jacfwd, jacobian, jacrev, jvp, stop_gradient, value_and_grad, vjp
+from ._dtype_info import can_cast, finfo, iinfo, isdtype
 from ._elementwise import (abs, acos, acosh, add, angle, asin, asinh, astype, atan, atan2, atanh, bitwise_and,
                            bitwise_invert, bitwise_left_shift, bitwise_or, bitwise_right_shift, bitwise_xor, ceil, clip,
                            conj, copysign, cos, cosh, digamma, divide, equal, erf, erfc, erfinv, exp, expm1, floor,
@@ -35,13 +36,15 @@ from ._elementwise import (abs, acos, acosh, add, angle, asin, asinh, astype, at
 from ._files import Model, compile, explain, load, save
 from ._indexing import dynamic_slice_in_dim, take, take_along_axis
 from ._jit import jit
+from ._namespace_info import NamespaceInfo as __array_namespace_info__
 from ._reductions import (all, allclose, any, argmax, argmin, argsort, count_nonzero, cumulative_prod, cumulative_sum,
                           dot, einsum, logsumexp, matmul, max, mean, min, nonzero, outer, prod, searchsorted,
-                          segment_sum, sort, std, sum, tensordot, unique_values, var, vecdot)
+                          segment_sum, sort, std, sum, tensordot, var, vecdot)
 from ._shapes import (arange, broadcast_arrays, broadcast_to, concat, diag, diff, expand_dims, eye, flip, full,
                       full_like, hstack, interp, linspace, meshgrid, moveaxis, ones, ones_like, pad, permute_dims,
                       ravel, repeat, reshape, roll, split, squeeze, stack, swapaxes, tile, trace, tril, triu, unstack,
                       vstack, zeros, zeros_like)
+from ._unique import unique_all, unique_counts, unique_inverse, unique_values
 from ._variables import GradientTape, Variable
 from ._dtypes import (DType, bool_, complex128, complex64, float32, float64, int16, int32, int64, int8, uint16, uint32,
                       uint64, uint8)
@@ -51,6 +54,7 @@ _methods.add_methods(Array)
 _methods.add_methods(Variable)
 
 __version__: str = _core.command(["--version"]).split()[-1]
+__array_api_version__ = "2023.12"
 bool, empty, empty_like, newaxis = bool_, zeros, zeros_like, None
 
 # NumPy's own names.

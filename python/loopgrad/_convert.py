@@ -17,6 +17,13 @@ ArrayLike = Any
 ShapeLike = Union[int, Array, Sequence[Union[int, Array]]]
 Axes = Union[int, Sequence[int], None]
 
+DEVICE = "cpu"
+
+
+def check_device(device: Any) -> None:
+    if device not in (None, DEVICE):
+        raise ValueError(f"loopgrad has no device {device!r}; its only one is {DEVICE!r}")
+
 
 def is_number(x: Any) -> bool:
     """Whether it is one of Python's own, which adapt to the arrays beside them."""
@@ -39,6 +46,7 @@ def asarray(x: ArrayLike, dtype: Any = None, *, device: Any = None, copy: bool |
     It shares the memory of a contiguous NumPy array, and so sees later changes to that, unless `copy` is true. While a
     derivative is recorded, or in traced code, it copies NumPy's arrays.
     """
+    check_device(device)
     wanted = None if dtype is None else dtypes.as_dtype(dtype)
     if isinstance(x, Array):
         made = _core.unshared(x) if copy else x
@@ -71,6 +79,7 @@ def array(x: ArrayLike, dtype: Any = None) -> Array:
 
 def from_dlpack(x: Any, *, device: Any = None, copy: bool | None = None) -> Array:
     """The array of another library, such as JAX or PyTorch. It shares memory as `asarray` does."""
+    check_device(device)
     shared = _core.from_dlpack(x.__dlpack__())
     return _core.unshared(shared) if copy else shared
 
@@ -94,6 +103,14 @@ def promoted(*values: ArrayLike, inexact: bool = False) -> list[Array]:
 
 def floats(x: ArrayLike) -> Array:
     return promoted(x, inexact=True)[0]
+
+
+def matrices(x: ArrayLike, function: str) -> Array:
+    """x as floats, for a function that needs a matrix or a stack of them."""
+    x = floats(x)
+    if x.ndim < 2:
+        raise _core.Error(f"{function} needs a matrix or a stack of them, but got the shape {x.shape}")
+    return x
 
 
 def arrays(leaves: Iterable[ArrayLike]) -> list[Array]:

@@ -40,7 +40,6 @@ def _truths(x: ArrayLike) -> Array:
     return asarray(x, dtypes.bool_)
 
 
-abs = unary("abs", "Abs", "The magnitude.", asarray)
 negative = unary("negative", "Neg", "-x.", asarray)
 positive = unary("positive", "Identity", "+x.", asarray)
 sign = unary("sign", "Sign", "-1, 0 or 1.", asarray)
@@ -105,6 +104,12 @@ bitwise_left_shift = binary("bitwise_left_shift", "LeftShift", "x1 << x2.")
 bitwise_right_shift = binary("bitwise_right_shift", "RightShift", "x1 >> x2.")
 
 
+def abs(x: ArrayLike, /) -> Array:
+    """The magnitude."""
+    x = asarray(x)
+    return x if x.dtype.kind in "bu" else _core.Abs(x)
+
+
 def bitwise_invert(x: ArrayLike, /) -> Array:
     """~x."""
     x = asarray(x)
@@ -139,14 +144,16 @@ def clip(x: ArrayLike, /, min: ArrayLike = None, max: ArrayLike = None) -> Array
     return asarray(x) if max is None else minimum(x, max)
 
 
-def astype(x: ArrayLike, dtype: Any, /, *, copy: bool = True) -> Array:
+def astype(x: ArrayLike, dtype: Any, /, *, copy: bool = True, device: Any = None) -> Array:
     """x in another dtype."""
-    return asarray(x, dtype)
+    return asarray(x, dtype, device=device)
 
 
 def round(x: ArrayLike, /, decimals: int = 0) -> Array:
     """Rounded to so many decimals, and halves to the even one."""
     x = asarray(x)
+    if x.dtype.kind == "c":
+        return _core.Complex(round(real(x), decimals), round(imag(x), decimals))
     if decimals == 0:
         return _core.Round(x) if x.dtype.is_inexact else x
     return asarray(_core.Round(x * 10.0 ** decimals) / 10.0 ** decimals, x.dtype)
@@ -163,6 +170,8 @@ def floor_divide(x1: ArrayLike, x2: ArrayLike, /) -> Array:
 def _logarithm(x: Array, base: int) -> Array:
     """Exact at the powers of the base."""
     y = log(x) / math.log(base)
+    if x.dtype.kind == "c":
+        return y
     whole = _core.StopGradient(round(y))
     return y + _core.StopGradient(where(isfinite(y) & (base ** whole == x), whole - y, 0))
 

@@ -8,7 +8,7 @@ import sys
 from typing import Any, Callable, NoReturn
 
 from . import _core, _dtypes as dtypes, _elementwise, _indexing, _reductions, _shapes
-from ._convert import asarray
+from ._convert import DEVICE, asarray
 from ._core import Array
 
 _OPERATORS = {"add": _elementwise.add, "sub": _elementwise.subtract, "mul": _elementwise.multiply,
@@ -130,7 +130,7 @@ def add_methods(cls: type) -> None:
         "copy": lambda x: asarray(x, copy=True), "round": _for_numpy_too(_elementwise.round),
         "at": property(lambda x: _indexing.Places(asarray(x))), "T": property(_shapes.permute_dims),
         "mT": property(lambda x: _core.MatrixTranspose(asarray(x))), "real": property(_elementwise.real),
-        "imag": property(_elementwise.imag),
+        "imag": property(_elementwise.imag), "device": property(lambda x: DEVICE), "to_device": _shapes.to_device,
         "size": property(lambda x: None if None in x.shape else math.prod(x.shape)),
     }
     if cls is Array:

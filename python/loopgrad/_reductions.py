@@ -8,7 +8,7 @@ from . import _core, _dtypes as dtypes
 from ._convert import Axes, ArrayLike, asarray, axes_of, floats, promoted
 from ._core import Array
 from ._elementwise import abs, conj, isclose, sqrt, square
-from ._shapes import expand_dims, flip, moveaxis, ravel, reshape
+from ._shapes import expand_dims, flip, moveaxis, ravel
 
 
 def _reduce(builder: Any, x: Array, axis: Axes, keepdims: bool) -> Array:
@@ -150,7 +150,10 @@ def dot(a: ArrayLike, b: ArrayLike) -> Array:
 
 def vecdot(x1: ArrayLike, x2: ArrayLike, /, *, axis: int = -1) -> Array:
     """The inner products of the vectors along an axis."""
-    return sum(conj(x1) * x2, axis)
+    a, b = (moveaxis(x, axis, -1) for x in promoted(x1, x2))
+    if len({a.shape[-1], b.shape[-1]} - {None}) > 1:
+        raise _core.Error(f"vecdot needs vectors of one length, but they have {a.shape[-1]} and {b.shape[-1]} elements")
+    return sum(conj(a) * b, -1)
 
 
 def outer(x1: ArrayLike, x2: ArrayLike, /) -> Array:
@@ -185,17 +188,15 @@ def argsort(x: ArrayLike, axis: int = -1, *, descending: bool = False, stable: b
     return moveaxis(_core.ArgSort(moveaxis(x, axis, -1)), -1, axis)
 
 
-def searchsorted(x1: ArrayLike, x2: ArrayLike, side: str = "left") -> Array:
-    """For each of x2, the index at which it would go into the ascending vector x1."""
-    return _core.SearchSorted(*promoted(x1, x2), {"left": False, "right": True}[side])
+def searchsorted(x1: ArrayLike, x2: ArrayLike, side: str = "left", sorter: ArrayLike = None) -> Array:
+    """For each of x2, the index at which it would go into the ascending vector x1, or `x1[sorter]`."""
+    if side not in ("left", "right"):
+        raise ValueError(f"searchsorted has no side {side!r}; use 'left' or 'right'")
+    ascending = x1 if sorter is None else asarray(x1)[asarray(sorter)]
+    return _core.SearchSorted(*promoted(ascending, x2), side == "right")
 
 
 def nonzero(x: ArrayLike) -> tuple[Array, ...]:
     """For each axis, the indices of the true elements."""
     x = asarray(x, dtypes.bool_)
     return tuple(_core.Unstack(_core.ArgWhere(x), x.ndim, 1))
-
-
-def unique_values(x: ArrayLike) -> Array:
-    """The distinct elements, in ascending order."""
-    return _core.Unique(sort(reshape(x, -1)))[0]

@@ -5,63 +5,67 @@ from __future__ import annotations
 from typing import Any, Sequence
 
 from . import _core, _dtypes as dtypes
-from ._convert import Axes, ArrayLike, ShapeLike, as_sizes, asarray, axes_of, axis_of, promoted
+from ._convert import Axes, ArrayLike, ShapeLike, as_sizes, asarray, axes_of, axis_of, check_device, promoted
 from ._core import Array
 
 
-def full(shape: ShapeLike, fill_value: ArrayLike, dtype: Any = None) -> Array:
+def full(shape: ShapeLike, fill_value: ArrayLike, dtype: Any = None, *, device: Any = None) -> Array:
     """An array that has `fill_value` everywhere."""
-    value = asarray(fill_value, dtype)
+    value = asarray(fill_value, dtype, device=device)
     return _core.Full(as_sizes(shape), value) if value.ndim == 0 else broadcast_to(value, shape)
 
 
-def zeros(shape: ShapeLike, dtype: Any = None) -> Array:
+def zeros(shape: ShapeLike, dtype: Any = None, *, device: Any = None) -> Array:
     """An array of zeros, by default float64."""
-    return full(shape, 0.0, dtype)
+    return full(shape, 0.0, dtype, device=device)
 
 
-def ones(shape: ShapeLike, dtype: Any = None) -> Array:
+def ones(shape: ShapeLike, dtype: Any = None, *, device: Any = None) -> Array:
     """An array of ones, by default float64."""
-    return full(shape, 1.0, dtype)
+    return full(shape, 1.0, dtype, device=device)
 
 
-def zeros_like(x: ArrayLike, dtype: Any = None) -> Array:
+def zeros_like(x: ArrayLike, dtype: Any = None, *, device: Any = None) -> Array:
     """Zeros in the shape of x, and by default in its dtype."""
-    return asarray(_core.ZerosLike(asarray(x)), dtype)
+    return asarray(_core.ZerosLike(asarray(x)), dtype, device=device)
 
 
-def ones_like(x: ArrayLike, dtype: Any = None) -> Array:
+def ones_like(x: ArrayLike, dtype: Any = None, *, device: Any = None) -> Array:
     """Ones in the shape of x, and by default in its dtype."""
-    return asarray(_core.OnesLike(asarray(x)), dtype)
+    return asarray(_core.OnesLike(asarray(x)), dtype, device=device)
 
 
-def full_like(x: ArrayLike, fill_value: ArrayLike, dtype: Any = None) -> Array:
+def full_like(x: ArrayLike, fill_value: ArrayLike, dtype: Any = None, *, device: Any = None) -> Array:
     """`fill_value` in the shape of x, and by default in its dtype."""
     x = asarray(x)
-    return full(_core.Dimensions(x), fill_value, dtype or x.dtype)
+    return full(_core.Dimensions(x), fill_value, dtype or x.dtype, device=device)
 
 
-def arange(start: ArrayLike, stop: ArrayLike = None, step: ArrayLike = 1, dtype: Any = None) -> Array:
+def arange(start: ArrayLike, stop: ArrayLike = None, step: ArrayLike = 1, dtype: Any = None, *,
+           device: Any = None) -> Array:
     """As Python's `range`, but for floats too."""
     first, last, stride = promoted(*((0, start) if stop is None else (start, stop)), step)
     last = _core.Where(stride > 0, _core.Maximum(first, last), _core.Minimum(first, last))
-    return asarray(_core.Range(first, last, stride), dtype)
+    return asarray(_core.Range(first, last, stride), dtype, device=device)
 
 
-def linspace(start: ArrayLike, stop: ArrayLike, num: int = 50, endpoint: bool = True, dtype: Any = None) -> Array:
+def linspace(start: ArrayLike, stop: ArrayLike, num: int = 50, endpoint: bool = True, dtype: Any = None, *,
+             device: Any = None) -> Array:
     """`num` evenly spaced floats."""
     points = _core.LinSpace(*promoted(start, stop, inexact=True), asarray(num + (not endpoint)))
-    return asarray(points if endpoint else points[:-1], dtype)
+    return asarray(points if endpoint else points[:-1], dtype, device=device)
 
 
-def eye(n_rows: int, n_cols: int | None = None, k: int = 0, dtype: Any = None) -> Array:
+def eye(n_rows: int, n_cols: int | None = None, k: int = 0, dtype: Any = None, *, device: Any = None) -> Array:
     """A matrix with ones on diagonal k."""
     columns = arange(n_rows if n_cols is None else n_cols)
-    return asarray(arange(n_rows)[:, None] + k == columns, dtype or dtypes.float64)
+    return asarray(arange(n_rows)[:, None] + k == columns, dtype or dtypes.float64, device=device)
 
 
 def meshgrid(*arrays: ArrayLike, indexing: str = "xy") -> list[Array]:
     """For each vector, its coordinate at every point of their grid."""
+    if indexing not in ("xy", "ij"):
+        raise ValueError(f"meshgrid has no indexing {indexing!r}; use 'xy' or 'ij'")
     axes = list(range(len(arrays)))
     if indexing == "xy":
         axes[:2] = reversed(axes[:2])
@@ -85,9 +89,17 @@ def diag(x: ArrayLike, k: int = 0) -> Array:
     return _core.Diag(x, k) if x.ndim == 1 else _core.Diagonal(x, k)
 
 
-def reshape(x: ArrayLike, shape: ShapeLike) -> Array:
+def reshape(x: ArrayLike, shape: ShapeLike, *, copy: bool | None = None) -> Array:
     """The same elements in another shape, of which one size may be -1."""
-    return _core.Reshape(asarray(x), as_sizes(shape))
+    return _core.Reshape(asarray(x, copy=copy), as_sizes(shape))
+
+
+def to_device(x: ArrayLike, device: Any, /, *, stream: Any = None) -> Array:
+    """x itself, as the only device is "cpu"."""
+    check_device(device)
+    if stream is not None:
+        raise ValueError("the CPU has no streams")
+    return asarray(x)
 
 
 def ravel(x: ArrayLike) -> Array:
