@@ -14,6 +14,7 @@ import loopgrad as lg
 try:
     import numpy as np
     import scipy.linalg
+    import scipy.special
 except ImportError:
     print("This Python lacks NumPy or SciPy.")
     sys.exit()
@@ -59,6 +60,23 @@ EXPRESSIONS = [
     "xp.linalg.eigvalsh(m + m.T)", "abs(xp.linalg.svd(m)[2])", "abs(xp.linalg.qr(m)[1])", "xp.linalg.norm(x)",
     "xp.linalg.norm(m, 1, axis=0)", "xp.linalg.norm(v, xp.inf)", "xp.fft.ifft(xp.fft.fft(x, axis=1))",
     "xp.fft.irfft(xp.fft.rfft(x), 4)",
+    *(f"xp.fft.{name}(x, {options})" for name in "fft ifft rfft irfft hfft ihfft".split()
+      for options in ("", "3, norm='ortho'", "7, 1, 'forward'", "1, 0")),
+    *(f"xp.fft.{name}(x, {options})" for name in "fftn ifftn rfftn irfftn".split()
+      for options in ("", "(2, 5), norm='ortho'", "(3, 5), (2, 0), 'forward'")),
+    "xp.fft.hfft(m + 1j * v)", "xp.fft.irfftn(m + 1j * v, (3, 5))", "xp.fft.fft(m[m > 0], 12)", "xp.fft.rfft(i)",
+    "xp.fft.fftfreq(5, 0.1)", "xp.fft.fftfreq(4)", "xp.fft.rfftfreq(5, v[0])", "xp.fft.fftshift(x)",
+    "xp.fft.ifftshift(x, 1)", "xp.fft.ifftshift(x, (0, -2))",
+    *(f"xp.linalg.norm(x, {ord}, (2, 1), True)" for ord in ("'fro'", "'nuc'", 1, -1, 2, -2, "xp.inf", "-xp.inf")),
+    *(f"xp.linalg.matrix_power(x[..., 1:], {n})" for n in (0, 1, 6, -3)), "xp.linalg.matrix_power(xp.diag(i), 3)",
+    *(f"xp.linalg.{name}({matrix})" for name in ("pinv", "matrix_rank")
+      for matrix in ("x", "m[:, :2] + 1j", "xp.outer(i, i)", "0 * m")),
+    "xp.linalg.pinv(x, 0.3)", "xp.linalg.pinv(x, xp.array([0.3, 0]))", "xp.linalg.norm(m + 1j * v, 2)",
+    *(f"xp.linalg.lstsq(m[:, :2] + 1j, {b}, None)[{part}]" for b in ("v", "m * m") for part in range(4)),
+    "xp.linalg.lstsq(m[:2], v[:2], -1)[0]", "xp.linalg.lstsq(m, v, 0.5)[0]", "xp.linalg.lstsq(m[:, i], v, None)[0]",
+    "xp.linalg.qr(m[:, :2], 'complete')[1]", "xp.linalg.qr(m[:2], 'complete')[0]", "xp.linalg.qr(m[:, :2], 'r')",
+    "xp.cross(x, x[::-1] ** 2, axis=1)", "xp.searchsorted(v, m, sorter=xp.argsort(v))", "abs(v > 0)",
+    "abs(i.astype(xp.uint8))", "xp.round(m + 1j * v, 1)", "xp.log2(v + 1j)", "xp.linalg.pinv(m[v > 0])",
 ]
 
 INDICES = ["1", "-1, 2", "..., 1", "None, :, ::-1", ":, 1:-1, ::2", "0, ..., None", "()", ":, i", "..., i[0]", "[1, 0]",
@@ -81,6 +99,8 @@ class Ops(unittest.TestCase):
             with self.subTest(expression):
                 self.check(expression, eval(expression, {"xp": np, **ARRAYS}))
         self.check("xp.linalg.expm(m)", scipy.linalg.expm(ARRAYS["m"]))
+        self.check("xp.vecdot(m, v + 1j, axis=0)", (ARRAYS["v"] + 1j) @ ARRAYS["m"])
+        self.check("xp.linalg.matrix_norm(m[:0], ord=2)", 0.0)
 
     def test_factor_hermitian_matrices_as_numpy_does(self):
         a = np.sin(np.arange(9.0) ** 2).reshape(3, 3) + 1j * np.cos(np.arange(9.0) ** 3).reshape(3, 3)
@@ -104,6 +124,80 @@ class Ops(unittest.TestCase):
                 self.check(f"x.at[{text}].add(2)", changed)
                 changed[index] = -ARRAYS["x"][index]
                 self.check(f"x.at[{text}].set(-x[{text}])", changed)
+
+    def test_combine_at_places_as_numpy_does(self):
+        for method, ufunc in ("multiply", np.multiply), ("min", np.minimum), ("max", np.maximum):
+            for text in *INDICES, "[1, 0, 1, 1, -1, 0, 1]", "i[:0]":
+                with self.subTest(text, method=method):
+                    index, changed = eval(f"np.s_[{text}]", {"np": np, **ARRAYS}), ARRAYS["x"].copy()
+                    ufunc.at(changed, index, np.sin(np.cumsum(changed[index])).reshape(changed[index].shape))
+                    values = f"xp.sin(xp.cumsum(x[{text}])).reshape(xp._core.Dimensions(x[{text}]))"
+                    self.check(f"x.at[{text}].{method}({values})", changed)
+        self.check("xp.zeros(2).at[[0, 0, 0]].max([1, xp.nan, 2])", [np.nan, 0])
+        self.check("i.at[i].multiply(3)", [6, -1, 0, 6])
+
+    def test_take_and_replace_blocks(self):
+        changed = ARRAYS["x"].copy()
+        self.check("xp.lax.dynamic_slice(x, (i[1], 0, i[0]), (1, 2, 2))", changed[-1:, :2, 2:])
+        changed[:1, 2:, 1:3] = 7
+        self.check("xp.lax.dynamic_update_slice(x, xp.full((1, 1, 2), 7), xp.array([0, -1, 1]))", changed)
+        self.check("xp.lax.map(lambda row: {'y': row[0] * row[1]}, (m, v))['y']", ARRAYS["m"] * ARRAYS["v"][:, None])
+
+    def test_activate_by_their_formulas(self):
+        m = ARRAYS["m"]
+        self.check("xp.nn.gelu(m, approximate=False)", m * scipy.special.ndtr(m))
+        self.check("xp.nn.gelu(m)", m / 2 * (1 + np.tanh(np.sqrt(2 / np.pi) * (m + 0.044715 * m ** 3))))
+        self.check("xp.nn.silu(m)", m * scipy.special.expit(m))
+        self.check("xp.nn.leaky_relu(m)", np.maximum(m, m / 100))
+
+    def test_find_distinct_elements_as_numpy_does(self):
+        for text in "i", "xp.round(x, 1)", "m > 0", "xp.round(m) + 1j * i", "i[:0]", "i[i < 2]":
+            with self.subTest(text):
+                given = eval(text, {"xp": np, **ARRAYS})
+                values, indices, inverse, counts = np.unique(given, True, True, True)
+                self.check(f"xp.unique_values({text})", values)
+                self.check(f"xp.unique_all({text}).indices", indices)
+                self.check(f"xp.unique_inverse({text}).inverse_indices", inverse.reshape(given.shape))
+                self.check(f"xp.unique_counts({text}).counts", counts)
+        self.check("xp.unique_counts(xp.array([xp.nan, 0.0, xp.nan, -0.0])).counts", [2, 1, 1])
+
+    def test_complete_a_basis(self):
+        for a in ARRAYS["x"].transpose(0, 2, 1), ARRAYS["m"][:2] + 1j, np.eye(4, 2), np.zeros((3, 1)):
+            (q, r), (u, values, vh) = lg.linalg.qr(a, mode="complete"), lg.linalg.svd(a)
+            count = min(a.shape[-2:])
+            np.testing.assert_allclose(q @ r, a, atol=1e-12)
+            np.testing.assert_allclose(u[..., :count] * values[..., None, :] @ vh[..., :count, :], a, atol=1e-12)
+            for basis, size in (q, a.shape[-2]), (u, a.shape[-2]), (vh, a.shape[-1]):
+                self.assertTrue(lg.allclose(basis @ basis.mT.conj(), np.eye(size), 0, 1e-12))
+
+    def test_fit_closely_where_the_matrix_is_ill_conditioned(self):
+        a = np.vander(np.linspace(0, 1, 40), 16)
+        np.testing.assert_allclose(a @ lg.linalg.lstsq(a, a.sum(1))[0], a.sum(1), 1e-12)
+
+
+class Standard(unittest.TestCase):
+    def test_describes_dtypes_as_numpy_does(self):
+        every = lg.__array_namespace_info__().dtypes()
+        for name, dtype in every.items():
+            self.assertEqual([lg.can_cast(lg.ones(1, dtype), to) for to in every],
+                             [np.can_cast(name, to) for to in every], name)
+            if lg.isdtype(dtype, "integral"):
+                self.assertEqual(*((info.bits, info.min, info.max) for info in (lg.iinfo(dtype), np.iinfo(name))))
+            elif lg.isdtype(dtype, ("real floating", "complex floating")):
+                for field, value in vars(lg.finfo(dtype)).items():
+                    self.assertEqual(value, getattr(np.finfo(name), field))
+            else:
+                self.assertTrue(lg.isdtype(dtype, lg.bool))
+
+    def test_keeps_single_precision(self):
+        m = lg.float32(ARRAYS["m"])
+        for result in (lg.linalg.pinv(m, 0.1), lg.linalg.lstsq(m, m, 0.1)[0], lg.linalg.svd(m[:2]).Vh, lg.nn.gelu(m),
+                       lg.fft.hfft(lg.fft.ihfft(m, norm="ortho")), lg.linalg.matrix_power(m, 0)):
+            self.assertEqual(result.dtype, lg.float32)
+
+    def test_has_one_device(self):
+        x = lg.ones(2)
+        self.assertEqual(lg.zeros_like(x, device=x.device).to_device("cpu").tolist(), [0, 0])
 
 
 class Exchange(unittest.TestCase):

@@ -39,6 +39,24 @@ class Errors(unittest.TestCase):
         self.assertRaisesRegex(TypeError, "scalar", lg.grad(lg.sin), lg.ones(2))
         self.assertRaisesRegex(TypeError, "structure", lg.fori_loop, 0, 1, lambda i, x: [x], 0.0)
 
+    def test_name_what_is_wrong_with_an_argument(self):
+        names = {"lg": lg, "v": lg.ones(4), "m": lg.ones((4, 3)), "key": lg.random.key(0)}
+        for call, cause in {
+            "finfo(lg.int8)": "iinfo is for", "iinfo(v)": "finfo is for", "isdtype(lg.int8, 'int')": "no kind",
+            "ones(2, device='gpu')": "no device", "fft.fft(v, 0)": "1 or more", "fft.hfft(v, norm='x')": "no norm",
+            "fft.rfft(v * 1j)": "real signal", "fft.fftn(m, axes=(0, -2))": "only once",
+            "fft.fftn(m, (2,), (0, 1))": "length for each", "linalg.pinv(v)": "needs a matrix",
+            "linalg.matrix_power(m, 2)": "square", "linalg.matrix_norm(m, ord=3)": "no norm 3",
+            "linalg.qr(m, 'raw')": "no mode", "linalg.lstsq(m.T, v)": "as many rows", "cross(m, v[:1])": "3 elements",
+            "arange(3).at[0].multiply(0.5)": "astype", "lax.dynamic_slice(m, (0,), (1, 1))": "each of 2 axes",
+            "lax.dynamic_slice(v, (0.5,), (1,))": "one integer", "lax.map(lg.sin, None)": "map needs",
+            "lax.dynamic_slice(v, (3,), (2,))": "cannot take 2", "lax.dynamic_update_slice(v, v, (1,))": "out of range",
+            "random.permutation(key, 2.5)": "needs an integer", "random.bernoulli(key, v, (3,))": "broadcast",
+            "random.permutation(key, -1)": "zero or more", "vecdot(m, v[:1])": "one length",
+        }.items():
+            with self.subTest(call), self.assertRaisesRegex((ValueError, TypeError, IndexError), cause):
+                eval(f"lg.{call}", names)
+
     def test_of_the_users_own_pass_through(self):
         def fail(*_):
             raise KeyError("mine")
@@ -148,7 +166,7 @@ class Manual(unittest.TestCase):
                 self.assertEqual(printed.getvalue(), shown)
 
     def test_every_function_has_a_docstring(self):
-        for module in lg, lg.fft, lg.linalg, lg.nn, lg.random, lg.replicas, lg.solvers, lg.tree:
+        for module in lg, lg.fft, lg.lax, lg.linalg, lg.nn, lg.random, lg.replicas, lg.solvers, lg.tree:
             for name in getattr(module, "__all__", dir(module)):
                 if not name.startswith("_") and inspect.isroutine(getattr(module, name)):
                     self.assertTrue(getattr(module, name).__doc__, name)
