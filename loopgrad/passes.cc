@@ -18,6 +18,7 @@
 #include "loopgrad/transforms/speculate.h"
 #include "loopgrad/transforms/split_dtypes.h"
 #include "loopgrad/transforms/straighten_maps.h"
+#include "loopgrad/transforms/whole_windows.h"
 
 namespace loopgrad::internal {
 namespace {
@@ -45,6 +46,11 @@ constexpr Pass kDTypePasses[] = {kPruneAroundLoops, {"SplitDTypes", SplitDTypes}
 constexpr int64_t kMaxPadded = 1024;
 constexpr Pass kPadShort = {"PadSelections", [](const Function& f) { return PadSelections(f, kMaxPadded); }};
 constexpr Pass kPadAll = {"PadSelections", [](const Function& f) { return PadSelections(f, kMaxElements); }};
+
+constexpr Pass kGuessWindows = {"AssumeWholeWindows",
+                                [](const Function& f) { return AssumeWholeWindows(f, /*may_start_again=*/true); }};
+constexpr Pass kDemandWindows = {"AssumeWholeWindows",
+                                 [](const Function& f) { return AssumeWholeWindows(f, /*may_start_again=*/false); }};
 
 // For a function with an independent loop, after its first Simplify.
 constexpr Pass kMapPasses[] = {
@@ -76,10 +82,15 @@ absl::StatusOr<Function> Run(absl::Span<const Pass> passes, Function function) {
 }
 
 // Every function goes through this. Each later pass may count on a function that is simplified and pruned.
-absl::StatusOr<Function> SimplifyAndPrune(const Function& function, PassOptions options) {
+absl::StatusOr<Speculation> SimplifyAndPrune(const Function& function, PassOptions options, bool may_speculate) {
   LG_ASSIGN_OR_RETURN(Function simple, Run({kSimplify}, function));
   if (HasEmulatedDTypes(*simple)) {
     LG_ASSIGN_OR_RETURN(simple, Run(kDTypePasses, simple));
+  }
+  const bool fixes_windows = (may_speculate || options.is_standalone) && HasMovingWindow(*simple);
+  if (fixes_windows) {
+    const Pass assume = options.is_standalone ? kDemandWindows : kGuessWindows;
+    LG_ASSIGN_OR_RETURN(simple, Run({kPruneAroundLoops, assume, kSimplify}, simple));
   }
   if (HasSelection(*simple)) {
     const Pass pad = options.is_standalone ? kPadAll : kPadShort;
@@ -88,7 +99,8 @@ absl::StatusOr<Function> SimplifyAndPrune(const Function& function, PassOptions 
   if (HasIndependentLoop(*simple)) {
     LG_ASSIGN_OR_RETURN(simple, Run(kMapPasses, simple));
   }
-  return Run({kPrune}, simple);
+  LG_ASSIGN_OR_RETURN(simple, Run({kPrune}, simple));
+  return Speculation{simple, fixes_windows && !options.is_standalone};
 }
 
 absl::StatusOr<Function> OptimizeLoops(const Function& simple) {
@@ -99,20 +111,20 @@ absl::StatusOr<Function> OptimizeLoops(const Function& simple) {
 
 absl::StatusOr<Function> Optimize(const Function& function, PassOptions options) {
   const SubnormalMode of_folding(!options.keeps_subnormals);
-  LG_ASSIGN_OR_RETURN(const Function simple, SimplifyAndPrune(function, options));
-  return OptimizeLoops(simple);
+  LG_ASSIGN_OR_RETURN(const Speculation simple, SimplifyAndPrune(function, options, /*may_speculate=*/false));
+  return OptimizeLoops(simple.function);
 }
 
 absl::StatusOr<Speculation> OptimizeSpeculatively(const Function& function, PassOptions options) {
   const SubnormalMode of_folding(!options.keeps_subnormals);
-  LG_ASSIGN_OR_RETURN(Function simple, SimplifyAndPrune(function, options));
-  const Function plain = Speculate(*simple);
-  if (plain) {
+  LG_ASSIGN_OR_RETURN(Speculation result, SimplifyAndPrune(function, options, /*may_speculate=*/true));
+  if (const Function plain = Speculate(*result.function)) {
     LG_RETURN_IF_ERROR(VerifyIfAsked(*plain, "Speculate"));
-    LG_ASSIGN_OR_RETURN(simple, Run({kSimplify, kPrune}, plain));
+    LG_ASSIGN_OR_RETURN(result.function, Run({kSimplify, kPrune}, plain));
+    result.needs_fallback = true;
   }
-  LG_ASSIGN_OR_RETURN(simple, OptimizeLoops(simple));
-  return Speculation{simple, plain != nullptr};
+  LG_ASSIGN_OR_RETURN(result.function, OptimizeLoops(result.function));
+  return result;
 }
 
 absl::StatusOr<Function> MakeRunnable(const Function& function) {

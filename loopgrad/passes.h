@@ -17,7 +17,7 @@ struct PassOptions {
 // `function`, which is typed for its arguments, in the form that the engines run fastest.
 absl::StatusOr<Function> Optimize(const Function& function, PassOptions options = {});
 
-// The same with plain products where Speculate allows them. Then it needs WithCarefulFallback.
+// The same with plain products and whole windows where those can be assumed. Then it needs WithCarefulFallback.
 struct Speculation {
   Function function;
   bool needs_fallback;

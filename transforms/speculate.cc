@@ -25,29 +25,45 @@
 namespace loopgrad::internal {
 namespace {
 
-constexpr char kFailure[] = "a derivative needs its careful products";
-
-// The first node that could be noticed if it ran a second time; the size of the graph if there is none.
-NodeId FirstIrreversible(const FuncGraph& graph) {
-  NodeId id = 0;
-  while (id < graph.size() && !LeavesTraces(graph.node(id))) ++id;
-  return id;
-}
-
 // Whether each element of `divisor` serves several of `dividend`.
 bool IsBroadcastOver(const Tensor& divisor, const Tensor& dividend) {
   return IsAtMost(3 * TypeOf(divisor).element_count(), TypeOf(dividend).element_count());
 }
 
-// Of two or more careful quotients. A few numbers are left out: they wait for the divider's result, not for the
-// divider.
-absl::flat_hash_set<Port> SharedDivisors(const FuncGraph& graph) {
-  constexpr int64_t kMinElements = 64;
+// For each node, whether it is only ever a factor of the careful products before `end`. Nothing can then tell how it
+// was rounded, and a NaN in it is checked for with theirs.
+std::vector<bool> FindMereFactors(const FuncGraph& graph, NodeId end) {
+  std::vector<bool> is_factor(graph.size(), true);
+  for (Port result : graph.results()) is_factor[result.node] = false;
+  for (NodeId id = graph.size(); id-- > 0;) {
+    const Node& node = graph.node(id);
+    const bool multiplies = id < end && IsCareful(node) && Is(node, "MulNoNan");
+    const bool hands_on = is_factor[id] && Is(node, {"BroadcastTo", "Mul", "Neg", "Reshape", "StridedSlice"});
+    for (int i = 0; i < std::ssize(node.inputs); ++i) {
+      if (!hands_on && !(multiplies && i == 0)) is_factor[node.inputs[i].node] = false;
+    }
+  }
+  return is_factor;
+}
+
+// The careful quotients, and those of the forward pass that are computed again only for derivatives.
+std::vector<bool> FindQuotientsOfDerivatives(const FuncGraph& graph, NodeId end) {
+  std::vector<bool> found = FindMereFactors(graph, end);
+  for (NodeId id = 0; id < graph.size(); ++id) {
+    const Node& node = graph.node(id);
+    found[id] = id < end && (IsCareful(node) ? Is(node, "Xdivy") : found[id] && Is(node, "RealDiv"));
+  }
+  return found;
+}
+
+// Of two or more such `quotients`. A few numbers are left out: they wait for the divider's result, not for the divider.
+absl::flat_hash_set<Port> SharedDivisors(const FuncGraph& graph, const std::vector<bool>& quotients) {
+  constexpr int64_t kMinElements = 32;
   absl::flat_hash_set<Port> seen;
   absl::flat_hash_set<Port> shared;
   for (NodeId id = 0; id < graph.size(); ++id) {
     const Node& node = graph.node(id);
-    if (!Is(node, "Xdivy") || !IsCareful(node) || node.outputs[0].element_count().most() < kMinElements) continue;
+    if (!quotients[id] || node.outputs[0].element_count().most() < kMinElements) continue;
     if (!seen.insert(node.inputs[1]).second) shared.insert(node.inputs[1]);
   }
   return shared;
@@ -59,20 +75,19 @@ Tensor CheckedReciprocal(const Tensor& x) {
 }
 
 // The plain form of a careful node. It keeps the mark, which from then on says where a NaN may arise.
-Tensors PlainForm(NodeId id, Node node, const Tensors& inputs, bool is_divisor_reused) {
+Tensors PlainForm(NodeId id, Node node, const Tensors& inputs, bool divides_often) {
   const auto as = [&](OpName op, const Tensors& operands) {
     node.op = &OpNamed(op);
     return CopyNode(id, node, operands);
   };
   if (node.op->role == Role::kIf) {
-    if (const absl::Status status = Assert(!inputs[0], kFailure).status(); !status.ok()) return {Tensor(status)};
+    if (const absl::Status status = Assert(!inputs[0], kFailedSpeculation).status(); !status.ok())
+      return {Tensor(status)};
     return Inline(*node.functions()[1], absl::MakeConstSpan(inputs).subspan(1));
   }
   if (Is(node, "MulNoNan")) return as("Mul", {inputs[1], inputs[0]});
-  if (Is(node, "Xdivy")) {
-    const bool divides_often = is_divisor_reused || IsBroadcastOver(inputs[1], inputs[0]);
+  if (Is(node, {"Xdivy", "RealDiv"}))
     return divides_often ? as("Mul", {inputs[0], CheckedReciprocal(inputs[1])}) : as("RealDiv", inputs);
-  }
   if (Is(node, "SelectV2")) {
     const Type kept = TypeOf(inputs[2]);
     const Type type = Broadcast(kept, TypeOf(inputs[0])).value_or(Type());
@@ -89,10 +104,12 @@ absl::StatusOr<Function> WithPlainForms(const FuncGraph& function, NodeId end, b
     const std::optional<int> argument = function.ArgumentIndex(port.node);
     return is_loop_body && (argument ? function.IsInvariant(*argument) : function.ConstantAt(port) != nullptr);
   };
-  const absl::flat_hash_set<Port> shared = SharedDivisors(function);
+  const std::vector<bool> quotients = FindQuotientsOfDerivatives(function, end);
+  const absl::flat_hash_set<Port> shared = SharedDivisors(function, quotients);
   return Rebuild(function, [&](NodeId id, const Node& node, const Tensors& inputs) {
-    if (id < end && IsCareful(node))
-      return PlainForm(id, node, inputs, is_fixed(node.inputs.back()) || shared.contains(node.inputs.back()));
+    const bool divides_often = quotients[id] && (is_fixed(node.inputs[1]) || shared.contains(node.inputs[1]) ||
+                                                 IsBroadcastOver(inputs[1], inputs[0]));
+    if (divides_often || (id < end && IsCareful(node))) return PlainForm(id, node, inputs, divides_often);
     if (id >= end || !node.op->is_control_flow()) return CopyNode(id, node, inputs);
     return CopyWithBodies(node, inputs, [&](const FuncGraph& body, int index) {
       return WithPlainForms(body, body.size(), node.op->role == Role::kWhile && !ControlOp(node).IsCondition(index));
@@ -125,7 +142,7 @@ absl::Status AssertFinite(const Tensors& values) {
     const Tensor sum = Cast(Sum(value), kFloat64);
     total = total.defined() ? total + sum : sum;
   }
-  return total.defined() ? Assert(IsFinite(total), kFailure).status() : absl::OkStatus();
+  return total.defined() ? Assert(IsFinite(total), kFailedSpeculation).status() : absl::OkStatus();
 }
 
 // Adds the assertions to one graph.
@@ -192,11 +209,17 @@ absl::StatusOr<Function> TrySpeculating(const FuncGraph& function) {
 
 }  // namespace
 
+NodeId FirstIrreversible(const FuncGraph& graph) {
+  NodeId id = 0;
+  while (id < graph.size() && !LeavesTraces(graph.node(id))) ++id;
+  return id;
+}
+
 Function Speculate(const FuncGraph& function) {
   const SpecializationCache cache;
   return function.HasNode(IsCareful) ? TrySpeculating(function).value_or(nullptr) : nullptr;
 }
 
-bool IsFailedSpeculation(const absl::Status& error) { return absl::StrContains(error.message(), kFailure); }
+bool IsFailedSpeculation(const absl::Status& error) { return absl::StrContains(error.message(), kFailedSpeculation); }
 
 }  // namespace loopgrad::internal

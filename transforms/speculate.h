@@ -18,7 +18,13 @@ namespace loopgrad::internal {
 // nothing to gain, or if a list would have to be checked.
 Function Speculate(const FuncGraph& function);
 
-// Whether `error` comes from one of those assertions.
+// The first node that could be noticed if it ran a second time; the size of the graph if there is none.
+NodeId FirstIrreversible(const FuncGraph& graph);
+
+// The message of those assertions, and of any other after which a run starts again.
+inline constexpr char kFailedSpeculation[] = "the run needs the careful version of its code";
+
+// Whether `error` comes from one of them.
 bool IsFailedSpeculation(const absl::Status& error);
 
 }  // namespace loopgrad::internal

@@ -78,7 +78,7 @@ Tensor Tensor::operator()(const Subscript& first, const Indices&... others) cons
 }
 
 // `size` elements of `x` along `axis` from the scalar `start` on, which must all lie inside it. Unlike that of
-// `x[Slice(i, i + size)]`, its shape is known when `start` is not, as a loop needs to run as native code.
+// `x[Slice(i, i + size)]`, its shape is known while the graph is built, though `start` is not.
 Tensor Window(const Operand& x, const Operand& start, int64_t size, int axis = 0);
 
 }  // namespace loopgrad

@@ -203,6 +203,21 @@ TEST(Reciprocals, OfAHugeDivisorLoseNoDerivative) {
   EXPECT_TRUE(Succeeds(Compare(EveryWay(slope, {Ones({100}), Constant(1e308)}), Ones({100}))));
 }
 
+TEST(Reciprocals, InAQuotientThatIsComputedAgainLoseNoDerivative) {
+  const auto slope = [](const Tensors& x) {
+    return Grad([&](const Tensor& divisors) { return Sum(x[0] / divisors * x[0]); })(x[1]);
+  };
+  for (const double size : {3.0, 1e308, 1e-300})
+    EXPECT_TRUE(Succeeds(Compare(EveryWay(slope, {size * Ones({100}), size * Ones({100})}), -Ones({100})))) << size;
+}
+
+TEST(Reciprocals, LeaveAQuotientThatDecidesADerivativeExact) {
+  const auto slope = [](const Tensors& x) {
+    return Grad([&](const Tensor& divisors) { return Sum(Where(x[0] / divisors < 1, 0, x[0] / divisors)); })(x[0]);
+  };
+  EXPECT_TRUE(Succeeds(Compare(EveryWay(slope, {49 * Ones({100})}), -Ones({100}) / 49)));
+}
+
 TEST(Reciprocals, OfASharedDivisorLoseNoDerivative) {
   const auto slope = [](const Tensors& x) {
     return Grad([&](const Tensor& terms) { return Sum(terms / x[1] * x[1] + Square(terms) / x[1] * x[1] / 4); })(x[0]);

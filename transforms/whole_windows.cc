@@ -1,0 +1,193 @@
+#include "loopgrad/transforms/whole_windows.h"
+
+#include <algorithm>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "absl/container/flat_hash_map.h"
+#include "loopgrad/graph/errors.h"
+#include "loopgrad/graph/rewriter.h"
+#include "loopgrad/graph/specialize.h"
+#include "loopgrad/ops/array/array_rules.h"
+#include "loopgrad/ops/array/strided_slice_spec.h"
+#include "loopgrad/ops/math/operators.h"
+#include "loopgrad/ops/names.h"
+#include "loopgrad/ops/sources.h"
+#include "loopgrad/ops/table.h"
+#include "loopgrad/transforms/speculate.h"
+
+namespace loopgrad::internal {
+namespace {
+
+// A bound takes few steps, and this keeps the search short.
+constexpr int kMaxSteps = 10;
+
+// One element of a tensor of integers.
+using Element = std::pair<Port, int64_t>;
+
+// A sum of multiples of elements, and a fixed number.
+class LinearSum {
+ public:
+  explicit LinearSum(const FuncGraph& graph) : graph_(graph) {}
+
+  void Add(Element element, Dim factor, int steps = kMaxSteps) {
+    const auto [port, index] = element;
+    const std::optional<Dims> values = PeekInts(graph_.type(port));
+    if (values && (*values)[index].is_fixed()) {
+      constant_ += factor * (*values)[index];
+    } else if (steps == 0 || !AddOperands(graph_.node(port.node), index, factor, steps - 1)) {
+      factors_.try_emplace(element, 0).first->second += factor;
+    }
+  }
+
+  // Unknown unless the elements cancel.
+  Dim value() const {
+    return std::ranges::all_of(factors_, [](const auto& entry) { return entry.second == 0; }) ? constant_ : Dim();
+  }
+
+ private:
+  // False if the node's result is no such sum of its operands' elements.
+  bool AddOperands(const Node& node, int64_t index, Dim factor, int steps) {
+    const std::vector<Type> types = graph_.types(node.inputs);
+    const auto is_listed = [](const Type& type) { return IsInteger(type.dtype()) && type.is_static(); };
+    if (node.typing == Typing::kDeferred || !std::ranges::all_of(types, is_listed)) return false;
+    const auto operand = [&](int i) { return Element(node.inputs[i], types[i].element_count() == 1 ? 0 : index); };
+    if (Is(node, {"Cast", "Reshape"})) {
+      Add(operand(0), factor, steps);
+      return true;
+    }
+    if (node.outputs[0].rank() > 1) return false;
+    if (Is(node, {"AddV2", "Sub"})) {
+      Add(operand(0), factor, steps);
+      Add(operand(1), Is(node, "Sub") ? 0 - factor : factor, steps);
+      return true;
+    }
+    for (int i = 0; i < 2 && Is(node, "Mul"); ++i) {
+      const std::optional<Dims> scales = types[i].fixed_values();
+      if (!scales) continue;
+      Add(operand(1 - i), factor * (*scales)[operand(i).second], steps);
+      return true;
+    }
+    if (!Is(node, "ConcatV2")) return false;
+    int piece = 0;
+    for (; index >= types[piece].dim(0).value(); ++piece) index -= types[piece].dim(0).value();
+    Add({node.inputs[piece], index}, factor, steps);
+    return true;
+  }
+
+  const FuncGraph& graph_;
+  absl::flat_hash_map<Element, Dim> factors_;
+  Dim constant_ = 0;
+};
+
+// From an element of `begin` to that of `end`, unless their sums wrap round. Nothing unless it is fixed and positive.
+std::optional<Dim> Distance(const FuncGraph& graph, Port begin, Port end, int position) {
+  LinearSum difference(graph);
+  difference.Add({end, position}, 1);
+  difference.Add({begin, position}, -1);
+  const Dim distance = difference.value();
+  return IsAtMost(1, distance) && FitsInInt32(distance) ? std::optional(distance) : std::nullopt;
+}
+
+// Along one axis of a slice, whose bounds are at `position`.
+struct Window {
+  int axis;
+  int position;
+  Dim length;
+};
+
+// None unless they account for all that is not fixed in the shape of a StridedSlice.
+std::vector<Window> WindowsOfSlice(const FuncGraph& graph, const Node& slice) {
+  const Type& whole = graph.type(slice.inputs[0]);
+  const auto bounds = [&](int i) { return PeekInts(graph.type(slice.inputs[i])); };
+  if (!whole.is_fixed() || !bounds(1) || !bounds(2) || !graph.type(slice.inputs[3]).known_values()) return {};
+  const auto spec = ResolveStridedSlice(whole.dims(), *bounds(1), *bounds(2), *bounds(3), slice.attrs);
+  if (!spec.ok()) return {};
+  std::vector<Window> windows;
+  for (int axis = 0; axis < whole.rank(); ++axis) {
+    const SlicedAxis& sliced = spec->axes[axis];
+    if (sliced.length.is_fixed()) continue;
+    const bool is_open = sliced.position < 0 || HasMaskBit(slice.attrs, "begin_mask", sliced.position) ||
+                         HasMaskBit(slice.attrs, "end_mask", sliced.position);
+    if (is_open || !IsAtMost(1, sliced.stride)) return {};
+    const std::optional<Dim> length = Distance(graph, slice.inputs[1], slice.inputs[2], sliced.position);
+    if (!length || !IsAtMost(*length, whole.dim(axis))) return {};
+    windows.push_back({axis, sliced.position, *length});
+  }
+  return windows;
+}
+
+// One whose length is not fixed, but will be.
+std::vector<Window> WindowsOf(const FuncGraph& graph, const Node& node) {
+  if (!Is(node, {"StridedSlice", "Range"}) || node.typing == Typing::kDeferred || node.outputs[0].is_fixed()) return {};
+  if (Is(node, "StridedSlice")) return WindowsOfSlice(graph, node);
+  const std::optional<Sizes> step = graph.type(node.inputs[2]).known_values();
+  if (!step || step->front() < 1) return {};
+  const std::optional<Dim> length = Distance(graph, node.inputs[0], node.inputs[1], 0);
+  return length ? std::vector<Window>{{0, 0, *length}} : std::vector<Window>();
+}
+
+Tensors WholeRange(const Tensors& inputs, Dim length, const std::string& failure) {
+  const Tensor distance = DimScalar(length, inputs[0].dtype());
+  Assert(inputs[0] < inputs[1] && inputs[1] - inputs[0] == distance, failure);
+  return {inputs[0] + Op("Range", {0, distance, inputs[2]})};
+}
+
+// A Slice takes the windows, and leaves the strides and the other axes to the node.
+Tensors WholeSlice(NodeId id, Node slice, Tensors inputs, absl::Span<const Window> windows,
+                   const std::string& failure) {
+  const DType dtype = inputs[1].dtype();
+  const Type whole = TypeOf(inputs[0]);
+  Dims sizes(whole.dims().begin(), whole.dims().end());
+  Tensors starts(sizes.size(), IntScalar(0, dtype));
+  for (const auto& [axis, position, length] : windows) {
+    const Tensor begin = ElementOf(inputs[1], position);
+    // The Slice must not fail in the place of the assertion.
+    starts[axis] = Op("Minimum", {Op("Maximum", {begin, 0}), DimScalar(sizes[axis] - length, dtype)});
+    Assert(begin == starts[axis] && ElementOf(inputs[2], position) == begin + DimScalar(length, dtype), failure);
+    sizes[axis] = length;
+    for (const char* mask : {"begin_mask", "end_mask"})
+      slice.attrs.Set(mask, slice.attrs.Int(mask) | int64_t{1} << position);
+  }
+  inputs[0] = Op("Slice", {inputs[0], PackInts(starts), DimVector(sizes, dtype)});
+  return CopyNode(id, slice, inputs);
+}
+
+// Changes the nodes before `end`, at any depth.
+absl::StatusOr<Function> WithWholeWindows(const FuncGraph& function, NodeId end, bool may_start_again) {
+  return Rebuild(function, [&](NodeId id, const Node& node, const Tensors& inputs) {
+    if (id >= end || node.typing == Typing::kDeferred) return CopyNode(id, node, inputs);
+    if (node.op->is_control_flow()) {
+      return CopyWithBodies(node, inputs, [&](const FuncGraph& body, int /*index*/) {
+        return WithWholeWindows(body, body.size(), may_start_again);
+      });
+    }
+    const std::vector<Window> windows = WindowsOf(function, node);
+    if (windows.empty()) return CopyNode(id, node, inputs);
+    const std::string failure =
+        may_start_again ? kFailedSpeculation
+                        : Text(node.Describe(), ": compiled code needs its window to lie wholly inside the tensor");
+    if (Is(node, "Range")) return WholeRange(inputs, windows[0].length, failure);
+    return WholeSlice(id, node, inputs, windows, failure);
+  });
+}
+
+}  // namespace
+
+bool HasMovingWindow(const FuncGraph& function) {
+  for (NodeId id = 0; id < function.size(); ++id) {
+    const Node& node = function.node(id);
+    const auto has_one = [](const Function& body) { return HasMovingWindow(*body); };
+    if (!WindowsOf(function, node).empty() || std::ranges::any_of(node.functions(), has_one)) return true;
+  }
+  return false;
+}
+
+absl::StatusOr<Function> AssumeWholeWindows(const Function& function, bool may_start_again) {
+  const SpecializationCache cache;
+  return WithWholeWindows(*function, may_start_again ? FirstIrreversible(*function) : function->size(),
+                          may_start_again);
+}
+
+}  // namespace loopgrad::internal
