@@ -65,7 +65,7 @@ std::vector<bool> FindSelected(const FuncGraph& graph, std::vector<bool> selecte
     const auto is_loose = [](const Type& type) { return type.is_tensor() && !type.is_fixed(); };
     const bool follows = std::ranges::any_of(node.inputs, [&](Port input) { return selected[input.node]; }) &&
                          (node.op->has(kReadsShapeOnly) || std::ranges::any_of(node.outputs, is_loose));
-    if (follows || Is(node, {"Where", "Unique", "ListDiff"})) selected[id] = true;
+    if (follows || Is(node, {"Where", "Unique", "UniqueWithCounts", "ListDiff"})) selected[id] = true;
   }
   return selected;
 }

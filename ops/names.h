@@ -64,9 +64,9 @@ inline constexpr std::string_view kOpNames[] = {
     "TensorListSetItem", "TensorListSplit", "TensorListStack", "TensorScatterAdd", "TensorScatterMax",
     "TensorScatterMin", "TensorScatterSub", "TensorScatterUpdate", "TensorStridedSliceUpdate", "Tile", "ToBool",
     "TopKV2", "Transpose", "TridiagonalMatMul", "TridiagonalSolve", "TruncateDiv", "TruncateMod", "TruncatedNormal",
-    "Unique", "Unpack", "UnsortedSegmentMax", "UnsortedSegmentMin", "UnsortedSegmentProd", "UnsortedSegmentSum",
-    "UpperBound", "VarHandleOp", "VarIsInitializedOp", "VariableShape", "Where", "While", "Xdivy", "XlaReplicaId",
-    "Xlog1py", "Xlogy", "ZerosLike",
+    "Unique", "UniqueWithCounts", "Unpack", "UnsortedSegmentMax", "UnsortedSegmentMin", "UnsortedSegmentProd",
+    "UnsortedSegmentSum", "UpperBound", "VarHandleOp", "VarIsInitializedOp", "VariableShape", "Where", "While",
+    "Xdivy", "XlaReplicaId", "Xlog1py", "Xlogy", "ZerosLike",
 };
 // clang-format on
 

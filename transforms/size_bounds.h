@@ -1,4 +1,5 @@
-// How large a size can be that is computed from the counts of selections, such as Size(selected) + 1.
+// How large a size can be that is computed from the counts of selections, such as Size(selected) + 1, or from
+// the labels that Unique gives, such as Max(labels) + 1.
 #ifndef LOOPGRAD_TRANSFORMS_SIZE_BOUNDS_H_
 #define LOOPGRAD_TRANSFORMS_SIZE_BOUNDS_H_
 

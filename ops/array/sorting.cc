@@ -12,6 +12,7 @@
 #include "loopgrad/ops/array/padding.h"
 #include "loopgrad/ops/array/reordering.h"
 #include "loopgrad/ops/array/reshaping.h"
+#include "loopgrad/ops/array/segments.h"
 #include "loopgrad/ops/array/selection.h"
 #include "loopgrad/ops/array/shapes_of.h"
 #include "loopgrad/ops/control/control_flow.h"
@@ -110,6 +111,13 @@ Tensors ExpandUnique(const ExpandContext& c) {
   return {Gather(c.input(0), ArgWhere(is_first)), Take(numbers, first)};
 }
 
+Tensors ExpandUniqueWithCounts(const ExpandContext& c) {
+  Tensors unique = ExpandUnique(c);
+  if (!unique[0].ok()) return unique;
+  const Tensor &values = unique[0], &labels = unique[1];
+  return {values, labels, SegmentSum(OnesLike(labels), labels, DimOf(values, 0))};
+}
+
 Tensors ExpandListDiff(const ExpandContext& c) {
   for (int i = 0; i < 2; ++i) {
     if (const absl::Status status = CheckRank(c.type(i), 1, "each input"); !status.ok()) return {Tensor(status)};
@@ -138,6 +146,11 @@ void AddSortingOps(OpTable& table) {
              .traits = kTakesEveryDType,
              .cost = Cost::kHeavy,
              .expand = ExpandUnique});
+  table.Add({.name = "UniqueWithCounts",
+             .signature = "x: T -> y: T, idx: out_idx, count: out_idx; out_idx: type = int32",
+             .traits = kTakesEveryDType,
+             .cost = Cost::kHeavy,
+             .expand = ExpandUniqueWithCounts});
   table.Add({.name = "ListDiff",
              .signature = "x: T, y: T -> out: T, idx: out_idx; out_idx: type = int32",
              .traits = kTakesEveryDType,

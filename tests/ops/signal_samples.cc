@@ -94,6 +94,7 @@ void AddOrders(Samples& samples) {
   samples.push_back({"TopKV2", {Uniform({2, 11}), Int(10)}});
   samples.push_back({"Unique", {Ints({4, 1, 4, 2, 1})}});
   samples.push_back({"Unique", {Uniform({3})}});
+  samples.push_back({"UniqueWithCounts", {Ints({4, 1, 4, 2, 1})}});
   samples.push_back({"ListDiff", {Ints({4, 1, 4, 2, 9}), Ints({2, 3, 1})}});
   for (const bool flag : {false, true}) {
     samples.push_back({"CumulativeLogsumexp", {Uniform({3, 2}, -3, 3), Int(0)}, {{"reverse", flag}}});

@@ -3,6 +3,8 @@
 #include <gtest/gtest.h>
 
 #include "loopgrad/loopgrad.h"
+#include "loopgrad/ops/names.h"
+#include "loopgrad/ops/table.h"
 #include "tests/support/comparisons.h"
 #include "tests/support/engines.h"
 #include "tests/support/trial.h"
@@ -91,6 +93,25 @@ TEST(Selections, CountTheSegmentsOfASum) {
   };
   EXPECT_TRUE(Succeeds(Compare(EveryWay(of_two, InputsWith(0)), Constant(-0.2))));
   for (const double bound : {1.0, 2.0}) EXPECT_FALSE(EveryWay(of_two, InputsWith(bound)).ok()) << bound;
+}
+
+TEST(Selections, AreCountedByTheirLargestLabel) {
+  ExpectCompiledWithItsGradient([](auto& x, auto& table, auto& mask) {
+    const Tensor labels = Unique(Where(mask, Floor(x + 0.25), 7)).indices;
+    return Sum(Cos(SegmentSum(x, labels, Max(labels) + 1))) + Sum(Sin(SegmentMax(table, labels, Max(labels) + 1)));
+  });
+  ExpectCompiledWithItsGradient([](auto& x, auto& table, auto& mask) {
+    const Tensor runs = Unique(Cumsum(Cast(mask, kInt32), 0)).indices;
+    return Sum(Cos(internal::Op("SegmentSum", {x, runs}))) + Sum(Sin(internal::Op("SegmentMean", {table, runs})));
+  });
+}
+
+TEST(Selections, CountTheirRepeats) {
+  const auto weighed = [](const Tensors& x) {
+    const auto unique = internal::ApplyToTensors(internal::OpNamed("UniqueWithCounts"), {Floor(x[0])}, {});
+    return Sum(Pow(2.0, unique[0]) * Cast(unique[2], kFloat64));
+  };
+  EXPECT_TRUE(Succeeds(Compare(EveryWay(weighed, InputsWith(0)), Constant(3 * 1 + 0.25 + 0.5 + 2))));
 }
 
 TEST(Selections, CountTheSegmentsOfAProduct) {
