@@ -24,7 +24,6 @@ Tensors CapturesOf(const GraphBuilder& body) {
 
 // Appends the cotangent of `argument` to the results of `gradient`, the current graph.
 absl::Status Return(GraphBuilder& gradient, const Tensor& argument, Tensor cotangent) {
-  if (cotangent.defined()) LG_RETURN_IF_ERROR(cotangent.status());
   if (!TypeOf(argument).is_differentiable()) {
     cotangent = argument;  // Never read.
   } else {
@@ -48,6 +47,9 @@ absl::StatusOr<Function> TraceGradient(const GradientRule& rule, GraphBuilder& o
   }
   const Tensors dx = rule({arguments.begin(), first_y}, y, dy);
   LG_RETURN_IF_ERROR(gradient->status());
+  for (const Tensor& cotangent : dx) {
+    if (cotangent.defined()) LG_RETURN_IF_ERROR(cotangent.status());
+  }
   if (dx.size() != xs) return InvalidArgument("has ", xs, " arguments, but the gradient returns ", dx.size());
   for (size_t i = 0; i < xs; ++i) LG_RETURN_IF_ERROR(Return(*gradient, arguments[i], dx[i]));
 

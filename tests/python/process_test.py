@@ -31,6 +31,11 @@ class Errors(unittest.TestCase):
         with self.assertRaisesRegex(lg.Error, f"process_test.py:{pick.__code__.co_firstlineno + 1}"):
             lg.jit(pick)(lg.ones(4), 2)
 
+    def test_of_a_backward_rule_are_its_own(self):
+        product = lg.custom_vjp(lambda x, y: x * y)
+        product.defvjp(lambda x, y: (x * y, None), lambda residuals, cotangent: 1 / 0)
+        self.assertRaises(ZeroDivisionError, lg.grad(product), 2.0, 3.0)
+
     def test_say_what_to_write_instead(self):
         for function, advice in ((lambda x: x if x > 0 else -x, "lg.cond"), (lambda x: range(x), "lg.fori_loop"),
                                  (float, "lg.debug_print"), (lambda x: x.__setitem__(0, 1), r"x.at\[index\]")):
