@@ -17,34 +17,41 @@ namespace {
 // Gaussian elimination on the bands of one matrix, in the place of the `m` columns of `x`. False if it is singular.
 template <typename T>
 bool SolveBands(const T* bands, T* x, int64_t n, int64_t m, bool exchanges_rows, T* scratch) {
-  // Row i of the triangular factor has these three, from its diagonal on.
-  T* main = scratch;
-  T* upper = scratch + n;
-  T* fill = scratch + 2 * n;
-  std::copy_n(bands + n, n, main);
-  std::copy_n(bands, n, upper);
-  std::fill_n(fill, n, 0);
-  upper[n - 1] = 0;
-  for (int64_t i = 0; i + 1 < n; ++i) {
-    T below = bands[2 * n + i + 1];
-    if (exchanges_rows && std::abs(below) > std::abs(main[i])) {
-      std::swap(main[i], below);
-      std::swap(upper[i], main[i + 1]);
-      std::swap(fill[i], upper[i + 1]);
-      std::swap_ranges(x + i * m, x + (i + 1) * m, x + (i + 1) * m);
+  // The three elements of a row from the column that is being cleared.
+  struct Row {
+    T first;
+    T second;
+    T third;
+  };
+  // Each row of the triangular factor is divided by its pivot at once, so that no step of the way back waits for a
+  // quotient. These are then its two elements beside the diagonal.
+  T* upper = scratch;
+  T* fill = scratch + n;
+  Row pivot = {bands[n], n > 1 ? bands[0] : T{}, {}};
+  for (int64_t i = 0; i < n; ++i) {
+    T* sides = x + i * m;
+    const bool is_last = i + 1 == n;
+    Row below = is_last ? Row{} : Row{bands[2 * n + i + 1], bands[n + i + 1], i + 2 < n ? bands[i + 1] : T{}};
+    if (exchanges_rows && std::abs(below.first) > std::abs(pivot.first)) {
+      std::swap(pivot, below);
+      std::swap_ranges(sides, sides + m, sides + m);
     }
-    const T factor = below / main[i];
-    main[i + 1] -= factor * upper[i];
-    upper[i + 1] -= factor * fill[i];
-    for (int64_t j = 0; j < m; ++j) x[(i + 1) * m + j] -= factor * x[i * m + j];
-  }
-  for (int64_t i = n - 1; i >= 0; --i) {
-    if (main[i] == T{}) return false;
+    if (pivot.first == T{}) return false;
+    const T factor = below.first / pivot.first;
     for (int64_t j = 0; j < m; ++j) {
-      T rest = x[i * m + j];
-      if (i + 1 < n) rest -= upper[i] * x[(i + 1) * m + j];
-      if (i + 2 < n) rest -= fill[i] * x[(i + 2) * m + j];
-      x[i * m + j] = rest / main[i];
+      if (!is_last) sides[m + j] -= factor * sides[j];
+      sides[j] /= pivot.first;
+    }
+    upper[i] = pivot.second / pivot.first;
+    fill[i] = pivot.third == T{} ? T{} : pivot.third / pivot.first;
+    pivot = {below.second - factor * pivot.second, below.third - factor * pivot.third, {}};
+  }
+  for (int64_t j = 0; j < m; ++j) {
+    T next = x[(n - 1) * m + j];
+    T after_next = {};
+    for (int64_t i = n - 2; i >= 0; --i) {
+      const T solved = x[i * m + j] - fill[i] * after_next - upper[i] * next;
+      after_next = std::exchange(next, x[i * m + j] = solved);
     }
   }
   return true;

@@ -16,26 +16,28 @@ inline constexpr int64_t kMaxOrder = 48;
 
 // The functions are static lest the linker choose one copy: that for native code is optimised harder.
 
+template <typename T>
+static void SubtractMultiple(T* __restrict row, T factor, const T* __restrict other, int64_t length) {
+  for (int64_t j = 0; j < length; ++j) row[j] -= factor * other[j];
+}
+
 // Reads only the lower triangle. If the matrix is not positive definite, the factor's triangle is NaN.
 template <typename T>
 static void Cholesky(T* a, int64_t n) {
   bool is_positive = true;
-  for (int64_t i = 0; i < n; ++i) {
-    for (int64_t j = 0; j <= i; ++j) {
-      T known = 0;
-      for (int64_t k = 0; k < j; ++k) known += a[i * n + k] * a[j * n + k];
-      const T rest = a[i * n + j] - known;
-      is_positive = is_positive && !(i == j && rest <= 0);
-      a[i * n + j] = i == j ? std::sqrt(rest) : rest / a[j * n + j];
-    }
-    std::fill(a + i * n + i + 1, a + i * n + n, 0);
+  // Each column of the factor is also kept as a row of the upper triangle, where vectors can run along it.
+  for (int64_t j = 0; j < n; ++j) {
+    T* column = a + j * n;
+    const T diagonal = column[j];
+    std::fill(column + j, column + n, 0);
+    for (int64_t k = 0; k < j; ++k) SubtractMultiple(column + j, column[k], a + k * n + j, n - j);
+    const T rest = diagonal + column[j];
+    is_positive = is_positive && !(rest <= 0);
+    column[j] = std::sqrt(rest);
+    for (int64_t i = j + 1; i < n; ++i) a[i * n + j] = column[i] = (a[i * n + j] + column[i]) / column[j];
   }
+  for (int64_t i = 0; i < n; ++i) std::fill(a + i * n + i + 1, a + i * n + n, 0);
   for (int64_t i = 0; i < n && !is_positive; ++i) std::fill_n(a + i * n, i + 1, std::numeric_limits<T>::quiet_NaN());
-}
-
-template <typename T>
-static void SubtractMultiple(T* __restrict row, T factor, const T* __restrict other, int64_t length) {
-  for (int64_t j = 0; j < length; ++j) row[j] -= factor * other[j];
 }
 
 // Replaces the `m` right-hand sides in `b` by their solutions, reading only one triangle of `a`.
