@@ -25,6 +25,9 @@ namespace {
 
 // Folding may grow constants up to this size. Beyond it, computing a tensor is cheaper than keeping it.
 constexpr int64_t kMaxGrownConstant = 64;
+// A mask that is made from constants, such as the triangle of the pairs of points, takes few steps.
+constexpr int kMaxMaskSteps = 32;
+constexpr int64_t kMaxMaskElements = int64_t{1} << 22;
 constexpr double kMaxFloatRange = 1 << 24;
 
 // A graph that is being built, inside those before it on the stack.
@@ -206,7 +209,8 @@ class Simplifier {
     }
     // The shape that follows from a constant mask is then known, and all that one mask selects have one length.
     if (Is(node, "Where") && inferred.ok()) {
-      std::optional<Tensors> places = Fold(node, inputs, {});
+      int steps = kMaxMaskSteps;
+      std::optional<Tensors> places = Fold(node, {Evaluated(inputs[0], steps)}, {});
       return places ? *std::move(places) : EmitAt(OutermostLevelFor(inputs), std::move(node), inputs);
     }
     // A broadcast costs nothing where it is used, but would have to be stored to cross into a loop.
@@ -325,6 +329,29 @@ class Simplifier {
     Tensors folded;
     for (Value& result : results) folded.push_back(EagerTensor(std::move(result)));
     return folded;
+  }
+
+  // `x` as a constant, if it follows from constants in the `steps` that are left, though some were too large to fold.
+  static Tensor Evaluated(const Tensor& x, int& steps) {
+    GraphBuilder* graph = GraphOf(x);
+    if (graph == nullptr) return x;
+    const Port port = PortOf(x);
+    const Node& node = graph->node(port.node);
+    if (node.op->role == Role::kConstant) return EagerTensor(node.attrs.Get<Array>("value"));
+    for (const GraphBuilder::Capture& capture : graph->captures()) {
+      if (capture.argument == port.node) return Evaluated(TensorAt(*graph->parent(), capture.outer), steps);
+    }
+    const Type& type = graph->type(port);
+    if (--steps < 0 || node.op->role != Role::kOrdinary || !IsPure(node) || node.typing != Typing::kStatic ||
+        !type.is_static() || type.element_count().value() > kMaxMaskElements) {
+      return x;
+    }
+    Tensors operands;
+    for (Port input : node.inputs) {
+      if (!ValueOf(operands.emplace_back(Evaluated(TensorAt(*graph, input), steps)))) return x;
+    }
+    const std::optional<Tensors> outputs = Fold(node, operands, {});
+    return outputs ? (*outputs)[port.index] : x;
   }
 
   // The input that the node returns unless it broadcasts or casts it; undefined if there is none.

@@ -1,5 +1,7 @@
 #include "loopgrad/compiler/llvm/operations.h"
 
+#include <cmath>
+
 #include "llvm/Analysis/VectorUtils.h"
 #include "loopgrad/graph/errors.h"
 
@@ -9,6 +11,17 @@ namespace {
 using llvm::CmpInst;
 using llvm::Value;
 namespace intrinsic = llvm::Intrinsic;
+
+// It saturates, and NaN gives zero. LLVM's intrinsic for that takes a vector one lane at a time.
+Value* Truncated(Emitter& e, Value* x, llvm::Type* to) {
+  const unsigned bits = to->getScalarSizeInBits();
+  const double limit = std::ldexp(1.0, static_cast<int>(bits) - 1);
+  Value* lowest = llvm::ConstantInt::get(to, llvm::APInt::getSignedMinValue(bits));
+  Value* beyond = e.CreateSelect(e.CreateFCmpORD(x, x), lowest, llvm::Constant::getNullValue(to));
+  beyond = e.CreateSelect(e.CreateFCmpOGT(x, llvm::Constant::getNullValue(x->getType())), e.CreateNot(lowest), beyond);
+  Value* fits = e.CreateFCmpOLT(e.CreateUnaryIntrinsic(intrinsic::fabs, x), llvm::ConstantFP::get(x->getType(), limit));
+  return e.CreateSelect(fits, e.CreateFPToSI(x, to), beyond);
+}
 
 Value* Convert(Emitter& e, Value* x, DType dtype) {
   llvm::Type* from = x->getType();
@@ -21,7 +34,7 @@ Value* Convert(Emitter& e, Value* x, DType dtype) {
                      : e.CreateSelect(x, llvm::ConstantFP::get(to, 1), llvm::ConstantFP::get(to, 0));
   }
   if (dtype == kBool) return e.CreateFCmpUNE(x, llvm::ConstantFP::get(from, 0));
-  return IsFloat(dtype) ? e.CreateFPCast(x, to) : e.CreateIntrinsic(intrinsic::fptosi_sat, {to, from}, {x});
+  return IsFloat(dtype) ? e.CreateFPCast(x, to) : Truncated(e, x, to);
 }
 
 // The inner choice is one instruction on most processors, and keeps a NaN of `a`. With masks it makes the outer too.
@@ -173,8 +186,19 @@ Value* CallLibrary(Emitter& e, const Operation& operation, const Values& operand
   });
 }
 
-// Small fractions, the exponents of most fitted laws, take under half the library's time. Whole and half numbers go to
-// the library, as people expect 3^2 and 9^0.5 to be exact.
+// For a whole `y` from -1 to 4. The reciprocal of a higher power would be zero wherever that overflows.
+Value* WholePower(Emitter& e, Value* x, Value* y) {
+  const auto number = [&](double value) { return llvm::ConstantFP::get(y->getType(), value); };
+  Value* square = e.CreateFMul(x, x);
+  Value* power = number(1);
+  int exponent = 0;
+  for (Value* next : {x, square, e.CreateFMul(square, x), e.CreateFMul(square, square)})
+    power = e.CreateSelect(e.CreateFCmpOEQ(y, number(++exponent)), next, power);
+  return e.CreateSelect(e.CreateFCmpOLT(y, number(0)), e.CreateFDiv(number(1), x), power);
+}
+
+// Small fractions, the exponents of most fitted laws, take under half the library's time. Small whole numbers, such as
+// the orders of reactions, take less still. Half numbers go to the library, as people expect 9^0.5 to be exact.
 Value* Power(Emitter& e, const Operation& operation, const Values& operands) {
   Value* y = operands[1];
   const auto number = [&](double value) { return llvm::ConstantFP::get(y->getType(), value); };
@@ -184,12 +208,18 @@ Value* Power(Emitter& e, const Operation& operation, const Values& operands) {
                                     e.CreateFCmpOLT(y, number(kFractionalPowerLimit)),
                                     e.CreateFCmpONE(e.CreateFSub(e.CreateFAdd(y, rounder), rounder), y)});
   const auto by_series = [&] { return EmitFractionalPower(e, operands[0], y); };
-  const auto by_library = [&] { return CallLibrary(e, operation, operands); };
+  const auto without_series = [&] {
+    Value* is_whole = e.CreateAnd({e.CreateFCmpOGE(y, number(-1)), e.CreateFCmpOLE(y, number(4)),
+                                   e.CreateFCmpOEQ(e.CreateUnaryIntrinsic(intrinsic::rint, y), y)});
+    Value* whole = WholePower(e, operands[0], y);
+    return e.OrElse(is_whole, whole,
+                    [&] { return e.CreateSelect(is_whole, whole, CallLibrary(e, operation, operands)); });
+  };
   const auto by_either = [&] {
     Value* usual = by_series();
-    return e.OrElse(is_fraction, usual, [&] { return e.CreateSelect(is_fraction, usual, by_library()); });
+    return e.OrElse(is_fraction, usual, [&] { return e.CreateSelect(is_fraction, usual, without_series()); });
   };
-  return e.Choose(e.IsTrueInAllLanes(e.CreateNot(is_fraction)), by_library, by_either);
+  return e.Choose(e.IsTrueInAllLanes(e.CreateNot(is_fraction)), without_series, by_either);
 }
 
 // The bits of fmod, which has no form for vectors. The product of a whole quotient is taken off without rounding, and

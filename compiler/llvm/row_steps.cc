@@ -188,7 +188,7 @@ int RowSteps::ChooseLanes() const {
     // Several registers at a time. With bounds, that would widen the slow steps at the edges.
     lanes *= (reduces || rows_in_strip_ > 1) && cost <= kTinyBody ? 4 : 2;
   } else if (length().typical() >= int64_t{4} * lanes && LongestWait() >= std::max(kLongWait, cost / 2)) {
-    // A body with more instructions than that fills the wait by itself, and would only run out of registers.
+    // Two steps wait at once. A longer body has enough to do meanwhile, and would only run out of registers.
     lanes *= 2;
   }
   // A long body would rather leave lanes idle than go through a short row twice.

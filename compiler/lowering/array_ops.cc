@@ -165,12 +165,28 @@ Dense GatherFrom(Builder& b, const Dense& x, const Dims& shape,
   return Gather(b, x->dtype, shape, view, offsets);
 }
 
+// A few known parts of a large tensor, such as the coordinates of its points in another order, are slices. Null for
+// any other gather.
+Dense AsSlices(const TensorOp& op, int axis) {
+  constexpr size_t kMaxSlices = 4;
+  const Dense& x = op.inputs[0];
+  const std::optional<Sizes> picks = op.Ints(1);
+  if (!picks || picks->size() > kMaxSlices || op.b.IsSmall(op.shape()) || op.node.attrs.Int("batch_dims") != 0)
+    return nullptr;
+  if (!std::ranges::all_of(*picks, [&](int64_t i) { return i >= 0 && IsAtMost(i + 1, x->shape[axis]); }))
+    return nullptr;
+  std::vector<Dense> slices;
+  for (int64_t i : *picks) slices.push_back(SliceAlong(op.b, x, axis, {i, i + 1}));
+  return Reshape(op.b, slices.size() == 1 ? slices[0] : Concatenate(op.b, slices, axis), op.shape());
+}
+
 Dense LowerGather(const TensorOp& op) {
   Builder& b = op.b;
   const Dense& x = op.inputs[0];
   const auto axes = op.Axes(2, x->rank());
   if (!axes) return nullptr;
   const int axis = axes->front();
+  if (Dense slices = AsSlices(op, axis)) return slices;
   const Dense indices = CheckIndices(b, op.inputs[1], b.Int(x->shape[axis]), OutOfRange(axis));
   const int64_t batch_dims = op.node.attrs.Int("batch_dims");
   const int64_t batch = batch_dims < 0 ? batch_dims + indices->rank() : batch_dims;

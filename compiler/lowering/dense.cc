@@ -22,25 +22,6 @@ bool IsUniform(const ValueIds& scalars) {
   return !scalars.empty() && std::ranges::count(scalars, scalars[0]) == std::ssize(scalars);
 }
 
-void WriteScalars(Builder& b, const Dense& x, const View& to, bool defines, std::optional<Opcode> combine) {
-  const std::vector<Dim> offsets = OffsetsIn(to, x->shape);
-  const auto write = [&](Interval run) {
-    const Address address{to.start.storage, offsets[run.begin], to.start.indices};
-    ValueId value = PackRun(b, x->scalars, run);
-    if (combine) value = b.Apply(*combine, {b.LoadNow(address, x->dtype, b[value].lanes), value});
-    b.Emit(Store{address, value, std::exchange(defines, false)});
-  };
-  for (const Interval run : VectorRuns(b, x->dtype, x->shape)) {
-    bool is_contiguous = true;
-    for (int64_t i = run.begin + 1; i < run.end; ++i) is_contiguous = is_contiguous && offsets[i] == offsets[i - 1] + 1;
-    if (is_contiguous) {
-      write(run);
-    } else {
-      for (int64_t i = run.begin; i < run.end; ++i) write({i, i + 1});
-    }
-  }
-}
-
 Address Evaluate(Builder& b, const Dims& shape, const Formula& formula) {
   Address buffer = b.NewBuffer(formula.back().operation.dtype, ElementCount(shape));
   EmitKernel(b, {shape, formula, {{static_cast<int>(formula.size()) - 1, DenseView(buffer, shape), /*defines=*/true}}});
@@ -142,7 +123,7 @@ void Materialize(Builder& b, const Dense& x) {
 bool IsComputed(const Dense& x) { return !x->is_small() && x->formula.size() > 1; }
 
 void Write(Builder& b, const Dense& x, const View& to, bool defines, std::optional<Opcode> combine) {
-  if (x->is_small()) return WriteScalars(b, x, to, defines, combine);
+  if (x->is_small()) return WriteRuns(b, x, PlacedRuns(b, x->dtype, x->shape, to), defines, combine);
   EmitKernel(b, {x->shape, x->formula, {{static_cast<int>(x->formula.size()) - 1, to, defines, combine}}});
 }
 
@@ -202,6 +183,36 @@ std::vector<Dim> OffsetsIn(const View& view, const Dims& shape) {
     offsets = std::move(longer);
   }
   return offsets;
+}
+
+std::vector<PlacedRun> PlacedRuns(Builder& b, DType dtype, const Dims& shape, const View& view,
+                                  absl::Span<const ValueId> shifts) {
+  const std::vector<Dim> offsets = OffsetsIn(view, shape);
+  std::vector<PlacedRun> runs;
+  const auto add = [&](Interval run) {
+    const Address start{view.start.storage, offsets[run.begin], view.start.indices};
+    runs.push_back({run, shifts.empty() ? start : b.Advance(start, shifts[run.begin], 1)});
+  };
+  for (const Interval run : VectorRuns(b, dtype, shape)) {
+    bool is_contiguous = true;
+    for (int64_t i = run.begin + 1; i < run.end; ++i)
+      is_contiguous &= offsets[i] == offsets[i - 1] + 1 && (shifts.empty() || shifts[i] == shifts[i - 1]);
+    if (is_contiguous) {
+      add(run);
+    } else {
+      for (int64_t i = run.begin; i < run.end; ++i) add({i, i + 1});
+    }
+  }
+  return runs;
+}
+
+void WriteRuns(Builder& b, const Dense& x, absl::Span<const PlacedRun> runs, bool defines,
+               std::optional<Opcode> combine) {
+  for (const auto& [elements, start] : runs) {
+    ValueId value = PackRun(b, x->scalars, elements);
+    if (combine) value = b.Apply(*combine, {b.LoadNow(start, x->dtype, b[value].lanes), value});
+    b.Emit(Store{start, value, std::exchange(defines, false)});
+  }
 }
 
 }  // namespace loopgrad::internal::native

@@ -74,6 +74,18 @@ ValueId PackRun(Builder& b, absl::Span<const ValueId> scalars, Interval run);
 // The offset in `view` of each element of a small tensor.
 std::vector<Dim> OffsetsIn(const View& view, const Dims& shape);
 
+// Elements of a small tensor that one instruction loads or stores.
+struct PlacedRun {
+  Interval elements;
+  Address start;
+};
+
+// All those in `view`, in order. The int64 `shifts`, if given, move each element further.
+std::vector<PlacedRun> PlacedRuns(Builder& b, DType dtype, const Dims& shape, const View& view,
+                                  absl::Span<const ValueId> shifts = {});
+void WriteRuns(Builder& b, const Dense& x, absl::Span<const PlacedRun> runs, bool defines,
+               std::optional<Opcode> combine);
+
 }  // namespace loopgrad::internal::native
 
 #endif  // LOOPGRAD_COMPILER_LOWERING_DENSE_H_

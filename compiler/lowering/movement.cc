@@ -18,6 +18,8 @@ constexpr size_t kMaxJoinedPieces = 3;
 constexpr int64_t kMinJoinedRow = 5;
 // A piece that is so small a part, such as what a Roll brings round, costs little to evaluate beforehand.
 constexpr int64_t kSliversInWhole = 4;
+// So few rows are scattered from their registers. A kernel would first store them and their offsets.
+constexpr int64_t kMaxScatteredOneByOne = 16;
 
 Formula Pruned(Formula formula, int last) {
   SimplifyTerms(formula, {&last});
@@ -312,12 +314,10 @@ Dense IndicesAlong(Builder& b, const Dims& shape, int axis) {
 Dense Gather(Builder& b, DType dtype, const Dims& shape, const View& view, const Dense& offsets) {
   if (offsets->size() == 1)
     return Snapshot(b, dtype, shape, {b.Advance(view.start, offsets->scalars[0], 1), view.strides});
-  if (b.IsSmall(shape) && offsets->size() == ElementCount(shape)) {
+  if (b.IsSmall(shape) && (!b.is_gang() || offsets->size() == ElementCount(shape))) {
     ValueIds scalars;
-    for (Dim offset : OffsetsIn(view, shape)) {
-      const Address start{view.start.storage, offset, view.start.indices};
-      scalars.push_back(b.LoadNow(b.Advance(start, offsets->scalars[scalars.size()], 1), dtype));
-    }
+    for (const auto& [elements, start] : PlacedRuns(b, dtype, shape, view, BroadcastTo(b, offsets, shape)->scalars))
+      b.Unpack(b.LoadNow(start, dtype, static_cast<int>(elements.end - elements.begin)), scalars);
     return FromScalars(b, dtype, shape, std::move(scalars));
   }
   Formula formula = OffsetsFor(b, offsets, shape);
@@ -330,6 +330,11 @@ Dense Gather(Builder& b, DType dtype, const Dims& shape, const View& view, const
 void Scatter(Builder& b, const Dense& updates, const View& view, const Dense& offsets, std::optional<Opcode> combine) {
   if (offsets->size() == 1) {
     return Write(b, updates, {b.Advance(view.start, offsets->scalars[0], 1), view.strides}, /*defines=*/false, combine);
+  }
+  if (updates->is_small() && !b.is_gang() && offsets->size().most() <= kMaxScatteredOneByOne) {
+    const Dense shifts = BroadcastTo(b, offsets, updates->shape);
+    return WriteRuns(b, updates, PlacedRuns(b, updates->dtype, updates->shape, view, shifts->scalars),
+                     /*defines=*/false, combine);
   }
   Kernel kernel{.shape = updates->shape, .outputs = {{.view = view, .combine = combine}}};
   kernel.outputs[0].term = AddFormula(kernel.terms, FormulaOf(b, updates));

@@ -13,6 +13,8 @@ using enum Opcode;
 
 // Each of the largest takes a few passes over the tensor. For more, the kernel's partial sort is faster.
 constexpr int64_t kMaxLargest = 8;
+// The totals along so short an axis are formulas, which fuse with the work around them.
+constexpr int64_t kMaxWrittenOut = 8;
 
 Dense WrittenOut(Builder& b, const Dense& x, const Run& run) {
   const int64_t length = x->shape[run.axis].value();
@@ -56,7 +58,10 @@ Dense ByLoop(Builder& b, const Dense& x, const Run& run) {
 }  // namespace
 
 Dense RunningTotals(Builder& b, const Dense& x, const Run& run) {
-  return x->is_small() ? WrittenOut(b, x, run) : ByLoop(b, x, run);
+  const Dim length = x->shape[run.axis];
+  const bool is_short = length.known() && length.value() <= kMaxWrittenOut && !b.is_gang();
+  if (is_short && IsComputed(x)) Materialize(b, x);
+  return x->is_small() || is_short ? WrittenOut(b, x, run) : ByLoop(b, x, run);
 }
 
 // NaN comes before every number, and of equal elements the first.

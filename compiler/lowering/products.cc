@@ -18,6 +18,7 @@ constexpr int64_t kMaxUnrolledInGang = 512;
 
 constexpr int64_t kMinLong = 32;
 constexpr int64_t kMinTinyMatrices = 16;
+constexpr int64_t kMinDeep = 16;
 // Vectors should run along such an axis, however short the others are.
 constexpr int64_t kMinVeryLong = 128;
 // A larger invariant comes from memory, which sets the pace in any order, and a short loop would not repay its copy.
@@ -107,6 +108,29 @@ Dense InOnePass(Builder& b, const Dense& left, const Dense& right, const Extent&
                           {WithAxis(b, lies_by_columns ? TransposeMatrices(b, left) : left, 0),
                            WithAxis(b, right, lies_by_columns ? 1 : 2)});
   return Reshape(b, Reduce(b, Opcode::kAdd, terms, {terms->rank() - (lies_by_columns ? 3 : 2)}), extent.result());
+}
+
+// Whether a tile would have only a few lanes and rows to keep busy all along the depth.
+bool IsNarrowAndDeep(const Extent& extent) {
+  const auto is_narrow = [](Dim side) { return side.known() && side.value() <= kMaxNarrowSide; };
+  return is_narrow(extent.rows) && is_narrow(extent.columns) && extent.depth.typical() >= kMinDeep;
+}
+
+// Each row of the result is a weighted sum of the rows of `right`, with vectors along the depth. Fusion joins the sums,
+// also with the work that makes the operands.
+Dense ByWeightedSums(Builder& b, const Dense& left, const Dense& right, const Extent& extent) {
+  if (extent.columns.value() < extent.rows.value()) {
+    const Extent turned = {extent.batch, extent.columns, extent.depth, extent.rows};
+    return TransposeMatrices(b, ByWeightedSums(b, TransposeMatrices(b, right), TransposeMatrices(b, left), turned));
+  }
+  if (extent.rows != 1 && IsComputed(right)) Materialize(b, right);
+  std::vector<Dense> rows;
+  for (int64_t row = 0; row < extent.rows.value(); ++row) {
+    const Dense weights = TransposeMatrices(b, SliceAlong(b, left, left->rank() - 2, {row, row + 1}));
+    const Dense terms = Map(b, {Opcode::kMul, left->dtype, 0, /*may_fuse=*/true}, {weights, right});
+    rows.push_back(Reduce(b, Opcode::kAdd, terms, {terms->rank() - 2}));
+  }
+  return rows.size() == 1 ? rows[0] : Concatenate(b, rows, rows[0]->rank() - 2);
 }
 
 // The same scalars. Those that are lanes of a vector are read from a copy of it in memory.
@@ -309,6 +333,8 @@ Dense Multiply(Builder& b, Dense left, Dense right, Dense addend, bool may_fuse)
   if (extent.depth == 1) return Plus(b, Map(b, {Opcode::kMul, dtype, 0, may_fuse}, {left, right}), addend);
   if (extent.rows == 1 && extent.columns == 1) return Plus(b, ByDotProducts(b, left, right, extent), addend);
   if (addend) addend = BroadcastTo(b, addend, extent.result());
+  if (!b.is_gang() && IsNarrowAndDeep(extent) && !(left->is_small() && right->is_small()))
+    return Plus(b, ByWeightedSums(b, left, right, extent), addend);
   if (extent.columns == 1) {
     // Vectors run along the rows of the result, so a column is computed as a row.
     const auto as_row = [&](const Dense& x) { return x ? TransposeMatrices(b, x) : x; };

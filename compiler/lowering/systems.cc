@@ -33,7 +33,7 @@ Dense InLibrary(Builder& b, Method method, const Dense& matrices, const Dense& s
 
 // Whether they are one small matrix, or so many tiny ones that vectors can run along the batch.
 bool SuitsUnrolling(const Builder& b, const Dense& matrices, const Dense& sides) {
-  constexpr int64_t kMaxOrder = 3;
+  constexpr int64_t kMaxOrder = 4;
   constexpr int64_t kMinBatch = 8;
   const int64_t order = matrices->shape.back().most();
   if (matrices->size() == order * order) return matrices->is_small() && (!sides || sides->is_small());

@@ -2,6 +2,7 @@
 // stops, rows and columns of taps, and channels.
 
 #include <algorithm>
+#include <cstdlib>
 
 #include "loopgrad/compiler/lowering/arithmetic.h"
 #include "loopgrad/compiler/lowering/movement.h"
@@ -18,6 +19,8 @@ using enum Opcode;
 constexpr int64_t kMaxTaps = 64;
 // A product has all its patches in memory at once, and the kernel only a block of them.
 constexpr int64_t kMaxPatchElements = int64_t{1} << 24;
+// A stencil has a load and a product for each tap in one loop.
+constexpr int64_t kMaxStencilTaps = 25;
 constexpr int kTapAxes[] = {3, 4};
 
 // Over one of the images.
@@ -48,13 +51,23 @@ class Window {
   Dense Out(const Dense& x) const { return has_channels_first_ ? Transpose(b_, x, {0, 3, 1, 2}) : x; }
 
   Dense Patches(const Dense& images, const Operation& fill) const {
-    const Dims shape = PaddedShape();
-    const Dense padded = shape == images_ ? images : Embed(b_, images, shape, Interior(), b_.Constant(fill));
+    const Dense padded = Padded(images, fill);
     if (!padded->is_small()) ViewOf(b_, padded);  // Bounds cannot follow two axes at once.
     AxisMap map = Stops(0, 0);
     map.axes.insert(map.axes.begin() + 3, {{sweeps_.rows.window, 1, sweeps_.rows.dilation},
                                            {sweeps_.columns.window, 2, sweeps_.columns.dilation}});
     return Remap(b_, padded, map);
+  }
+
+  // At each stop, the pixel under one tap.
+  Dense UnderTap(const Dense& images, int64_t row, int64_t column) const {
+    return Remap(b_, Padded(images, ConstantOf(images->dtype, 0)), Stops(row, column));
+  }
+
+  // The images that have the value of each stop at the pixel under one tap, and zeros elsewhere.
+  Dense AtTap(const Dense& values, int64_t row, int64_t column) const {
+    const ValueId zero = b_.Constant(ConstantOf(values->dtype, 0));
+    return Remap(b_, Embed(b_, values, PaddedShape(), Stops(row, column), zero), Interior());
   }
 
   // The images in which each pixel is the sum of its places in `patches`; null if there are too many taps.
@@ -79,6 +92,11 @@ class Window {
       return axis.before + std::max(axis.input, axis.At(axis.output - 1, axis.window - 1) + 1);
     };
     return {batch_, size(sweeps_.rows), size(sweeps_.columns), channels()};
+  }
+
+  Dense Padded(const Dense& images, const Operation& fill) const {
+    const Dims shape = PaddedShape();
+    return shape == images_ ? images : Embed(b_, images, shape, Interior(), b_.Constant(fill));
   }
 
   // These two pick from the padded images.
@@ -115,6 +133,7 @@ class Convolution {
         outputs_(is_depthwise ? filter_[2] * filter_[3] : filter_[3]) {}
 
   Dense Lower() const {
+    if (IsStencil()) return wanted_ == kFilter ? FilterOfStencil() : window_.Out(AsStencil());
     if (ElementCount(window_.PatchShape()).typical() > kMaxPatchElements) return nullptr;
     if (wanted_ == kImages && window_.sweeps().taps() > kMaxTaps) return nullptr;
     const Dense found = groups_ == 1 ? ByProduct() : ByGroups();
@@ -128,6 +147,47 @@ class Convolution {
     if (factor == kFilter) return Reshape(b_, op_.inputs[kFilter], shape);
     const Dense x = window_.In(op_.inputs[factor]);
     return Reshape(b_, factor == kImages ? window_.Patches(x, ConstantOf(x->dtype, 0)) : x, shape);
+  }
+
+  // Whether each channel has one small filter to itself, as with a Laplacian or a blur, and so needs no patches.
+  bool IsStencil() const {
+    const Sweeps& sweeps = window_.sweeps();
+    return groups_ == window_.channels() && outputs_ == groups_ && sweeps.taps() <= kMaxStencilTaps &&
+           sweeps.rows.stride == 1 && sweeps.columns.stride == 1 && !b_.is_gang();
+  }
+
+  // Every tap reads it.
+  Dense Stored(Part factor) const {
+    if (IsComputed(op_.inputs[factor])) Materialize(b_, op_.inputs[factor]);
+    return window_.In(op_.inputs[factor]);
+  }
+
+  Dense AsStencil() const {
+    const Dense x = Stored(wanted_ == kResult ? kImages : kResult);
+    const Dense filter = Given(kFilter, {window_.sweeps().taps(), groups_});
+    Dense sum = Number(b_, ConstantOf(x->dtype, 0));
+    for (int64_t tap = 0; tap < window_.sweeps().taps(); ++tap) {
+      const auto [row, column] = std::div(tap, filter_[1]);
+      const Dense weights = SliceAlong(b_, filter, 0, {tap, tap + 1});
+      // The weights are padded too, lest an infinite one reach a pixel that its tap never covers.
+      sum = wanted_ == kResult ? Map(b_, kMulAdd, {window_.UnderTap(x, row, column), weights, sum})
+                               : Map(b_, kMulAdd,
+                                     {window_.AtTap(x, row, column),
+                                      window_.AtTap(BroadcastTo(b_, weights, x->shape), row, column), sum});
+    }
+    return sum;
+  }
+
+  Dense FilterOfStencil() const {
+    const Dense images = Stored(kImages);
+    const Dense result = Stored(kResult);
+    std::vector<Dense> taps;
+    for (int64_t tap = 0; tap < window_.sweeps().taps(); ++tap) {
+      const auto [row, column] = std::div(tap, filter_[1]);
+      const Dense pixels = window_.UnderTap(images, row, column);
+      taps.push_back(Reduce(b_, kAdd, Map(b_, {kMul, op_.dtype(), 0, /*may_fuse=*/true}, {pixels, result}), {0, 1, 2}));
+    }
+    return Reshape(b_, Concatenate(b_, taps, 0), ToDims(filter_));
   }
 
   Dense ByProduct() const {

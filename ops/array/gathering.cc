@@ -1,6 +1,8 @@
 #include "loopgrad/ops/array/gathering.h"
 
+#include <algorithm>
 #include <cmath>
+#include <numeric>
 
 #include "loopgrad/ops/array/array_rules.h"
 #include "loopgrad/ops/array/broadcasting.h"
@@ -196,6 +198,38 @@ absl::Status ScatterAddKernel(KernelContext& c) {
   return c.SetOutput(0, std::move(sums));
 }
 
+// The order of `rank` axes in which the `count` from `first` on come before all others.
+Sizes ToFront(int rank, int first, int count) {
+  Sizes order(rank);
+  std::iota(order.begin(), order.end(), 0);
+  std::rotate(order.begin(), order.begin() + first, order.begin() + first + count);
+  return order;
+}
+
+// The axis of a gather that takes whole columns, and so many that a pass over all costs little more.
+std::optional<int> AxisOfManyColumns(const OpValues& c) {
+  constexpr int64_t kMaxSparseness = 4;
+  const Type& x = c.type(0);
+  const std::optional<Sizes> given = c.Ints(2);
+  if (!given || !x.has_rank() || !c.type(1).is_fixed() || c.attrs().Int("batch_dims") != 0) return std::nullopt;
+  const int axis = NormalizeAxis(given->front(), x.rank()).value_or(0);
+  const bool takes_many = axis > 0 && IsAtMost(x.dim(axis), kMaxSparseness * c.type(1).element_count());
+  return takes_many ? std::optional(axis) : std::nullopt;
+}
+
+// Many columns are added up as rows, as each of their elements would otherwise need an index of its own.
+void GatherVjp(VjpContext& c) {
+  const std::optional<int> axis = AxisOfManyColumns(c);
+  if (!axis) return AddGradientAt(c, 0, FullIndices(c), c.cotangent());
+  const int rank = c.type(0).rank();
+  const int index_rank = c.type(1).rank();
+  const auto moved = [](const Tensor& x, const Sizes& order) { return Op("Transpose", {x, IntVector(order)}); };
+  const Tensor rows =
+      Scatter("TensorScatterAdd", moved(ZerosOf(c.input(0)), ToFront(rank, *axis, 1)), ExpandDims(c.input(1), -1),
+              moved(c.cotangent(), ToFront(rank - 1 + index_rank, *axis, index_rank)));
+  c.Add(0, moved(rows, ToFront(rank, 1, *axis)));
+}
+
 void ScatterAddVjp(VjpContext& c) {
   if (c.wants(2)) c.Add(2, Gather(c.cotangent(), c.input(1)));
   c.Add(0, c.cotangent());
@@ -323,7 +357,7 @@ void AddGatheringOps(OpTable& table) {
              .traits = kTraits,
              .shape = GatherShape,
              .kernel = GatherKernel,
-             .vjp = [](VjpContext& c) { AddGradientAt(c, 0, FullIndices(c), c.cotangent()); }});
+             .vjp = GatherVjp});
   table.Add({.name = "Gather",
              .signature = "params: Tparams, indices: Tindices -> output: Tparams; Tindices in integer, "
                           "validate_indices: bool = true",

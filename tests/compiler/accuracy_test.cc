@@ -204,6 +204,13 @@ TEST(Accuracy, OfWholeAndHalfPowersIsExactAmongFractions) {
     EXPECT_EQ(ElementsOf(RunNatively(power, {bases, exponents}, cpu).value()[0]), ElementsOf(expected)) << cpu;
 }
 
+TEST(Accuracy, OfSmallWholePowersThatAreFed) {
+  const Program power = [](const Tensors& x) { return Tensors{Pow(x[0], x[1])}; };
+  const Tensor bases = Constant<double>({-1.7, 0.3, 0.0, -0.0, HUGE_VAL, -HUGE_VAL, NAN, 1e200, -1e-200}, {9, 1});
+  for (const Tensor& exponents : {Tile(Range(-1.0, 5.0), {4}), Tile(Range(-3.0, 7.0, 0.5), {2})})
+    EXPECT_TRUE(Succeeds(AgreesWithKernels(power, {bases, exponents})));
+}
+
 template <typename T>
 void ExpectExactRemainders() {
   const std::vector<T> xs = Arguments<T>();

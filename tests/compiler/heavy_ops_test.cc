@@ -41,6 +41,17 @@ TEST(Windows, Convolve) {
   }
 }
 
+TEST(Windows, ConvolveSingleChannelsAsStencils) {
+  const ConvOptions ways[] = {{}, {.dilations = {1, 2}, .same_size = true}};
+  for (const ConvOptions& options : ways) {
+    const Program plain = WithDerivatives([&](const Tensors& x) { return Conv2D(x[0], x[1], options); });
+    ExpectCompiledLikeKernels(plain, {Noise({2, 13, 21, 1}), Noise({3, 2, 1, 1})});
+    ExpectCompiledLikeKernels(plain, {Noise({1, 1, 11, 1}), Noise({1, 5, 1, 1})});
+    const Program depthwise = WithDerivatives([&](const Tensors& x) { return DepthwiseConv2D(x[0], x[1], options); });
+    ExpectCompiledLikeKernels(depthwise, {Noise({1, 7, 9, 3}), Noise({2, 2, 3, 1})});
+  }
+}
+
 TEST(Windows, Pool) {
   const PoolOptions ways[] = {{}, {.window = {3, 2}, .strides = {{2, 1}}, .same_size = true}};
   for (const PoolOptions& options : ways) {

@@ -150,9 +150,9 @@ TEST(Products, OfMatricesThatAreTransposedInRegisters) {
 
 TEST(Products, OfEveryShapeAndOrder) {
   const std::vector<std::array<int64_t, 3>> extents = {
-      {1, 9, 1},    {6, 6, 6},      {7, 1, 33},   {1, 40, 70}, {70, 40, 1}, {2, 33, 9}, {13, 17, 19},
-      {9, 700, 35}, {230, 65, 100}, {11, 11, 11}, {5, 22, 23}, {40, 3, 37}, {3, 4, 90}, {50, 2, 3},
-      {45, 33, 3},  {33, 400, 2},   {1, 52, 75},  {1, 9, 90},  {2, 9, 45}};
+      {1, 9, 1},      {6, 6, 6},    {7, 1, 33},  {1, 40, 70}, {70, 40, 1}, {2, 33, 9},  {13, 17, 19}, {9, 700, 35},
+      {230, 65, 100}, {11, 11, 11}, {5, 22, 23}, {40, 3, 37}, {3, 4, 90},  {50, 2, 3},  {45, 33, 3},  {33, 400, 2},
+      {1, 52, 75},    {1, 9, 90},   {2, 9, 45},  {3, 70, 3},  {1, 17, 4},  {4, 301, 2}, {2, 4000, 1}};
   for (const auto& [rows, depth, columns] : extents) {
     const DType dtype = depth % 2 == 0 ? kFloat32 : kFloat64;
     const Program program = [](const Tensors& x) {
@@ -265,12 +265,33 @@ TEST(Kernels, GatherAndStoreWholePoints) {
   }
 }
 
+TEST(Kernels, TakeAFewKnownPartsAsSlices) {
+  const Program program = [](const Tensors& x) {
+    const auto turned = [](const Tensor& points) { return Sin(Take(points * points, {1, 2, 1}, 1)); };
+    return Tensors{turned(x[0]), Grad(turned)(x[0]), Take(Transpose(x[0]), Constant<int32_t>({2, 0, 0, 1}, {2, 2}))};
+  };
+  EXPECT_TRUE(Succeeds(AgreesWithKernels(program, {Noise({53, 3})})));
+  const Program beyond = [](const Tensors& x) { return Tensors{Take(x[0], {1, 3}, 1)}; };
+  EXPECT_TRUE(Fails(RunNatively(beyond, {Noise({53, 3})}).status(), "out of range"));
+}
+
+TEST(Kernels, CastToIntegersThatSaturate) {
+  const Program program = [](const Tensors& x) { return Tensors{Cast(x[0], kInt32), Cast(x[0], kInt64)}; };
+  const Tensor edges = Constant<double>({-2.7, 0.9, NAN, HUGE_VAL, -HUGE_VAL, 0x1p31, 0x1p31 - 0.5, -0x1p31,
+                                         -0x1p31 - 1, 0x1p63, -0x1p63, 0x1p62, -1e300},
+                                        {13});
+  for (const DType dtype : {kFloat32, kFloat64}) {
+    for (const int copies : {1, 9})
+      EXPECT_TRUE(Succeeds(AgreesWithKernels(program, {Tile(Cast(edges, dtype), {copies})}))) << copies;
+  }
+}
+
 TEST(Kernels, AccumulateAlongAnAxis) {
   const Program program = [](const Tensors& x) {
     return Tensors{Cumsum(x[0], 0), Cumsum(Sin(x[0]), 1, {.exclusive = true}), Cumsum(x[0] + 1, 1, {.reverse = true}),
                    Cumsum(x[0] + 1, 0, {.exclusive = true, .reverse = true})};
   };
-  for (const std::vector<int64_t>& sizes : {std::vector<int64_t>{1, 7}, {5, 6}, {37, 11}}) {
+  for (const std::vector<int64_t>& sizes : {std::vector<int64_t>{1, 7}, {5, 6}, {37, 11}, {8, 50}, {41, 3}}) {
     EXPECT_TRUE(Succeeds(AgreesWithKernels(program, {Noise(sizes)}))) << sizes[0];
   }
 }
@@ -356,7 +377,7 @@ TEST(Systems, OfFewRowsGoAlongTheirBatch) {
     return Tensors{Solve(x[0], x[1]), Inverse(x[0]),   Det(x[0]), Cholesky(positive), SolveTriangular(positive, x[1]),
                    Cholesky(x[0]),    Det(Floor(x[0]))};
   };
-  for (const int64_t order : {1, 2, 3}) {
+  for (const int64_t order : {1, 2, 3, 4}) {
     for (const int64_t count : {9, 70})
       EXPECT_TRUE(
           Succeeds(AgreesWithKernels(program, {Noise({count, order, order}), Noise({count, order, 2}), Eye(order)})))

@@ -311,6 +311,29 @@ TEST(Plan, JoinsNarrowProductsWithTheWorkOnPairs) {
   EXPECT_THAT(InLoops(program, {Constant(3), Noise({100, 2})}, "product"), IsEmpty());
 }
 
+TEST(Plan, SumsANarrowAndDeepProductWithTheWorkThatMakesIt) {
+  const Program program = LoopAndGradients([](auto&, auto& p, auto& x) {
+    const Tensor apart = ExpandDims(p, 1) - p;
+    const Tensor weights = 1 / (1 + Sum(apart * apart, -1));
+    return MatMul(p, x[2]) + Squeeze(MatMul(ExpandDims(weights, 1), apart), 1) / 100;
+  });
+  const Tensors inputs = {Constant(3), Noise({53, 3}), Noise({3, 3})};
+  EXPECT_THAT(InLoops(program, inputs, "product"), IsEmpty());
+  ExpectEnginesAgree(program, inputs);
+}
+
+TEST(Plan, KnowsTheShapeThatALargeMaskOfConstantsGives) {
+  const Tensor x = Noise({40});
+  const auto over_pairs = [](const Tensor& u, const Tensor& mask) {
+    return Mean(Gather(ExpandDims(u, 1) * u, ArgWhere(mask)));
+  };
+  const Program program =
+      LoopAndGradients([&](auto&, auto& u, auto&) { return u + over_pairs(u, ExpandDims(Range(40), 1) < Range(40)); });
+  EXPECT_THAT(InLoops(program, {Constant(3), x}, "host"), IsEmpty());
+  const Tensor mean = (Square(Sum(x)) - Sum(x * x)) / (40 * 39);
+  EXPECT_TRUE(Succeeds(Compare(RunNatively(program, {Constant(1), x}).value().back(), x + mean)));
+}
+
 TEST(Plan, ChecksTheIndicesOfAMeshBeforeItsLoop) {
   const Program program = [](const Tensors& x) {
     const auto step = [&](const Tensor&, const Tensor& p) {

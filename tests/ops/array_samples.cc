@@ -117,6 +117,8 @@ Samples IndexingSamples() {
       {"GatherV2", {Uniform({4}), Ints({2, 2}, {3, 0, 3, 1}), Int(0)}},
       {"GatherV2", {Uniform({2, 4, 2}), Longs({3}, {3, 0, 3}), Int(-2)}},
       {"GatherV2", {Uniform({2, 3}), Int(1), Int(1)}},
+      {"GatherV2", {Uniform({2, 1, 3, 2}), Ints({2, 2}, {2, 0, 2, 1}), Int(2)}},
+      {"GatherV2", {Uniform({2, 9}), Ints({7, 7}), Int(1)}},
       {"GatherV2", {Uniform({2, 3}), Ints({2, 0}), Int(1)}, {Number("batch_dims", 1)}},
       {"GatherV2", {Uniform({2, 2, 3}), Ints({2, 2}, {2, 2, 0, 1}), Int(2)}, {Number("batch_dims", -1)}},
       {"Gather", {Uniform({4, 2}), Ints({3, 3, 0})}},
