@@ -43,6 +43,11 @@ bool IsFewRows(const Type& type) {
          std::ranges::all_of(type.dims(), [](Dim dim) { return dim.value() <= kMaxShortSide; });
 }
 
+// An outer product is as light as an elementwise op.
+bool IsLight(const FuncGraph& graph, const Node& node) {
+  return node.op->cost != Cost::kHeavy || (IsMatrixProduct(node) && DepthOf(graph, node) == 1);
+}
+
 bool HasNarrowRows(const Type& type) { return type.rank() >= 2 && type.dims().back().most() <= kMaxNarrowSide; }
 
 bool IsPoints(const Type& type) {
@@ -71,7 +76,7 @@ struct LoopTensors {
       if (Is(node, {"StridedSlice", "Slice"}) || (Is(node, "Sum") && HasNarrowRows(graph.type(node.inputs[0]))))
         NotePoints(graph.type(node.inputs[0]), result);
       if (IsDenseType(result) && result.element_count().most() > kMaxSmall)
-        (IsFewRows(result) && node.op->cost != Cost::kHeavy ? has_few_rows : has_other_large) = true;
+        (IsFewRows(result) && IsLight(graph, node) ? has_few_rows : has_other_large) = true;
       if (result.rank() < 2 || result.element_count().most() > kMaxSmall || result.dims().back() == 1) continue;
       if (IsPoints(result)) continue;
       if (result.dims().end()[-2] != 1) largest_matrix = std::max(largest_matrix, result.element_count().most());
