@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any, Sequence
 
 from . import _core, _dtypes as dtypes
 from ._convert import Axes, ArrayLike, asarray, axes_of, floats, promoted
 from ._core import Array
-from ._elementwise import abs, conj, isclose, sqrt, square
+from ._elementwise import abs, conj, isclose, isnan, minimum, sqrt, square, where
 from ._shapes import expand_dims, flip, moveaxis, ravel
 
 
@@ -175,9 +176,17 @@ def einsum(subscripts: str, *operands: ArrayLike) -> Array:
     return _core.Einsum(xs, f"{','.join(terms)}->{result}")
 
 
+def _ordered(x: Array, function: str) -> Array:
+    """x as real numbers, which are all that the ops compare."""
+    if x.dtype.kind == "c":
+        raise TypeError(f"{function} needs real numbers, as {x.dtype} has no order; use abs(x), x.real or x.imag")
+    return asarray(x, dtypes.int32) if x.dtype is dtypes.bool_ else x
+
+
 def sort(x: ArrayLike, axis: int = -1, *, descending: bool = False, stable: bool = True) -> Array:
     """x in order along an axis, with NaN as the largest."""
-    ascending = moveaxis(_core.Sort(moveaxis(x, axis, -1)), -1, axis)
+    rows = moveaxis(x, axis, -1)
+    ascending = moveaxis(asarray(_core.Sort(_ordered(rows, "sort")), rows.dtype), -1, axis)
     return flip(ascending, axis) if descending else ascending
 
 
@@ -185,15 +194,24 @@ def argsort(x: ArrayLike, axis: int = -1, *, descending: bool = False, stable: b
     """The indices that sort x. Equal elements keep their order."""
     if descending:
         return _core.SizeAlong(asarray(x), axis) - 1 - flip(argsort(flip(x, axis), axis), axis)
-    return moveaxis(_core.ArgSort(moveaxis(x, axis, -1)), -1, axis)
+    return moveaxis(_core.ArgSort(_ordered(moveaxis(x, axis, -1), "argsort")), -1, axis)
 
 
 def searchsorted(x1: ArrayLike, x2: ArrayLike, side: str = "left", sorter: ArrayLike = None) -> Array:
     """For each of x2, the index at which it would go into the ascending vector x1, or `x1[sorter]`."""
     if side not in ("left", "right"):
         raise ValueError(f"searchsorted has no side {side!r}; use 'left' or 'right'")
-    ascending = x1 if sorter is None else asarray(x1)[asarray(sorter)]
-    return _core.SearchSorted(*promoted(ascending, x2), side == "right")
+    ascending, values = promoted(x1 if sorter is None else asarray(x1)[asarray(sorter)], x2)
+    ascending, values = _ordered(ascending, "searchsorted"), _ordered(values, "searchsorted")
+    if ascending.dtype.kind != "f":
+        return _core.SearchSorted(ascending, values, side == "right")
+    # The op compares with <, which cannot tell that NaN comes last, as it does in `sort`.
+    is_nan = isnan(ascending)
+    first_nan = count_nonzero(~is_nan)
+    if side == "left":
+        return where(isnan(values), first_nan, _core.SearchSorted(ascending, values, False))
+    places = _core.SearchSorted(where(is_nan, math.inf, ascending), values, True)
+    return where(isnan(values), _core.Size(ascending), minimum(places, first_nan))
 
 
 def nonzero(x: ArrayLike) -> tuple[Array, ...]:

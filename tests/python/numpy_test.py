@@ -77,6 +77,7 @@ EXPRESSIONS = [
     "xp.linalg.qr(m[:, :2], 'complete')[1]", "xp.linalg.qr(m[:2], 'complete')[0]", "xp.linalg.qr(m[:, :2], 'r')",
     "xp.cross(x, x[::-1] ** 2, axis=1)", "xp.searchsorted(v, m, sorter=xp.argsort(v))", "abs(v > 0)",
     "abs(i.astype(xp.uint8))", "xp.round(m + 1j * v, 1)", "xp.log2(v + 1j)", "xp.linalg.pinv(m[v > 0])",
+    "xp.sort(m > 0, 0)", "xp.searchsorted(xp.sort(v > 0), m > 0)", "xp.searchsorted(xp.sort(m[m > 0]), v, 'right')",
 ]
 
 INDICES = ["1", "-1, 2", "..., 1", "None, :, ::-1", ":, 1:-1, ::2", "0, ..., None", "()", ":, i", "..., i[0]", "[1, 0]",
@@ -160,6 +161,20 @@ class Ops(unittest.TestCase):
                 self.check(f"xp.unique_inverse({text}).inverse_indices", inverse.reshape(given.shape))
                 self.check(f"xp.unique_counts({text}).counts", counts)
         self.check("xp.unique_counts(xp.array([xp.nan, 0.0, xp.nan, -0.0])).counts", [2, 1, 1])
+
+    def test_search_with_nan_as_the_largest(self):
+        values = np.array([-np.inf, 0, 1, 3, np.inf, np.nan])
+        for elements in [], [1, 2], [np.nan], [1, 2, np.nan, np.nan], [-np.inf, 1, np.inf], [1, np.inf, np.nan]:
+            # Compiled code searches short and long vectors in different ways.
+            for ascending in np.repeat(elements, 1), np.repeat(elements, 20):
+                for side in "left", "right":
+                    for search in lg.searchsorted, lg.jit(lg.searchsorted, static_argnums=2):
+                        np.testing.assert_array_equal(search(ascending, values, side),
+                                                      np.searchsorted(ascending, values, side))
+
+    def test_keep_equal_bools_in_order(self):
+        self.check("xp.argsort(m > 0)", np.argsort(ARRAYS["m"] > 0, kind="stable"))
+        self.check("xp.argsort(m > 0, descending=True)", np.argsort(ARRAYS["m"] <= 0, kind="stable"))
 
     def test_complete_a_basis(self):
         for a in ARRAYS["x"].transpose(0, 2, 1), ARRAYS["m"][:2] + 1j, np.eye(4, 2), np.zeros((3, 1)):

@@ -58,6 +58,7 @@ class Errors(unittest.TestCase):
             "lax.dynamic_slice(v, (3,), (2,))": "cannot take 2", "lax.dynamic_update_slice(v, v, (1,))": "out of range",
             "random.permutation(key, 2.5)": "needs an integer", "random.bernoulli(key, v, (3,))": "broadcast",
             "random.permutation(key, -1)": "zero or more", "vecdot(m, v[:1])": "one length",
+            "sort(v * 1j)": "no order", "argsort(v * 1j)": "no order", "searchsorted(v, 1j)": "no order",
         }.items():
             with self.subTest(call), self.assertRaisesRegex((ValueError, TypeError, IndexError), cause):
                 eval(f"lg.{call}", names)
