@@ -12,7 +12,7 @@ from ._core import Array
 from ._elementwise import abs, conj, maximum, sign
 from ._pseudoinverse import lstsq, matrix_rank, pinv
 from ._reductions import matmul, max, min, outer, sum, tensordot, vecdot
-from ._shapes import broadcast_arrays, broadcast_to, concat, expand_dims, eye, moveaxis
+from ._shapes import broadcast_arrays, broadcast_to, concat, expand_dims, eye, moveaxis, squeeze, zeros_like
 
 __all__ = ["cholesky", "cross", "det", "diagonal", "eigh", "eigvalsh", "expm", "inv", "lstsq", "matmul", "matrix_norm",
            "matrix_power", "matrix_rank", "matrix_transpose", "norm", "outer", "pinv", "qr", "slogdet", "solve",
@@ -84,9 +84,30 @@ def matrix_power(x: ArrayLike, n: int, /) -> Array:
     return even @ x if n % 2 else even
 
 
+def _one_per_matrix(x: Array) -> Array:
+    """Zeros that broadcast as the stack x does, whatever the size of its matrices."""
+    return sum(zeros_like(x), (-2, -1), keepdims=True)
+
+
+def _broadcast_stacks(a: Array, b: Array) -> tuple[Array, Array]:
+    """Two stacks of matrices, repeated until they have one batch shape."""
+    first, second = a.shape[:-2], b.shape[:-2]
+    if first == second and None not in first:
+        return a, b
+    for sizes in zip(reversed(first), reversed(second)):
+        if len(set(sizes) - {1, None}) > 1:
+            raise _core.Error(f"the stacks of matrices {a.shape} and {b.shape} do not broadcast")
+    return broadcast_arrays(a, _one_per_matrix(b))[0], broadcast_arrays(b, _one_per_matrix(a))[0]
+
+
 def solve(a: ArrayLike, b: ArrayLike, /) -> Array:
-    """The x for which a @ x is b. A singular matrix is an error."""
-    return _core.Solve(*promoted(a, b, inexact=True))
+    """The x for which a @ x is b, which is one vector or else matrices. A singular matrix is an error."""
+    a, b = promoted(a, b, inexact=True)
+    if a.ndim < 2 or b.ndim < 1:
+        raise _core.Error(f"solve needs matrices, and a vector or matrices, but got the shapes {a.shape} and {b.shape}")
+    if b.ndim == 1:
+        return squeeze(solve(a, expand_dims(b, -1)), -1)
+    return _core.Solve(*_broadcast_stacks(a, b))
 
 
 def solve_triangular(a: ArrayLike, b: ArrayLike, *, lower: bool = False) -> Array:

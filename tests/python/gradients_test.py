@@ -14,6 +14,7 @@ EXPRESSIONS = [
     *(f"matrix_norm(x, ord={ord})" for ord in ("'fro'", "'nuc'", 1, -1, 2, -2, "inf", "-inf")),
     "matrix_power(x[1:], 5)", "matrix_power(x[1:], -2)", "cross(x.T, c.T ** 2, axis=0)", "qr(x, 'complete').Q",
     "qr(x, 'complete').R", "qr(x, 'r')", "svd(x).U ** 2", "svd(x.T).Vh ** 2",
+    "solve(stack([x[1:], x[:3]]), x[0])", "solve(x[1:], stack([x.T, c.T]))",
     "pinv(x)", "pinv(x.T)", "pinv(x + 1j * x[::-1] ** 2)", "pinv(stack([x, x * x]))", "pinv(x, 1e-9)",
     # With repeated singular values, with one of zero, and with a large one that is dropped.
     "pinv(eye(4, 3) + (x - c))", "pinv(x[:, :2] @ x[:2], 1e-9)", "pinv(x[:, :2] @ x[:2])",

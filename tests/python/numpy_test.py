@@ -176,6 +176,16 @@ class Ops(unittest.TestCase):
         self.check("xp.argsort(m > 0)", np.argsort(ARRAYS["m"] > 0, kind="stable"))
         self.check("xp.argsort(m > 0, descending=True)", np.argsort(ARRAYS["m"] <= 0, kind="stable"))
 
+    def test_broadcast_stacks_as_numpy_does(self):
+        for a, b in (("x[..., 1:]", "v[1:]"), ("x[..., 1:]", "m[1:]"), ("m[1:, 1:]", "x"), ("m[1:, 1:]", "x[..., :0]"),
+                     ("x[:, None, :, 1:]", "x + 1j"), ("x[..., 1:][i[:2] > 0]", "x"), ("x[:0, :, 1:]", "v[1:]"),
+                     ("xp.stack([m, m.T, m @ m, -m])", "m")):
+            with self.subTest(a=a, b=b):
+                left, right = (eval(text, {"xp": np, **ARRAYS}) for text in (a, b))
+                # Before NumPy 2, `solve` may take a matrix for a stack of vectors.
+                self.check(f"xp.linalg.solve({a}, {b})", np.linalg.inv(left) @ right)
+                self.check(f"xp.linalg.solve_triangular({a}, {b})", np.linalg.inv(np.triu(left)) @ right)
+
     def test_complete_a_basis(self):
         for a in ARRAYS["x"].transpose(0, 2, 1), ARRAYS["m"][:2] + 1j, np.eye(4, 2), np.zeros((3, 1)):
             (q, r), (u, values, vh) = lg.linalg.qr(a, mode="complete"), lg.linalg.svd(a)

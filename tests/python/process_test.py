@@ -59,6 +59,7 @@ class Errors(unittest.TestCase):
             "random.permutation(key, 2.5)": "needs an integer", "random.bernoulli(key, v, (3,))": "broadcast",
             "random.permutation(key, -1)": "zero or more", "vecdot(m, v[:1])": "one length",
             "sort(v * 1j)": "no order", "argsort(v * 1j)": "no order", "searchsorted(v, 1j)": "no order",
+            "linalg.solve(v, v)": "needs matrices", "linalg.solve(lg.ones((2, 1, 1)), m[..., None])": "not broadcast",
         }.items():
             with self.subTest(call), self.assertRaisesRegex((ValueError, TypeError, IndexError), cause):
                 eval(f"lg.{call}", names)
