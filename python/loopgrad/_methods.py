@@ -123,6 +123,8 @@ def add_methods(cls: type) -> None:
         "__str__": _text, "__array__": _to_numpy, "__array_namespace__": lambda x, **_: sys.modules[__package__],
         # NumPy's operators then leave the work to those here.
         "__array_priority__": 100,
+        # For `numpy.result_type(x)`, which JAX calls: newer NumPy refuses an `x.dtype` that is not its own.
+        "__numpy_dtype__": property(lambda x: x.dtype.dtype),
         "item": _item, "tolist": _to_list, "astype": _elementwise.astype, "clip": _for_numpy_too(_elementwise.clip),
         "conj": _elementwise.conj, "cumsum": _for_numpy_too(_reductions.cumulative_sum), "flatten": _shapes.ravel,
         "ravel": _shapes.ravel, "squeeze": _shapes.squeeze, "transpose": _of_sizes(_shapes.permute_dims),

@@ -270,6 +270,10 @@ class Exchange(unittest.TestCase):
     def test_numpy_reduces_an_array(self):
         self.assertEqual([reduce(lg.asarray([1.0, 3.0])) for reduce in (np.sum, np.max, np.all, np.std)], [4, 3, 1, 1])
 
+    def test_numpy_finds_the_dtype_as_jax_asks_it_to(self):
+        for x in lg.ones(2, lg.float32), lg.Variable(lg.ones(2, lg.float32)):
+            self.assertEqual([np.result_type(x), x.__numpy_dtype__], [np.float32, np.float32])
+
     def test_scipy_fits_a_model(self):
         with redirect_stdout(StringIO()) as printed:
             runpy.run_path("examples/scipy_fit.py")
