@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from typing import Any, Sequence
+from typing import Any, Callable, Sequence
 
 from . import _core, _dtypes as dtypes
 from ._convert import Axes, ArrayLike, asarray, axes_of, floats, promoted
@@ -38,12 +38,14 @@ def mean(x: ArrayLike, axis: Axes = None, *, keepdims: bool = False) -> Array:
 
 def max(x: ArrayLike, axis: Axes = None, *, keepdims: bool = False) -> Array:
     """The largest element."""
-    return _reduce(_core.Max, asarray(x), axis, keepdims)
+    x = asarray(x)
+    return _reduce(_core.AnyOf if x.dtype is dtypes.bool_ else _core.Max, x, axis, keepdims)
 
 
 def min(x: ArrayLike, axis: Axes = None, *, keepdims: bool = False) -> Array:
     """The smallest element."""
-    return _reduce(_core.Min, asarray(x), axis, keepdims)
+    x = asarray(x)
+    return _reduce(_core.AllOf if x.dtype is dtypes.bool_ else _core.Min, x, axis, keepdims)
 
 
 def all(x: ArrayLike, axis: Axes = None, *, keepdims: bool = False) -> Array:
@@ -124,9 +126,20 @@ def segment_sum(data: ArrayLike, segment_ids: ArrayLike, num_segments: int) -> A
     return _core.SegmentSum(asarray(data), asarray(segment_ids), asarray(num_segments))
 
 
+def _sums_of_products(builder: Callable[..., Array], *xs: Array) -> Array:
+    """For bools, whether any product is true. They are counted in floats, which never wrap to zero."""
+    if xs[0].dtype is dtypes.bool_:
+        return builder(*(asarray(x, dtypes.float32) for x in xs)) > 0
+    return builder(*xs)
+
+
+def _einsum(equation: str, xs: Sequence[Array]) -> Array:
+    return _sums_of_products(lambda *operands: _core.Einsum(list(operands), equation), *xs)
+
+
 def matmul(x1: ArrayLike, x2: ArrayLike, /) -> Array:
     """x1 @ x2."""
-    return _core.MatMul(*promoted(x1, x2))
+    return _sums_of_products(_core.MatMul, *promoted(x1, x2))
 
 
 def tensordot(x1: ArrayLike, x2: ArrayLike, axes: int | Sequence[Axes] = 2) -> Array:
@@ -154,7 +167,7 @@ def vecdot(x1: ArrayLike, x2: ArrayLike, /, *, axis: int = -1) -> Array:
     a, b = (moveaxis(x, axis, -1) for x in promoted(x1, x2))
     if len({a.shape[-1], b.shape[-1]} - {None}) > 1:
         raise _core.Error(f"vecdot needs vectors of one length, but they have {a.shape[-1]} and {b.shape[-1]} elements")
-    return sum(conj(a) * b, -1)
+    return asarray(sum(conj(a) * b, -1), a.dtype)
 
 
 def outer(x1: ArrayLike, x2: ArrayLike, /) -> Array:
@@ -172,8 +185,8 @@ def einsum(subscripts: str, *operands: ArrayLike) -> Array:
     while len(xs) > 2:
         pair, needed = "".join(terms[:2]), "".join(terms[2:]) + result
         kept = "..." * ("..." in pair) + "".join(c for c in dict.fromkeys(pair) if c.isalpha() and c in needed)
-        xs[:2], terms[:2] = [_core.Einsum(xs[:2], f"{terms[0]},{terms[1]}->{kept}")], [kept]
-    return _core.Einsum(xs, f"{','.join(terms)}->{result}")
+        xs[:2], terms[:2] = [_einsum(f"{terms[0]},{terms[1]}->{kept}", xs[:2])], [kept]
+    return _einsum(f"{','.join(terms)}->{result}", xs)
 
 
 def _ordered(x: Array, function: str) -> Array:

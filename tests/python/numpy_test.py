@@ -78,6 +78,9 @@ EXPRESSIONS = [
     "xp.cross(x, x[::-1] ** 2, axis=1)", "xp.searchsorted(v, m, sorter=xp.argsort(v))", "abs(v > 0)",
     "abs(i.astype(xp.uint8))", "xp.round(m + 1j * v, 1)", "xp.log2(v + 1j)", "xp.linalg.pinv(m[v > 0])",
     "xp.sort(m > 0, 0)", "xp.searchsorted(xp.sort(v > 0), m > 0)", "xp.searchsorted(xp.sort(m[m > 0]), v, 'right')",
+    *(f"xp.{name}(x > 0.5, m > 0)" for name in ("matmul", "dot")), "xp.tensordot(x > 0.5, m > 0, 1)",
+    "xp.einsum('ij,jk,k', m > 0, m < 0, v > 0)", "xp.linalg.matrix_power(m > 0, 3)", "xp.max(x > 0.8, 1)",
+    "xp.min(x > 0.2, 1)",
 ]
 
 INDICES = ["1", "-1, 2", "..., 1", "None, :, ::-1", ":, 1:-1, ::2", "0, ..., None", "()", ":, i", "..., i[0]", "[1, 0]",
@@ -101,6 +104,8 @@ class Ops(unittest.TestCase):
                 self.check(expression, eval(expression, {"xp": np, **ARRAYS}))
         self.check("xp.linalg.expm(m)", scipy.linalg.expm(ARRAYS["m"]))
         self.check("xp.vecdot(m, v + 1j, axis=0)", (ARRAYS["v"] + 1j) @ ARRAYS["m"])
+        self.check("xp.vecdot(x > 0.5, i > 0)", (ARRAYS["x"] > 0.5) @ (ARRAYS["i"] > 0))
+        self.check("xp.vecdot(xp.uint8(i), xp.uint8(99 * i))", np.uint8(ARRAYS["i"]) @ np.uint8(99 * ARRAYS["i"]))
         self.check("xp.linalg.matrix_norm(m[:0], ord=2)", 0.0)
 
     def test_factor_hermitian_matrices_as_numpy_does(self):
