@@ -24,6 +24,8 @@ class Forwarder {
       const Uses& own = uses.at(temporary);
       const bool is_only_read_later = own.writes.size() == 1 && own.first == i && own.count == accesses_[temporary];
       if (!is_only_read_later) continue;
+      // A gang's calls take whole buffers, which hold the elements of all its lanes side by side.
+      if (program_.lanes > 1 && own.is_passed_to_call) continue;
       // The loops of a gang read a lane's own copy of a row faster than they gather from the shared one.
       const bool is_gathered =
           program_.lanes > 1 && !program_.storages[source.storage].is_private() && !source.indices.empty();
@@ -50,6 +52,7 @@ class Forwarder {
     size_t last = 0;
     int count = 0;
     bool is_in_loop = false;
+    bool is_passed_to_call = false;
     std::vector<size_t> writes;
   };
 
@@ -62,6 +65,7 @@ class Forwarder {
           if (own.count++ == 0) own.first = i;
           own.last = i;
           own.is_in_loop |= block[i].As<Loop>() != nullptr;
+          own.is_passed_to_call |= statement.As<Extern>() != nullptr;
           if (access.writes) own.writes.push_back(i);
         });
       });

@@ -185,6 +185,22 @@ absl::Status CheckEngines(const Application& application) {
   return absl::OkStatus();
 }
 
+// Each trip takes rows of its own as they lie, and there are enough to put the loop on lanes.
+absl::Status CheckInAMap(const Application& application, bool has_gradients) {
+  constexpr int64_t kTrips = 1001;
+  Tensors tables;
+  for (const Tensor& input : application.fed()) {
+    std::vector<int64_t> sizes(input.shape().dims().size() + 1, 1);
+    sizes[0] = kTrips;
+    tables.push_back(Cast(Reshape(1 - Range(1.0 * kTrips) / (8 * kTrips), sizes), input.dtype()) * input);
+  }
+  const Program mapped = [&](const Tensors& x) { return Map(application.program(), x); };
+  const Program program = has_gradients ? WithGradients(mapped) : mapped;
+  const Graph graph = TraceProgram(program, tables);
+  const size_t count = application.KernelResults().size() + (has_gradients ? tables.size() : 0);
+  return RunOnEveryEngine(graph, NumberedFeeds("x", tables), Numbered("y", count)).status();
+}
+
 bool HasFloats(const Tensors& tensors) { return std::ranges::count(tensors, kFloat64, &Tensor::dtype) > 0; }
 
 std::string Describe(const Sample& sample) {
@@ -226,6 +242,16 @@ TEST_P(EveryOp, RunsOnEveryEngineAsItsKernelDoes) {
     if (has_floats) {
       EXPECT_TRUE(Succeeds(CheckEngines(Application(sample).InFloat32().Enlarged())));
     }
+  }
+}
+
+TEST_P(EveryOp, IsRightInAMap) {
+  for (const Sample& sample : samples()) {
+    SCOPED_TRACE(Describe(sample));
+    const Application application(sample);
+    if (!HasFloats(application.fed())) continue;
+    const bool has_gradients = HasFloats(application.KernelResults()) && !BlocksGradients(sample.op);
+    EXPECT_TRUE(Succeeds(CheckInAMap(application, has_gradients)));
   }
 }
 
