@@ -47,10 +47,17 @@ constexpr int64_t kMaxPadded = 1024;
 constexpr Pass kPadShort = {"PadSelections", [](const Function& f) { return PadSelections(f, kMaxPadded); }};
 constexpr Pass kPadAll = {"PadSelections", [](const Function& f) { return PadSelections(f, kMaxElements); }};
 
-constexpr Pass kGuessWindows = {"AssumeWholeWindows",
-                                [](const Function& f) { return AssumeWholeWindows(f, /*may_start_again=*/true); }};
-constexpr Pass kDemandWindows = {"AssumeWholeWindows",
-                                 [](const Function& f) { return AssumeWholeWindows(f, /*may_start_again=*/false); }};
+constexpr Pass kGuessWindows[] = {
+    kPruneAroundLoops,
+    {"AssumeWholeWindows", [](const Function& f) { return AssumeWholeWindows(f, /*may_start_again=*/true); }},
+    kSimplify,
+};
+// A window that no result needs must not fail a call.
+constexpr Pass kDemandWindows[] = {
+    kPrune,
+    {"AssumeWholeWindows", [](const Function& f) { return AssumeWholeWindows(f, /*may_start_again=*/false); }},
+    kSimplify,
+};
 
 // For a function with an independent loop, after its first Simplify.
 constexpr Pass kMapPasses[] = {
@@ -87,10 +94,9 @@ absl::StatusOr<Speculation> SimplifyAndPrune(const Function& function, PassOptio
   if (HasEmulatedDTypes(*simple)) {
     LG_ASSIGN_OR_RETURN(simple, Run(kDTypePasses, simple));
   }
-  const bool fixes_windows = (may_speculate || options.is_standalone) && HasMovingWindow(*simple);
+  const bool fixes_windows = (may_speculate || options.is_standalone) && CountMovingWindows(*simple) > 0;
   if (fixes_windows) {
-    const Pass assume = options.is_standalone ? kDemandWindows : kGuessWindows;
-    LG_ASSIGN_OR_RETURN(simple, Run({kPruneAroundLoops, assume, kSimplify}, simple));
+    LG_ASSIGN_OR_RETURN(simple, Run(options.is_standalone ? kDemandWindows : kGuessWindows, simple));
   }
   if (HasSelection(*simple)) {
     const Pass pad = options.is_standalone ? kPadAll : kPadShort;

@@ -7,6 +7,7 @@
 #include "loopgrad/graph/errors.h"
 #include "loopgrad/graph/op_def.h"
 #include "loopgrad/transforms/simplify.h"
+#include "loopgrad/transforms/whole_windows.h"
 
 namespace loopgrad::internal {
 namespace {
@@ -41,11 +42,15 @@ bool MayBeEmpty(const Type& type) {
   return std::ranges::any_of(type.dims(), [](Dim size) { return size.is_formula() && size.least() < 1; });
 }
 
-// Composite ops hide tensors of their own.
-bool HidesEmptyTensors(const FuncGraph& function) {
-  const absl::StatusOr<Function> simple = Simplify(function);
-  return simple.ok() &&
-         (*simple)->HasNode([](const Node& node) { return std::ranges::any_of(node.outputs, MayBeEmpty); });
+// What shows only once `general` is simplified: the tensors inside composite ops, and which `windows` are whole.
+absl::Status CheckSimplified(const FuncGraph& general, int windows) {
+  const absl::StatusOr<Function> simple = Simplify(general);
+  if (!simple.ok()) return absl::OkStatus();
+  if ((*simple)->HasNode([](const Node& node) { return std::ranges::any_of(node.outputs, MayBeEmpty); }))
+    return Unimplemented("a tensor is empty for some sizes");
+  if (windows > 0 && CountMovingWindows(**simple) < windows)
+    return Unimplemented("a slice that moves is longer than its tensor for some sizes");
+  return absl::OkStatus();
 }
 
 bool IsLoose(const Type& type) { return type.is_tensor() && !type.is_static() && !IsDenseType(type); }
@@ -104,6 +109,9 @@ absl::StatusOr<Function> Generalize(TypeFunction typed_for, absl::Span<const Typ
   const absl::StatusOr<Function> example = typed_for(MapAll(arguments, typical));
   std::map<std::string, const Node*> loose_anyway;
   if (example.ok()) FindLooseNodes(**example, "", loose_anyway);
+  // A window's shape is among the loose ones.
+  const absl::StatusOr<Function> simple = loose_anyway.empty() ? absl::StatusOr<Function>() : Simplify(**example);
+  const int windows = simple.ok() ? CountMovingWindows(**simple) : 0;
   const auto attempt = [&](const Sizes& leasts) -> absl::StatusOr<Function> {
     LG_ASSIGN_OR_RETURN(Function general,
                         typed_for(MapAll(arguments, [&](Dim dim) { return WithLeast(dim, leasts); })));
@@ -112,7 +120,7 @@ absl::StatusOr<Function> Generalize(TypeFunction typed_for, absl::Span<const Typ
     std::erase_if(loose, [&](const auto& each) { return loose_anyway.contains(each.first); });
     if (!loose.empty())
       return Unimplemented(loose.begin()->second->Describe(), " has a shape that is no sum or product of the sizes");
-    if (HidesEmptyTensors(*general)) return Unimplemented("a tensor is empty for some sizes");
+    LG_RETURN_IF_ERROR(CheckSimplified(*general, windows));
     return general;
   };
   Sizes leasts;

@@ -8,8 +8,9 @@
 
 namespace loopgrad::internal {
 
-// Whether a slice or a Range, at any depth, has bounds that move but lie a fixed distance apart.
-bool HasMovingWindow(const FuncGraph& function);
+// The slices and Ranges, at any depth, whose bounds move but lie a fixed distance apart that their tensors are sure to
+// have room for.
+int CountMovingWindows(const FuncGraph& function);
 
 // `function`, which is simplified, with that length for each such window. A slice is shorter if it reaches past an end
 // of its tensor, so the result asserts that none does. If the run `may_start_again`, that is a failed speculation, and

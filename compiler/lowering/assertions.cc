@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <bit>
 
+#include "absl/strings/str_replace.h"
 #include "loopgrad/compiler/support/frame.h"
 #include "loopgrad/graph/errors.h"
 #include "loopgrad/graph/evaluate.h"
@@ -66,11 +67,22 @@ bool TryCheck(Builder& b, const Node& node, ValueId holds, absl::Span<const Lowe
   return true;
 }
 
+// Code that stands alone has only fixed messages, and so gives the texts among the data.
+std::string FixedMessage(const Builder& b, absl::Span<const Lowered> data) {
+  std::string message = "assertion failed";
+  for (const Lowered& value : data) {
+    const auto* box = std::get_if<Box>(&value);
+    if (const ForeignValue* text = box ? b.program().storages[box->storage].constant.foreign() : nullptr)
+      message += Text(": ", absl::StrReplaceAll(Printable(text->text), {{"$", "$$"}}));
+  }
+  return message;
+}
+
 }  // namespace
 
 void LowerAssert(Builder& b, const Node& node, Outputs inputs) {
   const ValueId holds = std::get<Dense>(inputs[0])->scalars[0];
-  if (b.target().is_standalone) return b.Require(holds, "assertion failed");
+  if (b.target().is_standalone) return b.Require(holds, FixedMessage(b, absl::MakeConstSpan(inputs).subspan(1)));
   if (b.is_worker() && TryCheck(b, node, holds, absl::MakeConstSpan(inputs).subspan(1))) return;
   Switch choice{.selector = holds, .branches = {{}, {}}, .last_is_cold = true};
   {

@@ -29,6 +29,13 @@ const Pick kPicks[] = {
     [](auto& table, auto& i) { return table(Slice(8 - i, 11 - i), Slice(i, i + 2)); },
     [](auto& table, auto& i) { return table(kEllipsis, Slice(Cast(i, kInt64), Cast(i + 1, kInt64))); },
     [](auto& table, auto& i) { return Take(table, Range(i, i + 5, 2) % 12); },
+    [](auto& table, auto& i) { return table[Slice(i - 9, i - 6)]; },
+    [](auto& table, auto& i) {
+      const auto add_patch = [&](const Tensor& j, const Tensor& sum) {
+        return sum + Sum(Square(table(Slice(i, i + 3), Slice(2 * j, 2 * j + 2))));
+      };
+      return For(0, 2, add_patch, Constant(0.0));
+    },
 };
 
 TEST(WholeWindows, AreCompiledWithTheirGradients) {
@@ -51,6 +58,14 @@ TEST(WholeWindows, AreNotAssumedOfOneThatReachesPastAnEnd) {
     for (const auto& [first, end] : {std::pair(0, 4), std::pair(2, 14), std::pair(-7, 2)})
       EXPECT_TRUE(Succeeds(EveryWay(both, InputsFor(first, end)).status())) << &pick - kPicks << " from " << first;
   }
+}
+
+TEST(WholeWindows, MayBeLongerThanATensorWhoseSizeVaries) {
+  const auto total = Jit([](const Tensor& x) {
+    return For(0, 2, [&](const Tensor& i, const Tensor& sum) { return sum + Sum(x[Slice(i, i + 40)]); }, Sum(0 * x));
+  });
+  for (const int n : {90, 70, 80, 30, 40, 41})
+    EXPECT_EQ(total(Ones({n})).Item<double>().value(), std::min(n, 40) + std::min(n - 1, 40)) << n;
 }
 
 TEST(WholeWindows, AreNotAssumedAfterAnEffect) {

@@ -10,6 +10,7 @@
 #include "tests/compiler/linked/changes.h"
 #include "tests/compiler/linked/powers.h"
 #include "tests/compiler/linked/spectrum.h"
+#include "tests/compiler/linked/windowed.h"
 
 int Twice(const double* x, int64_t size, double* y, int64_t /*result_size*/) {
   for (int64_t i = 0; i < size; ++i) y[i] = 2 * x[i];
@@ -80,13 +81,24 @@ TEST(AheadOfTime, CallsRoutinesAndTheCallersFunction) {
   EXPECT_THAT(spectrum_error(spectrum(matrix.data(), pairs.data())), testing::HasSubstr("Twice"));
 }
 
+TEST(AheadOfTime, TakesWindowsThatAreWholeAndNeeded) {
+  const std::array<double, 5> x = {1, 2, 4, 8, 16};
+  double sum = 0;
+  for (const int32_t start : {1, -4}) {
+    ASSERT_EQ(windowed(std::ssize(x), x.data(), &start, &sum), 0);
+    EXPECT_EQ(sum, (1 + 2) * (2 + 4 + 8));
+  }
+  const int32_t late = 3;
+  EXPECT_THAT(windowed_error(windowed(std::ssize(x), x.data(), &late, &sum)), testing::HasSubstr("wholly inside"));
+}
+
 TEST(AheadOfTime, NamesAFailureAndGoesOn) {
   const std::array<double, 100> x = {};
   const int32_t trips = 2000;
   double y = 0;
   std::array<double, 100> slope = {};
   EXPECT_THAT(powers_error(powers(x.data(), &trips, &y, slope.data())),
-              testing::ContainsRegex("Assert.*assertion failed"));
+              testing::ContainsRegex("Assert.*assertion failed: too many trips"));
   ExpectClosedForm(3);
 }
 

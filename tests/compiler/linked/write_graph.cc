@@ -1,6 +1,6 @@
 // Writes the graph that linked_test has compiled ahead of time: y = sum(w atan(x^(trips + 1))), with w[i] = i.
 // The differences of x, times the sum of all x so far, are its "changes". Its "spectrum" needs the runtime's routines,
-// and a function of the caller's.
+// and a function of the caller's. The loop of "windowed" has a second window, which it does not need.
 
 #include <numeric>
 
@@ -28,5 +28,11 @@ int main(int argc, char** argv) {
   const lg::HostFunction twice("Twice", unused, {lg::Shape({lg::kUnknownDim})}, {.is_pure = true});
   const lg::Tensor matrix = lg::Placeholder("matrix", lg::kFloat64, {2, 2});
   lg::Output("spectrum", lg::RealFft(twice(lg::Sort(-lg::Eigh(matrix).values))));
+  const lg::Tensor start = lg::Placeholder("start", lg::kInt32, {});
+  const auto add_windows = [&](const lg::Tensor& i, const lg::Tensor& needed, const lg::Tensor& spare) {
+    return std::pair(needed + lg::Cast(i, lg::kFloat64) * lg::Sum(x[lg::Slice(start, start + 3)]),
+                     spare + lg::Sum(x[lg::Slice(9 * i, 9 * i + 2)]));
+  };
+  lg::Output("windowed", lg::For(0, 3, add_windows, std::pair(lg::Constant(0.0), lg::Constant(0.0))).first);
   return argc == 2 && lg::WriteGraphDef(graph, argv[1]).ok() ? 0 : 1;
 }
