@@ -23,10 +23,10 @@ bool SolveBands(const T* bands, T* x, int64_t n, int64_t m, bool exchanges_rows,
     T second;
     T third;
   };
-  // Each row of the triangular factor is divided by its pivot at once, so that no step of the way back waits for a
-  // quotient. These are then its two elements beside the diagonal.
-  T* upper = scratch;
-  T* fill = scratch + n;
+  // Row i of the triangular factor has these three, from its diagonal on.
+  T* main = scratch;
+  T* upper = scratch + n;
+  T* fill = scratch + 2 * n;
   Row pivot = {bands[n], n > 1 ? bands[0] : T{}, {}};
   for (int64_t i = 0; i < n; ++i) {
     T* sides = x + i * m;
@@ -38,19 +38,17 @@ bool SolveBands(const T* bands, T* x, int64_t n, int64_t m, bool exchanges_rows,
     }
     if (pivot.first == T{}) return false;
     const T factor = below.first / pivot.first;
-    for (int64_t j = 0; j < m; ++j) {
-      if (!is_last) sides[m + j] -= factor * sides[j];
-      sides[j] /= pivot.first;
-    }
-    upper[i] = pivot.second / pivot.first;
-    fill[i] = pivot.third == T{} ? T{} : pivot.third / pivot.first;
+    for (int64_t j = 0; j < m && !is_last; ++j) sides[m + j] -= factor * sides[j];
+    main[i] = pivot.first;
+    upper[i] = pivot.second;
+    fill[i] = pivot.third;
     pivot = {below.second - factor * pivot.second, below.third - factor * pivot.third, {}};
   }
   for (int64_t j = 0; j < m; ++j) {
-    T next = x[(n - 1) * m + j];
+    T next = x[(n - 1) * m + j] /= main[n - 1];
     T after_next = {};
     for (int64_t i = n - 2; i >= 0; --i) {
-      const T solved = x[i * m + j] - fill[i] * after_next - upper[i] * next;
+      const T solved = (x[i * m + j] - fill[i] * after_next - upper[i] * next) / main[i];
       after_next = std::exchange(next, x[i * m + j] = solved);
     }
   }

@@ -47,7 +47,7 @@ LibraryCall SolveCall(absl::Span<const Type> inputs, absl::Span<const Type> /*ou
   return {LoopgradTridiagonalSolve,
           "LoopgradTridiagonalSolve",
           {AsParameter(b.batch.dtype()), b.batch.element_count(), b.rows, b.columns, attrs.Bool("partial_pivoting")},
-          (IsComplex(b.batch.dtype()) ? 4 : 2) * b.rows};
+          (IsComplex(b.batch.dtype()) ? 6 : 3) * b.rows};
 }
 
 absl::Status SolveShape(ShapeContext& c) {

@@ -234,6 +234,12 @@ TEST(Diagonals, OneAtATime) {
   EXPECT_TRUE(Fails(SetDiagonal(a, Counting({3})), "do not fit"));
 }
 
+TEST(Diagonals, OfVeryDifferentScalesAreSolved) {
+  const Tensor bands = Constant<float>({1e20F, 0, 1e-20F, 1, 0, 0}, {3, 2});
+  const Tensor sides = Constant<float>({1e-20F, 0}, {2, 1});
+  EXPECT_TRUE(Is(Cast(Op("TridiagonalSolve", {bands, sides}), kFloat64), {2, 1}, {1, 0}));
+}
+
 TEST(Diagonals, BandsAreAligned) {
   const Tensor a = Counting({3, 3});
   const auto band = [&](const char* align) {
