@@ -51,10 +51,12 @@ absl::Status WriteIntoFolder(const std::string& folder, absl::Span<const OutputF
   return status;
 }
 
+bool WritesArchive(const Options& options) { return absl::EndsWithIgnoreCase(options.output, ".npz"); }
+
 }  // namespace
 
 absl::Status CheckFetchFiles(const Options& options) {
-  if (options.output.empty()) return absl::OkStatus();
+  if (options.output.empty() || WritesArchive(options)) return absl::OkStatus();
   std::map<std::string, std::string> owners;
   for (const std::string& fetch : options.fetches) {
     const auto& [file, owner] = *owners.emplace(FileFor(fetch, options.output), fetch).first;
@@ -72,11 +74,10 @@ absl::Status WriteFetches(const Options& options, absl::Span<const Tensor> value
     const std::string& fetch = options.fetches[i];
     const Value& value = *ValueOf(values[i]);
     if (!value.is_array()) return InvalidArgument("--fetch ", fetch, ": a .npy file cannot hold a ", value.type());
-    if (arrays.emplace(FlatName(fetch), value.array()).second)
+    if (arrays.emplace(fetch, value.array()).second)
       files.push_back(NpyFile(FileFor(fetch, options.output), value.array()));
   }
-  return absl::EndsWithIgnoreCase(options.output, ".npz") ? WriteNpzFile(arrays, options.output)
-                                                          : WriteIntoFolder(options.output, files);
+  return WritesArchive(options) ? WriteNpzFile(arrays, options.output) : WriteIntoFolder(options.output, files);
 }
 
 std::string FetchesAsText(const Options& options, absl::Span<const Tensor> values) {

@@ -141,6 +141,8 @@ TEST_F(CommandTest, RunFeedsAndWritesArchives) {
   EXPECT_EQ(Out("run cube --feed in.npz --fetch y --out out.npz"), "");
   EXPECT_EQ(Out("run cube --feed x=out.npz:y --fetch y"), "y: f64[2] = [512, 1]\n");
   EXPECT_EQ(Out("run cube --feed in.npz --feed n=1 --fetch y"), "y: f64[2] = [4, 1]\n");
+  EXPECT_EQ(Out("run cube --feed in.npz --fetch x:0 --fetch n --out typed.npz"), "");
+  EXPECT_EQ(Out("run cube --feed typed.npz --fetch y"), "y: f64[2] = [8, 1]\n");
   EXPECT_THAT(Refusal("run cube --feed x=in.npz:z --fetch y"), HasSubstr("'n' or 'x'"));
 }
 
