@@ -74,6 +74,8 @@ struct Storage {
   Value constant;  // Of a kConstant, or of a box that never changes.
   // Set by layout: the offset in the frame of a buffer that is not growing, or the slot of any other but a kConstant.
   int64_t place = kNone;
+  // The elements of its size that only lie between rows, and may hold anything.
+  int64_t padding = 0;
 
   // Whether each lane of a gang has its own.
   bool is_private() const { return kind == Kind::kBuffer || kind == Kind::kList || kind == Kind::kTape; }
@@ -215,7 +217,7 @@ struct Factor {
 
 // Makes a LibraryCall.
 struct Extern {
-  // Contiguous elements.
+  // Contiguous elements. In a gang, the whole of a buffer.
   struct Buffer {
     Address start;
     DType dtype;
@@ -412,6 +414,11 @@ struct Program {
   StorageId AddStorage(Storage storage) {
     storages.push_back(std::move(storage));
     return static_cast<StorageId>(storages.size()) - 1;
+  }
+
+  ValueId AddValue(Instruction instruction) {
+    values.push_back(std::move(instruction));
+    return static_cast<ValueId>(values.size()) - 1;
   }
 
   // For people and tests.

@@ -242,6 +242,21 @@ void SettleUpdates(Builder& b, const Dense& updates, const Dims& shape) {
     Materialize(b, updates);
 }
 
+// A load of several elements would wait long for the store of just one of them.
+bool UpdatesOneInRegisters(const Builder& b, const Dense& x, const Dense& updates) {
+  const bool is_in_memory = !x->formula.empty() && x->formula.back().is_plain_load();
+  return x->is_small() && !is_in_memory && updates->size() == 1 && !b.is_gang();
+}
+
+Dense WithOneUpdate(Builder& b, const Dense& x, const Dense& offset, const Dense& update,
+                    std::optional<Opcode> combine) {
+  const Dense places = Reshape(b, IndicesAlong(b, {x->size()}, 0), x->shape);
+  const Dense value = Reshape(b, update, {});
+  return Map(
+      b, {Opcode::kSelect, x->dtype},
+      {Map(b, Opcode::kEqual, {places, Reshape(b, offset, {})}), combine ? Map(b, *combine, {x, value}) : value, x});
+}
+
 Dense ScatterWith(const TensorOp& op, std::optional<Opcode> combine) {
   if (!NamesParts(op.inputs[1]) || op.inputs[2]->size() == 0) return nullptr;
   return Scattered(op.b, op.inputs[0], op.inputs[1], op.inputs[2], combine);
@@ -286,6 +301,7 @@ std::optional<std::vector<int>> TensorOp::Axes(int i, int rank) const {
 Dense Scattered(Builder& b, const Dense& x, const Dense& indices, const Dense& updates, std::optional<Opcode> combine) {
   SettleUpdates(b, updates, x->shape);
   auto [view, offsets] = LocateParts(b, indices, x->shape, DenseView({}, x->shape));
+  if (UpdatesOneInRegisters(b, x, updates)) return WithOneUpdate(b, x, offsets, updates, combine);
   const DType dtype = NeedsWideSums(x->shape, indices, x->dtype, combine) ? kFloat64 : x->dtype;
   view.start = MutableCopy(b, Cast(b, x, dtype));
   Scatter(b, Cast(b, updates, dtype), view, offsets, combine);

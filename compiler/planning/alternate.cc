@@ -63,8 +63,8 @@ class Alternator {
     const Storage& storage = program_.storages[view.start.storage];
     const bool is_own = storage.kind == Storage::Kind::kBuffer ||
                         (storage.kind == Storage::Kind::kResult && view.start.indices.empty());
-    return is_own && storage.size == ElementCount(kernel.shape) && IsContiguous(view, kernel.shape) &&
-           !is_lent_[view.start.storage] && !places_.contains(view.start.storage);
+    return is_own && storage.size - storage.padding == ElementCount(kernel.shape) && !is_lent_[view.start.storage] &&
+           !places_.contains(view.start.storage);
   }
 
   // Whether the output copies a temporary of the trip over another buffer, and the trip then touches neither again.
@@ -73,6 +73,7 @@ class Alternator {
     const Term& load = kernel.terms[output.term];
     if (!load.is_plain_load() || output.combine || output.scatter != kNone) return false;
     if (!IsWholeBuffer(load.view, kernel) || !IsWholeBuffer(output.view, kernel)) return false;
+    if (load.view.strides != output.view.strides || load.view.start.offset != output.view.start.offset) return false;
     const StorageId from = load.view.start.storage;
     if (program_.storages[from].kind != Storage::Kind::kBuffer) return false;
     const auto writes_source = [&](const Kernel::Output& other) { return other.view.start.storage == from; };
@@ -80,17 +81,12 @@ class Alternator {
            uses_.at(output.view.start.storage).last == position && std::ranges::none_of(kernel.outputs, writes_source);
   }
 
-  ValueId Define(Instruction instruction) {
-    program_.values.push_back(std::move(instruction));
-    return static_cast<ValueId>(program_.values.size()) - 1;
-  }
-
   // The offset at which a second half begins on a line of the cache, `gap` elements or a little less after the first.
   ValueId SecondHalf(Dim size, int64_t gap, int64_t line, Block& before) {
-    if (size.known()) return Define({IntConstant(kInt64, (size.value() + gap) & -line)});
-    const ValueId end = Define({.operation = {Opcode::kSize, kInt64}, .address = {.offset = size + gap}});
-    const ValueId start =
-        Define({.operation = {Opcode::kAnd, kInt64}, .operands = {end, Define({IntConstant(kInt64, -line)})}});
+    if (size.known()) return program_.AddValue({IntConstant(kInt64, (size.value() + gap) & -line)});
+    const ValueId end = program_.AddValue({.operation = {Opcode::kSize, kInt64}, .address = {.offset = size + gap}});
+    const ValueId start = program_.AddValue(
+        {.operation = {Opcode::kAnd, kInt64}, .operands = {end, program_.AddValue({IntConstant(kInt64, -line)})}});
     before.insert(before.end(), {{Compute{end}}, {Compute{start}}});
     return start;
   }
@@ -108,10 +104,11 @@ class Alternator {
     const int64_t gap = kSkew / element + line - 1;
     program_.storages[both].size = 2 * storage.size + gap;
     const ValueId second = SecondHalf(storage.size, gap, line, before);
-    for (const auto& [id, start] : {std::pair(temporary, second), std::pair(state, Define({IntConstant(kInt64, 0)}))}) {
+    for (const auto& [id, start] :
+         {std::pair(temporary, second), std::pair(state, program_.AddValue({IntConstant(kInt64, 0)}))}) {
       loop_.initial.push_back(start);
-      loop_.results.push_back(Define({{Opcode::kParameter, kInt64}}));
-      places_[id] = {both, loop_.variables.emplace_back(Define({{Opcode::kParameter, kInt64}}))};
+      loop_.results.push_back(program_.AddValue({{Opcode::kParameter, kInt64}}));
+      places_[id] = {both, loop_.variables.emplace_back(program_.AddValue({{Opcode::kParameter, kInt64}}))};
     }
     loop_.next.insert(loop_.next.end(), {places_[state].offset, places_[temporary].offset});
     back.terms[0].view.start.indices = {loop_.results.back()};

@@ -10,6 +10,7 @@
 #include "loopgrad/compiler/ir/disjoint_sets.h"
 #include "loopgrad/compiler/planning/kernel_costs.h"
 #include "loopgrad/compiler/planning/plan.h"
+#include "loopgrad/compiler/planning/rows.h"
 
 namespace loopgrad::internal::native {
 namespace {
@@ -34,40 +35,8 @@ constexpr int64_t kMaxCached = 16'384;
 // The estimates are rough, so they must favour the change clearly.
 constexpr double kMaxCostRatio = 0.85;
 
-// Of a storage, or of each item of a list.
-struct Rows {
-  int64_t width;
-  Dim count;
-};
-
-// The view of the same elements once they lie by columns. Nothing if one of its axes runs on from row to row.
-std::optional<View> ByColumns(View view, const Dims& shape, Rows rows) {
-  const auto bounds = [&](size_t axis) { return view.bounds.empty() ? Bounds{0, shape[axis]} : view.bounds[axis]; };
-  Dim first = view.start.offset;
-  for (size_t axis = 0; axis < shape.size(); ++axis) first += bounds(axis).begin * view.strides[axis];
-  int64_t column = 0;
-  while (column < rows.width && !ExactQuotient(first - column, rows.width).is_fixed()) ++column;
-  view.start.offset = column * rows.count + ExactQuotient(first - column, rows.width);
-  Bounds columns = {column, column + 1};
-  Dim last = first;
-  for (size_t axis = 0; axis < shape.size(); ++axis) {
-    Dim& stride = view.strides[axis];
-    const Dim reach = stride * (bounds(axis).end - bounds(axis).begin - 1);
-    const bool is_backward = stride.typical() < 0;
-    if (!is_backward) last += reach;
-    if (reach == 0) {
-      stride = 0;
-    } else if (ExactQuotient(stride, rows.width).is_fixed()) {
-      stride = ExactQuotient(stride, rows.width);
-    } else {
-      (is_backward ? columns.begin : columns.end) += reach;
-      stride *= rows.count;
-    }
-    view.start.offset -= bounds(axis).begin * stride;
-  }
-  const bool fits =
-      IsAtMost(0, columns.begin) && IsAtMost(columns.end, rows.width) && IsAtMost(last + 1, rows.count * rows.width);
-  return fits ? std::optional(view) : std::nullopt;
+std::optional<View> ByColumns(const View& view, const Dims& shape, Rows rows) {
+  return Relaid(view, shape, rows, {.row = 1, .column = rows.count});
 }
 
 void ForEachMemoryView(Kernel& kernel, absl::FunctionRef<void(View&)> visit) {

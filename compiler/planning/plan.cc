@@ -22,6 +22,7 @@ void Plan(Program& program) {
   }
   if (!is_gang) RebalanceKernels(program);
   if (!is_gang) SplitIntoBands(program);
+  if (!is_gang) AlignRows(program);
   ShapeLoops(program);
   SinkLoads(program);
   MarkLastUses(program);

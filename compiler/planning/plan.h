@@ -59,6 +59,9 @@ void RebalanceKernels(Program& program);
 // Lets a cheap reduction or scattered sum of short rows go along several at once, one from each band of the matrix.
 void SplitIntoBands(Program& program);
 
+// Pads the rows of the buffers and lists that loops work on to whole vectors. The passes above do not expect padding.
+void AlignRows(Program& program);
+
 // Merges the axes of each kernel where it can, and moves float32 sums over many rows to float64.
 void ShapeLoops(Program& program);
 

@@ -128,8 +128,7 @@ void PrefetchSmallItems(Program& program, Block& body) {
     time += TimeOf(program, statement);
     const auto due = static_cast<size_t>(std::ceil(time / total_time * static_cast<double>(pieces.size())));
     for (; done < std::min(due, pieces.size()) && !not_yet_made.contains(pieces[done].address.indices[0]); ++done) {
-      body.push_back({Compute{static_cast<ValueId>(program.values.size())}});
-      program.values.push_back(pieces[done]);
+      body.push_back({Compute{program.AddValue(pieces[done])}});
     }
     if (const auto* compute = statement.As<Compute>()) not_yet_made.erase(compute->value);
     body.push_back(std::move(statement));

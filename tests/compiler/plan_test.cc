@@ -53,11 +53,48 @@ TEST(Plan, KeepsSmallTensorsOutOfMemory) {
     EXPECT_THAT(InLoops(program, inputs, word), IsEmpty());
 }
 
+TEST(Plan, MovesAFewRowsOfATableInRegisters) {
+  const Program program = LoopAndGradients([](auto& i, auto& table, auto& x) {
+    const Tensor picks = Stack({i, 7 * i % 3, i});
+    return ScatterAdd(table, ExpandDims(picks, 1), Sin(Take(table, picks)) * x[2]);
+  });
+  for (const int64_t width : {2, 11}) {
+    const Tensors inputs = {Constant(5), Noise({200, width}), Noise({width})};
+    EXPECT_THAT(InLoops(program, inputs, "kernel"), IsEmpty());
+    ExpectEnginesAgree(program, inputs);
+  }
+}
+
+TEST(Plan, UpdatesOneElementOfASmallTensorInItsRegisters) {
+  const Program program = LoopAndGradients([](auto& i, auto& h, auto& x) {
+    const Tensor place = Reshape(Stack({i % 2, 2 * i % 5}), {1, 2});
+    const Tensor value = ExpandDims(Sum(h * x[2]), 0);
+    return ScatterAdd(Sin(h), place, value) * ScatterSet(Cos(h), place, value);
+  });
+  const Tensors inputs = {Constant(4), Noise({2, 5}), Noise({5})};
+  ExpectEnginesAgree(program, inputs);
+  EXPECT_THAT(InLoops(program, inputs, "kernel"), IsEmpty());
+}
+
+TEST(Plan, StartsTheRowsOfAGridAndItsTapeOnWholeVectors) {
+  const Program program = LoopAndGradients([](auto&, auto& u, auto& x) {
+    return Sin(Roll(u, 1, 0) - u * Roll(u, -1, 1)) * x[2] + u(3, 5) + Sum(u[7]) / 50;
+  });
+  const Tensors inputs = {Constant(3), Noise({21, 43}), Noise({43})};
+  EXPECT_THAT(InLoops(program, inputs, "list", "haswell"), Contains(HasSubstr("[44,1]")));
+  ExpectEnginesAgree(program, inputs);
+}
+
 TEST(Plan, KeepsAFewShortRowsInRegistersThatHaveRoom) {
   const Program program = LoopAndGradients([](auto&, auto& u, auto& x) { return u * x[2] / Sum(Exp(u), 0); });
   const Tensors inputs = {Constant(3), Noise({10, 10}), Noise({10, 10})};
   EXPECT_THAT(InLoops(program, inputs, "kernel", "skylake-avx512"), IsEmpty());
   EXPECT_THAT(InLoops(program, inputs, "kernel", "haswell"), Not(IsEmpty()));
+  const Program update = LoopAndGradients([](auto&, auto& p, auto& x) {
+    const Tensor gain = MatMul(p, x[2]);
+    return p - MatMul(gain, Transpose(gain)) / 50;
+  });
+  EXPECT_THAT(InLoops(update, {Constant(3), Noise({10, 10}), Noise({10, 1})}, "kernel", "skylake-avx512"), IsEmpty());
   ExpectEnginesAgree(program, inputs);
 }
 
