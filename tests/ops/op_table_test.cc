@@ -185,20 +185,26 @@ absl::Status CheckEngines(const Application& application) {
   return absl::OkStatus();
 }
 
-// Each trip takes rows of its own as they lie, and there are enough to put the loop on lanes.
-absl::Status CheckInAMap(const Application& application, bool has_gradients) {
+// Each trip takes rows of its own of the first `mapped` inputs, as they lie, and shares the others. There are enough to
+// put the loop on lanes.
+absl::Status CheckInAMap(const Application& application, int64_t mapped, bool has_gradients) {
   constexpr int64_t kTrips = 1001;
-  Tensors tables;
-  for (const Tensor& input : application.fed()) {
+  Tensors inputs = application.fed();
+  for (Tensor& input : absl::MakeSpan(inputs).first(mapped)) {
     std::vector<int64_t> sizes(input.shape().dims().size() + 1, 1);
     sizes[0] = kTrips;
-    tables.push_back(Cast(Reshape(1 - Range(1.0 * kTrips) / (8 * kTrips), sizes), input.dtype()) * input);
+    input = Cast(Reshape(1 - Range(1.0 * kTrips) / (8 * kTrips), sizes), input.dtype()) * input;
   }
-  const Program mapped = [&](const Tensors& x) { return Map(application.program(), x); };
-  const Program program = has_gradients ? WithGradients(mapped) : mapped;
-  const Graph graph = TraceProgram(program, tables);
-  const size_t count = application.KernelResults().size() + (has_gradients ? tables.size() : 0);
-  return RunOnEveryEngine(graph, NumberedFeeds("x", tables), Numbered("y", count)).status();
+  const Program map = [&](const Tensors& x) {
+    const auto trip = [&](Tensors rows) {
+      rows.insert(rows.end(), x.begin() + mapped, x.end());
+      return application.program()(rows);
+    };
+    return Map(trip, Tensors(x.begin(), x.begin() + mapped));
+  };
+  const Graph graph = TraceProgram(has_gradients ? WithGradients(map) : map, inputs);
+  const size_t count = application.KernelResults().size() + (has_gradients ? inputs.size() : 0);
+  return RunOnEveryEngine(graph, NumberedFeeds("x", inputs), Numbered("y", count)).status();
 }
 
 bool HasFloats(const Tensors& tensors) { return std::ranges::count(tensors, kFloat64, &Tensor::dtype) > 0; }
@@ -251,7 +257,8 @@ TEST_P(EveryOp, IsRightInAMap) {
     const Application application(sample);
     if (!HasFloats(application.fed())) continue;
     const bool has_gradients = HasFloats(application.KernelResults()) && !BlocksGradients(sample.op);
-    EXPECT_TRUE(Succeeds(CheckInAMap(application, has_gradients)));
+    for (const int64_t mapped : std::set<int64_t>{1, std::ssize(application.fed())})
+      EXPECT_TRUE(Succeeds(CheckInAMap(application, mapped, has_gradients))) << mapped;
   }
 }
 
