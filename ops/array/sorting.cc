@@ -114,7 +114,8 @@ Tensors ExpandUnique(const ExpandContext& c) {
 Tensors ExpandUniqueWithCounts(const ExpandContext& c) {
   Tensors unique = ExpandUnique(c);
   if (!unique[0].ok()) return unique;
-  const Tensor &values = unique[0], &labels = unique[1];
+  const Tensor& values = unique[0];
+  const Tensor& labels = unique[1];
   return {values, labels, SegmentSum(OnesLike(labels), labels, DimOf(values, 0))};
 }
 
