@@ -40,7 +40,8 @@ std::vector<bool> FindMereFactors(const FuncGraph& graph, NodeId end) {
     const bool multiplies = id < end && IsCareful(node) && Is(node, "MulNoNan");
     const bool hands_on = is_factor[id] && Is(node, {"BroadcastTo", "Mul", "Neg", "Reshape", "StridedSlice"});
     for (int i = 0; i < std::ssize(node.inputs); ++i) {
-      if (!hands_on && !(multiplies && i == 0)) is_factor[node.inputs[i].node] = false;
+      const bool is_used_as_factor = hands_on || (multiplies && i == 0);
+      if (!is_used_as_factor) is_factor[node.inputs[i].node] = false;
     }
   }
   return is_factor;
