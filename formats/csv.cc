@@ -148,6 +148,13 @@ bool NumbersTheColumns(const CsvRow& row) {
   return row.cells.size() > 1 && row.cells[0].empty();
 }
 
+// With other columns beside it, a mistyped number is seen to be in a row of values.
+bool MayBeMistypedNumber(absl::Span<const std::string> names) {
+  if (names.size() != 1) return false;
+  const size_t first = names[0].find_first_not_of("+-.");
+  return first != std::string::npos && absl::ascii_isdigit(names[0][first]);
+}
+
 absl::StatusOr<TableLayout> FindColumns(absl::Span<const CsvRow> head, absl::Span<const std::string> wanted) {
   const CsvRow* header =
       std::ranges::find_if(head, [&](const CsvRow& row) { return std::ranges::count(NamesIn(row), wanted[0]) > 0; });
@@ -268,6 +275,9 @@ absl::StatusOr<Array> DecodeText(std::string_view text, absl::Span<const std::st
     return InvalidArgument("line ", head[0].line,
                            " may be a header or values; name the columns to read, or write NA in its first cell");
   LG_ASSIGN_OR_RETURN(TableLayout layout, columns.empty() ? FindWholeTable(head) : FindColumns(head, columns));
+  if (columns.empty() && MayBeMistypedNumber(layout.names))
+    return InvalidArgument("line ", layout.line_above, ": ", Quoted(layout.names[0]),
+                           " may be a header or a mistyped number; name the column to read, or mend it");
   LG_ASSIGN_OR_RETURN(Array row, Array::Allocate(dtype, {std::ssize(layout.columns)}));
   TableReader reader(std::move(layout), delimiter, std::move(row));
   absl::Status status;

@@ -88,15 +88,18 @@ absl::StatusOr<Function> Run(absl::Span<const Pass> passes, Function function) {
   return function;
 }
 
+// What becomes of a slice that moves, and so may reach past an end.
+enum class Windows : uint8_t { kInterpreted, kGuessedWhole, kRequiredWhole };
+
 // Every function goes through this. Each later pass may count on a function that is simplified and pruned.
-absl::StatusOr<Speculation> SimplifyAndPrune(const Function& function, PassOptions options, bool may_speculate) {
+absl::StatusOr<Speculation> SimplifyAndPrune(const Function& function, PassOptions options, Windows windows) {
   LG_ASSIGN_OR_RETURN(Function simple, Run({kSimplify}, function));
   if (HasEmulatedDTypes(*simple)) {
     LG_ASSIGN_OR_RETURN(simple, Run(kDTypePasses, simple));
   }
-  const bool fixes_windows = (may_speculate || options.is_standalone) && CountMovingWindows(*simple) > 0;
+  const bool fixes_windows = windows != Windows::kInterpreted && CountMovingWindows(*simple) > 0;
   if (fixes_windows) {
-    LG_ASSIGN_OR_RETURN(simple, Run(options.is_standalone ? kDemandWindows : kGuessWindows, simple));
+    LG_ASSIGN_OR_RETURN(simple, Run(windows == Windows::kGuessedWhole ? kGuessWindows : kDemandWindows, simple));
   }
   if (HasSelection(*simple)) {
     const Pass pad = options.is_standalone ? kPadAll : kPadShort;
@@ -106,7 +109,7 @@ absl::StatusOr<Speculation> SimplifyAndPrune(const Function& function, PassOptio
     LG_ASSIGN_OR_RETURN(simple, Run(kMapPasses, simple));
   }
   LG_ASSIGN_OR_RETURN(simple, Run({kPrune}, simple));
-  return Speculation{simple, fixes_windows && !options.is_standalone};
+  return Speculation{simple, fixes_windows && windows == Windows::kGuessedWhole};
 }
 
 absl::StatusOr<Function> OptimizeLoops(const Function& simple) {
@@ -117,13 +120,15 @@ absl::StatusOr<Function> OptimizeLoops(const Function& simple) {
 
 absl::StatusOr<Function> Optimize(const Function& function, PassOptions options) {
   const SubnormalMode of_folding(!options.keeps_subnormals);
-  LG_ASSIGN_OR_RETURN(const Speculation simple, SimplifyAndPrune(function, options, /*may_speculate=*/false));
+  const Windows windows = options.is_standalone ? Windows::kRequiredWhole : Windows::kInterpreted;
+  LG_ASSIGN_OR_RETURN(const Speculation simple, SimplifyAndPrune(function, options, windows));
   return OptimizeLoops(simple.function);
 }
 
 absl::StatusOr<Speculation> OptimizeSpeculatively(const Function& function, PassOptions options) {
   const SubnormalMode of_folding(!options.keeps_subnormals);
-  LG_ASSIGN_OR_RETURN(Speculation result, SimplifyAndPrune(function, options, /*may_speculate=*/true));
+  const Windows windows = options.is_standalone ? Windows::kRequiredWhole : Windows::kGuessedWhole;
+  LG_ASSIGN_OR_RETURN(Speculation result, SimplifyAndPrune(function, options, windows));
   if (const Function plain = Speculate(*result.function)) {
     LG_RETURN_IF_ERROR(VerifyIfAsked(*plain, "Speculate"));
     LG_ASSIGN_OR_RETURN(result.function, Run({kSimplify, kPrune}, plain));

@@ -177,7 +177,7 @@ Dense AsSlices(const TensorOp& op, int axis) {
     return nullptr;
   std::vector<Dense> slices;
   for (int64_t i : *picks) slices.push_back(SliceAlong(op.b, x, axis, {i, i + 1}));
-  return Reshape(op.b, slices.size() == 1 ? slices[0] : Concatenate(op.b, slices, axis), op.shape());
+  return Reshape(op.b, Concatenate(op.b, slices, axis), op.shape());
 }
 
 Dense LowerGather(const TensorOp& op) {

@@ -73,12 +73,14 @@ std::string FixedMessage(const Builder& b, absl::Span<const Lowered> data) {
   for (const Lowered& value : data) {
     const auto* box = std::get_if<Box>(&value);
     if (const ForeignValue* text = box ? b.program().storages[box->storage].constant.foreign() : nullptr)
-      message += Text(": ", absl::StrReplaceAll(Printable(text->text), {{"$", "$$"}}));
+      message += Text(": ", Verbatim(text->text));
   }
   return message;
 }
 
 }  // namespace
+
+std::string Verbatim(std::string_view text) { return absl::StrReplaceAll(Printable(text), {{"$", "$$"}}); }
 
 void LowerAssert(Builder& b, const Node& node, Outputs inputs) {
   const ValueId holds = std::get<Dense>(inputs[0])->scalars[0];

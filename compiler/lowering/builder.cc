@@ -56,9 +56,8 @@ int Builder::LoopsBelow(int level) const {
 }
 
 ValueId Builder::Define(Instruction instruction, int level) {
-  const auto value = static_cast<ValueId>(program_.values.size());
   const Opcode code = instruction.operation.code;
-  program_.values.push_back(std::move(instruction));
+  const ValueId value = program_.AddValue(std::move(instruction));
   homes_.push_back({level, levels_[level].id});
   if (code != Opcode::kConstant && code != Opcode::kParameter) levels_[level].block->push_back({Compute{value}});
   return value;

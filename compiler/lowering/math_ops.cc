@@ -1,7 +1,7 @@
 // Elementwise ops, reductions, products and solves.
 
-#include "absl/strings/str_replace.h"
 #include "loopgrad/compiler/lowering/arithmetic.h"
+#include "loopgrad/compiler/lowering/assertions.h"
 #include "loopgrad/compiler/lowering/movement.h"
 #include "loopgrad/compiler/lowering/orders.h"
 #include "loopgrad/compiler/lowering/products.h"
@@ -143,7 +143,7 @@ Dense CheckFinite(const TensorOp& op) {
   const ValueId has_nan = ReduceAll(b, kOr, Map(b, kIsNan, {x}));
   const ValueId has_infinity =
       ReduceAll(b, kOr, Map(b, kEqual, {Map(b, kAbs, {x}), Number(b, IdentityOf(kMin, x->dtype))}));
-  const std::string message = absl::StrReplaceAll(Printable(op.node.attrs.String("message")), {{"$", "$$"}});
+  const std::string message = Verbatim(op.node.attrs.String("message"));
   const auto refuse = [&](ValueId holds, std::string_view what) {
     b.Require(b.Apply(kNot, {holds}), Text(message, ": the tensor holds ", what));
   };

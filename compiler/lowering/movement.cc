@@ -269,6 +269,7 @@ Dense EmbedInZeros(Builder& b, const Dense& x, const Dims& shape, const AxisMap&
 }
 
 Dense Concatenate(Builder& b, absl::Span<const Dense> pieces, int axis) {
+  if (pieces.size() == 1) return pieces[0];
   const DType dtype = pieces[0]->dtype;
   Dims shape = pieces[0]->shape;
   shape[axis] = 0;

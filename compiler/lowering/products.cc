@@ -130,7 +130,7 @@ Dense ByWeightedSums(Builder& b, const Dense& left, const Dense& right, const Ex
     const Dense terms = Map(b, {Opcode::kMul, left->dtype, 0, /*may_fuse=*/true}, {weights, right});
     rows.push_back(Reduce(b, Opcode::kAdd, terms, {terms->rank() - 2}));
   }
-  return rows.size() == 1 ? rows[0] : Concatenate(b, rows, rows[0]->rank() - 2);
+  return Concatenate(b, rows, rows[0]->rank() - 2);
 }
 
 // The same scalars. Those that are lanes of a vector are read from a copy of it in memory.

@@ -41,8 +41,9 @@ class RowAligner {
     }
     program_.values.insert(program_.values.end(), new_values_.begin(), new_values_.end());
     ExpandEach(program_.body, [&](Statement& statement, Block& /*before*/, Block& after) {
-      if (!statement.As<Compute>()) return;
-      for (const auto& [step, index] : scaled_[statement.As<Compute>()->value]) after.push_back({Compute{index}});
+      const auto scaled = statement.As<Compute>() ? scaled_.find(statement.As<Compute>()->value) : scaled_.end();
+      if (scaled == scaled_.end()) return;
+      for (const auto& [step, index] : scaled->second) after.push_back({Compute{index}});
     });
   }
 

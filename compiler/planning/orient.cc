@@ -1,5 +1,8 @@
 // Vectors run along a kernel's last axis. That is a poor choice if it is short, as the coordinates of points are.
 
+#include <algorithm>
+
+#include "absl/container/flat_hash_map.h"
 #include "loopgrad/compiler/ir/accesses.h"
 #include "loopgrad/compiler/planning/kernel_costs.h"
 #include "loopgrad/compiler/planning/plan.h"
@@ -16,16 +19,30 @@ View Compacted(Program& program, const View& view, const Dims& footprint, DType 
   return compact;
 }
 
-void CompactReusedViews(Program& program, Kernel& kernel, Block& before, Block& after) {
+struct CompactCopy {
+  Term source;
+  Dims footprint;
+  View compact;
+};
+
+// Those whose source has not changed since they were made, by its storage.
+using CompactCopies = absl::flat_hash_map<StorageId, std::vector<CompactCopy>>;
+
+void CompactReusedViews(Program& program, Kernel& kernel, CompactCopies& copies, Block& before, Block& after) {
   const auto is_awkward = [&](const View& view) {
     return IsScattered(view.strides.back()) && IsReused(view, kernel.shape);
   };
   for (Term& term : kernel.terms) {
     if (!term.is_plain_load() || !is_awkward(term.view)) continue;
     const Dims footprint = Footprint(term.view, kernel.shape);
-    const View compact = Compacted(program, term.view, footprint, term.operation.dtype);
-    before.push_back({Kernel{footprint, {term}, {{0, compact, /*defines=*/true}}}});
-    term.view = compact;
+    std::vector<CompactCopy>& made = copies[term.view.start.storage];
+    auto copy = std::ranges::find_if(
+        made, [&](const CompactCopy& each) { return each.source == term && each.footprint == footprint; });
+    if (copy == made.end()) {
+      copy = made.insert(copy, {term, footprint, Compacted(program, term.view, footprint, term.operation.dtype)});
+      before.push_back({Kernel{footprint, {term}, {{0, copy->compact, /*defines=*/true}}}});
+    }
+    term.view = copy->compact;
   }
   for (Kernel::Output& output : kernel.outputs) {
     if (!output.combine || !is_awkward(output.view)) continue;
@@ -37,19 +54,33 @@ void CompactReusedViews(Program& program, Kernel& kernel, Block& before, Block& 
   }
 }
 
-void Orient(Program& program, Kernel& kernel, Block& before, Block& after) {
-  if (Scatters(kernel) || Gathers(kernel)) return;
-  MergeAxes(kernel);
-  MoveAxis(kernel, VectorAxis(program.target, kernel), kernel.shape.size() - 1);
-  CompactReusedViews(program, kernel, before, after);
+void OrientBlock(Program& program, Block& block) {
+  CompactCopies copies;
+  Block oriented;
+  for (Statement& statement : block) {
+    ForEachBlock(statement, [&](Block& inner) {
+      OrientBlock(program, inner);
+      copies.clear();
+    });
+    Block after;
+    if (auto* kernel = statement.As<Kernel>(); kernel && !Scatters(*kernel) && !Gathers(*kernel)) {
+      MergeAxes(*kernel);
+      MoveAxis(*kernel, VectorAxis(program.target, *kernel), kernel->shape.size() - 1);
+      CompactReusedViews(program, *kernel, copies, oriented, after);
+    }
+    after.insert(after.begin(), std::move(statement));
+    for (Statement& next : after) {
+      ForEachAccess(program, next, [&](const Access& access) {
+        if (access.writes) copies.erase(access.address.storage);
+      });
+      oriented.push_back(std::move(next));
+    }
+  }
+  block = std::move(oriented);
 }
 
 }  // namespace
 
-void OrientKernels(Program& program) {
-  ExpandEach(program.body, [&](Statement& statement, Block& before, Block& after) {
-    if (auto* kernel = statement.As<Kernel>()) Orient(program, *kernel, before, after);
-  });
-}
+void OrientKernels(Program& program) { OrientBlock(program, program.body); }
 
 }  // namespace loopgrad::internal::native

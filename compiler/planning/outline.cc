@@ -159,8 +159,7 @@ class Cutter {
   ValueId Export(ValueId value) {
     const Address cell = NewCell(program_, value);
     Add(Statement{Store{cell, value}});
-    const auto copy = static_cast<ValueId>(program_.values.size());
-    program_.values.push_back(LoadOf(program_, value, cell));
+    const ValueId copy = program_.AddValue(LoadOf(program_, value, cell));
     block_.push_back({Compute{copy}});
     return copy;
   }

@@ -2,6 +2,7 @@
 
 #include "loopgrad/graph/errors.h"
 #include "loopgrad/graph/graph_builder.h"
+#include "loopgrad/ops/beside.h"
 #include "loopgrad/ops/lists/list_support.h"
 #include "loopgrad/ops/table.h"
 
@@ -17,13 +18,7 @@ Type DenseType(const Tensor& x) {
 }  // namespace
 
 Tensor OpBeside(std::string_view op, const Tensor& x, Attrs attrs) {
-  GraphBuilder* owner = GraphOf(x);
-  if (owner == nullptr || owner->finished() || owner == Context::Current().graph()) {
-    return Op(op, {x}, std::move(attrs));
-  }
-  Context beside(owner);
-  beside.orders_state = false;
-  return Op(op, {x}, std::move(attrs));
+  return Beside(x, [&] { return Op(op, {x}, std::move(attrs)); });
 }
 
 Tensor ShapeOf(const Tensor& x, DType dtype) {

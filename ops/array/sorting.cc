@@ -38,6 +38,14 @@ absl::Status SearchShape(ShapeContext& c) {
   return c.Output(Type::Tensor(dtype, {*rows, c.input(1).dim(1)}));
 }
 
+// For numbers or tensors. NaNs at the end of a sorted row come before no number. As in TensorFlow, a NaN that is looked
+// for goes to the start or to the end.
+template <Side kSide, typename T>
+auto ComesBefore(const T& element, const T& value) {
+  const auto is_nan = [](const T& x) { return x != x; };
+  return kSide == Side::kLeft ? element < value : element <= value || is_nan(value);
+}
+
 template <Side kSide>
 absl::Status SearchKernel(KernelContext& c) {
   const int64_t length = c.input(0).dim(1);
@@ -46,8 +54,8 @@ absl::Status SearchKernel(KernelContext& c) {
     for (int64_t i = 0; i < c.output().size(); ++i) {
       const T* row = c.input(0).data<T>() + i / count * length;
       const T value = c.input(1).data<T>()[i];
-      const T* place = kSide == Side::kLeft ? std::lower_bound(row, row + length, value)
-                                            : std::upper_bound(row, row + length, value);
+      const T* place =
+          std::partition_point(row, row + length, [&](T element) { return ComesBefore<kSide>(element, value); });
       DispatchInteger(c.output().dtype(), [&]<typename Index> { c.output().data<Index>()[i] = place - row; });
     }
   });
@@ -58,20 +66,17 @@ absl::Status SearchKernel(KernelContext& c) {
 template <Side kSide>
 Tensors ExpandSearch(const ExpandContext& c, const Types& outputs) {
   const Tensor& sorted = c.input(0);
-  const auto comes_before = [](const Tensor& element, const Tensor& value) {
-    return kSide == Side::kLeft ? element < value : !(value < element);
-  };
   const DType dtype = outputs[0].dtype();
   const int64_t longest = c.type(0).dim(1).most();
   if (longest <= kMaxComparedWithAll) {
-    return {Sum(Cast(comes_before(ExpandDims(sorted, 1), ExpandDims(c.input(1), 2)), dtype), 2)};
+    return {Sum(Cast(ComesBefore<kSide>(ExpandDims(sorted, 1), ExpandDims(c.input(1), 2)), dtype), 2)};
   }
   const Tensor length = DimOf(sorted, 1, dtype);
   Tensor place = Zeros(FixedShape(outputs[0]), dtype);
   for (auto step = static_cast<int64_t>(std::bit_floor(static_cast<uint64_t>(longest))); step > 0; step /= 2) {
     const Tensor further = Minimum(place + step, length);
     const Tensor element = Op("GatherV2", {sorted, further - 1, 1}, {{"batch_dims", int64_t{1}}});
-    place = Where(comes_before(element, c.input(1)), further, place);
+    place = Where(ComesBefore<kSide>(element, c.input(1)), further, place);
   }
   return {place};
 }

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "loopgrad/graph/errors.h"
+#include "loopgrad/ops/beside.h"
 #include "loopgrad/ops/math/careful.h"
 #include "loopgrad/ops/math/elementwise.h"
 #include "loopgrad/ops/math/elementwise_rows.h"
@@ -76,9 +77,18 @@ Tensor PowPartial(const Point& p, const Tensor& d) {
   return p.by_x() ? PowByBase(p.x, p.y, d) : Times(d, p.z * Log(Where(p.x > 0, p.x, 1)));
 }
 
-// `d` where the input that `p` asks about was the one taken.
-Tensor IfTaken(const Tensor& x_taken, const Point& p, const Tensor& d) {
+// `d` where the input that `p` asks about was the one taken. A loop may store the mask rather than both inputs.
+Tensor IfTaken(absl::FunctionRef<Tensor()> takes_x, const Point& p, const Tensor& d) {
+  const Tensor x_taken = Beside(p.z, takes_x);
   return p.by_x() ? Where(x_taken, d, 0) : Where(x_taken, 0, d);
+}
+
+Tensor MaximumPartial(const Point& p, const Tensor& d) {
+  return IfTaken([&] { return p.x >= p.y; }, p, d);
+}
+
+Tensor MinimumPartial(const Point& p, const Tensor& d) {
+  return IfTaken([&] { return p.x <= p.y; }, p, d);
 }
 
 // Makes `op` fail with `message` if its second input holds an integer that `is_bad`.
@@ -161,12 +171,8 @@ void AddArithmeticOps(OpTable& table) {
   table.Add(Product());
   AddDivisions(table);
   table.Add(Power());
-  table.Add(
-      OnDims(Larger, Primitive<kNumbers>("Maximum", Cost::kCheap, scalar::kLarger,
-                                         [](const Point& p, const Tensor& d) { return IfTaken(p.x >= p.y, p, d); })));
-  table.Add(
-      OnDims(Smaller, Primitive<kNumbers>("Minimum", Cost::kCheap, scalar::kSmaller,
-                                          [](const Point& p, const Tensor& d) { return IfTaken(p.x <= p.y, p, d); })));
+  table.Add(OnDims(Larger, Primitive<kNumbers>("Maximum", Cost::kCheap, scalar::kLarger, MaximumPartial)));
+  table.Add(OnDims(Smaller, Primitive<kNumbers>("Minimum", Cost::kCheap, scalar::kSmaller, MinimumPartial)));
 }
 
 }  // namespace loopgrad::internal

@@ -109,7 +109,10 @@ Tensors ExpandLogSoftmax(const ExpandContext& c) {
   return {logits - Log(SumOverClasses(Exp(logits)))};
 }
 
-void LogSoftmaxVjp(VjpContext& c) { c.Add(0, c.cotangent() - Times(SumOverClasses(c.cotangent()), Exp(c.output()))); }
+// The softmax shares its exponentials with the result, and waits for no logarithm.
+void LogSoftmaxVjp(VjpContext& c) {
+  c.Add(0, c.cotangent() - Times(SumOverClasses(c.cotangent()), Softmax(c.input(0))));
+}
 
 // TensorFlow takes the second result for the derivative of the first, which it is only if the labels sum to 1.
 // Here the derivative is that of the formula, whatever the labels.

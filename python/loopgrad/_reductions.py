@@ -8,7 +8,7 @@ from typing import Any, Callable, Sequence
 from . import _core, _dtypes as dtypes
 from ._convert import Axes, ArrayLike, asarray, axes_of, floats, promoted
 from ._core import Array
-from ._elementwise import abs, conj, isclose, isnan, minimum, sqrt, square, where
+from ._elementwise import abs, conj, isclose, isnan, sqrt, square, where
 from ._shapes import expand_dims, flip, moveaxis, ravel
 
 
@@ -216,15 +216,11 @@ def searchsorted(x1: ArrayLike, x2: ArrayLike, side: str = "left", sorter: Array
         raise ValueError(f"searchsorted has no side {side!r}; use 'left' or 'right'")
     ascending, values = promoted(x1 if sorter is None else asarray(x1)[asarray(sorter)], x2)
     ascending, values = _ordered(ascending, "searchsorted"), _ordered(values, "searchsorted")
-    if ascending.dtype.kind != "f":
-        return _core.SearchSorted(ascending, values, side == "right")
-    # The op compares with <, which cannot tell that NaN comes last, as it does in `sort`.
-    is_nan = isnan(ascending)
-    first_nan = count_nonzero(~is_nan)
-    if side == "left":
-        return where(isnan(values), first_nan, _core.SearchSorted(ascending, values, False))
-    places = _core.SearchSorted(where(is_nan, math.inf, ascending), values, True)
-    return where(isnan(values), _core.Size(ascending), minimum(places, first_nan))
+    places = _core.SearchSorted(ascending, values, side == "right")
+    if side == "right" or ascending.dtype.kind != "f":
+        return places
+    # NumPy puts a NaN after all numbers, where the op puts it first.
+    return where(isnan(values), _core.SearchSorted(ascending, asarray(math.inf, ascending.dtype), True), places)
 
 
 def nonzero(x: ArrayLike) -> tuple[Array, ...]:

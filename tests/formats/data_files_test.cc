@@ -57,6 +57,7 @@ TEST(Csv, NamesTheLineOfWhatItCannotBeSureOf) {
   EXPECT_THAT(Read("a,b\n1x,2\n3,4\n"), HasSubstr("line 2, column 'a': '1x' is not a number"));
   EXPECT_THAT(Read("a,b\n1,2\n\n3\n"), HasSubstr("line 4 has 1 cells"));
   EXPECT_THAT(Read("flow\n1\n\n3\n"), HasSubstr("line 3: in a table of one column, an empty line"));
+  EXPECT_THAT(Read("1.o5\n2\n3\n"), HasSubstr("line 1: '1.o5' may be a header or a mistyped number"));
   EXPECT_THAT(Read(",0,1\n0,3,4\n"), HasSubstr("line 1 may be a header or values"));
   EXPECT_THAT(Read("flow\n1,5\n2,25\n"), HasSubstr("line 2 has 2 cells"));
   EXPECT_THAT(Read("a,b\n1,\"1,234\"\n"), HasSubstr("line 2: '1,234' has a comma that may group"));
