@@ -21,7 +21,7 @@ class ScalarRules {
   using Operands = std::array<double, 4>;
 
   // Whether Gradient may be asked about `op`.
-  static bool Covers(const OpDef& op) { return op.map_floats && op.partial && !op.vjp; }
+  static bool Covers(const OpDef& op) { return op.map_floats && op.partial; }
 
   // The gradient of `input`, or nothing if the rule needs more than arithmetic on floats.
   std::optional<double> Gradient(const OpDef& op, int input, DType dtype, const Operands& operands);

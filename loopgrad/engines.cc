@@ -99,7 +99,9 @@ struct Compiler {
     if (options.engine == Engine::kNative && CompileWithNativeEngine == nullptr) {
       return absl::FailedPreconditionError("this program does not link the native engine");
     }
-    LG_ASSIGN_OR_RETURN(const Speculation first, OptimizeSpeculatively(function, {options.keep_subnormals}));
+    const PassOptions passes = {.keeps_subnormals = options.keep_subnormals,
+                                .is_interpreted = !MayRunNatively(options)};
+    LG_ASSIGN_OR_RETURN(const Speculation first, OptimizeSpeculatively(function, passes));
     return options.engine == Engine::kAuto ? ChooseEngine(first) : GenerateWithFallback(first);
   }
 };

@@ -17,6 +17,7 @@
 #include "loopgrad/transforms/simplify.h"
 #include "loopgrad/transforms/speculate.h"
 #include "loopgrad/transforms/split_dtypes.h"
+#include "loopgrad/transforms/split_rows.h"
 #include "loopgrad/transforms/straighten_maps.h"
 #include "loopgrad/transforms/whole_windows.h"
 
@@ -74,6 +75,16 @@ constexpr Pass kLoopPasses[] = {
     kPrune,
     {"BlockSums", BlockSums},
 };
+
+absl::StatusOr<Function> SplitRowsAndSimplify(const Function& function) {
+  LG_ASSIGN_OR_RETURN(const Function split, SplitRows(*function));
+  if (split == nullptr) return function;
+  LG_ASSIGN_OR_RETURN(const Function simple, kSimplify.run(split));
+  return Prune(*simple);
+}
+
+// For native code that speculates.
+constexpr Pass kSplitRows = {"SplitRows", SplitRowsAndSimplify};
 
 absl::Status VerifyIfAsked(const FuncGraph& function, std::string_view pass) {
   static const bool kIsAsked = std::getenv("LOOPGRAD_VERIFY_PASSES") != nullptr;
@@ -133,6 +144,9 @@ absl::StatusOr<Speculation> OptimizeSpeculatively(const Function& function, Pass
     LG_RETURN_IF_ERROR(VerifyIfAsked(*plain, "Speculate"));
     LG_ASSIGN_OR_RETURN(result.function, Run({kSimplify, kPrune}, plain));
     result.needs_fallback = true;
+    if (!options.is_interpreted) {
+      LG_ASSIGN_OR_RETURN(result.function, Run({kSplitRows}, result.function));
+    }
   }
   LG_ASSIGN_OR_RETURN(result.function, OptimizeLoops(result.function));
   return result;

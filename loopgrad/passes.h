@@ -12,6 +12,8 @@ struct PassOptions {
   bool keeps_subnormals = false;
   // Whether it is for code that cannot call the interpreter, and so must have fixed shapes at any cost.
   bool is_standalone = false;
+  // Whether it is for the interpreter, which is slow on many small problems.
+  bool is_interpreted = false;
 };
 
 // `function`, which is typed for its arguments, in the form that the engines run fastest.

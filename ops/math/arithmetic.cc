@@ -2,9 +2,11 @@
 
 #include <algorithm>
 #include <cmath>
+#include <functional>
 #include <utility>
 
 #include "loopgrad/graph/errors.h"
+#include "loopgrad/ops/array/shapes_of.h"
 #include "loopgrad/ops/beside.h"
 #include "loopgrad/ops/math/careful.h"
 #include "loopgrad/ops/math/elementwise.h"
@@ -77,18 +79,25 @@ Tensor PowPartial(const Point& p, const Tensor& d) {
   return p.by_x() ? PowByBase(p.x, p.y, d) : Times(d, p.z * Log(Where(p.x > 0, p.x, 1)));
 }
 
-// `d` where the input that `p` asks about was the one taken. A loop may store the mask rather than both inputs.
-Tensor IfTaken(absl::FunctionRef<Tensor()> takes_x, const Point& p, const Tensor& d) {
-  const Tensor x_taken = Beside(p.z, takes_x);
-  return p.by_x() ? Where(x_taken, d, 0) : Where(x_taken, 0, d);
+// `d` where input i was the one taken.
+Tensor IfTaken(const Tensor& x_taken, int i, const Tensor& d) {
+  return i == 0 ? Where(x_taken, d, 0) : Where(x_taken, 0, d);
 }
 
-Tensor MaximumPartial(const Point& p, const Tensor& d) {
-  return IfTaken([&] { return p.x >= p.y; }, p, d);
-}
-
-Tensor MinimumPartial(const Point& p, const Tensor& d) {
-  return IfTaken([&] { return p.x <= p.y; }, p, d);
+// An op that takes its first input where `TakesX` holds. In reverse mode both inputs share one mask, which a loop may
+// store in their place.
+template <typename TakesX, typename Formula>
+OpDef Choice(const char* name, Formula formula) {
+  OpDef op = Primitive<kNumbers>(name, Cost::kCheap, formula, [](const Point& p, const Tensor& d) {
+    return IfTaken(TakesX()(p.x, p.y), p.input, d);
+  });
+  op.vjp = [](VjpContext& c) {
+    const Tensor x_taken = Beside(c.output(), [&] { return TakesX()(c.input(0), c.input(1)); });
+    for (int i : {0, 1}) {
+      if (c.wants(i)) c.Add(i, Unbroadcast(IfTaken(x_taken, i, c.cotangent()), c.input(i), c.output()));
+    }
+  };
+  return op;
 }
 
 // Makes `op` fail with `message` if its second input holds an integer that `is_bad`.
@@ -171,8 +180,8 @@ void AddArithmeticOps(OpTable& table) {
   table.Add(Product());
   AddDivisions(table);
   table.Add(Power());
-  table.Add(OnDims(Larger, Primitive<kNumbers>("Maximum", Cost::kCheap, scalar::kLarger, MaximumPartial)));
-  table.Add(OnDims(Smaller, Primitive<kNumbers>("Minimum", Cost::kCheap, scalar::kSmaller, MinimumPartial)));
+  table.Add(OnDims(Larger, Choice<std::greater_equal<>>("Maximum", scalar::kLarger)));
+  table.Add(OnDims(Smaller, Choice<std::less_equal<>>("Minimum", scalar::kSmaller)));
 }
 
 }  // namespace loopgrad::internal

@@ -53,6 +53,18 @@ TEST(Plan, KeepsSmallTensorsOutOfMemory) {
     EXPECT_THAT(InLoops(program, inputs, word), IsEmpty());
 }
 
+TEST(Plan, StoresTheMaskOfAMaximumRatherThanASumBeforeIt) {
+  const Program program = LoopAndGradients([](auto&, auto& h, auto& x) { return Maximum(MatMul(x[2], h), Sin(h)); });
+  const Tensors inputs = {Constant(3), Noise({100}), Noise({100, 100})};
+  Graph graph;
+  const GraphScope scope(graph);
+  const Tensor h = Placeholder("h", kFloat64, {100});
+  const Tensor last =
+      For(0, 3, [&](const Tensor&, const Tensor& v) { return Maximum(MatMul(inputs[2], v), Sin(v)); }, h);
+  EXPECT_EQ(Explain(last, {h})->loops[0].bytes_per_iteration, 100 * (sizeof(double) + sizeof(bool)));
+  ExpectEnginesAgree(program, inputs);
+}
+
 TEST(Plan, MovesAFewRowsOfATableInRegisters) {
   const Program program = LoopAndGradients([](auto& i, auto& table, auto& x) {
     const Tensor picks = Stack({i, 7 * i % 3, i});

@@ -97,6 +97,7 @@ TEST(Sorting, IsStableAndPutsNanLast) {
   EXPECT_TRUE(Is(Sort(x), {-1, 0, 2, 2, kNan}));
   EXPECT_TRUE(Is(ArgSort(x), {2, 4, 0, 3, 1}));
   EXPECT_TRUE(Is(SearchSorted(Vector({1, 2, 2, 5}), Vector({2, 6}), Side::kRight), {3, 4}));
+  EXPECT_TRUE(Is(SearchSorted(Sort(x), Vector({2, 6, kNan}), Side::kRight), {4, 4, 5}));
   EXPECT_TRUE(Is(Unique(x).values, {2, kNan, -1, 0}));
   EXPECT_TRUE(Is(Unique(x).indices, {0, 1, 2, 0, 3}));
   EXPECT_TRUE(Is(SetDifference(x, Vector({0, 2, kNan})).indices, {1, 2}));
