@@ -152,7 +152,8 @@ bool NumbersTheColumns(const CsvRow& row) {
 bool MayBeMistypedNumber(absl::Span<const std::string> names) {
   if (names.size() != 1) return false;
   const size_t first = names[0].find_first_not_of("+-.");
-  return first != std::string::npos && absl::ascii_isdigit(names[0][first]);
+  return first != std::string::npos && absl::ascii_isdigit(names[0][first]) &&
+         std::ranges::count_if(names[0], absl::ascii_isalpha) <= 1;
 }
 
 absl::StatusOr<TableLayout> FindColumns(absl::Span<const CsvRow> head, absl::Span<const std::string> wanted) {

@@ -77,7 +77,7 @@ constexpr Pass kLoopPasses[] = {
 };
 
 absl::StatusOr<Function> SplitRowsAndSimplify(const Function& function) {
-  LG_ASSIGN_OR_RETURN(const Function split, SplitRows(*function));
+  const Function split = SplitRows(*function);
   if (split == nullptr) return function;
   LG_ASSIGN_OR_RETURN(const Function simple, kSimplify.run(split));
   return Prune(*simple);

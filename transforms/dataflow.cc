@@ -145,7 +145,7 @@ void Dataflow::ConnectBranches(const FuncGraph& graph, const Scope& scope, NodeI
   }
 }
 
-Dataflow::Marks Dataflow::Search(std::vector<Vertex> pending, bool forward) const {
+Dataflow::Marks Dataflow::Search(std::vector<Vertex> pending, bool forward, const Marks& barriers) const {
   std::vector<int32_t> start(vertex_count_ + 1);
   for (const auto& [from, to] : edges_) ++start[forward ? from : to];
   std::partial_sum(start.begin(), start.end(), start.begin());
@@ -156,7 +156,7 @@ Dataflow::Marks Dataflow::Search(std::vector<Vertex> pending, bool forward) cons
   while (!pending.empty()) {
     const Vertex vertex = pending.back();
     pending.pop_back();
-    if (marks[vertex]) continue;
+    if (marks[vertex] || (!barriers.empty() && barriers[vertex])) continue;
     marks[vertex] = true;
     pending.insert(pending.end(), neighbours.begin() + start[vertex], neighbours.begin() + start[vertex + 1]);
   }

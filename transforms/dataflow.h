@@ -61,10 +61,12 @@ class Dataflow {
   // The nodes with effects, at any depth.
   const std::vector<Vertex>& effects() const { return effects_; }
 
-  // `sources` and all that depend on them.
-  Marks Downstream(std::vector<Vertex> sources) const { return Search(std::move(sources), /*forward=*/true); }
+  // `sources` and all that depend on them, other than through `barriers`, which are left out.
+  Marks Downstream(std::vector<Vertex> sources, const Marks& barriers = {}) const {
+    return Search(std::move(sources), /*forward=*/true, barriers);
+  }
   // `sinks` and all that they depend on.
-  Marks Upstream(std::vector<Vertex> sinks) const { return Search(std::move(sinks), /*forward=*/false); }
+  Marks Upstream(std::vector<Vertex> sinks) const { return Search(std::move(sinks), /*forward=*/false, {}); }
 
  private:
   std::unique_ptr<Scope> Build(const FuncGraph& graph);
@@ -76,7 +78,7 @@ class Dataflow {
   bool Follows(const Node& node, int input) const;
   // Adds the edge, if values of `type` count.
   void Connect(Vertex from, Vertex to, const Type& type);
-  Marks Search(std::vector<Vertex> pending, bool forward) const;
+  Marks Search(std::vector<Vertex> pending, bool forward, const Marks& barriers) const;
 
   Edges kind_;
   Vertex vertex_count_ = 0;

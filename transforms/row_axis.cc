@@ -100,6 +100,7 @@ bool RowAxis::KeepsRows(const FuncGraph& graph, const Node& node) const {
   if (node.op->has(kElementwise) || IsListOp(node) || Is(node, "BroadcastTo")) return true;
   const std::vector<Type> inputs = graph.types(node.inputs);
   const Type& result = node.outputs[0];
+  // A product along the rows of its operands would have none left, as no tensor has them twice.
   if (IsMatrixProduct(node)) return true;
   if (Is(node, "StridedSliceGrad")) return In(inputs[4]) && SlicesOtherAxes(graph, node, result, inputs[4]);
   if (Is(node, "GatherV2") && node.attrs.Int("batch_dims") != 0) return false;
@@ -123,7 +124,9 @@ std::optional<RowAxis::Totals> RowAxis::Through(const FuncGraph& graph, const No
     return std::nullopt;
   }
   if (node.op->is_control_flow()) return ThroughBodies(graph, node, inputs);
-  if (node.op->role == Role::kConstant || Is(node, "TensorListLength")) return Totals{false};
+  if (Is(node, "TensorListLength")) return Totals{false};
+  if (node.op->role == Role::kConstant)
+    return !In(node.outputs[0]) || IsSmall(node.outputs[0]) ? std::optional(Totals{false}) : std::nullopt;
   if (Is(node, "Assert")) return IsOfFixedText(types) ? std::optional(Totals()) : std::nullopt;
   const auto is_small = [&](const Type& type) { return IsSmall(type); };
   if (!RunsOnLanes(node) || !std::ranges::all_of(node.outputs, is_small)) return std::nullopt;
@@ -150,6 +153,9 @@ std::optional<RowAxis::Totals> RowAxis::ThroughBodies(const FuncGraph& graph, co
   const auto is_scalar_integer = [](const Type& type) { return type.rank() == 0 && !type.is_float(); };
   const std::vector<Type> selector = is_loop ? bodies[0]->types(bodies[0]->results()) : graph.types(control.selector());
   if (selector.empty() || !is_scalar_integer(selector[0])) return std::nullopt;
+  // Each vector of rows would repeat a loop that has none.
+  if (is_loop && std::ranges::none_of(node.outputs, [&](const Type& type) { return In(type).has_value(); }))
+    return std::nullopt;
 
   Totals arguments(inputs.begin() + std::ssize(control.selector()), inputs.end());
   Totals outputs = is_loop ? arguments : Totals(node.outputs.size(), false);

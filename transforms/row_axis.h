@@ -1,12 +1,14 @@
-// Telling whether code treats the rows along one axis apart, so that it can run for one row at a time.
+// Telling whether code treats the rows along one axis apart, and running such code for one row.
 #ifndef LOOPGRAD_TRANSFORMS_ROW_AXIS_H_
 #define LOOPGRAD_TRANSFORMS_ROW_AXIS_H_
 
 #include <optional>
+#include <utility>
 #include <vector>
 
 #include "absl/container/flat_hash_set.h"
 #include "loopgrad/graph/func_graph.h"
+#include "loopgrad/graph/tensor_state.h"
 
 namespace loopgrad::internal {
 
@@ -39,6 +41,30 @@ class RowAxis {
   bool SlicesOtherAxes(const FuncGraph& graph, const Node& node, const Type& whole, const Type& part) const;
 
   Dim count_;
+};
+
+// Runs nodes for the row at `index`. Its tensors keep the axis of the rows, with a size of 1.
+class OneRow {
+ public:
+  OneRow(const RowAxis& rows, Tensor index) : rows_(rows), index_(std::move(index)) {}
+
+  Tensor PartOf(const Tensor& whole) const;
+  // What is the same for all rows counts toward a total only in the first.
+  Tensor ShareOf(const Tensor& x) const;
+  // For a node that RowAxis::Through takes. `totals` has those among its inputs and outputs.
+  Tensors Apply(const FuncGraph& graph, NodeId id, Tensors inputs, const absl::flat_hash_set<Port>& totals) const;
+
+ private:
+  Tensor ShapeFor(const Node& node) const;
+  // The results of `body`, as shares where those are `wanted`.
+  Tensors Run(const FuncGraph& body, absl::Span<const Tensor> arguments, const RowAxis::Totals& given,
+              const RowAxis::Totals& wanted) const;
+  Tensors ApplyLoop(const Node& node, NodeId id, const Tensors& inputs, const absl::flat_hash_set<Port>& totals) const;
+  Tensors ApplyBranches(const Node& node, NodeId id, const Tensors& inputs,
+                        const absl::flat_hash_set<Port>& totals) const;
+
+  const RowAxis& rows_;
+  Tensor index_;
 };
 
 // For each of `ports`, whether it is one of `totals`.

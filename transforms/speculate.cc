@@ -135,6 +135,42 @@ bool Swallows(const Node& node, int input) {
   return !node.op->has(kReadsShapeOnly) && !Dataflow::IsLinearIn(node, input);
 }
 
+// The inputs that nodes swallow, within `loops` or more loops of `graph`.
+void FindSwallowed(const FuncGraph& graph, const Dataflow::Scope& scope, int loops,
+                   std::vector<Dataflow::Vertex>& found) {
+  for (NodeId id = 0; id < graph.size(); ++id) {
+    const Node& node = graph.node(id);
+    for (int i = 0; loops <= 0 && i < std::ssize(node.inputs); ++i) {
+      if (Swallows(node, i)) found.push_back(scope.Of(node.inputs[i]));
+    }
+    if (!Dataflow::Enters(node)) continue;
+    const std::vector<Function> bodies = node.functions();
+    const int inside = node.op->role == Role::kWhile ? loops - 1 : loops;
+    for (int b = 0; b < std::ssize(bodies); ++b) FindSwallowed(*bodies[b], scope.Inner(id, b), inside, found);
+  }
+}
+
+// The `suspects` that an outermost loop hands to its next trip, where an inner loop would swallow them, as an optimiser
+// does its parameters. One check of each spares those on every inner trip.
+Dataflow::Marks FindGates(const FuncGraph& graph, const Dataflow& flow, const Dataflow::Marks& suspects) {
+  std::vector<Dataflow::Vertex> swallowed;
+  FindSwallowed(graph, flow.root(), /*loops=*/2, swallowed);
+  const Dataflow::Marks leads_inside = flow.Upstream(std::move(swallowed));
+  Dataflow::Marks gates(suspects.size());
+  const NodeId end = FirstIrreversible(graph);
+  for (NodeId id = 0; id < end; ++id) {
+    if (graph.node(id).op->role != Role::kWhile) continue;
+    const WhileOp loop(graph.node(id));
+    const Dataflow::Scope& body = flow.root().Inner(id, 1);
+    for (const LoopVariable& variable : loop.variables()) {
+      const Dataflow::Vertex next = body.Of(variable.next);
+      if (!loop.body()->ArgumentIndex(variable.next.node) && loop.body()->type(variable.next).is_tensor())
+        gates[next] = gates[next] || (suspects[next] && leads_inside[body.Of(variable.in_body)]);
+    }
+  }
+  return gates;
+}
+
 // Asserts that `values` are finite. A sum that overflows is a false alarm, which costs only time.
 absl::Status AssertFinite(const Tensors& values) {
   Tensor total;
@@ -150,8 +186,14 @@ absl::Status AssertFinite(const Tensors& values) {
 class Checker {
  public:
   // `suspects` marks the values that may hold a NaN or an infinity which the careful products would not have made.
-  Checker(const FuncGraph& function, const Dataflow::Scope& scope, const Dataflow::Marks& suspects)
-      : function_(function), scope_(scope), suspects_(suspects), rewriter_(function, Rewriter::ControlEdges::kDrop) {}
+  // `gates` marks those that are checked as soon as they are made, and so are no suspects.
+  Checker(const FuncGraph& function, const Dataflow::Scope& scope, const Dataflow::Marks& suspects,
+          const Dataflow::Marks& gates)
+      : function_(function),
+        scope_(scope),
+        suspects_(suspects),
+        gates_(gates),
+        rewriter_(function, Rewriter::ControlEdges::kDrop) {}
 
   // Every suspect that is used from node `end` on is checked before that node, and so is each result if they
   // `leave` the reach of the marks.
@@ -178,10 +220,17 @@ class Checker {
       if (Swallows(node, i)) swallowed.push_back(node.inputs[i]);
     }
     if (const absl::Status status = Check(swallowed); !status.ok()) return {Tensor(status)};
-    if (!node.op->is_control_flow()) return CopyNode(id, node, inputs);
-    return CopyWithBodies(node, inputs, [&](const FuncGraph& body, int b) {
-      return Checker(body, scope_.Inner(id, b), suspects_).Run(body.size(), ControlOp(node).IsCondition(b));
-    });
+    const auto check_body = [&](const FuncGraph& body, int b) {
+      return Checker(body, scope_.Inner(id, b), suspects_, gates_).Run(body.size(), ControlOp(node).IsCondition(b));
+    };
+    Tensors outputs =
+        node.op->is_control_flow() ? CopyWithBodies(node, inputs, check_body) : CopyNode(id, node, inputs);
+    Tensors gates;
+    for (int i = 0; i < std::min(std::ssize(outputs), std::ssize(node.outputs)); ++i) {
+      if (gates_[scope_.Of(Port{id, i})]) gates.push_back(outputs[i]);
+    }
+    const absl::Status status = AssertFinite(gates);
+    return status.ok() ? outputs : Tensors{Tensor(status)};
   }
 
   absl::Status Check(std::vector<Port> ports) {
@@ -192,6 +241,7 @@ class Checker {
   const FuncGraph& function_;
   const Dataflow::Scope& scope_;
   const Dataflow::Marks& suspects_;
+  const Dataflow::Marks& gates_;
   Rewriter rewriter_;
   absl::flat_hash_set<Port> checked_;
 };
@@ -204,8 +254,9 @@ absl::StatusOr<Function> TrySpeculating(const FuncGraph& function) {
   std::vector<Dataflow::Vertex> sources;
   FindSpeculative(*plain, flow.root(), sources);
   if (sources.empty()) return nullptr;
-  const Dataflow::Marks suspects = flow.Downstream(std::move(sources));
-  return Checker(*plain, flow.root(), suspects).Run(FirstIrreversible(*plain), /*leave=*/true);
+  const Dataflow::Marks gates = FindGates(*plain, flow, flow.Downstream(sources));
+  const Dataflow::Marks suspects = flow.Downstream(std::move(sources), gates);
+  return Checker(*plain, flow.root(), suspects, gates).Run(FirstIrreversible(*plain), /*leave=*/true);
 }
 
 }  // namespace

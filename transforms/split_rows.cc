@@ -24,12 +24,13 @@
 #include "loopgrad/transforms/independence.h"
 #include "loopgrad/transforms/row_axis.h"
 #include "loopgrad/transforms/speculate.h"
+#include "loopgrad/transforms/trip_count.h"
 
 namespace loopgrad::internal {
 namespace {
 
 // With fewer, some cores or many lanes would be idle.
-const int64_t kMinRows = getenv("MR") ? atoi(getenv("MR")) : 96;
+constexpr int64_t kMinRows = 96;
 // A smaller state makes one chain of instructions. Whole rows of it keep the processor busier than a few vectors do:
 // on an AMD EPYC with AVX-512, lanes took up to three times as long for one number, and as little as an eighth for 12.
 constexpr int64_t kMinStateOfRow = 3;
@@ -43,112 +44,6 @@ constexpr int64_t kMaxInMemory = 32'000;
 constexpr int kMaxTries = 4;
 
 bool MakesList(const Node& node) { return Is(node, {"EmptyTensorList", "TensorListReserve"}); }
-
-// Runs nodes for the row at `index`. Its tensors keep the axis of the rows, with a size of 1.
-class OneRow {
- public:
-  OneRow(const RowAxis& rows, Tensor index) : rows_(rows), index_(std::move(index)) {}
-
-  Tensor PartOf(const Tensor& whole) const {
-    const std::optional<int> axis = rows_.In(TypeOf(whole));
-    return axis ? ExpandDims(Take(whole, index_, *axis), *axis) : whole;
-  }
-
-  // What is the same for all rows counts toward a total only in the first.
-  Tensor ShareOf(const Tensor& x) const {
-    return Where(index_ == 0, x, IsFloat(x.dtype()) ? Operand(-0.0) : Operand(0));
-  }
-
-  // `totals` has those among the node's inputs and outputs.
-  Tensors Apply(const FuncGraph& graph, NodeId id, Tensors inputs, const absl::flat_hash_set<Port>& totals) const {
-    const Node& node = graph.node(id);
-    if (node.op->role == Role::kWhile) return ApplyLoop(node, id, inputs, totals);
-    if (node.op->is_control_flow()) return ApplyBranches(node, id, inputs, totals);
-    if (node.op->role == Role::kConstant) return {PartOf(CopyNode(id, node, inputs)[0])};
-    const RowAxis::Totals given = Among(totals, node.inputs);
-    if (std::ranges::count(given, true) > 0) {
-      for (int i = 0; i < std::ssize(inputs); ++i) {
-        if (!given[i] && IsAddedToTotals(node, i)) inputs[i] = ShareOf(inputs[i]);
-      }
-    }
-    if (const std::optional<int> i = ShapeInputOf(node); i && rows_.In(node.outputs.back()))
-      inputs[*i] = CastTo(ShapeFor(node), inputs[*i].dtype());
-    return CopyNode(id, node, inputs);
-  }
-
- private:
-  static std::optional<int> ShapeInputOf(const Node& node) {
-    if (Is(node, {"StridedSliceGrad", "EmptyTensorList", "TensorListReserve"})) return 0;
-    if (Is(node, {"Reshape", "BroadcastTo", "TensorListPopBack"})) return 1;
-    return Is(node, {"Slice", "TensorListGetItem"}) ? std::optional(2) : std::nullopt;
-  }
-
-  Tensor ShapeFor(const Node& node) const {
-    const Type& result = node.outputs.back();
-    const Type type = rows_.ForOneRow(result.is_list() ? result.element() : result);
-    return type.is_fixed() ? FixedShape(type) : ElementShapeTensor(type.shape());
-  }
-
-  // The results of a body of node `id`, of which each is a share if that output of the node is a total.
-  Tensors Run(const FuncGraph& body, absl::Span<const Tensor> arguments, const RowAxis::Totals& given,
-              const RowAxis::Totals& wanted) const {
-    const std::optional<absl::flat_hash_set<Port>> totals = rows_.TotalsIn(body, given);
-    Rewriter rewriter(body, Rewriter::ControlEdges::kDrop);
-    rewriter.BindArguments(arguments);
-    const auto apply = [&](NodeId id, const Node&, const Tensors& inputs) { return Apply(body, id, inputs, *totals); };
-    const absl::Status status = totals ? rewriter.Visit(body.Order(), apply) : absl::InternalError("its rows meet");
-    if (!status.ok()) return Tensors(wanted.size(), Tensor(status));
-    Tensors results = rewriter.At(body.results());
-    for (size_t i = 0; i < results.size(); ++i) {
-      if (wanted[i] && !totals->contains(body.results()[i])) results[i] = ShareOf(results[i]);
-    }
-    return results;
-  }
-
-  static RowAxis::Totals AmongOutputs(const Node& node, NodeId id, const absl::flat_hash_set<Port>& totals) {
-    RowAxis::Totals found;
-    for (int i = 0; i < std::ssize(node.outputs); ++i) found.push_back(totals.contains(Port{id, i}));
-    return found;
-  }
-
-  Tensors ApplyLoop(const Node& node, NodeId id, const Tensors& inputs, const absl::flat_hash_set<Port>& totals) const {
-    const WhileOp old(node);
-    const RowAxis::Totals carried = AmongOutputs(node, id, totals);
-    LoopBuilder loop(*Context::Current().graph(), node.name);
-    Tensors initial = inputs;
-    std::vector<Type> types;
-    for (size_t i = 0; i < inputs.size(); ++i) {
-      if (carried[i] && !totals.contains(node.inputs[i])) initial[i] = ShareOf(inputs[i]);
-      types.push_back(rows_.ForOneRow(node.outputs[i]).WithoutSymbols());
-    }
-    const LoopBuilder::Group state = loop.AddAll(initial, types);
-    {
-      const Context in_cond(loop.cond());
-      loop.SetCondition(Run(*old.cond(), state.in_cond, carried, {false})[0]);
-    }
-    {
-      const Context in_body(loop.body());
-      loop.SetNext(state, Run(*old.body(), state.in_body, carried, carried));
-    }
-    return state.Among(loop.Finish());
-  }
-
-  Tensors ApplyBranches(const Node& node, NodeId id, const Tensors& inputs,
-                        const absl::flat_hash_set<Port>& totals) const {
-    const ControlOp control(node);
-    std::vector<BranchFunction> branches;
-    for (const Function& body : node.functions()) {
-      branches.emplace_back([&, body] {
-        return Run(*body, control.OperandsAmong<Tensor>(inputs), Among(totals, control.operands()),
-                   AmongOutputs(node, id, totals));
-      });
-    }
-    return node.op->role == Role::kIf ? FlatIf(inputs[0], branches[0], branches[1]) : FlatCase(inputs[0], branches);
-  }
-
-  const RowAxis& rows_;
-  Tensor index_;
-};
 
 // What one row takes, in elements.
 struct Work {
@@ -170,10 +65,11 @@ struct Work {
           written_out += inner.op->role == Role::kOrdinary && type.is_tensor() ? size_of(type) : 0;
       }
     }
-    if (node.op->role != Role::kOrdinary || node.op->has(kMovesData) || node.outputs.empty() ||
-        !node.outputs[0].is_float())
-      return;
+    if (node.op->role != Role::kOrdinary || node.op->has(kMovesData) || node.outputs.empty()) return;
+    if (!node.outputs[0].is_tensor()) return;
     double each = node.op->cost == Cost::kTranscendental ? kPolynomialLength : 1;
+    // Counters and indices have units of the processor to themselves.
+    if (!node.outputs[0].is_float()) each /= 4;
     if (IsMatrixProduct(node) && rows.In(node.outputs[0])) each = static_cast<double>(DepthOf(graph, node).value_or(1));
     const bool is_own =
         std::ranges::any_of(node.inputs, [&](Port input) { return rows.In(graph.type(input)).has_value(); });
@@ -182,9 +78,9 @@ struct Work {
 };
 
 // A forward loop, the loops that take its lists, and as much after it as keeps the rows apart.
-class Stretch {
+class RoundTrip {
  public:
-  Stretch(const FuncGraph& function, NodeId loop, Dim count)
+  RoundTrip(const FuncGraph& function, NodeId loop, Dim count)
       : function_(function), loop_(loop), rows_(count), places_(function.size(), Place::kBefore) {
     const NodeId end = FirstIrreversible(function);
     for (NodeId id = loop; id < function.size(); ++id) {
@@ -241,10 +137,14 @@ class Stretch {
     return type.is_tensor() && rows_.In(type) ? rows_.ForOneRow(type).element_count().typical() : 0;
   }
 
-  // Each lane gets a copy of its row. That of a long one, as of data for every trip, must come in whole vectors.
+  // Each lane gets a copy of its row. A long one must come in whole vectors, and be about as long as the loop.
   bool IsCheapToTake(const Type& input) const {
     constexpr int64_t kMaxGathered = 64;
-    return !input.is_fixed() || ElementsOfRow(input) <= kMaxGathered || rows_.In(input) == input.rank() - 1;
+    if (!input.is_fixed() || ElementsOfRow(input) <= kMaxGathered) return true;
+    const Node& loop = function_.node(loop_);
+    const Dim trips = FixedTrips(loop, function_.types(loop.inputs));
+    return rows_.In(input) == input.rank() - 1 && trips.is_fixed() &&
+           ElementsOfRow(input) <= StateOfRow() * trips.typical();
   }
 
   int64_t StateOfRow() const {
@@ -323,7 +223,7 @@ class Stretch {
 
   absl::Status ApplyToEachRow(Rewriter& rewriter) const {
     const std::vector<Port> exits(exits_.begin(), exits_.end());
-    const auto trip = [&](const Tensor& index, Tensors collected) {
+    const auto add_row = [&](const Tensor& index, Tensors collected) {
       const OneRow row(rows_, index);
       const absl::StatusOr<Tensors> own = RunRow(row, rewriter);
       if (!own.ok()) return Tensors(exits.size(), Tensor(own.status()));
@@ -339,7 +239,7 @@ class Stretch {
     Tensors initial;
     for (Port exit : exits) initial.push_back(NothingYet(function_.type(exit)));
     const Node& loop = function_.node(loop_);
-    const Tensors collected = FlatFor(0, DimScalar(rows_.count()), trip, initial, {.name = loop.name + "/rows"},
+    const Tensors collected = FlatFor(0, DimScalar(rows_.count()), add_row, initial, {.name = loop.name + "/rows"},
                                       loop.location.in_this_program());
     LG_RETURN_IF_ERROR(FirstError(collected));
     for (size_t k = 0; k < exits.size(); ++k) {
@@ -368,19 +268,43 @@ Dim RowsOfTapes(const Node& loop) {
   return longest;
 }
 
-}  // namespace
-
-absl::StatusOr<Function> SplitRows(const FuncGraph& function) {
-  const SpecializationCache cache;
+// Null unless a loop of `graph` itself is split.
+Function SplitOwnLoop(const FuncGraph& graph) {
   int tries = 0;
-  for (NodeId id = 0; id < function.size() && tries < kMaxTries; ++id) {
-    const Node& node = function.node(id);
+  for (NodeId id = 0; id < graph.size() && tries < kMaxTries; ++id) {
+    const Node& node = graph.node(id);
     const Dim count = node.op->role == Role::kWhile ? RowsOfTapes(node) : 0;
-    if (count.typical() < kMinRows || !FitsInInt32(count) || IsIndependentLoop(function, node)) continue;
+    if (count.typical() < kMinRows || !FitsInInt32(count) || IsIndependentLoop(graph, node)) continue;
     ++tries;
-    if (const Stretch stretch(function, id, count); stretch.IsWorthSplitting()) return stretch.Split();
+    if (const RoundTrip trip(graph, id, count); trip.IsWorthSplitting()) return trip.Split().value_or(nullptr);
   }
   return nullptr;
+}
+
+// Null unless the body of a loop is split, as that of an optimiser may be. An independent loop has the lanes already.
+Function SplitInLoop(const FuncGraph& graph) {
+  const NodeId end = FirstIrreversible(graph);
+  for (NodeId outer = 0; outer < end; ++outer) {
+    Node loop = graph.node(outer);
+    if (loop.op->role != Role::kWhile || WhileOp(loop).body()->nesting() == 0 || IsIndependentLoop(graph, loop))
+      continue;
+    const Function body = SplitRows(*WhileOp(loop).body());
+    if (body == nullptr) continue;
+    loop.set_functions({WhileOp(loop).cond(), body});
+    const auto copy = [&](NodeId id, const Node& node, const Tensors& inputs) {
+      return CopyNode(id, id == outer ? loop : node, inputs);
+    };
+    return Rebuild(graph, copy).value_or(nullptr);
+  }
+  return nullptr;
+}
+
+}  // namespace
+
+Function SplitRows(const FuncGraph& function) {
+  const SpecializationCache cache;
+  const Function split = SplitOwnLoop(function);
+  return split ? split : SplitInLoop(function);
 }
 
 }  // namespace loopgrad::internal

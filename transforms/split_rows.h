@@ -2,7 +2,6 @@
 #ifndef LOOPGRAD_TRANSFORMS_SPLIT_ROWS_H_
 #define LOOPGRAD_TRANSFORMS_SPLIT_ROWS_H_
 
-#include "absl/status/statusor.h"
 #include "loopgrad/graph/func_graph.h"
 
 namespace loopgrad::internal {
@@ -14,9 +13,9 @@ namespace loopgrad::internal {
 //   g = While(2 * x, tape)      ==>        x, tape = While(x0[i])
 //   return Sum(x * x), g                   total += Sum(x * x); g[i] = While(2 * x, tape)
 //
-// `function` is simplified and speculates. The terms of a sum are now scaled one by one, which differs only where that
-// gives a NaN or an infinity, so the result asserts that it does not. Null if there are no such loops.
-absl::StatusOr<Function> SplitRows(const FuncGraph& function);
+// `function` is simplified and speculates. The terms of a total are now scaled one by one, which may make a NaN of an
+// infinity, so the result asserts that totals are finite. Null if there are no such loops.
+Function SplitRows(const FuncGraph& function);
 
 }  // namespace loopgrad::internal
 

@@ -75,7 +75,8 @@ struct LoopTensors {
       if (Is(node, "ConcatV2")) NotePoints(result, graph.type(node.inputs[0]));
       if (Is(node, {"StridedSlice", "Slice"}) || (Is(node, "Sum") && HasNarrowRows(graph.type(node.inputs[0]))))
         NotePoints(graph.type(node.inputs[0]), result);
-      if (IsDenseType(result) && result.element_count().most() > kMaxSmall)
+      // A reshape, as on the way to a diagonal, leaves the elements where they are.
+      if (IsDenseType(result) && result.element_count().most() > kMaxSmall && !Is(node, "Reshape"))
         (IsFewRows(result) && IsLight(graph, node) ? has_few_rows : has_other_large) = true;
       if (result.rank() < 2 || result.element_count().most() > kMaxSmall || result.dims().back() == 1) continue;
       if (IsPoints(result)) continue;

@@ -205,34 +205,21 @@ absl::StatusOr<Tensor> GetBand(const ExpandContext& c, const Band& band) {
   return Where(indices >= 0, Op("GatherV2", {flat, Maximum(indices, 0), -1}), c.input(2));
 }
 
-// Reading the band is much less work than the derivative of the mask that puts it in place.
-void MakeMatrixVjp(VjpContext& c) {
-  const Tensor d = c.cotangent();
-  if (c.input_count() == 1) return c.Add(0, Op("MatrixDiagPart", {d}));
-  const Attrs align = {{"align", c.attrs().Find("align") ? c.attrs().String("align") : std::string("LEFT_LEFT")}};
-  const bool has_band = c.type(0).element_count() != 0;
-  if (c.wants(0) && has_band) c.Add(0, Op("MatrixDiagPartV3", {d, c.input(1), 0}, align));
-  if (c.wants(4)) c.Add(4, SumOfAll(has_band ? Op("MatrixSetDiagV3", {d, ZerosOf(c.input(0)), c.input(1)}, align) : d));
-}
-
 // Adds the three versions of an op. The first knows only the main diagonal; the others take `k` as that input.
 void AddVersions(OpTable& table, const char* name, const char* inputs, const char* later_inputs, const char* output,
-                 int k, absl::StatusOr<Tensor> (*expand)(const ExpandContext&, const Band&),
-                 const std::function<void(VjpContext&)>& vjp = {}) {
+                 int k, absl::StatusOr<Tensor> (*expand)(const ExpandContext&, const Band&)) {
   for (int version = 1; version <= 3; ++version) {
     const std::string signature = Text(inputs, version > 1 ? later_inputs : "", " -> ", output, ": T",
                                        version == 3 ? "; align: string = RIGHT_LEFT" : "");
     table.Add({.name = version == 1 ? name : Text(name, "V", version),
                .signature = signature.c_str(),
                .traits = kLinear,
-               .expand =
-                   [=](const ExpandContext& c) {
-                     const absl::StatusOr<Band> band =
-                         version == 1 ? Band() : BandOf(c, k, version == 2 ? "LEFT_LEFT" : c.attrs().String("align"));
-                     const absl::StatusOr<Tensor> result = band.ok() ? expand(c, *band) : band.status();
-                     return Tensors{result.ok() ? *result : Tensor(result.status())};
-                   },
-               .vjp = vjp});
+               .expand = [=](const ExpandContext& c) {
+                 const absl::StatusOr<Band> band =
+                     version == 1 ? Band() : BandOf(c, k, version == 2 ? "LEFT_LEFT" : c.attrs().String("align"));
+                 const absl::StatusOr<Tensor> result = band.ok() ? expand(c, *band) : band.status();
+                 return Tensors{result.ok() ? *result : Tensor(result.status())};
+               }});
   }
 }
 
@@ -293,7 +280,7 @@ Tensor Triangle(const Operand& a, int k, bool lower) {
 
 void AddDiagonalOps(OpTable& table) {
   AddVersions(table, "MatrixDiag", "diagonal: T", ", k: int32, num_rows: int32, num_cols: int32, padding_value: T",
-              "output", 1, MakeMatrix, MakeMatrixVjp);
+              "output", 1, MakeMatrix);
   AddVersions(table, "MatrixDiagPart", "input: T", ", k: int32, padding_value: T", "diagonal", 1, GetBand);
   AddVersions(table, "MatrixSetDiag", "input: T, diagonal: T", ", k: int32", "output", 2, SetBand);
   table.Add({.name = "MatrixBandPart",

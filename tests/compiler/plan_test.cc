@@ -104,7 +104,7 @@ TEST(Plan, KeepsAFewShortRowsInRegistersThatHaveRoom) {
   EXPECT_THAT(InLoops(program, inputs, "kernel", "haswell"), Not(IsEmpty()));
   const Program update = LoopAndGradients([](auto&, auto& p, auto& x) {
     const Tensor gain = MatMul(p, x[2]);
-    return p - MatMul(gain, Transpose(gain)) / 50;
+    return p - MatMul(gain, Transpose(gain)) / (50 + StopGradient(Trace(p)));
   });
   EXPECT_THAT(InLoops(update, {Constant(3), Noise({10, 10}), Noise({10, 1})}, "kernel", "skylake-avx512"), IsEmpty());
   ExpectEnginesAgree(program, inputs);
@@ -334,7 +334,7 @@ TEST(Plan, LeavesTheComponentsOfALongOrCostlyBodyInLoops) {
     });
   };
   for (const Program& program : {repeated(1, Sin), repeated(7, Tanh)})
-    EXPECT_THAT(InLoops(program, {Constant(3), Noise({12, 127})}, "kernel"), Contains(HasSubstr("[12,127]")));
+    EXPECT_THAT(InLoops(program, {Constant(3), Noise({12, 83})}, "kernel"), Contains(HasSubstr("[12,83]")));
 }
 
 TEST(Plan, StoresNothingForEachPairOfPoints) {

@@ -161,6 +161,7 @@ void AddDiagonals(Samples& samples) {
   samples.push_back({"MatrixDiagPart", {Uniform({2, 3, 2})}});
   samples.push_back({"MatrixSetDiag", {Uniform({3, 2}), Uniform({2})}});
   samples.push_back({"MatrixDiagV2", {Uniform({2}), Int(1), Int(-1), Int(-1), Uniform({})}});
+  samples.push_back({"MatrixDiagV2", {Uniform({3, 2}), Ints({0, 2}), Int(-1), Int(-1), Uniform({})}});
   samples.push_back({"MatrixDiagPartV2", {Uniform({3, 4}), Int(-1), Uniform({})}});
   samples.push_back({"MatrixSetDiagV2", {Uniform({3, 3}), Uniform({2, 3}), Ints({0, 1})}});
   for (const char* align : {"LEFT_RIGHT", "RIGHT_LEFT"}) {

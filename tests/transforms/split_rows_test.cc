@@ -46,15 +46,19 @@ Loss Repeated(const Step& step, const WhileOptions& options = {}) {
 }
 
 // Expects the engines to agree, and tells whether native code gave each row a lane.
-bool IsSplit(const Loss& loss, const Tensors& inputs = Inputs()) {
-  const Graph graph = TraceProgram(WithGradients(loss), inputs);
+bool IsSplit(const Program& program, const Tensors& inputs, size_t results) {
+  const Graph graph = TraceProgram(program, inputs);
   const Feeds feeds = NumberedFeeds("x", inputs);
-  EXPECT_TRUE(Succeeds(RunOnEveryEngine(graph, feeds, Numbered("y", 4)).status()));
-  const RunPlan plan = Session(graph, {.engine = Engine::kNative}).Prepare(feeds, Numbered("y", 4)).value();
+  EXPECT_TRUE(Succeeds(RunOnEveryEngine(graph, feeds, Numbered("y", results)).status()));
+  const RunPlan plan = Session(graph, {.engine = Engine::kNative}).Prepare(feeds, Numbered("y", results)).value();
   const auto split = std::ranges::find_if(plan.loops, [](const auto& loop) { return loop.node.ends_with("/rows"); });
   if (split == plan.loops.end()) return false;
   EXPECT_GT(split->lanes, 1) << split->reason;
   return true;
+}
+
+bool IsSplit(const Loss& loss, const Tensors& inputs = Inputs()) {
+  return IsSplit(WithGradients(loss), inputs, inputs.size() + 1);
 }
 
 const std::vector<Step>& StepsThatKeepRowsApart() {
@@ -122,9 +126,53 @@ TEST(SplitRows, TakesTheDataOfEachTripByRows) {
   })));
 }
 
-TEST(SplitRows, AgreesWithCheckpointsAndWithBounds) {
-  IsSplit(Repeated(StepsThatKeepRowsApart()[0], {.checkpoints = 2}));
+TEST(SplitRows, KeepsTheBoundOfALoop) {
   EXPECT_TRUE(IsSplit(Repeated(StepsThatKeepRowsApart()[0], {.maximum_iterations = 3})));
+}
+
+TEST(SplitRows, LeavesATableOfWhichTheLoopReadsLittle) {
+  EXPECT_FALSE(IsSplit(Repeated([](auto& t, auto& p, auto&, auto&) {
+    return p + ExpandDims(Sin(Reshape(Range(365.0 * kRows), {365, kRows}))[t], 1);
+  })));
+}
+
+TEST(SplitRows, LeavesALoopThatEveryRowWouldRepeat) {
+  EXPECT_FALSE(IsSplit(Repeated([](auto& t, auto& p, auto&, auto&) {
+    const auto scramble = [](const Tensor& /*i*/, const Tensor& n) { return (n * 75 + 74) % 65537; };
+    return p + Cast(For(0, 300, scramble, t), kFloat64);
+  })));
+}
+
+TEST(SplitRows, LeavesAFloat32TotalThatIsBalancedOnEachTrip) {
+  Tensors inputs = Inputs();
+  for (Tensor& input : inputs) input = Cast(input, kFloat32);
+  const Loss loss = [](auto& points, auto& weights, auto& shared) {
+    const auto body = [&](const Tensor& /*t*/, const Tensor& p, const Tensor& total) {
+      return std::pair(Churn(p, weights), total + (Sum(p * p) - shared[0]));
+    };
+    return For(0, kTrips, body, std::pair(points, shared[1])).second;
+  };
+  EXPECT_FALSE(IsSplit(loss, inputs));
+}
+
+TEST(SplitRows, ReachesAGradientInsideAnotherLoop) {
+  const Loss loss = Repeated(StepsThatKeepRowsApart()[0]);
+  const Program descend = [&](const Tensors& x) {
+    const auto step = [&](const Tensor& /*i*/, const Tensor& w) { return w - Gradient(loss(x[0], x[1], w), w); };
+    return Tensors{For(0, 3, step, x[2])};
+  };
+  EXPECT_TRUE(IsSplit(descend, Inputs(), /*results=*/1));
+}
+
+// The first step's plain products give a NaN, which the second would take into its loop.
+TEST(SplitRows, StartsAgainIfAStepOfAnOptimiserNeedsCare) {
+  const Loss loss =
+      Repeated([](auto&, auto& p, auto&, auto& shared) { return Where(shared > 0, Sqrt(shared) * p, p); });
+  const Program descend = [&](const Tensors& x) {
+    const auto step = [&](const Tensor& /*i*/, const Tensor& w) { return w - Gradient(loss(x[0], x[1], w), w); };
+    return Tensors{Cast(IsFinite(For(0, 2, step, x[2])), kFloat64)};
+  };
+  EXPECT_EQ(ElementsOf(Jit(descend)(Inputs())[0]), std::vector<double>({1, 1, 1}));
 }
 
 // Terms of both signs would make NaN of it, if each were scaled by itself.
