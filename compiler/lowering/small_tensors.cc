@@ -15,7 +15,7 @@ constexpr int64_t kMaxSmall = 64;
 constexpr int64_t kMaxTiny = 16;
 constexpr int64_t kMaxUnrolledElements = 12'000;
 // With the registers of AVX-512, a few short rows of up to so many elements in all are better there too, as a loop nest
-// would mostly start and end rows. Long vectors and products of matrices gain nothing, and spill.
+// would mostly start and end rows. Long vectors and products of such matrices gain nothing, and spill.
 constexpr int64_t kMaxFewRows = 128;
 constexpr int64_t kMaxShortSide = 15;
 constexpr int kRoomyRegisterBytes = 2048;
@@ -43,9 +43,10 @@ bool IsFewRows(const Type& type) {
          std::ranges::all_of(type.dims(), [](Dim dim) { return dim.value() <= kMaxShortSide; });
 }
 
-// An outer product is as light as an elementwise op.
+// An outer product is as light as an elementwise op. A few rows times a small matrix are written out in few steps too.
 bool IsLight(const FuncGraph& graph, const Node& node) {
-  return node.op->cost != Cost::kHeavy || (IsMatrixProduct(node) && DepthOf(graph, node) == 1);
+  if (!IsMatrixProduct(node)) return node.op->cost != Cost::kHeavy;
+  return DepthOf(graph, node) == 1 || graph.type(node.inputs[1]).element_count().most() <= kMaxSmall;
 }
 
 bool HasNarrowRows(const Type& type) { return type.rank() >= 2 && type.dims().back().most() <= kMaxNarrowSide; }

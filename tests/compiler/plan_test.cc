@@ -110,6 +110,17 @@ TEST(Plan, KeepsAFewShortRowsInRegistersThatHaveRoom) {
   ExpectEnginesAgree(program, inputs);
 }
 
+TEST(Plan, KeepsAFewRowsTimesASmallMatrixInRegisters) {
+  const Program program = LoopAndGradients([](auto&, auto& members, auto&) {
+    const Tensor moved = MatMul(members, Noise({7, 7}));
+    return moved - 0.5 * Mean(moved * moved, 0);
+  });
+  const Tensors inputs = {Constant(3), Noise({12, 7})};
+  EXPECT_THAT(InLoops(program, inputs, "kernel", "skylake-avx512"), IsEmpty());
+  ExpectEnginesAgree(LoopAndGradients([](auto&, auto& x, auto& all) { return Sin(MatMul(x, all[2])); }),
+                     {Constant(3), Noise({14, 7}), Noise({7, 7})});
+}
+
 TEST(Plan, NeitherCopiesTheStateOfAStencilNorItsRolls) {
   const Program program = [](const Tensors& x) {
     const auto step = [](const Tensor&, const Tensor& u) { return u * Roll(u, 1, 0) + Roll(u, -1, 0); };
