@@ -150,26 +150,42 @@ void FindSwallowed(const FuncGraph& graph, const Dataflow::Scope& scope, int loo
   }
 }
 
-// The `suspects` that an outermost loop hands to its next trip, where an inner loop would swallow them, as an optimiser
-// does its parameters. One check of each spares those on every inner trip.
-Dataflow::Marks FindGates(const FuncGraph& graph, const Dataflow& flow, const Dataflow::Marks& suspects) {
-  std::vector<Dataflow::Vertex> swallowed;
-  FindSwallowed(graph, flow.root(), /*loops=*/2, swallowed);
-  const Dataflow::Marks leads_inside = flow.Upstream(std::move(swallowed));
-  Dataflow::Marks gates(suspects.size());
-  const NodeId end = FirstIrreversible(graph);
-  for (NodeId id = 0; id < end; ++id) {
-    if (graph.node(id).op->role != Role::kWhile) continue;
-    const WhileOp loop(graph.node(id));
-    const Dataflow::Scope& body = flow.root().Inner(id, 1);
-    for (const LoopVariable& variable : loop.variables()) {
-      const Dataflow::Vertex next = body.Of(variable.next);
-      if (!loop.body()->ArgumentIndex(variable.next.node) && loop.body()->type(variable.next).is_tensor())
-        gates[next] = gates[next] || (suspects[next] && leads_inside[body.Of(variable.in_body)]);
+// Finds the suspects that a loop hands to its next trip, where an inner loop would swallow them, as an optimiser does
+// its parameters. One check of each spares those on every inner trip. Only a sum is taken, which costs as much as its
+// check: a table may have a single new row.
+class GateFinder {
+ public:
+  GateFinder(const FuncGraph& function, const Dataflow& flow, Dataflow::Marks suspects)
+      : suspects_(std::move(suspects)), gates_(suspects_.size()) {
+    std::vector<Dataflow::Vertex> swallowed;
+    FindSwallowed(function, flow.root(), /*loops=*/2, swallowed);
+    leads_inside_ = flow.Upstream(std::move(swallowed));
+    Search(function, flow.root());
+  }
+
+  const Dataflow::Marks& gates() const { return gates_; }
+
+ private:
+  void Search(const FuncGraph& graph, const Dataflow::Scope& scope) {
+    const NodeId end = FirstIrreversible(graph);
+    for (NodeId id = 0; id < end; ++id) {
+      if (graph.node(id).op->role != Role::kWhile) continue;
+      const WhileOp loop(graph.node(id));
+      if (loop.body()->nesting() == 0) continue;
+      const Dataflow::Scope& body = scope.Inner(id, 1);
+      for (const LoopVariable& variable : loop.variables()) {
+        const Dataflow::Vertex next = body.Of(variable.next);
+        const bool is_sum = Is(loop.body()->node(variable.next.node), {"AddV2", "Sub"});
+        if (is_sum && suspects_[next] && leads_inside_[body.Of(variable.in_body)]) gates_[next] = true;
+      }
+      Search(*loop.body(), body);
     }
   }
-  return gates;
-}
+
+  Dataflow::Marks suspects_;
+  Dataflow::Marks leads_inside_;
+  Dataflow::Marks gates_;
+};
 
 // Asserts that `values` are finite. A sum that overflows is a false alarm, which costs only time.
 absl::Status AssertFinite(const Tensors& values) {
@@ -254,7 +270,7 @@ absl::StatusOr<Function> TrySpeculating(const FuncGraph& function) {
   std::vector<Dataflow::Vertex> sources;
   FindSpeculative(*plain, flow.root(), sources);
   if (sources.empty()) return nullptr;
-  const Dataflow::Marks gates = FindGates(*plain, flow, flow.Downstream(sources));
+  const Dataflow::Marks gates = GateFinder(*plain, flow, flow.Downstream(sources)).gates();
   const Dataflow::Marks suspects = flow.Downstream(std::move(sources), gates);
   return Checker(*plain, flow.root(), suspects, gates).Run(FirstIrreversible(*plain), /*leave=*/true);
 }

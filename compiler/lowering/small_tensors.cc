@@ -46,7 +46,9 @@ bool IsFewRows(const Type& type) {
 // An outer product is as light as an elementwise op. A few rows times a small matrix are written out in few steps too.
 bool IsLight(const FuncGraph& graph, const Node& node) {
   if (!IsMatrixProduct(node)) return node.op->cost != Cost::kHeavy;
-  return DepthOf(graph, node) == 1 || graph.type(node.inputs[1]).element_count().most() <= kMaxSmall;
+  if (DepthOf(graph, node) == 1) return true;
+  const Type& result = node.outputs[0];
+  return result.rank() == 2 && graph.type(node.inputs[1]).element_count().most() <= kMaxSmall;
 }
 
 bool HasNarrowRows(const Type& type) { return type.rank() >= 2 && type.dims().back().most() <= kMaxNarrowSide; }

@@ -155,11 +155,11 @@ TEST(SplitRows, LeavesAFloat32TotalThatIsBalancedOnEachTrip) {
   EXPECT_FALSE(IsSplit(loss, inputs));
 }
 
-TEST(SplitRows, ReachesAGradientInsideAnotherLoop) {
+TEST(SplitRows, ReachesAGradientInsideOtherLoops) {
   const Loss loss = Repeated(StepsThatKeepRowsApart()[0]);
   const Program descend = [&](const Tensors& x) {
     const auto step = [&](const Tensor& /*i*/, const Tensor& w) { return w - Gradient(loss(x[0], x[1], w), w); };
-    return Tensors{For(0, 3, step, x[2])};
+    return Tensors{For(0, 2, [&](const Tensor& /*epoch*/, const Tensor& w) { return For(0, 3, step, w); }, x[2])};
   };
   EXPECT_TRUE(IsSplit(descend, Inputs(), /*results=*/1));
 }
