@@ -135,7 +135,7 @@ std::optional<RowAxis::Totals> RowAxis::Through(const FuncGraph& graph, const No
   const auto has_rows = [&](const Type& type) { return In(type).has_value(); };
   const bool takes_rows = std::ranges::any_of(types, has_rows);
   const bool takes_totals = std::ranges::count(inputs, true) > 0;
-  const Totals none(node.outputs.size(), false);
+  Totals none(node.outputs.size(), false);
   if (std::ranges::any_of(node.outputs, has_rows))
     return !takes_totals && KeepsRows(graph, node) ? std::optional(none) : std::nullopt;
   if (!takes_rows && !takes_totals) return none;

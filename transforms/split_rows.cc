@@ -188,7 +188,7 @@ class RoundTrip {
     Rewriter inside(function_, Rewriter::ControlEdges::kDrop);
     const std::vector<NodeId> members = NodesAt(Place::kInside);
     const auto part_of = [&](Port port) { return row.PartOf(outside.At({port})[0]); };
-    const absl::Status status = inside.Visit(members, [&](NodeId id, const Node& node, Tensors inputs) {
+    absl::Status status = inside.Visit(members, [&](NodeId id, const Node& node, Tensors inputs) {
       for (size_t i = 0; i < inputs.size(); ++i) {
         const Port input = node.inputs[i];
         if (places_[input.node] == Place::kInside) continue;
