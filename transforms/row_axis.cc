@@ -3,10 +3,10 @@
 #include <algorithm>
 
 #include "loopgrad/ops/array/array_rules.h"
-#include "loopgrad/ops/array/strided_slice_spec.h"
 #include "loopgrad/ops/control/bodies.h"
 #include "loopgrad/ops/linalg/product_nodes.h"
 #include "loopgrad/ops/names.h"
+#include "loopgrad/transforms/rowwise.h"
 
 namespace loopgrad::internal {
 namespace {
@@ -49,12 +49,6 @@ bool IsOfFixedText(absl::Span<const Type> inputs) {
   return inputs[0].rank() == 0 && std::ranges::count(inputs, kString, &Type::dtype) + 1 == std::ssize(inputs);
 }
 
-// Whether input i of `node` is known not to name `axis`, of a tensor of `rank`.
-bool SparesAxis(const FuncGraph& graph, const Node& node, int i, int axis, int rank) {
-  const std::optional<Sizes> axes = graph.type(node.inputs[i]).known_values();
-  return axes && std::ranges::none_of(*axes, [&](int64_t each) { return each == axis || each == axis - rank; });
-}
-
 }  // namespace
 
 std::optional<int> RowAxis::In(const Type& type) const {
@@ -87,14 +81,6 @@ bool RowAxis::IsSmall(const Type& type) const {
   return type.is_list() || ForOneRow(type).element_count().most() <= kMaxElementsOfRow;
 }
 
-bool RowAxis::SlicesOtherAxes(const FuncGraph& graph, const Node& node, const Type& whole, const Type& part) const {
-  const auto bounds = [&](int i) { return PeekInts(graph.type(node.inputs[i])).value_or(Dims()); };
-  const auto spec = ResolveStridedSlice(whole.dims(), bounds(1), bounds(2), bounds(3), node.attrs);
-  if (!spec.ok()) return false;
-  const SlicedAxis& rows = spec->axes[*In(whole)];
-  return rows.result_axis == In(part) && rows.start == 0 && rows.stride == 1;
-}
-
 // For a node whose result has rows: whether each comes from the same row of the inputs that have them.
 bool RowAxis::KeepsRows(const FuncGraph& graph, const Node& node) const {
   if (node.op->has(kElementwise) || IsListOp(node) || Is(node, "BroadcastTo")) return true;
@@ -102,15 +88,16 @@ bool RowAxis::KeepsRows(const FuncGraph& graph, const Node& node) const {
   const Type& result = node.outputs[0];
   // A product along the rows of its operands would have none left, as no tensor has them twice.
   if (IsMatrixProduct(node)) return true;
-  if (Is(node, "StridedSliceGrad")) return In(inputs[4]) && SlicesOtherAxes(graph, node, result, inputs[4]);
+  if (Is(node, "StridedSliceGrad"))
+    return In(inputs[4]) && SliceKeepsAxis(graph, node, result, *In(result), *In(inputs[4]));
   if (Is(node, "GatherV2") && node.attrs.Int("batch_dims") != 0) return false;
   const std::optional<int> axis = inputs.empty() ? std::nullopt : In(inputs[0]);
   if (!axis) return Is(node, "GatherV2") && In(inputs[1]);
 
-  const auto spares_rows = [&](int i) { return SparesAxis(graph, node, i, *axis, inputs[0].rank()); };
+  const auto spares_rows = [&](int i) { return SparesAxis(graph.type(node.inputs[i]), *axis, inputs[0].rank()); };
   if (Is(node, "GatherV2")) return spares_rows(2);
   if (Is(node, {"ReverseV2", "Cumsum"})) return spares_rows(1);
-  if (Is(node, "StridedSlice")) return SlicesOtherAxes(graph, node, inputs[0], result);
+  if (Is(node, "StridedSlice")) return SliceKeepsAxis(graph, node, inputs[0], *axis, *In(result));
   if (Is(node, "Reshape")) return CountAlong(inputs[0], 0, *axis) == CountAlong(result, 0, *In(result));
   if (Is(node, {"Slice", "PadV2", "ConcatV2"})) return In(result) == axis;
   return Is(node, "Transpose") || IsReduction(node);

@@ -38,7 +38,6 @@ class RowAxis {
   bool IsPlain(const Type& type) const;
   bool IsSmall(const Type& type) const;
   bool KeepsRows(const FuncGraph& graph, const Node& node) const;
-  bool SlicesOtherAxes(const FuncGraph& graph, const Node& node, const Type& whole, const Type& part) const;
 
   Dim count_;
 };

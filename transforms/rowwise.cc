@@ -16,16 +16,7 @@ bool IsFolded(const Type& type, Dim rows) { return type.rank() == 0 || type.dim(
 
 Dim RowSizeOf(const Type& type, Dim rows) { return ExactQuotient(type.element_count(), rows); }
 
-// Whether a strided slice of a tensor of type `whole` keeps its first axis as it is.
-bool SliceKeepsRows(const FuncGraph& graph, const Node& node, const Type& whole) {
-  const auto bounds = [&](int i) { return PeekInts(graph.type(node.inputs[i])).value_or(Dims()); };
-  const auto spec = ResolveStridedSlice(whole.dims(), bounds(1), bounds(2), bounds(3), node.attrs);
-  if (!spec.ok()) return false;
-  const SlicedAxis& first = spec->axes[0];
-  return first.result_axis == 0 && first.start == 0 && first.stride == 1 && first.length == whole.dim(0);
-}
-
-// The same for any op whose data have as many rows as its result.
+// Whether an op whose data have as many rows as its result keeps their first axis as it is.
 bool KeepsRows(const FuncGraph& graph, const Node& node, int data) {
   const Type& whole = graph.type(node.inputs[data]);
   const auto ints = [&](size_t i) { return graph.type(node.inputs[i]).known_values(); };
@@ -33,23 +24,33 @@ bool KeepsRows(const FuncGraph& graph, const Node& node, int data) {
     const std::optional<Dims> values = graph.type(node.inputs[i]).fixed_values();
     return values && values->front() == 0;
   };
-  const auto spares_first_axis = [&](size_t i) {
-    const auto is_first = [&](int64_t axis) { return axis == 0 || axis == -whole.rank(); };
-    return ints(i) && std::ranges::none_of(*ints(i), is_first);
-  };
+  const auto spares_first_axis = [&](size_t i) { return SparesAxis(graph.type(node.inputs[i]), 0, whole.rank()); };
   if (Is(node, {"Slice", "PadV2"})) return starts_at_zero(1);
   if (Is(node, "BroadcastTo")) return whole.rank() == node.outputs[0].rank();
   if (Is(node, "Transpose")) return ints(1) && ints(1)->front() == 0;
   if (Is(node, "MatMul")) return !node.attrs.Bool("transpose_a");
   if (Is(node, "ConcatV2")) return spares_first_axis(node.inputs.size() - 1);
   if (Is(node, "GatherV2")) return node.attrs.Int("batch_dims") == 0 && spares_first_axis(2);
-  if (Is(node, "StridedSlice")) return SliceKeepsRows(graph, node, whole);
-  if (Is(node, "StridedSliceGrad")) return SliceKeepsRows(graph, node, node.outputs[0]);
+  if (Is(node, "StridedSlice")) return SliceKeepsAxis(graph, node, whole, 0, 0);
+  if (Is(node, "StridedSliceGrad")) return SliceKeepsAxis(graph, node, node.outputs[0], 0, 0);
   return Is(node, {"Sum", "Prod", "Max", "Min", "All", "Any", "ArgMax", "ArgMin", "Cumsum", "ReverseV2"}) &&
          spares_first_axis(1);
 }
 
 }  // namespace
+
+bool SparesAxis(const Type& axes, int axis, int rank) {
+  const std::optional<Sizes> named = axes.known_values();
+  return named && std::ranges::none_of(*named, [&](int64_t each) { return each == axis || each == axis - rank; });
+}
+
+bool SliceKeepsAxis(const FuncGraph& graph, const Node& node, const Type& whole, int axis, int axis_of_part) {
+  const auto bounds = [&](int i) { return PeekInts(graph.type(node.inputs[i])).value_or(Dims()); };
+  const auto spec = ResolveStridedSlice(whole.dims(), bounds(1), bounds(2), bounds(3), node.attrs);
+  if (!spec.ok()) return false;
+  const SlicedAxis& taken = spec->axes[axis];
+  return taken.result_axis == axis_of_part && taken.start == 0 && taken.stride == 1 && taken.length == whole.dim(axis);
+}
 
 std::optional<std::vector<bool>> RowInputs(const FuncGraph& graph, const Node& node, Dim rows) {
   const auto has_rows = [&](const Type& type) { return type.is_fixed() && !IsFolded(type, rows); };

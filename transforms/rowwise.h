@@ -10,6 +10,11 @@
 
 namespace loopgrad::internal {
 
+// Whether the integers of type `axes` are known not to name `axis` of a tensor of `rank`.
+bool SparesAxis(const Type& axes, int axis, int rank);
+// Whether a strided slice of a tensor of type `whole`, or its gradient, keeps `axis` as it is, as `axis_of_part`.
+bool SliceKeepsAxis(const FuncGraph& graph, const Node& node, const Type& whole, int axis, int axis_of_part);
+
 // A tensor with another first size is *folded*, as a picture is of its pixels. Its rows are equal stretches of its
 // elements.
 

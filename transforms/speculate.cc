@@ -155,10 +155,11 @@ void FindSwallowed(const FuncGraph& graph, const Dataflow::Scope& scope, int loo
 // check: a table may have a single new row.
 class GateFinder {
  public:
-  GateFinder(const FuncGraph& function, const Dataflow& flow, Dataflow::Marks suspects)
-      : suspects_(std::move(suspects)), gates_(suspects_.size()) {
+  GateFinder(const FuncGraph& function, const Dataflow& flow, const Dataflow::Marks& suspects)
+      : suspects_(suspects), gates_(suspects.size()) {
     std::vector<Dataflow::Vertex> swallowed;
     FindSwallowed(function, flow.root(), /*loops=*/2, swallowed);
+    if (swallowed.empty()) return;
     leads_inside_ = flow.Upstream(std::move(swallowed));
     Search(function, flow.root());
   }
@@ -182,7 +183,7 @@ class GateFinder {
     }
   }
 
-  Dataflow::Marks suspects_;
+  const Dataflow::Marks& suspects_;
   Dataflow::Marks leads_inside_;
   Dataflow::Marks gates_;
 };
@@ -270,8 +271,9 @@ absl::StatusOr<Function> TrySpeculating(const FuncGraph& function) {
   std::vector<Dataflow::Vertex> sources;
   FindSpeculative(*plain, flow.root(), sources);
   if (sources.empty()) return nullptr;
-  const Dataflow::Marks gates = GateFinder(*plain, flow, flow.Downstream(sources)).gates();
-  const Dataflow::Marks suspects = flow.Downstream(std::move(sources), gates);
+  Dataflow::Marks suspects = flow.Downstream(sources);
+  const Dataflow::Marks gates = GateFinder(*plain, flow, suspects).gates();
+  if (std::ranges::count(gates, true) > 0) suspects = flow.Downstream(std::move(sources), gates);
   return Checker(*plain, flow.root(), suspects, gates).Run(FirstIrreversible(*plain), /*leave=*/true);
 }
 

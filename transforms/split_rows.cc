@@ -107,7 +107,8 @@ class RoundTrip {
       const Type& type = function_.type(exit);
       return type.is_tensor() && (rows_.In(type) || type.dtype() != kBool);
     };
-    const bool has_large_state = StateOfRow() >= kMinStateOfRow && StateOfRow() * rows_.count().typical() >= kMinState;
+    const int64_t state = StateOfRow();
+    const bool has_large_state = state >= kMinStateOfRow && state * rows_.count().typical() >= kMinState;
     return loops >= 2 && has_large_state && work.repeated <= kMaxRepeatedShare * work.own &&
            work.written_out <= kMaxWrittenOut && in_memory <= kMaxInMemory && !exits_.empty() &&
            std::ranges::all_of(exits_, can_leave);
@@ -285,14 +286,15 @@ Function SplitOwnLoop(const FuncGraph& graph) {
 Function SplitInLoop(const FuncGraph& graph) {
   const NodeId end = FirstIrreversible(graph);
   for (NodeId outer = 0; outer < end; ++outer) {
-    Node loop = graph.node(outer);
+    const Node& loop = graph.node(outer);
     if (loop.op->role != Role::kWhile || WhileOp(loop).body()->nesting() == 0 || IsIndependentLoop(graph, loop))
       continue;
     const Function body = SplitRows(*WhileOp(loop).body());
     if (body == nullptr) continue;
-    loop.set_functions({WhileOp(loop).cond(), body});
+    Node split = loop;
+    split.set_functions({WhileOp(loop).cond(), body});
     const auto copy = [&](NodeId id, const Node& node, const Tensors& inputs) {
-      return CopyNode(id, id == outer ? loop : node, inputs);
+      return CopyNode(id, id == outer ? split : node, inputs);
     };
     return Rebuild(graph, copy).value_or(nullptr);
   }
