@@ -4,6 +4,8 @@
 
 #include <new>
 
+#include "llvm/IR/InstIterator.h"
+#include "llvm/IR/Instructions.h"
 #include "llvm/IR/Verifier.h"
 #include "llvm/MC/MCSubtargetInfo.h"
 #include "llvm/MC/TargetRegistry.h"
@@ -21,6 +23,15 @@ namespace {
 // Optimising takes several times as long as only selecting instructions, so at most this many get it.
 constexpr int64_t kMaxOptimizedInstructions = 30'000;
 
+// Fences only serve the optimiser, and LLVM's quick way to select instructions gives up on a whole block that has one.
+void LeaveUnoptimized(llvm::Function& function) {
+  function.addFnAttr(llvm::Attribute::NoInline);
+  function.addFnAttr(llvm::Attribute::OptimizeNone);
+  for (llvm::Instruction& instruction : llvm::make_early_inc_range(llvm::instructions(function))) {
+    if (llvm::isa<llvm::FenceInst>(instruction)) instruction.eraseFromParent();
+  }
+}
+
 // Loop nests and polynomials come first, as the time goes there. The routines, which return a status, get the rest.
 void LimitOptimization(llvm::Module& module) {
   int64_t room = kMaxOptimizedInstructions;
@@ -30,8 +41,7 @@ void LimitOptimization(llvm::Module& module) {
       if (const int64_t size = function.getInstructionCount(); size <= room) {
         room -= size;
       } else {
-        function.addFnAttr(llvm::Attribute::NoInline);
-        function.addFnAttr(llvm::Attribute::OptimizeNone);
+        LeaveUnoptimized(function);
       }
     }
   }
