@@ -40,6 +40,7 @@ class Cotangents {
   bool empty() const { return sums_.empty(); }
   // Whether all that the tape watches are sources, so that each of its entries leads to one.
   bool wants_all() const { return wants_all_; }
+  bool IsSource(TensorId id) const { return sources_.contains(id); }
   bool Wants(const Entry::Input& input) const {
     if (input.id == 0 || wants_all_) return input.id != 0;
     return (input.producer && input.producer->leads_to_source) || sources_.contains(input.id);
@@ -165,17 +166,6 @@ class Walk {
   std::vector<Step> heap_;
 };
 
-// A result as the other listeners know it, so that they can differentiate the backward pass.
-Tensor Restore(Value value, TensorId id, const std::shared_ptr<Origin>& origin, int result_index) {
-  return TensorAccess::Make({.value = std::move(value), .id = id, .origin = origin, .result_index = result_index});
-}
-
-Tensor InputOf(const Entry::Input& input) {
-  const auto* number = std::get_if<Entry::Number>(&input.value);
-  if (number == nullptr) return std::get<Tensor>(input.value);
-  return Restore(Array::Scalar(number->dtype, number->value), input.id, input.origin, number->result_index);
-}
-
 Tensor OutputOf(const Step& step, int i) {
   const Entry::Output& output = step.entry->outputs[i];
   if (const auto* number = std::get_if<Entry::Number>(&output.value)) {
@@ -209,7 +199,8 @@ bool RunOnNumbers(const Entry& entry, Cotangents& sums, ScalarRules& rules) {
   return true;
 }
 
-// Tied vectors are refused if the derivative also takes another way, as the values may come by that.
+// Tied vectors that were not replayed are refused if the derivative also takes another way, as the values may come by
+// that.
 absl::Status CheckTies(const FewTensors& outputs, const FewTensors& cotangents, const Cotangents& sums) {
   const bool uses_vectors = std::any_of(cotangents.begin() + 1, cotangents.end(), std::mem_fn(&Tensor::defined));
   return uses_vectors && (cotangents[0].defined() || !sums.empty()) ? RefuseTies(outputs) : absl::OkStatus();
@@ -230,7 +221,8 @@ absl::Status Run(const Step& step, Cotangents& sums, ScalarRules& rules) {
   FewTensors outputs;
   for (const Entry::Input& input : entry.inputs) inputs.push_back(InputOf(input));
   for (int i = 0; i < std::ssize(entry.outputs); ++i) outputs.push_back(OutputOf(step, i));
-  if (entry.op && GivesVectors(*entry.op, entry.attrs())) LG_RETURN_IF_ERROR(CheckTies(outputs, given, sums));
+  if (entry.follows_tie && entry.op && GivesVectors(*entry.op, entry.attrs()))
+    LG_RETURN_IF_ERROR(CheckTies(outputs, given, sums));
   EntryVjp context(entry, inputs, outputs, given, sums);
   entry.op ? ApplyOwnRule(*entry.op, context) : entry.rule()->backward(context);
   return sums.status();
@@ -252,7 +244,51 @@ void MarkWaysToSources(Walk walk, const Cotangents& sums, bool is_last) {
   }
 }
 
+// Those that follow a tie, the latest first.
+std::vector<const Entry*> EntriesSince(int64_t first_tie, Walk walk) {
+  std::vector<const Entry*> entries;
+  while (!walk.is_done()) {
+    const Entry* entry = walk.Next().entry;
+    if (entry->sequence < first_tie) break;
+    if (entry->follows_tie) entries.push_back(entry);
+  }
+  return entries;
+}
+
+// If that is needed and possible, it takes the cotangents back through all the `entries` at once, and leaves them none.
+absl::Status GoBackAcrossTies(std::vector<const Entry*> entries, Cotangents& sums) {
+  std::erase_if(entries, [&](const Entry* entry) { return !sums.wants_all() && !entry->leads_to_source; });
+  const auto makes_source = [&](const Entry* entry) {
+    return std::ranges::any_of(entry->outputs, [&](const Entry::Output& output) { return sums.IsSource(output.id); });
+  };
+  if (!NeedsReplay(entries) || std::ranges::any_of(entries, makes_source)) return absl::OkStatus();
+  std::vector<TensorId> ys;
+  Tensors cotangents;
+  for (const Entry* entry : entries) {
+    for (const Entry::Output& output : entry->outputs) {
+      Tensor cotangent = sums.Remove(output.id);
+      if (!cotangent.defined()) continue;
+      ys.push_back(output.id);
+      cotangents.push_back(std::move(cotangent));
+    }
+  }
+  std::vector<TensorId> xs;
+  for (const Entry::Input* input : InputsFromOutside(entries)) {
+    if (sums.Wants(*input)) xs.push_back(input->id);
+  }
+  const Tensors gradients = Replay(entries, ys, xs, [&](const Tensors& results, const Tensors& sources) {
+    return Differentiate({results, sources}, cotangents);
+  });
+  LG_RETURN_IF_ERROR(FirstError(gradients));
+  for (size_t i = 0; i < xs.size(); ++i) sums.Add(xs[i], gradients[i]);
+  return sums.status();
+}
+
 }  // namespace
+
+std::vector<const Entry*> History::EntriesSinceTie(const Tensor& y) {
+  return first_tie_ ? EntriesSince(*first_tie_, Walk({y}, ledger_, ++passes_)) : std::vector<const Entry*>();
+}
 
 absl::StatusOr<Tensors> History::Backward(const Tensors& ys, const Tensors& xs, const Tensors& cotangents,
                                           bool is_last) {
@@ -269,6 +305,7 @@ absl::StatusOr<Tensors> History::Backward(const Tensors& ys, const Tensors& xs, 
   LG_RETURN_IF_ERROR(sums.status());
 
   if (!sums.wants_all()) MarkWaysToSources(Walk(ys, ledger_, ++passes_), sums, is_last);
+  if (first_tie_) LG_RETURN_IF_ERROR(GoBackAcrossTies(EntriesSince(*first_tie_, Walk(ys, ledger_, ++passes_)), sums));
   ScalarRules rules;
   for (Walk walk(ys, ledger_, ++passes_); !walk.is_done();) {
     const Step step = walk.Next();

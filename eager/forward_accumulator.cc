@@ -4,6 +4,7 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "loopgrad/eager/graph_watch.h"
+#include "loopgrad/eager/history.h"
 #include "loopgrad/eager/ledger.h"
 #include "loopgrad/eager/listeners.h"
 #include "loopgrad/gradients/differentiate.h"
@@ -16,6 +17,9 @@
 namespace loopgrad {
 namespace internal {
 namespace {
+
+// An accumulator otherwise keeps nothing of the past, so what it keeps after a tie is bounded.
+constexpr int64_t kMaxOpsAfterTie = 1000;
 
 // Those of the results of one operation.
 struct Tangents : Note {
@@ -48,12 +52,13 @@ class Accumulator final : public Listener {
   }
 
   // Undefined for zero.
-  absl::StatusOr<Tensor> Answer(const Tensor& y) const {
+  absl::StatusOr<Tensor> Answer(const Tensor& y) {
     LG_RETURN_IF_ERROR(status_);
     LG_RETURN_IF_ERROR(y.status());
     if (in_graph_) return AnswerInGraph(y);
     if (GraphOf(y)) return InvalidArgument("an accumulator that was made outside a graph knows nothing of ", y);
-    return Find(Versioned(y));
+    const Tensor tangent = Find(Versioned(y));
+    return tangent.defined() && !tangent.ok() ? AcrossTies(y, tangent) : tangent;
   }
 
   bool Follows(const Tensor& tensor) const override { return Find(tensor).defined(); }
@@ -62,6 +67,7 @@ class Accumulator final : public Listener {
     if (std::ranges::none_of(operation.inputs, [&](const Tensor& input) { return Follows(input); })) return;
     Tensors tangents;
     for (const Tensor& input : operation.inputs) tangents.push_back(Find(input));
+    NoteIfAfterTie(operation);
     auto note = std::make_unique<Tangents>();
     const auto failed = std::ranges::find_if(tangents, [](const Tensor& t) { return t.defined() && !t.ok(); });
     if (failed != tangents.end()) {
@@ -108,6 +114,36 @@ class Accumulator final : public Listener {
     return seed == seeds_.end() ? Tensor() : seed->second;
   }
 
+  // Other listeners would miss how a tangent is made if that happened only when it is asked for.
+  void NoteIfAfterTie(const Operation& operation) {
+    if (after_tie_->recorded() == kMaxOpsAfterTie || Listeners::Current()->all().size() > 1) {
+      if (after_tie_->recorded() > 0) after_tie_ = std::make_unique<History>();
+      return;
+    }
+    if (!after_tie_->FollowsTie(operation)) return;
+    for (const Tensor& input : operation.inputs) {
+      if (Follows(input)) after_tie_->Watch(input);
+    }
+    after_tie_->Record(operation);
+  }
+
+  // The tangent of `y` if it was a tie that led to the `refusal`, and else that again.
+  Tensor AcrossTies(const Tensor& y, const Tensor& refusal) {
+    const std::vector<const Entry*> entries = after_tie_->EntriesSinceTie(y);
+    if (!NeedsReplay(entries)) return refusal;
+    std::vector<TensorId> xs;
+    Tensors tangents;
+    for (const Entry::Input* input : InputsFromOutside(entries)) {
+      xs.push_back(input->id);
+      tangents.push_back(Find(InputOf(*input)));
+    }
+    Pause pause;
+    pause.Add(*this);
+    return Replay(entries, {IdOf(y)}, xs, [&](const Tensors& results, const Tensors& sources) {
+      return PushForward({results, sources}, tangents);
+    })[0];
+  }
+
   absl::StatusOr<Tensor> AnswerInGraph(const Tensor& y) const {
     if (!TypeOf(y).is_differentiable()) return Tensor();
     LG_ASSIGN_OR_RETURN(const Tensors connected, in_graph_->Connected({y}, primals_));
@@ -126,6 +162,7 @@ class Accumulator final : public Listener {
   // Outside a graph.
   absl::flat_hash_map<TensorId, Tensor> seeds_;
   Ledger ledger_;
+  std::unique_ptr<History> after_tie_ = std::make_unique<History>();
   // In a graph.
   std::optional<GraphWatch> in_graph_;
   Tensors primals_;

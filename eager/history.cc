@@ -10,6 +10,7 @@
 #include "loopgrad/gradients/rules.h"
 #include "loopgrad/graph/context.h"
 #include "loopgrad/ops/array/shapes_of.h"
+#include "loopgrad/ops/linalg/ties.h"
 
 namespace loopgrad::internal {
 namespace {
@@ -135,6 +136,16 @@ std::optional<Entry::Number> AsNumber(const Tensor& tensor) {
   return Entry::Number{array.DoubleAt(0), array.dtype(), state.result_index};
 }
 
+Tensor Restore(Value value, TensorId id, const std::shared_ptr<Origin>& origin, int result_index) {
+  return TensorAccess::Make({.value = std::move(value), .id = id, .origin = origin, .result_index = result_index});
+}
+
+Tensor InputOf(const Entry::Input& input) {
+  const auto* number = std::get_if<Entry::Number>(&input.value);
+  if (number == nullptr) return std::get<Tensor>(input.value);
+  return Restore(Array::Scalar(number->dtype, number->value), input.id, input.origin, number->result_index);
+}
+
 const Attrs& Entry::attrs() const {
   static const Attrs* const kNone = new Attrs;
   return extras ? extras->attrs : *kNone;
@@ -154,6 +165,17 @@ Tensor History::Hollow(const Tensor& tensor) {
   return last_hollow_;
 }
 
+bool History::FollowsTie(const Operation& operation) const {
+  const auto follows_tie = [&](const Tensor& input) {
+    const auto* producer = static_cast<const Entry*>(ledger_.Find(input));
+    return producer != nullptr && producer->follows_tie;
+  };
+  if (first_tie_ && std::ranges::any_of(operation.inputs, follows_tie)) return true;
+  if (operation.outputs.size() < 2 || operation.op == nullptr || !IsSpectral(*operation.op)) return false;
+  const Context unrecorded(nullptr);
+  return !RefuseTies(operation.outputs).ok();
+}
+
 void History::Record(const Operation& operation) {
   const size_t count = operation.inputs.size();
   absl::InlinedVector<bool, 8> wanted;
@@ -170,6 +192,8 @@ void History::Record(const Operation& operation) {
   }
   entry->location = operation.location;
   entry->sequence = ++recorded_;
+  entry->follows_tie = FollowsTie(operation);
+  if (entry->follows_tie && !first_tie_) first_tie_ = entry->sequence;
   for (size_t i = 0; i < count; ++i) {
     const Tensor& tensor = operation.inputs[i];
     Entry::Input& input = entry->inputs.emplace_back();
@@ -178,7 +202,7 @@ void History::Record(const Operation& operation) {
       input.producer = static_cast<Entry*>(ledger_.Find(tensor));
       if (input.producer != nullptr) input.origin = TensorAccess::State(tensor)->origin;
     }
-    if (!(is_read ? (*is_read)[i] : reads_inputs)) {
+    if (!(is_read ? (*is_read)[i] : reads_inputs) && !entry->follows_tie) {
       input.value = Hollow(tensor);
     } else if (const auto number = input.producer ? AsNumber(tensor) : std::nullopt) {
       input.value = *number;

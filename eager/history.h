@@ -9,6 +9,7 @@
 
 #include "absl/container/flat_hash_set.h"
 #include "absl/container/inlined_vector.h"
+#include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
 #include "loopgrad/eager/ledger.h"
 #include "loopgrad/eager/listeners.h"
@@ -57,9 +58,26 @@ struct Entry : Note {
   // Its place in the order of recording.
   int64_t sequence = 0;
   // The last walk that reached it, and whether it led to a source when that was last asked.
-  int64_t pass : 63 = 0;
+  int64_t pass : 62 = 0;
   bool leads_to_source : 1 = false;
+  // Whether it is an Eigh or an Svd with repeated values, or is computed from one. It then keeps all its inputs.
+  bool follows_tie : 1 = false;
 };
+
+// The tensor as the other listeners know it, so that they can differentiate what is made of it.
+Tensor InputOf(const Entry::Input& input);
+Tensor Restore(Value value, TensorId id, const std::shared_ptr<Origin>& origin, int result_index);
+
+// These take entries that follow a tie, the latest first.
+
+// Whether they use the vectors, and can be run again.
+bool NeedsReplay(absl::Span<const Entry* const> entries);
+// The inputs that the tape follows and none of the entries makes, once each.
+std::vector<const Entry::Input*> InputsFromOutside(absl::Span<const Entry* const> entries);
+// Traces the entries, and calls what `derive` makes of the tensors that then stand for `ys` and `xs`. If the trace
+// fails, the one result has the error.
+Tensors Replay(absl::Span<const Entry* const> entries, absl::Span<const TensorId> ys, absl::Span<const TensorId> xs,
+               absl::FunctionRef<Tensors(const Tensors& ys, const Tensors& xs)> derive);
 
 // Nothing unless the defined `tensor` is an eager float scalar that is not hollow.
 std::optional<Entry::Number> AsNumber(const Tensor& tensor);
@@ -71,6 +89,12 @@ class History {
   bool Follows(const Tensor& tensor) const { return ledger_.Find(tensor) || watched_.contains(IdOf(tensor)); }
   // Does nothing unless it follows an input.
   void Record(const Operation& operation);
+
+  // Whether the entry of `operation` would follow a tie.
+  bool FollowsTie(const Operation& operation) const;
+  int64_t recorded() const { return recorded_; }
+  // The entries that follow a tie and that `y` is computed from, the latest first.
+  std::vector<const Entry*> EntriesSinceTie(const Tensor& y);
 
   // The gradients of the eager `ys` by the eager `xs`; undefined where there is no path. An undefined cotangent
   // stands for ones. If it `is_last`, each entry gives up its values as soon as it has run.
@@ -86,6 +110,8 @@ class History {
   // Most values have the shape of the one before, and share this.
   Tensor last_hollow_;
   int64_t recorded_ = 0;
+  // The sequence of the first entry that follows a tie, if there is one.
+  std::optional<int64_t> first_tie_;
   int64_t passes_ = 0;
   bool is_going_backward_ = false;
 };

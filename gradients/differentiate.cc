@@ -10,6 +10,7 @@
 
 #include "loopgrad/gradients/rules.h"
 #include "loopgrad/gradients/sweep.h"
+#include "loopgrad/gradients/tie_regions.h"
 #include "loopgrad/graph/context.h"
 #include "loopgrad/graph/errors.h"
 #include "loopgrad/graph/inference.h"
@@ -17,6 +18,7 @@
 #include "loopgrad/graph/specialize.h"
 #include "loopgrad/ops/array/shapes_of.h"
 #include "loopgrad/ops/control/lost_gradient.h"
+#include "loopgrad/ops/linalg/ties.h"
 #include "loopgrad/ops/table.h"
 #include "loopgrad/transforms/baked_constants.h"
 
@@ -29,6 +31,15 @@ bool IsHandle(const Tensor& x) { return TypeOf(x).is_resource(); }
 bool IsVariedWrite(const FuncGraph& graph, NodeId id, const Activity& activity) {
   const Node& node = graph.node(id);
   return activity.IsVaried(id) && !IsPure(node) && !EffectsOf(graph, node).written.empty();
+}
+
+bool IsVariedDecomposition(const FuncGraph& graph, NodeId id, const Activity& activity) {
+  return activity.IsVaried(id) && IsSpectral(*graph.node(id).op);
+}
+
+bool HasNode(const std::vector<Layer>& layers, NodeTest test) {
+  return std::ranges::any_of(layers,
+                             [&](const Layer& layer) { return !FindNode(*layer.graph, layer.activity, test).empty(); });
 }
 
 absl::Status RefuseLostGradients(const Layer& layer) {
@@ -124,8 +135,14 @@ absl::StatusOr<Tensors> SweepLayers(std::vector<Layer>& layers, Tensors ys, cons
 absl::StatusOr<std::vector<Layer>> Prepare(GraphBuilder& graph, Derivation& derivation) {
   LG_ASSIGN_OR_RETURN(std::vector<Layer> layers, AnalyseLayers(graph, derivation.ys, derivation.xs));
   if (derivation.is_prepared) return layers;
-  const bool varies_a_write = std::ranges::any_of(
-      layers, [](const Layer& layer) { return !FindNode(*layer.graph, layer.activity, IsVariedWrite).empty(); });
+  if (HasNode(layers, IsVariedDecomposition)) {
+    for (const Layer& layer : layers) {
+      const auto is_active = [&](NodeId id) { return layer.activity.HasActiveOutput(*layer.graph, id); };
+      LG_RETURN_IF_ERROR(InlineCallsAroundTies(*layer.graph, is_active));
+    }
+    LG_ASSIGN_OR_RETURN(layers, AnalyseLayers(graph, derivation.ys, derivation.xs));
+  }
+  const bool varies_a_write = HasNode(layers, IsVariedWrite);
   if (!varies_a_write && std::ranges::none_of(derivation.xs, IsHandle)) return layers;
   const std::vector<std::vector<NodeId>> roots = RootsOf(layers, derivation.ys);
   for (size_t k = 0; k < layers.size(); ++k) {

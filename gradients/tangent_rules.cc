@@ -150,21 +150,6 @@ Tensors TransposedRule(absl::FunctionRef<void(VjpContext&)> rule, const OpValues
   return Inline(**transposed, arguments);
 }
 
-// The tangent of output `i` alone.
-Tensor TangentOfOutput(const OpDef& op, const OpValues& values, const Tensors& tangents, int i) {
-  const auto rule = [&](VjpContext& all) {
-    Tensors outputs;
-    for (int k = 0; k < all.output_count(); ++k) outputs.push_back(all.output(k));
-    Tensors cotangents(outputs.size());
-    cotangents[i] = all.cotangent(i);
-    const Tensors inputs(all.inputs().begin(), all.inputs().end());
-    CollectingVjp one(inputs, outputs, all.attrs(), std::move(cotangents), tangents);
-    op.vjp(one);
-    for (int k = 0; k < all.input_count(); ++k) all.Add(k, one.sums()[k]);
-  };
-  return TransposedRule(rule, values, tangents, /*is_trusted=*/true)[i];
-}
-
 }  // namespace
 
 bool HasOwnTangents(const OpDef& op) { return HasOwnRule(op) || op.has(kLinear | kMultilinear); }
@@ -179,11 +164,7 @@ Tensors OwnTangents(const OpDef& op, const OpValues& values, const Tensors& tang
     for (int i = 0; i < values.output_count(); ++i) outputs.push_back(values.output(i));
     return OwnTangents(op, OpValues(values.inputs(), outputs, attrs), tangents);
   }
-  Tensors results = TransposedRule(op.vjp, values, tangents, /*is_trusted=*/true);
-  if (results.size() == 1 || results[0].ok()) return results;
-  // The rule may refuse only some outputs, as that of an Svd does a full basis.
-  for (int i = 0; i < values.output_count(); ++i) results[i] = TangentOfOutput(op, values, tangents, i);
-  return results;
+  return TransposedRule(op.vjp, values, tangents, /*is_trusted=*/true);
 }
 
 Tensors CustomTangents(const FuncGraph& function, const OpValues& values, const Tensors& tangents) {

@@ -8,6 +8,8 @@
 #include "loopgrad/ops/array/array_rules.h"
 #include "loopgrad/ops/array/creation.h"
 #include "loopgrad/ops/array/diagonals.h"
+#include "loopgrad/ops/array/indexing.h"
+#include "loopgrad/ops/array/joining.h"
 #include "loopgrad/ops/array/reshaping.h"
 #include "loopgrad/ops/array/shapes_of.h"
 #include "loopgrad/ops/linalg/phases.h"
@@ -24,8 +26,8 @@ namespace {
 constexpr char kRefusal[] =
     "there is no derivative at these repeated eigenvalues or singular values, as a result depends on the choice among "
     "their vectors. Make a smooth function of the matrix from its values and vectors, all in the body that decomposes "
-    "it. Sort both by the same indices, if at all. A second derivative must be in that body too, as in "
-    "Jit(Hessian(f)), and follows the vectors through only a few ops. This derivative is 0 / 0";
+    "it. Sort both by the same indices, if at all. A second derivative must be in that body too, "
+    "and follows the vectors through only a few ops. This derivative is 0 / 0";
 
 // A margin over the width of a tie, wide enough that no smooth function is refused.
 constexpr double kRoundingsOfValues = 16;
@@ -62,14 +64,30 @@ Tensor SpreadingSteps(absl::Span<const Tensor> outputs) {
   return DivNoNan(Where(reaches_zero, values, from_middle), rounding) - place + Cast(reaches_zero, values.dtype());
 }
 
+// The inputs of the region, but for the columns of its vectors that have no value. The rule of the op turns those.
+Tensors WithoutExtraColumns(const TieRegion& region, Tensors inputs) {
+  for (size_t i = 2; region.has_extra_columns && i <= region.output_count; ++i)
+    inputs[i] = inputs[i](kEllipsis, Slice(kOpen, DimOf(inputs[1], -1)));
+  return inputs;
+}
+
+// The other `columns`, with the extra ones of `all` after them.
+Tensor WithExtraColumns(const TieRegion& region, const Tensor& columns, const Tensor& all) {
+  if (!region.has_extra_columns) return columns;
+  return ReshapeAs(Concatenate({columns, all(kEllipsis, Slice(DimOf(columns, -1), kOpen))}, -1), all);
+}
+
 // The region, run on copies of its inputs, so that what is computed from the inputs themselves does not move with
 // those.
 class Replay {
  public:
-  Replay(const TieRegion& region, const Tensors& inputs) : region_(region), copies_(inputs) {
-    for (size_t i = 0; i <= region.output_count; ++i) copies_[i] = Identity(inputs[i]);
-    for (size_t i : region.parameters) copies_[i] = Identity(inputs[i]);
-    exits_ = Inline(**region.function, copies_);
+  Replay(const TieRegion& region, const Tensors& inputs)
+      : region_(region), copies_(WithoutExtraColumns(region, inputs)) {
+    for (size_t i = 0; i <= region.output_count; ++i) copies_[i] = Identity(copies_[i]);
+    for (size_t i : region.parameters) copies_[i] = Identity(copies_[i]);
+    Tensors arguments = copies_;
+    for (size_t i = 2; i <= region.output_count; ++i) arguments[i] = WithExtraColumns(region, copies_[i], inputs[i]);
+    exits_ = Inline(**region.function, arguments);
   }
 
   const Tensors& exits() const { return exits_; }
@@ -94,7 +112,7 @@ class Limits {
   Limits(const TieRegion& region, const Tensors& inputs)
       : region_(region),
         inputs_(inputs),
-        outputs_(inputs.begin() + 1, inputs.begin() + 1 + static_cast<ptrdiff_t>(region.output_count)),
+        outputs_(OutputsAmong(WithoutExtraColumns(region, inputs))),
         steps_(StopGradient(SpreadingSteps(outputs_))) {
     const Probe probe = MakeProbe();
     Judge(probe, Gap::kDifference);
@@ -110,7 +128,8 @@ class Limits {
       return Where(is_wanted, OverGaps(numerators, values(), gap, Tie::kClosed), 0) * checked;
     });
     Tensors terms;
-    for (Port port : region_.vectors) terms.push_back(quotients[port.index - 1]);
+    for (Port port : region_.vectors)
+      terms.push_back(WithExtraColumns(region_, quotients[port.index - 1], ZerosOf(inputs_[port.index + 1])));
     return Joined(terms, LimitsOfExits(change));
   }
 
@@ -122,6 +141,10 @@ class Limits {
     Tensors spread;
     Tensors shaken;
   };
+
+  Tensors OutputsAmong(const Tensors& inputs) const {
+    return {inputs.begin() + 1, inputs.begin() + 1 + static_cast<ptrdiff_t>(region_.output_count)};
+  }
 
   Tensor values() const { return Real(outputs_[0]); }
 

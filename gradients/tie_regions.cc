@@ -5,6 +5,7 @@
 #include <optional>
 #include <ranges>
 #include <set>
+#include <tuple>
 #include <utility>
 
 #include "absl/container/flat_hash_set.h"
@@ -16,6 +17,7 @@
 #include "loopgrad/graph/rewriter.h"
 #include "loopgrad/ops/control/lost_gradient.h"
 #include "loopgrad/ops/linalg/ties.h"
+#include "loopgrad/ops/names.h"
 #include "loopgrad/ops/state/variable_handles.h"
 
 namespace loopgrad::internal {
@@ -26,6 +28,10 @@ namespace {
 constexpr int kMaxSmoothNodes = 24;
 
 bool IsSmoothAtTies(const Node& node) { return node.attrs.Find(kSmoothAtTiesAttr) != nullptr; }
+
+bool HasExtraColumns(const Node& node) {
+  return Is(node, "Svd") && node.attrs.Bool("full_matrices") && !node.outputs[1].SameShape(node.outputs[2]);
+}
 
 // The nodes that a copy of `node` takes. It is more than `limit` if the node cannot be in a region.
 int SizeInRegion(const Node& node, int limit) {
@@ -211,6 +217,7 @@ class RegionFinder {
     TieRegion region{.decompositions = turning_, .vectors = vectors_, .inputs = {matrix_}, .function = nullptr};
     for (int i = 0; i < std::ssize(graph_.node(turning_[0]).outputs); ++i) region.inputs.push_back({turning_[0], i});
     region.output_count = region.inputs.size() - 1;
+    region.has_extra_columns = HasExtraColumns(graph_.node(turning_[0]));
     std::ranges::copy_if(turned_, std::back_inserter(region.exits), [&](Port port) { return closed_.contains(port); });
     for (NodeId id : MembersInOrder()) {
       for (Port input : graph_.node(id).inputs) {
@@ -272,10 +279,11 @@ std::vector<TieRegion> FindTieRegions(const FuncGraph& graph, const Activity& ac
   if (std::ranges::none_of(std::views::iota(0, graph.size()), is_decomposition)) return {};
   const std::vector<NodeId> order = graph.Order();
   const TwinPorts twins(graph, order, sources);
-  std::map<std::pair<Port, std::string_view>, std::vector<NodeId>> of_matrix;
+  std::map<std::tuple<Port, std::string_view, bool>, std::vector<NodeId>> of_matrix;
   for (NodeId id : order) {
     const Node& node = graph.node(id);
-    if (is_decomposition(id)) of_matrix[{twins.FirstLike(node.inputs[0]), node.op_name()}].push_back(id);
+    if (is_decomposition(id))
+      of_matrix[{twins.FirstLike(node.inputs[0]), node.op_name(), HasExtraColumns(node)}].push_back(id);
   }
   std::vector<TieRegion> regions;
   for (const auto& [matrix, decompositions] : of_matrix) {

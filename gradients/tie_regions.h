@@ -23,6 +23,8 @@ struct TieRegion {
   // decomposition, and then the others that the nodes read.
   std::vector<Port> inputs;
   size_t output_count = 0;
+  // Whether the vectors may have more columns than there are values.
+  bool has_extra_columns = false;
   absl::StatusOr<Function> function;
   // The positions of the active ones among those others.
   std::vector<size_t> parameters;
@@ -32,6 +34,10 @@ struct TieRegion {
   // real matrix that holds no earlier terms gets it.
   bool is_smooth = false;
 };
+
+// Inlines the calls that have no effects, in each body that decomposes a matrix by itself or through such calls. Of the
+// nodes of `graph` itself, it looks only at those that matter.
+absl::Status InlineCallsAroundTies(GraphBuilder& graph, absl::FunctionRef<bool(NodeId)> matters);
 
 // One for each matrix whose vectors may meet its values, or another active tensor, on the way from `sources` to
 // `sinks`.

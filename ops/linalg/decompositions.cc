@@ -7,6 +7,7 @@
 #include "loopgrad/graph/context.h"
 #include "loopgrad/graph/errors.h"
 #include "loopgrad/ops/array/array_rules.h"
+#include "loopgrad/ops/array/creation.h"
 #include "loopgrad/ops/array/diagonals.h"
 #include "loopgrad/ops/array/indexing.h"
 #include "loopgrad/ops/array/joining.h"
@@ -47,10 +48,9 @@ Type Absent(const MatrixType& a) { return Type::Tensor(a.batch.dtype(), {0}); }
 
 Dim ShorterSide(const MatrixType& a) { return a.rows.SameAs(a.columns) ? a.rows : Smaller(a.rows, a.columns); }
 
-// The columns that complete a basis are one choice among many, and do not move smoothly with the matrix.
-Tensor NoDerivativeOfFullBasis() {
-  return Tensor(Unimplemented("with full_matrices, a factor that may have extra columns has no derivative"));
-}
+Tensor FirstColumns(const Tensor& x, const Tensor& count) { return x(kEllipsis, Slice(kOpen, count)); }
+Tensor OtherColumns(const Tensor& x, const Tensor& count) { return x(kEllipsis, Slice(count, kOpen)); }
+Tensor FirstRows(const Tensor& x, const Tensor& count) { return x(kEllipsis, Slice(kOpen, count), kAll); }
 
 absl::Status QrShape(ShapeContext& c) {
   LG_ASSIGN_OR_RETURN(const MatrixType a, MatrixType::Of(c.input(0)));
@@ -72,23 +72,33 @@ Tensor TallQrGradient(const Tensor& q, const Tensor& r, const Tensor& dq, const 
   return Adjoint(MaskedAlong(SolveTriangular(r, sides, {.lower = false}), sides, -2));
 }
 
+// The cotangent of the `first` columns of a product of Householder reflections, for that of the `rest`, which those
+// settle (Sun and Bischof, "A Basis-Kernel Representation of Orthogonal Matrices", 1995).
+Tensor ThroughCompletion(const Tensor& first, const Tensor& rest, const Tensor& cotangent) {
+  const Tensor count = DimOf(first, -1);
+  // A column that needed no reflection leaves the kernel singular, along a direction in which the sides are zero.
+  const double one = 1 + RelativeWidth(Tie::kClosed, Real(first).dtype());
+  const Tensor kernel = one * Eye(count, first.dtype()) - FirstRows(first, count);
+  const Tensor weights = Solve(kernel, FirstRows(rest, count));
+  const Tensor spin = MatMul(2 * rest + MatMul(first, weights), Turn(rest, cotangent));
+  return -TimesAdjoint(spin, weights) - MatMul(rest, AdjointTimes(cotangent, first));
+}
+
 // The first columns of a wide matrix settle `q`, and the others are then `q` times those of `r`.
 void QrVjp(VjpContext& c) {
   const MatrixType a = *MatrixType::Of(c.type(0));
   const Tensor inner = Minimum(DimOf(c.input(0), -2), DimOf(c.input(0), -1));
-  const auto left = [&](const Tensor& x) { return x(kEllipsis, Slice(kOpen, inner)); };
-  const auto right = [&](const Tensor& x) { return x(kEllipsis, Slice(inner, kOpen)); };
+  const auto left = [&](const Tensor& x) { return FirstColumns(x, inner); };
+  const auto right = [&](const Tensor& x) { return OtherColumns(x, inner); };
   Tensor q = c.output(0);
   Tensor r = c.output(1);
   Tensor dq = c.cotangent(0);
   Tensor dr = c.cotangent(1);
   if (c.attrs().Bool("full_matrices") && !IsAtMost(a.rows, a.columns)) {
-    if (c.has_cotangent(0)) return c.Add(0, NoDerivativeOfFullBasis());
-    // A slice of `q` would have no second derivative.
-    q = ApplyOp("Qr", {c.input(0)})[0];
-    dq = left(dq);
-    r = r(kEllipsis, Slice(kOpen, inner), kAll);
-    dr = dr(kEllipsis, Slice(kOpen, inner), kAll);
+    dq = c.has_cotangent(0) ? left(dq) + ThroughCompletion(left(q), right(q), right(dq)) : left(dq);
+    q = left(q);
+    r = FirstRows(r, inner);
+    dr = FirstRows(dr, inner);
   }
   if (IsAtMost(a.columns, a.rows)) return c.Add(0, TallQrGradient(q, r, dq, dr));
   dq += TimesAdjoint(right(c.input(0)), right(dr));
@@ -98,10 +108,7 @@ void QrVjp(VjpContext& c) {
 // The values are real, whatever their dtype.
 Tensor DiagonalOfValues(VjpContext& c) { return CastTo(Diag(Real(c.cotangent(0))), c.output(0).dtype()); }
 
-// Those of the `vectors`, which are the outputs after the values.
-Tensors CotangentsOfVectors(VjpContext& c, const Tensors& vectors) {
-  Tensors cotangents;
-  for (int i = 1; i <= std::ssize(vectors); ++i) cotangents.push_back(c.cotangent(i));
+Tensors CotangentsOfVectors(const VjpContext& c, const Tensors& vectors, Tensors cotangents) {
   if (IsComplex(vectors[0].dtype()) && !c.attrs().Find(kStandInsAttr))
     cotangents.back() *= OneUnlessPhasesDiffer(vectors, cotangents);
   return CotangentsWithSpin(vectors, cotangents);
@@ -129,7 +136,7 @@ void EighVjp(VjpContext& c) {
   const Tensor vectors = has_vectors ? c.output(1) : ApplyOp("SelfAdjointEigV2", {c.input(0)})[1];
   Tensor inner = DiagonalOfValues(c);
   if (has_vectors && c.has_cotangent(1)) {
-    const Tensor cotangent = CotangentsOfVectors(c, {vectors})[0];
+    const Tensor cotangent = CotangentsOfVectors(c, {vectors}, {c.cotangent(1)})[0];
     inner += OverGaps(Turn(vectors, cotangent), values, Gap::kDifference, TiesToLeaveOut(c));
   }
   const Tensor symmetric = MaskedAlong(TimesAdjoint(MatMul(vectors, inner), vectors), inner, {-2, -1});
@@ -161,18 +168,50 @@ Tensor OutOfSpanOver(const Tensor& columns, const Tensor& cotangent, const Tenso
                                        : Over(outside, CastTo(GapsOf(values, Gap::kValue), outside.dtype()));
 }
 
+// A matrix of ones and zeros that picks `count` columns of `a`, each the farthest from the span of those before.
+Tensor Pivots(const Tensor& a, const Tensor& count) {
+  const auto step = [&](const Tensor& k, const Tensor& rest, const Tensor& picks) {
+    const Tensor sizes = Where(Sum(picks, -1) > 0, -1, Sum(Square(Abs(rest)), -2));
+    const Tensor pick = ExpandDims(OneHot(ArgMax(sizes, -1), DimOf(a, -1), picks.dtype()), -1);
+    const Tensor column = MatMul(rest, CastTo(pick, a.dtype()));
+    const Tensor shares = DivNoNan(AdjointTimes(column, rest), AdjointTimes(column, column));
+    return std::pair(rest - column * shares, picks + pick * OneHot(k, count, picks.dtype()));
+  };
+  const Tensor scaled = DivNoNan(a, CastTo(Max(Abs(a), {-2, -1}, {.keep_dims = true}), a.dtype()));
+  const Tensor none = ZerosLike(FirstColumns(Real(AdjointTimes(a, a)), count));
+  return CastTo(For(0, count, step, std::pair(scaled, none), {.name = "pivots"}).second, a.dtype());
+}
+
+// The gradient by `a` of the `extra` columns of its `u`. The routine has those from a Qr of its pivoted columns.
+Tensor ExtraColumnsGradient(const Tensor& a, const Tensor& extra, const Tensor& cotangent) {
+  const Tensor count = Minimum(DimOf(a, -2), DimOf(a, -1));
+  const Tensor pivots = StopGradient(Pivots(StopGradient(a), count));
+  const Results factors = ApplyOp("Qr", {MatMul(a, pivots)}, {{"full_matrices", true}});
+  const Tensor first = FirstColumns(factors[0], count);
+  const Tensor rest = OtherColumns(factors[0], count);
+  const Tensor r = FirstRows(factors[1], count);
+  // Where two pivots tie, the routine may have taken the other, and so has another basis of the same space.
+  const Tensor of_rest = MatMul(cotangent, StopGradient(AdjointTimes(extra, rest)));
+  return TimesAdjoint(TallQrGradient(first, r, ThroughCompletion(first, rest, of_rest), ZerosOf(r)), pivots);
+}
+
 // After Townsend, "Differentiating the Singular Value Decomposition" (2016). The turns of `u` and `v` together and
 // against each other are kept apart, as only the first has a gap that closes at a repeated value.
 void SvdVjp(VjpContext& c) {
   const MatrixType a = *MatrixType::Of(c.type(0));
   const bool has_vectors = c.attrs().Bool("compute_uv");
   const bool moves_vectors = has_vectors && (c.has_cotangent(1) || c.has_cotangent(2));
-  const bool is_thin = has_vectors && (!c.attrs().Bool("full_matrices") || a.rows.SameAs(a.columns));
-  if (moves_vectors && !is_thin) return c.Add(0, NoDerivativeOfFullBasis());
-  const Tensors factors = is_thin ? Tensors{c.output(0), c.output(1), c.output(2)} : ApplyOp("Svd", {c.input(0)}).all();
-  const auto [u, s, v] = SvdFactors{.u = factors[1], .s = factors[0], .v = factors[2]};
+  const bool is_full = has_vectors && c.attrs().Bool("full_matrices") && !a.rows.SameAs(a.columns);
+  const Tensors factors =
+      has_vectors ? Tensors{c.output(0), c.output(1), c.output(2)} : ApplyOp("Svd", {c.input(0)}).all();
+  const Tensor& s = factors[0];
+  const auto thin = [&](const Tensor& x) { return is_full ? FirstColumns(x, DimOf(s, -1)) : x; };
+  const auto extra = [&](const Tensor& x) { return OtherColumns(x, DimOf(s, -1)); };
+  const Tensor u = thin(factors[1]);
+  const Tensor v = thin(factors[2]);
   Tensor inner = DiagonalOfValues(c);
-  const Tensors cotangents = moves_vectors ? CotangentsOfVectors(c, {u, v}) : Tensors();
+  const Tensors cotangents =
+      moves_vectors ? CotangentsOfVectors(c, {u, v}, {thin(c.cotangent(1)), thin(c.cotangent(2))}) : Tensors();
   if (moves_vectors) {
     const Tensor of_u = Turn(u, cotangents[0]);
     const Tensor of_v = Turn(v, cotangents[1]);
@@ -181,8 +220,16 @@ void SvdVjp(VjpContext& c) {
   }
   c.Add(0, MaskedAlong(TimesAdjoint(MatMul(u, inner), v), inner, {-2, -1}));
   if (!moves_vectors || a.rows.SameAs(a.columns)) return;
-  if (!IsAtMost(a.rows, a.columns)) c.Add(0, TimesAdjoint(OutOfSpanOver(u, cotangents[0], s, c), v));
-  if (!IsAtMost(a.columns, a.rows)) c.Add(0, TimesAdjoint(u, OutOfSpanOver(v, cotangents[1], s, c)));
+  if (!IsAtMost(a.rows, a.columns)) {
+    c.Add(0, TimesAdjoint(OutOfSpanOver(u, cotangents[0], s, c), v));
+    if (is_full && c.has_cotangent(1))
+      c.Add(0, ExtraColumnsGradient(c.input(0), extra(c.output(1)), extra(c.cotangent(1))));
+  }
+  if (!IsAtMost(a.columns, a.rows)) {
+    c.Add(0, TimesAdjoint(u, OutOfSpanOver(v, cotangents[1], s, c)));
+    if (is_full && c.has_cotangent(2))
+      c.Add(0, Adjoint(ExtraColumnsGradient(Adjoint(c.input(0)), extra(c.output(2)), extra(c.cotangent(2)))));
+  }
 }
 
 // The Pade approximant of degree 13, which is exact to rounding up to this norm (Higham, "The Scaling and Squaring

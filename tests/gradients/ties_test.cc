@@ -195,6 +195,7 @@ TEST(Ties, GiveTheCurvatureOfALogDeterminantInEveryMixOfModesOrRefuseIt) {
   for (const Mode& first : {forward, reverse}) {
     for (const Mode& second : {forward, reverse}) {
       EXPECT_TRUE(Succeeds(Compare(Jit(second(first(together)))(Eye(3)), -Sum(d * d))));
+      EXPECT_TRUE(Succeeds(Compare(Jit(second(first(apart)))(Eye(3)), -Sum(d * d))));
       EXPECT_TRUE(Fails(second(first(apart))(Eye(3)).status(), "no derivative at these repeated eigenvalues"));
     }
   }
@@ -269,7 +270,10 @@ TEST(Ties, AreRefusedWhereAnotherDecompositionGivesTheValues) {
 }
 
 TEST(Ties, AreRefusedWhereTheUnseenValuesHaveACotangentOfZero) {
-  const auto values = Jit([](const Tensor& a) { return Eigh(a).values; });
+  const Function values = [](const Tensor& a) {
+    const auto decompose = [&] { return Eigh(a).values; };
+    return If(a(0, 0) > 0, decompose, decompose);
+  };
   const Function penalty = [&](const Tensor& a) { return Sum(Square(values(a) - 1)); };
   EXPECT_TRUE(Fails(Jit(Hessian(penalty))(Eye(2)).status(), "no derivative at these repeated eigenvalues"));
 }
@@ -308,33 +312,108 @@ TEST(Ties, AmongUnusedVectorsDoNoHarm) {
   EXPECT_TRUE(HasRightSlopes(largest, {WithValues({3, 1, 1}, 3, 3)}));
 }
 
-TEST(Ties, AreRefusedWhereTheDerivativeCannotFollowTheVectors) {
-  const auto decompose = [](const Tensor& a) {
-    const auto [values, vectors] = Eigh(a);
-    return std::pair(values, vectors);
+std::pair<Tensor, Tensor> PairsOf(const Tensor& a) {
+  const auto [values, vectors] = Eigh(a);
+  return {values, vectors};
+}
+
+Tensor LogarithmOf(const std::pair<Tensor, Tensor>& pairs) {
+  return MatMul(pairs.second * Log(pairs.first), pairs.second, {.transpose_b = true});
+}
+
+TEST(Ties, KeepTheSlopesAcrossCalls) {
+  const Function by_calls = [](const Tensor& a) {
+    const auto nested = [](const Tensor& b) { return Call("decompose", PairsOf, b); };
+    const auto [values, vectors] = Call("outer", nested, a);
+    return Call(
+        "combine", [](const Tensor& x, const Tensor& y) { return LogarithmOf({x, y}); }, std::pair(values, vectors));
   };
-  const auto apart = [&](const Tensor& a) {
-    const auto [values, vectors] = Call("decompose", decompose, a);
-    return MatMul(vectors * Log(values), vectors, {.transpose_b = true})(1, 0);
+  EXPECT_TRUE(Succeeds(Trial([&](const Tensors& x) { return Tensors{by_calls(x[0])}; }, {Eye(2)}).CheckDerivatives()));
+  const Program in_loop = [&](const Tensors& x) {
+    return Tensors{For(0, 2, [&](const Tensor&, const Tensor& a) { return by_calls(a + Eye(2)); }, x[0])};
+  };
+  EXPECT_TRUE(HasRightSlopes(in_loop, {Eye(2)}));
+}
+
+TEST(Ties, LetACallReadAVariableInItsTurn) {
+  const Variable scale("scale", 1.0);
+  const auto corner = [&](const Tensor& a) {
+    scale.Assign(2.0);
+    const auto pairs = Call("decompose", [&](const Tensor& b) { return PairsOf(b + scale.Read() * Eye(2)); }, a);
+    scale.Assign(5.0);
+    return LogarithmOf(pairs)(1, 0);
+  };
+  EXPECT_TRUE(Succeeds(Compare(Jit(Grad(corner))(Eye(2))(1, 0), Constant(1.0 / 3))));
+}
+
+TEST(Ties, KeepTheSlopesWhereASingularValueDecompositionHasFullBases) {
+  const Program ridge = [](const Tensors& x) {
+    const Tensors factors = internal::ApplyOp("Svd", {x[0]}, {{"full_matrices", true}}).all();
+    const Tensor weights = Concatenate({1 / (Square(factors[0]) + 1), Ones({2})});
+    return Tensors{MatMul(factors[1] * weights, factors[1], {.transpose_b = true})};
+  };
+  EXPECT_TRUE(HasRightSlopes(ridge, {WithValues({2, 2}, 4, 2)}));
+}
+
+TEST(Ties, KeepTheSlopesOfOpsThatRunAtOnce) {
+  const std::vector<Function> forms = {
+      [](const Tensor& a) { return Logarithm(a); },
+      [](const Tensor& a) { return LogarithmOf({Eigh(a).values, Eigh(a).vectors}) + a; },
+      [](const Tensor& a) {
+        const Tensor vectors = Eigh(a).vectors;
+        return LogarithmOf({Sum(vectors * MatMul(a, vectors), 0), vectors});
+      },
+      [](const Tensor& a) {
+        const auto [values, vectors] = Eigh(a);
+        const Tensor order = ArgSort(StopGradient(-values));
+        return LogarithmOf({Take(values, order), Take(vectors, order, 1)}) * Sum(Sin(a));
+      },
+      [](const Tensor& a) { return OfAny([](const Tensor& s) { return s * s * s; }, Logarithm(a)); }};
+  const Tensor a = WithValues({3, 3, 2}, 3, 3) / 2;
+  const Tensor d = Wavy(3, 3);
+  for (const Function& form : forms) {
+    const Function loss = [&](const Tensor& b) { return Sum(d * form(b + Transpose(b))); };
+    const Tensor slope = (loss(a + 1e-5 * d) - loss(a - 1e-5 * d)) / 2e-5;
+    EXPECT_TRUE(Succeeds(Compare(Sum(d * Grad(loss)(a)), slope, Tolerance{1e-7, 1e-7})));
+    EXPECT_TRUE(Succeeds(Compare(std::get<1>(Jvp(loss)(a, d)), slope, Tolerance{1e-7, 1e-7})));
+  }
+}
+
+TEST(Ties, KeepTheCurvatureOfOpsThatRunAtOnce) {
+  const Tensor d = Wavy(3, 3) + Transpose(Wavy(3, 3));
+  const Function slope = [&](const Tensor& a) {
+    return Sum(d * Grad([](const Tensor& b) { return Logarithm(b)(2, 0); })(a));
+  };
+  EXPECT_TRUE(Succeeds(Compare(Sum(d * Grad(slope)(Eye(3))), -MatMul(d, d)(2, 0))));
+  EXPECT_TRUE(Succeeds(Compare(std::get<1>(Jvp(slope)(Eye(3), d)), -MatMul(d, d)(2, 0))));
+  const Function of_values = [&](const Tensor& a) {
+    return Sum(d * Grad([](const Tensor& b) { return Sum(Log(Eigh(b).values)); })(a));
+  };
+  EXPECT_TRUE(Succeeds(Compare(Sum(d * Grad(of_values)(Eye(3))), -Sum(d * d))));
+}
+
+TEST(Ties, AreRefusedWhereTheDerivativeCannotFollowTheVectors) {
+  const auto apart = [](const Tensor& a) {
+    const auto decompose = [&] { return PairsOf(a); };
+    return LogarithmOf(If(a(0, 0) > 0, decompose, decompose))(1, 0);
   };
   const auto whole = [](const Tensor& a) { return Logarithm(a)(1, 0); };
   const Tensor untied = WithValues({2, 1}, 2, 2);
   EXPECT_TRUE(Succeeds(Compare(Jit(Grad(apart))(untied), Grad(whole)(untied))));
   EXPECT_TRUE(Fails(Jit(Grad(apart))(Eye(2)).status(), "no derivative at these repeated eigenvalues"));
-  EXPECT_TRUE(Fails(Grad(whole)(Eye(2)).status(), "put both in one Jit function"));
-  const auto twice = [](const Tensor& a) { return Sum(Square(Eigh(a).vectors) * Eigh(a).values); };
-  EXPECT_TRUE(Fails(Grad(twice)(Eye(2)).status(), "put both in one Jit function"));
-  const auto quotients = [](const Tensor& a) {
-    const Tensor vectors = Eigh(a).vectors;
-    return Sum(Square(vectors[0]) * Sum(vectors * MatMul(a, vectors), 0));
-  };
-  EXPECT_TRUE(Fails(Grad(quotients)(Eye(2)).status(), "put both in one Jit function"));
   EXPECT_THAT(ElementsOf(Grad(Jit(whole))(Eye(2))), ::testing::Pointwise(::testing::DoubleNear(1e-12), {0, 0, 1, 0}));
 
-  const Tensor a = Eye(2);
-  const ForwardAccumulator accumulator(a, Ones({2, 2}));
-  EXPECT_TRUE(Fails(accumulator.Jvp(whole(a)).status(), "put both in one Jit function"));
-  EXPECT_TRUE(Succeeds(Compare(accumulator.Jvp(Sum(Eigh(a).values)), Constant(2.0))));
+  const auto combine =
+      Jit([](const Tensor& values, const Tensor& vectors) { return LogarithmOf({values, vectors})(1, 0); });
+  const Function half_compiled = [&](const Tensor& a) { return combine(Eigh(a).values, Eigh(a).vectors); };
+  const Function sorted_apart = [](const Tensor& a) {
+    const auto [values, vectors] = Eigh(a);
+    return LogarithmOf({Take(values, ArgSort(StopGradient(-values))), Flip(vectors, 1)})(1, 0);
+  };
+  for (const Function& loss : {half_compiled, sorted_apart}) {
+    EXPECT_TRUE(Fails(Grad(loss)(Eye(2)).status(), "put both in one Jit function"));
+    EXPECT_TRUE(Fails(std::get<1>(Jvp(loss)(Eye(2), Ones({2, 2}))).status(), "put both in one Jit function"));
+  }
 }
 
 }  // namespace

@@ -43,19 +43,47 @@ TEST(Decompositions, HaveTheSlopesOfSmoothFunctionsAtRepeatedValues) {
   EXPECT_TRUE(Succeeds(Trial(projector, {Eye(3) + Ones({3, 3})}).CheckReverseMode()));
 }
 
-TEST(Decompositions, WithFullBasesHaveTheDerivativesOfTheirOtherFactors) {
-  const auto full = [](std::string_view op, const Tensor& a) {
-    return internal::ApplyOp(op, {a}, {{"full_matrices", true}});
+Tensors Full(std::string_view op, const Tensor& a) {
+  return internal::ApplyOp(op, {a}, {{"full_matrices", true}}).all();
+}
+
+TEST(Decompositions, WithFullBasesHaveTheDerivativesOfEveryColumn) {
+  for (const char* op : {"Qr", "Svd"}) {
+    const Program factors = [&](const Tensors& x) { return Full(op, x[0]); };
+    for (const Shape& shape : {Shape{5, 2}, Shape{2, 3, 5}})
+      EXPECT_TRUE(Succeeds(Trial(factors, {Wavy(shape)}).CheckDerivatives())) << op;
+    for (const Shape& shape : {Shape{4, 2}, Shape{2, 4}})
+      EXPECT_TRUE(Succeeds(Trial(factors, {Wavy(shape)}, Declared::kRanks).CheckReverseMode())) << op;
+    const Program of_complex = [&](const Tensors& x) {
+      const Tensors complex = Full(op, Complex(x[0], Cos(3 * x[0])));
+      return Tensors{Real(complex[0]), Imag(complex[1]), Imag(complex.back())};
+    };
+    for (const Shape& shape : {Shape{4, 2}, Shape{2, 4}}) {
+      Trial trial(of_complex, {Wavy(shape)});
+      EXPECT_TRUE(Succeeds(trial.CheckReverseMode())) << op;
+      EXPECT_TRUE(Succeeds(trial.CheckForwardMode())) << op;
+    }
+  }
+}
+
+// No column needs a reflection, and all pivots and singular values tie.
+TEST(Decompositions, WithFullBasesGiveTheSlopeOfANullSpaceAtTheAxes) {
+  const Program projectors = [](const Tensors& x) {
+    Tensors results;
+    for (const Tensor& basis : {Full("Qr", x[0])[0], Full("Svd", x[0])[1]})
+      results.push_back(MatMul(basis(kAll, Slice(2, 4)), basis(kAll, Slice(2, 4)), {.transpose_b = true}));
+    return results;
   };
-  const Program others = [&](const Tensors& x) { return Tensors{full("Svd", x[0])[0], full("Qr", x[0])[1]}; };
-  for (const Shape& shape : {Shape{4, 2}, Shape{2, 2, 3}})
-    EXPECT_TRUE(Succeeds(Trial(others, {Wavy(shape)}).CheckDerivatives()));
-  const auto tangent_of = [&](int output) {
-    const auto factor = [&](const Tensor& a) { return full("Svd", a)[output]; };
-    return EveryWay([&](const Tensors& x) { return std::get<1>(Jvp(factor)(x[0], x[0])); }, {Wavy({4, 2})});
+  Trial trial(projectors, {Eye(4)(kAll, Slice(0, 2))});
+  EXPECT_TRUE(Succeeds(trial.CheckReverseMode()));
+  EXPECT_TRUE(Succeeds(trial.CheckForwardMode()));
+}
+
+TEST(Decompositions, WithFullBasesFollowAMatrixWhoseFirstColumnStaysAnAxis) {
+  const Program basis = [](const Tensors& x) {
+    return Tensors{Full("Qr", Concatenate({Eye(5)(kAll, Slice(0, 1)), x[0]}, 1))[0]};
   };
-  EXPECT_TRUE(Succeeds(Compare(tangent_of(0), Svd(Wavy({4, 2})).s)));
-  EXPECT_TRUE(Fails(tangent_of(1), "extra columns has no derivative"));
+  EXPECT_TRUE(Succeeds(Trial(basis, {Wavy({5, 2})}).CheckDerivatives()));
 }
 
 TEST(Decompositions, RunInCompiledLoopsAndOnLanes) {
