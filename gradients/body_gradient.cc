@@ -51,6 +51,7 @@ bool BodyGradient::is_call() const { return site_.node().op->role == Role::kCall
 absl::Status BodyGradient::Sketch(absl::Span<const Port> seeded, absl::Span<const int> wanted) {
   const Context context(sketch_.get());
   Sweep sweep(frame_, {});
+  sweep.JoinTwins();
   for (Port port : seeded) {
     seeds_.push_back(sketch_->AddArgument(DerivativeType(forward_->type(port)), "cotangent"));
     sweep.Add(port, TensorAt(*sketch_, seeds_.back()));

@@ -13,6 +13,7 @@
 #include "loopgrad/graph/effects.h"
 #include "loopgrad/graph/errors.h"
 #include "loopgrad/graph/inference.h"
+#include "loopgrad/graph/rewriter.h"
 #include "loopgrad/ops/control/bodies.h"
 #include "loopgrad/ops/linalg/ties.h"
 #include "loopgrad/ops/math/elementwise.h"
@@ -98,7 +99,7 @@ class TangentPass {
     if (node.op->is_control_flow() && !HasCustomGradient(node)) {
       return CanTakeTangents(id) || IsPure(node) ? ThroughBodies(id) : ByTransposing(id, tangents);
     }
-    if (!node.op->is_control_flow() && !HasOwnTangents(*node.op)) return ThroughExpansion(id);
+    if (!node.op->is_control_flow() && !HasOwnTangents(*node.op)) return ThroughExpansion(id, tangents);
     const NamePrefix prefix(TangentScope(node.name));
     const Tensors inputs = TensorsAt(graph_, node.inputs);
     const Tensors outputs = OutputsOf(graph_, id);
@@ -124,13 +125,29 @@ class TangentPass {
     return results;
   }
 
-  absl::StatusOr<Tensors> ThroughExpansion(NodeId id) {
+  absl::StatusOr<Tensors> ThroughExpansion(NodeId id, const Tensors& tangents) {
     if (!graph_.node(id).op->expand) return NoDerivative(graph_.node(id));
     const NodeId first = graph_.size();
     LG_ASSIGN_OR_RETURN(Tensors results, ExpandBeside(graph_, id));
+    if (HasBodiesFrom(graph_, first)) return ThroughOwnExpansion(id, tangents);
     for (NodeId step = first, end = graph_.size(); step < end; ++step) LG_RETURN_IF_ERROR(Visit(step));
     for (Tensor& result : results) result = GraphOf(result) ? At(PortOf(result)) : Tensor();
     return results;
+  }
+
+  // Expands the node once more, on copies of its inputs, for a derivative of its own.
+  absl::StatusOr<Tensors> ThroughOwnExpansion(NodeId id, const Tensors& tangents) {
+    LG_ASSIGN_OR_RETURN(const Function expansion, ExpansionOf(graph_, id));
+    Tensors inputs = TensorsAt(graph_, graph_.node(id).inputs);
+    Derivation own{.is_prepared = true};
+    Tensors given;
+    for (size_t i = 0; i < inputs.size(); ++i) {
+      if (!tangents[i].defined()) continue;
+      inputs[i] = own.xs.emplace_back(Identity(inputs[i]));
+      given.push_back(tangents[i]);
+    }
+    own.ys = Inline(*expansion, inputs);
+    return PushForward(own, given);
   }
 
   // Those that are active in any of the node's bodies.

@@ -1,8 +1,12 @@
 #include "loopgrad/gradients/rules.h"
 
+#include <algorithm>
+#include <ranges>
+
 #include "loopgrad/graph/context.h"
 #include "loopgrad/graph/errors.h"
 #include "loopgrad/graph/graph_builder.h"
+#include "loopgrad/graph/rewriter.h"
 #include "loopgrad/ops/array/shapes_of.h"
 #include "loopgrad/ops/lists/list_support.h"
 #include "loopgrad/ops/math/careful.h"
@@ -108,6 +112,17 @@ absl::StatusOr<Tensors> ExpandBeside(GraphBuilder& graph, NodeId id) {
   Tensors results = node.op->expand(ExpandContext(inputs, node.attrs));
   LG_RETURN_IF_ERROR(FirstError(results));
   return results;
+}
+
+bool HasBodiesFrom(const FuncGraph& graph, NodeId first) {
+  return std::ranges::any_of(std::views::iota(first, graph.size()),
+                             [&](NodeId id) { return graph.node(id).op->is_control_flow(); });
+}
+
+absl::StatusOr<Function> ExpansionOf(const FuncGraph& graph, NodeId id) {
+  const Node& node = graph.node(id);
+  return TraceAlone(std::string(node.op_name()), graph.types(node.inputs),
+                    [&](const Tensors& inputs) { return node.op->expand(ExpandContext(inputs, node.attrs)); });
 }
 
 absl::Status NoDerivative(const Node& node) {

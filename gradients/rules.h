@@ -33,6 +33,11 @@ bool PassesDerivativeOn(const Node& node);
 // others. Returns its results; its nodes are the last of `graph`.
 absl::StatusOr<Tensors> ExpandBeside(GraphBuilder& graph, NodeId id);
 
+// Whether any node of `graph` from `first` on has bodies, of which an earlier analysis knows nothing.
+bool HasBodiesFrom(const FuncGraph& graph, NodeId first);
+// The expansion of the composite `id`, as a function of its inputs.
+absl::StatusOr<Function> ExpansionOf(const FuncGraph& graph, NodeId id);
+
 // The error for a node that lies on the way of a derivative and has none.
 absl::Status NoDerivative(const Node& node);
 

@@ -7,10 +7,12 @@
 #include "loopgrad/gradients/naming.h"
 #include "loopgrad/gradients/pick_extremes.h"
 #include "loopgrad/gradients/rules.h"
+#include "loopgrad/gradients/twin_ports.h"
 #include "loopgrad/graph/context.h"
 #include "loopgrad/graph/errors.h"
 #include "loopgrad/graph/inference.h"
 #include "loopgrad/ops/array/shapes_of.h"
+#include "loopgrad/ops/linalg/ties.h"
 #include "loopgrad/ops/names.h"
 #include "loopgrad/ops/state/variable_handles.h"
 #include "loopgrad/ops/table.h"
@@ -50,16 +52,29 @@ Port CopiedPort(const Node& copy, int output) { return copy.inputs[DerivativeSou
 // Copies share one sum, so that an update in place reaches the running total of a loop's invariant.
 Port Sweep::Owner(Port port) const {
   std::vector<Port> chain;
-  for (; !kept_.contains(port) && PassesDerivativeOn(frame_.forward.node(port.node));
+  for (; !owners_.contains(port) && !kept_.contains(port) && PassesDerivativeOn(frame_.forward.node(port.node));
        port = CopiedPort(frame_.forward.node(port.node), port.index)) {
-    if (const auto known = owners_.find(port); known != owners_.end()) {
-      port = known->second;
-      break;
-    }
     chain.push_back(port);
   }
+  if (const auto known = owners_.find(port); known != owners_.end()) port = known->second;
   for (Port copy : chain) owners_[copy] = port;
   return port;
+}
+
+void Sweep::JoinTwins() {
+  const FuncGraph& graph = frame_.forward;
+  // The terms at a tie read the sum of each port by itself.
+  if (graph.HasNode([](const Node& node) { return IsSpectral(*node.op); })) return;
+  const std::vector<NodeId> order = graph.Order();
+  const TwinPorts twins(graph, order, /*sources=*/{});
+  absl::flat_hash_map<Port, Port> first_active;
+  for (NodeId id : order) {
+    const Node& node = graph.node(id);
+    if (node.outputs.size() != 1 || !node.outputs[0].is_tensor() || PassesDerivativeOn(node) || !IsActive({id, 0}))
+      continue;
+    const auto [first, is_new] = first_active.try_emplace(twins.FirstLike({id, 0}), Port{id, 0});
+    if (!is_new) owners_[{id, 0}] = first->second;
+  }
 }
 
 void Sweep::Add(Port port, const Tensor& cotangent) {
@@ -141,6 +156,10 @@ absl::Status Sweep::ThroughExpansion(NodeId id, const Tensors& cotangents) {
   GraphBuilder& graph = frame_.forward;
   const NodeId first = graph.size();
   LG_ASSIGN_OR_RETURN(const Tensors results, ExpandBeside(graph, id));
+  if (HasBodiesFrom(graph, first)) {
+    LG_ASSIGN_OR_RETURN(const Function expansion, ExpansionOf(graph, id));
+    return ThroughCall(id, expansion, cotangents);
+  }
   const NodeId end = graph.size();
   for (NodeId step = first; step < end; ++step) {
     const Node& node = graph.node(step);

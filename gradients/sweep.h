@@ -18,6 +18,10 @@ class Sweep {
   Frame& frame() const { return frame_; }
   bool IsActive(Port port) const { return frame_.activity.IsActive(port) || active_in_expansions_.contains(port); }
 
+  // Lets values that are computed alike share one cotangent, and so one derivative. It is for a finished body, whose
+  // values no later derivative can tell apart. Call it first.
+  void JoinTwins();
+
   // Adds to the cotangent of `port`, if it is active.
   void Add(Port port, const Tensor& cotangent);
   // The sum so far; undefined if there is none.
@@ -40,6 +44,7 @@ class Sweep {
   absl::flat_hash_set<Port> kept_;
   absl::flat_hash_set<Port> active_in_expansions_;
   absl::flat_hash_map<Port, Tensor> sums_;
+  // The port that has the sum for a copy or a twin.
   mutable absl::flat_hash_map<Port, Port> owners_;
   TieTerms ties_;
   absl::Status status_;

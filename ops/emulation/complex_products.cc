@@ -12,6 +12,7 @@
 #include "loopgrad/ops/array/segments.h"
 #include "loopgrad/ops/array/shapes_of.h"
 #include "loopgrad/ops/array/sorting.h"
+#include "loopgrad/ops/control/control_flow.h"
 #include "loopgrad/ops/linalg/matrix_batches.h"
 #include "loopgrad/ops/math/complex.h"
 #include "loopgrad/ops/math/elementwise.h"
@@ -25,22 +26,40 @@ namespace {
 
 Tensor Counts(const Tensor& like) { return Ones(ShapeOf(like), kInt32); }
 
-absl::StatusOr<int64_t> LengthOf(const Tensor& z, int64_t axis) {
+// Nothing unless it is a number.
+std::optional<int64_t> LengthOf(const Tensor& z, int axis) {
   const Type type = TypeOf(z);
-  if (!type.has_rank()) return NotKnownYet("its rank");
-  LG_ASSIGN_OR_RETURN(const int index, NormalizeAxis(axis, type.rank()));
-  if (!type.dim(index).known()) return NotKnownYet("the length of its axis");
-  return type.dim(index).value();
+  const absl::StatusOr<int> index = NormalizeAxis(axis, type.rank());
+  return type.has_rank() && index.ok() && type.dim(*index).known() ? std::optional(type.dim(*index).value())
+                                                                   : std::nullopt;
+}
+
+// Makes each element the product of those up to it along `axis`, by reaching twice as far back at each step.
+Tensor ByDoubling(Tensor z, int axis, absl::FunctionRef<Tensor(const Tensor& z, const Tensor& reach)> reached) {
+  if (const std::optional<int64_t> length = LengthOf(z, axis)) {
+    for (int64_t reach = 1; reach < *length; reach *= 2) z *= reached(z, IntScalar(reach));
+    return z;
+  }
+  const Tensor length = Cast(DimOf(z, axis), kInt64);
+  const auto is_short = [&](const Tensor& reach, const Tensor& /*products*/) { return reach < length; };
+  const auto step = [&](const Tensor& reach, const Tensor& products) {
+    return std::pair(2 * reach, products * reached(products, Cast(reach, kInt32)));
+  };
+  return ReshapeAs(While(is_short, step, std::pair(IntScalar(1, kInt64), z), {.name = "doubling"}).second, z);
 }
 
 // Along an axis that stays, with a size of 1.
-Tensor ProductByHalves(Tensor z, int64_t axis) {
-  const absl::StatusOr<int64_t> length = LengthOf(z, axis);
-  if (!length.ok()) return Tensor(length.status());
+Tensor ProductAlong(Tensor z, int axis) {
+  const std::optional<int64_t> length = LengthOf(z, axis);
+  if (!length) {
+    const Tensor is_first = Cumsum(Counts(z), axis) == 1;
+    const Tensor product = Sum(Where(is_first, Cumprod(z, axis, {.reverse = true}), 0), axis, {.keep_dims = true});
+    return Where(DimOf(z, axis) == 0, 1, product);
+  }
   if (*length == 0) return 1 + Sum(z, axis, {.keep_dims = true});
   for (int64_t left = *length; left > 1; left -= left / 2) {
-    const Tensors parts = SplitInto(z, {left / 2, left / 2, left % 2}, static_cast<int>(axis));
-    z = Concatenate({parts[0] * parts[1], parts[2]}, static_cast<int>(axis));
+    const Tensors parts = SplitInto(z, {left / 2, left / 2, left % 2}, axis);
+    z = Concatenate({parts[0] * parts[1], parts[2]}, axis);
   }
   return z;
 }
@@ -53,29 +72,24 @@ Tensor FirstInMatrix(const Tensor& marks) {
 
 }  // namespace
 
-// Each element becomes the product of those up to it, by reaching twice as far back at each step.
 Tensor ComplexCumprod(const ExpandContext& c) {
   if (c.type(1).rank() > 0) return Tensor(InvalidArgument("its axis must be a scalar"));
   const std::optional<Sizes> axes = c.Ints(1);
   if (!axes) return Tensor(NotKnownYet("its axis"));
   const auto axis = static_cast<int>(axes->front());
-  const absl::StatusOr<int64_t> length = LengthOf(c.input(0), axes->front());
-  if (!length.ok()) return Tensor(length.status());
   const bool is_reversed = c.attrs().Bool("reverse");
   const Tensor before = Cumsum(Counts(c.input(0)), axis, {.exclusive = true, .reverse = is_reversed});
-  const auto shifted = [&](const Tensor& x, int64_t reach) {
+  const auto shifted = [&](const Tensor& x, const Tensor& reach) {
     return Where(before >= reach, Roll(x, is_reversed ? -reach : reach, axis), 1);
   };
-  Tensor products = c.attrs().Bool("exclusive") ? shifted(c.input(0), 1) : c.input(0);
-  for (int64_t reach = 1; reach < *length; reach *= 2) products *= shifted(products, reach);
-  return products;
+  return ByDoubling(c.attrs().Bool("exclusive") ? shifted(c.input(0), IntScalar(1)) : c.input(0), axis, shifted);
 }
 
 Tensor ComplexProd(const ExpandContext& c) {
   const std::optional<Sizes> axes = c.Ints(1);
   if (!axes) return Tensor(NotKnownYet("its axes"));
   Tensor z = c.input(0);
-  for (int64_t axis : *axes) z = ProductByHalves(z, axis);
+  for (int64_t axis : *axes) z = ProductAlong(z, static_cast<int>(axis));
   return Sum(z, c.input(1), {.keep_dims = c.attrs().Bool("keep_dims")});
 }
 
@@ -83,18 +97,16 @@ Tensor ComplexProd(const ExpandContext& c) {
 Tensor ComplexSegmentProd(const ExpandContext& c) {
   if (const absl::Status status = CheckLabels(c.type(0), c.type(1)); !status.ok()) return Tensor(status);
   const Tensor given = Reshape(c.input(1), {-1});
-  const absl::StatusOr<int64_t> length = LengthOf(given, 0);
-  if (!length.ok()) return Tensor(length.status());
+  const Tensor length = DimOf(given, 0);
   const Tensor order = ArgSort(given);
   const Tensor labels = Take(given, order);
-  const Tensor places = Iota(IntScalar(*length));
+  const Tensor places = Iota(length);
   const auto swap = [](const Tensor& x) { return SwapWithLast(x, IntScalar(0)); };
-  Tensor products = swap(Take(LabelledRows(c.input(0), c.input(1)), order));
-  for (int64_t reach = 1; reach < *length; reach *= 2) {
-    const Tensor is_in_segment = places >= reach && Roll(labels, reach, 0) == labels;
-    products *= Where(is_in_segment, Roll(products, reach, -1), 1);
-  }
-  const Tensor is_last = places == *length - 1 || Roll(labels, -1, 0) != labels;
+  const auto in_segment = [&](const Tensor& x, const Tensor& reach) {
+    return Where(places >= reach && Roll(labels, reach, 0) == labels, Roll(x, reach, -1), 1);
+  };
+  const Tensor products = ByDoubling(swap(Take(LabelledRows(c.input(0), c.input(1)), order)), -1, in_segment);
+  const Tensor is_last = places == length - 1 || Roll(labels, -1, 0) != labels;
   const Tensor rows = swap(Where(is_last, products, 0));
   const auto by_segment = [&](const Tensor& x) { return SegmentSum(x, labels, c.input(2)); };
   return Where(by_segment(Counts(rows)) > 0, by_segment(rows), 1);

@@ -208,6 +208,17 @@ TEST(ComplexNumbers, MultiplyUpAlongAnyAxes) {
   EXPECT_TRUE(Is(AsPairs(Prod(Zeros({2, 0}, kComplex128), 1)), {2, 2}, {1, 0, 1, 0}));
 }
 
+TEST(ComplexNumbers, HaveProductsWithDerivativesWhateverTheirNumber) {
+  const Program program = [](const Tensors& x) {
+    const Tensor z = FromPairs(x[0]);
+    const Tensor labels = Range(Size(z, 0)) % 2;
+    return Tensors{AsPairs(Prod(z, 0)), AsPairs(Cumprod(z, 0, {.exclusive = true})),
+                   AsPairs(SegmentProd(z, labels, 3))};
+  };
+  for (const int count : {0, 1, 5})
+    EXPECT_TRUE(Succeeds(Trial(program, {WavyPairs(count, 3)}, Declared::kRanks).CheckDerivatives())) << count;
+}
+
 TEST(ComplexNumbers, MultiplyBySegments) {
   const Tensor labels = Integers({2, 0, -1, 2, 2});
   const auto unsorted = [&](const Tensor& z) { return SegmentProd(z, labels, 4); };
