@@ -24,6 +24,8 @@ using Way = Supply::Way;
 constexpr int64_t kStoreCostPerByte = 16;
 constexpr int64_t kStoreOverhead = 64;
 constexpr int64_t kTranscendentalCostPerByte = 4;
+// A scatter takes its indices one at a time, each with a load and a store.
+constexpr int64_t kScatterCostPerIndex = 200;
 // The tape of one problem among many stays in the cache. Its small values are then in vectors across the lanes, where
 // nothing hides the time of a long computation. Measured on the benchmark's `roots`, `rays` and `ensemble`, with AVX2.
 constexpr int64_t kMaxCachedBytes = 512;
@@ -32,6 +34,7 @@ constexpr int64_t kLaneDivisionCostPerByte = 6;
 constexpr int64_t kLaneTranscendentalCostPerByte = 20;
 // The interpreter pushes and pops what a mask selects, where machine code could compute it again.
 constexpr int64_t kSelectedStoreOverhead = 100'000;
+constexpr int64_t kMaxSizes = 8;
 // Guesses for what is not known until the graph runs.
 constexpr int64_t kGuessedDim = 32;
 constexpr int64_t kGuessedBytes = 8192;
@@ -58,14 +61,31 @@ std::optional<int64_t> ShallowDepth(const FuncGraph& graph, const Node& node) {
   return depth <= kMaxNarrowSide ? depth : std::nullopt;
 }
 
-// By node: whether it has the shape of what a mask selects, or is that shape. `selected` has that for the arguments.
+// Zero for any other op, and for a few indices, which a loop is best to keep in the place of their table.
+int64_t ScatteredIndices(const FuncGraph& graph, const Node& node) {
+  constexpr int64_t kMinIndices = 32;
+  if (!Is(node, {"TensorScatterAdd", "TensorScatterMax", "TensorScatterMin", "UnsortedSegmentSum", "UnsortedSegmentMax",
+                 "UnsortedSegmentMin"})) {
+    return 0;
+  }
+  const Dim count = graph.type(node.inputs[1]).element_count();
+  return count.known() && count.value() >= kMinIndices ? std::min(count.value(), kMaxBytes) : 0;
+}
+
+bool MayHoldSizes(const Type& type) { return IsInteger(type.dtype()) && IsAtMost(type.element_count(), kMaxSizes); }
+
+// By node: whether it has the shape of what a mask selects, or is computed from that shape. `selected` has that for the
+// arguments.
 std::vector<bool> FindSelected(const FuncGraph& graph, std::vector<bool> selected) {
   for (NodeId id : graph.Order()) {
     const Node& node = graph.node(id);
     const auto is_loose = [](const Type& type) { return type.is_tensor() && !type.is_fixed(); };
     const bool follows = std::ranges::any_of(node.inputs, [&](Port input) { return selected[input.node]; }) &&
                          (node.op->has(kReadsShapeOnly) || std::ranges::any_of(node.outputs, is_loose));
-    if (follows || Is(node, {"Where", "Unique", "UniqueWithCounts", "ListDiff"})) selected[id] = true;
+    const auto is_size = [&](Port input) { return selected[input.node] && MayHoldSizes(graph.type(input)); };
+    const bool computes_size =
+        std::ranges::any_of(node.inputs, is_size) && std::ranges::all_of(node.outputs, MayHoldSizes);
+    if (follows || computes_size || Is(node, {"Where", "Unique", "UniqueWithCounts", "ListDiff"})) selected[id] = true;
   }
   return selected;
 }
@@ -159,7 +179,7 @@ class Planner {
     int64_t bytes = 0;
     for (const Type& output : node.outputs) bytes += output.is_tensor() ? Bytes(output) : kGuessedBytes;
     if (node.op->cost == Cost::kReduction) bytes = std::max(bytes, Bytes(body_.type(node.inputs[0])));
-    if (node.op->cost != Cost::kTranscendental) return bytes;
+    if (node.op->cost != Cost::kTranscendental) return bytes + kScatterCostPerIndex * ScatteredIndices(body_, node);
     if (!IsOnLanes(bytes)) return bytes * kTranscendentalCostPerByte;
     const bool divides = Is(node, {"RealDiv", "Xdivy", "DivNoNan", "Reciprocal", "Sqrt", "Rsqrt"});
     return bytes * (divides ? kLaneDivisionCostPerByte : kLaneTranscendentalCostPerByte);

@@ -5,6 +5,7 @@
 #include "loopgrad/transforms/pad_selections.h"
 
 #include <algorithm>
+#include <cmath>
 #include <map>
 #include <optional>
 #include <vector>
@@ -131,8 +132,11 @@ class Padder {
   Tensors Rewrite(NodeId id, const Node& node, Tensors inputs) {
     if (node.op->is_control_flow() && node.typing != Typing::kDeferred) return WithBodies(node, std::move(inputs));
     const std::vector<Type> types = source_.types(node.inputs);
-    if (IsSelection(source_, node) && (types[0].element_count() * types[0].rank()).typical() <= max_elements_)
-      return {Places(inputs[0], node.outputs[0].dim(0))};
+    if (IsSelection(source_, node) || (Is(node, "Where") && IsPadded(inputs[0], types[0]))) {
+      const Type mask = TypeOf(inputs[0]);
+      if ((mask.element_count() * mask.rank()).typical() <= max_elements_)
+        return {Places(Filled(CastTo(inputs[0], kBool), types[0], false), node.outputs[0].dim(0))};
+    }
     if (Is(node, {"Fill", "Range"}) && node.typing != Typing::kDeferred) NoteComputedSizes(node, inputs);
     if (const Tensor sum = Is(node, "Reshape") ? Unbroadcasted(node) : Tensor(); sum.defined()) return {sum};
     if (std::optional<Tensors> outputs = OnPadded(node, inputs, types)) return *std::move(outputs);
@@ -144,7 +148,7 @@ class Padder {
   Tensor Places(const Tensor& mask, Dim size) {
     const Type type = TypeOf(mask);
     const Tensor length = DimScalar(type.element_count());
-    const Tensor marks = Reshape(CastTo(mask, kBool), {-1});
+    const Tensor marks = Reshape(mask, {-1});
     const Tensor ones = Cast(marks, kInt32);
     extents_[size.symbol()] = {type.element_count(), Sum(ones)};
     const Tensor targets = Where(marks, Cumsum(ones, 0, {.exclusive = true}), length);
@@ -257,12 +261,33 @@ class Padder {
       const Tensor shape = CastTo(TrueSizes(types[0].dims()), outputs[0].dtype());
       return Tensors{Is(node, "Shape") ? shape : Prod(shape)};
     }
+    if (Is(node, "ReverseV2") && types[1].known_values())
+      return Tensors{Reversed(inputs[0], types[0], *types[1].known_values())};
+    if (Is(node, {"LowerBound", "UpperBound"}) && types[0].dim(0).SameAs(types[1].dim(0)))
+      return Tensors{Searched(node, inputs, types[0])};
     if (!Adapt(node, types, outputs[0], inputs)) return std::nullopt;
     Attrs attrs = node.attrs;
     const absl::StatusOr<Inferred> inferred = InferOutputs(*node.op, TypesOf(inputs), attrs);
     const auto is_same = [](const Type& a, const Type& b) { return a.SameShape(b); };
     if (!inferred.ok() || !std::ranges::equal(inferred->outputs, outputs, is_same)) return std::nullopt;
     return CopyNode(kNoNode, node, inputs);
+  }
+
+  Tensor Reversed(Tensor x, const Type& type, const Sizes& axes) const {
+    for (const int64_t given : axes) {
+      const int axis = *NormalizeAxis(given, type.rank());
+      const Tensor last = TrueSizes({type.dim(axis)})[0] - 1;
+      x = Take(x, Maximum(last - Iota(DimScalar(MostOf(type.dim(axis)))), 0), axis);
+    }
+    return x;
+  }
+
+  // The padding of a sorted row comes last, but a search may count it.
+  Tensor Searched(const Node& node, const Tensors& inputs, const Type& sorted) const {
+    const DType dtype = sorted.dtype();
+    const Tensor last = IsFloat(dtype) ? EagerTensor(Array::Scalar(dtype, NAN)) : Min(Zeros({0}, dtype), 0);
+    const Tensor places = CopyNode(kNoNode, node, {Filled(inputs[0], sorted, last), inputs[1]})[0];
+    return Minimum(places, CastTo(TrueSizes({sorted.dim(1)})[0], places.dtype()));
   }
 
   // Changes the inputs so that the op gives its `padded` result. False if there is no rule for that.
@@ -274,6 +299,12 @@ class Padder {
     if (Is(node, {"Sum", "Prod", "Max", "Min", "All", "Any", "Cumsum"})) {
       inputs[0] = Filled(inputs[0], types[0], NeutralFor(node));
       return types[1].is_fixed();
+    }
+    if (Is(node, "TopKV2")) {
+      // Of equal elements the earlier comes first, so the padding stays last.
+      inputs = {Filled(inputs[0], types[0], Max(Zeros({0}, padded.dtype()), 0)),
+                DimScalar(padded.dims().back(), types[1].dtype())};
+      return output.SameShape(types[0]);
     }
     if (IsMatrixProduct(node)) {
       for (const int i : {0, 1}) inputs[i] = Filled(inputs[i], types[i], 0);

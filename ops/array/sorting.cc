@@ -9,7 +9,6 @@
 #include "loopgrad/ops/array/array_rules.h"
 #include "loopgrad/ops/array/creation.h"
 #include "loopgrad/ops/array/gathering.h"
-#include "loopgrad/ops/array/padding.h"
 #include "loopgrad/ops/array/reordering.h"
 #include "loopgrad/ops/array/reshaping.h"
 #include "loopgrad/ops/array/segments.h"
@@ -92,25 +91,15 @@ OpDef SearchOp(const char* name) {
           .expand = OnceFixed(SearchShape, ExpandSearch<kSide>)};
 }
 
-// For each of `values`, the index of the first element of `x` that equals it, or else the length of `x`.
-Tensor FirstIndexIn(const Tensor& x, const Tensor& values) {
-  const Tensor order = ArgSort(x);
-  const Tensor sorted = Take(x, order);
-  const Tensor place = SearchSorted(sorted, values);
-  const Tensor length = DimOf(x, 0);
-  // One more element serves the values that are above all.
-  const Tensor is_found = Take(Pad(sorted, {{0, 1}}), place) == values;
-  return Where(is_found, Take(Pad(order, {{0, 1}}, length), place), length);
-}
-
 Tensor Ordered(const Tensor& x) { return x.dtype() == kBool ? Cast(x, kInt32) : x; }
 
 Tensors ExpandUnique(const ExpandContext& c) {
   if (const absl::Status status = CheckRank(c.type(0), 1, "its input"); !status.ok()) return {Tensor(status)};
   const Tensor x = Ordered(Reshape(c.input(0), {-1}));
   const Tensor own = Iota(DimOf(x, 0));
+  const Tensor order = ArgSort(x);
   // NaN equals nothing, and so is its own first.
-  const Tensor first = Minimum(FirstIndexIn(x, x), own);
+  const Tensor first = Where(x != x, own, Take(order, SearchSorted(Take(x, order), x)));
   const Tensor is_first = first == own;
   const Tensor numbers = Cumsum(Cast(is_first, c.attrs().Get<DType>("out_idx")), 0, {.exclusive = true});
   return {Gather(c.input(0), ArgWhere(is_first)), Take(numbers, first)};
@@ -128,8 +117,9 @@ Tensors ExpandListDiff(const ExpandContext& c) {
   for (int i = 0; i < 2; ++i) {
     if (const absl::Status status = CheckRank(c.type(i), 1, "each input"); !status.ok()) return {Tensor(status)};
   }
-  const Tensor others = Ordered(Reshape(c.input(1), {-1}));
-  const Tensor kept = ArgWhere(FirstIndexIn(others, Ordered(c.input(0))) == DimOf(others, 0));
+  const Tensor x = Ordered(c.input(0));
+  const Tensor others = Sort(Ordered(Reshape(c.input(1), {-1})));
+  const Tensor kept = ArgWhere(x != x || SearchSorted(others, x) == SearchSorted(others, x, Side::kRight));
   return {Gather(c.input(0), kept), CastTo(Squeeze(kept, 1), c.attrs().Get<DType>("out_idx"))};
 }
 

@@ -40,6 +40,31 @@ TEST(TapePlan, ALinearLoopStoresNothing) {
   EXPECT_EQ(d.explanation().loops[0].bytes_per_iteration, 0);
 }
 
+TEST(TapePlan, DifferentiatesOnceWhatIsWrittenTwice) {
+  const Differentiated d = OfSteps([](auto&, auto& h, auto& w) {
+    const auto product = [&] { return MatMul(w, Sin(h)); };
+    return Tanh(product()) * product();
+  });
+  EXPECT_EQ(CountOps(d.backward_body(), "Cos"), 1);
+}
+
+TEST(TapePlan, KeepsApartWhatDiffersInAStoppedGradient) {
+  const auto step = [](const Tensor&, const Tensor& h) { return h * StopGradient(h) + h * h; };
+  const auto last = [&](const Tensor& x) { return For(0, 1, step, x); };
+  EXPECT_TRUE(Is(Jit(Grad(last))(Constant(5.0)), {}, {15}));
+}
+
+TEST(TapePlan, StoresAFewSumsRatherThanScatterManyTermsAgain) {
+  const auto loop = [](const Tensors& x) {
+    const auto step = [&](const Tensor&, const Tensor& h) {
+      const Tensor labels = Range(100) % 50;
+      return Sin(h) * Take(Sin(SegmentSum(h, labels, 50)), labels);
+    };
+    return For(0, 3, step, x[0]);
+  };
+  EXPECT_THAT(Differentiated(loop, {Sin(Range(100.0))}).stored(), Contains(HasSubstr("Sum")));
+}
+
 TEST(TapePlan, HoistsWhatDependsOnInvariantsAlone) {
   const Differentiated d = OfSteps([](auto&, auto& h, auto& w) { return h * Mean(Exp(MatMul(w, w)), 0); });
   EXPECT_THAT(d.stored(), ElementsAre("state_1"));

@@ -95,6 +95,45 @@ TEST(Selections, CountTheSegmentsOfASum) {
   for (const double bound : {1.0, 2.0}) EXPECT_FALSE(EveryWay(of_two, InputsWith(bound)).ok()) << bound;
 }
 
+TEST(Selections, CountTheSegmentsOfASumInALoop) {
+  ExpectCompiledWithItsGradient([](auto& x, auto& table, auto& mask) {
+    const auto step = [&](const Tensor& /*i*/, const Tensor& y) {
+      const auto [keys, labels] = Unique(Where(mask, Floor(y + 0.25), 7));
+      const Tensor means = SegmentSum(y, labels, Size(keys)) / SegmentSum(OnesLike(y), labels, Size(keys));
+      return y + 0.1 * Take(Sin(means) * keys, labels) * table[0][1];
+    };
+    return Sum(For(0, 3, step, x));
+  });
+}
+
+TEST(Selections, AreSelectedFromAgain) {
+  ExpectCompiledWithItsGradient([](auto& x, auto& table, auto& mask) {
+    const Tensor seen = Selected(x, mask);
+    return Sum(Exp(Selected(seen, seen < 1))) + Sum(table);
+  });
+  ExpectCompiledWithItsGradient([](auto& x, auto& table, auto& mask) {
+    const Tensor seen = Selected(x, mask);
+    const auto [keys, labels] = Unique(Floor(seen + 0.25));
+    return Sum(Cos(SegmentSum(seen, labels, Size(keys))) * keys) + Sum(table);
+  });
+}
+
+TEST(Selections, AreReversedSortedAndSearched) {
+  ExpectCompiledWithItsGradient([](auto& x, auto& table, auto& mask) {
+    const Tensor seen = Selected(x, mask);
+    const Tensor places = SearchSorted(Sort(seen), table[0]) + SearchSorted(Sort(seen), table[1], Side::kRight);
+    return Sum(Sort(seen) * Exp(Flip(seen, 0))) + Sum(Cast(places, kFloat64) * table[2]);
+  });
+  constexpr double kInf = std::numeric_limits<double>::infinity();
+  const auto extremes = [](const Tensors& x) {
+    const Tensor seen = Selected(Constant<double>({kInf, 1, NAN, 2, -kInf, kInf}, {6}), x[0] > x[2]);
+    const Tensor asked = Constant<double>({kInf, -kInf, NAN, 1}, {4});
+    return Concatenate({ArgSort(seen), Unique(seen).indices, SearchSorted(Sort(seen), asked, Side::kRight),
+                        SetDifference(asked, seen).indices, SetDifference(seen, asked).indices});
+  };
+  for (const double bound : kBounds) EXPECT_TRUE(Succeeds(EveryWay(extremes, InputsWith(bound)).status())) << bound;
+}
+
 TEST(Selections, AreCountedByTheirLargestLabel) {
   ExpectCompiledWithItsGradient([](auto& x, auto& table, auto& mask) {
     const Tensor labels = Unique(Where(mask, Floor(x + 0.25), 7)).indices;
