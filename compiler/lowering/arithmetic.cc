@@ -89,6 +89,33 @@ Dense FoldAxis(Builder& b, Opcode combine, Dense x, int axis) {
   return odd ? Map(b, combine, {x, odd}) : x;
 }
 
+// The result of an operation on large tensors of one shape, if the ranges of their integers leave it no work. Else
+// null.
+Dense SettledByRanges(Builder& b, Opcode code, const std::vector<Dense>& operands) {
+  if (code == Opcode::kSelect) {
+    const Operation& condition = operands[0]->formula.back().operation;
+    return condition.code == Opcode::kConstant ? operands[condition.immediate != 0 ? 1 : 2] : nullptr;
+  }
+  if (!IsInteger(operands[0]->dtype) || (code != Opcode::kLess && code != Opcode::kMin && code != Opcode::kMax))
+    return nullptr;
+  const Ranges::Range first = RangeOf(b, operands[0]);
+  const Ranges::Range second = RangeOf(b, operands[1]);
+  const bool is_less = first.most < second.least;
+  if (!is_less && first.least < second.most) return nullptr;
+  if (code == Opcode::kLess) return FromFormula(b, operands[0]->shape, {{ConstantOf(kBool, is_less ? 1 : 0)}});
+  return operands[is_less == (code == Opcode::kMin) ? 0 : 1];
+}
+
+// The storage of which the large `x` is all, if that was made in the current block. What reads it then comes later
+// there.
+StorageId StorageOfThisBlock(const Builder& b, const Dense& x) {
+  if (x->is_small() || !x->formula.back().is_plain_load()) return kNone;
+  const View& view = x->formula.back().view;
+  const StorageId id = view.start.storage;
+  const bool is_whole = IsContiguous(view, x->shape) && b.program().storages[id].size == x->size();
+  return is_whole && b.LevelOf(id) == b.level() ? id : kNone;
+}
+
 }  // namespace
 
 Dims BroadcastShape(const Dims& a, const Dims& b) {
@@ -119,6 +146,7 @@ Dense Map(Builder& b, const Operation& operation, std::vector<Dense> operands) {
     for (const Interval run : runs) MapRun(b, operation, operands, run, results);
     return FromScalars(b, operation.dtype, shape, std::move(results));
   }
+  if (Dense settled = SettledByRanges(b, operation.code, operands)) return settled;
   if (const Term& last = operands[0]->formula.back(); operation.code == Opcode::kNeg &&
                                                       last.operation.code == Opcode::kNeg &&
                                                       last.operands[0] + 2 == std::ssize(operands[0]->formula)) {
@@ -168,6 +196,8 @@ ValueId ReduceAll(Builder& b, Opcode combine, const Dense& x) {
 }
 
 Dense CheckIndices(Builder& b, const Dense& indices, ValueId size, std::string message) {
+  const Ranges::Range range = RangeOf(b, indices);
+  if (range.least >= 0 && range.most < b.ranges().Of(size).least) return Cast(b, indices, kInt64);
   if (IsComputed(indices)) Materialize(b, indices);
   const ValueId least = b.Cast(ReduceAll(b, Opcode::kMin, indices), kInt64);
   const ValueId greatest = b.Cast(ReduceAll(b, Opcode::kMax, indices), kInt64);
@@ -175,6 +205,8 @@ Dense CheckIndices(Builder& b, const Dense& indices, ValueId size, std::string m
   const ValueId culprit = least == greatest ? least : b.Apply(Opcode::kSelect, {above, greatest, least});
   b.Require(b.Apply(Opcode::kAnd, {above, b.Apply(Opcode::kLess, {greatest, size})}), std::move(message),
             {culprit, size});
+  if (const StorageId whole = StorageOfThisBlock(b, indices); whole != kNone)
+    b.ranges().NarrowElements(whole, {0, std::max<int64_t>(b.ranges().Of(size).most, 1) - 1});
   Dense wide = Cast(b, indices, kInt64);
   if (std::max(SteadyLevel(b, indices), b.LevelOfValue(size)) == b.level()) return wide;
   const Dense last = FromScalar(b, b.Apply(Opcode::kSub, {size, b.Int(1)}));

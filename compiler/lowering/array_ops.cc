@@ -158,7 +158,7 @@ Dense GatherFrom(Builder& b, const Dense& x, const Dims& shape,
     }
     if (std::ssize(scalars) == ElementCount(shape)) return FromScalars(b, x->dtype, shape, std::move(scalars));
   }
-  if (!x->is_small() && x->formula.size() == 1 && !x->formula[0].has_view()) {
+  if (x->formula.size() == 1 && !x->formula[0].has_view()) {
     // Its elements are all one number, so only the checks of the indices are left.
     locate(DenseView({}, x->shape));
     return FromFormula(b, shape, x->formula);

@@ -117,7 +117,18 @@ void Materialize(Builder& b, const Dense& x) {
   const Builder::Outside outside(b, std::min(x->level, SteadyLevel(b, x)));
   const View view = DenseView(b.NewBuffer(x->dtype, x->size()), x->shape);
   Write(b, x, view, /*defines=*/true);
+  if (IsInteger(x->dtype) && x->size() != 0) b.ranges().NoteElements(view.start.storage, RangeOf(b, x));
   x->formula = {LoadOf(x->dtype, view)};
+}
+
+Ranges::Range RangeOf(Builder& b, const Dense& x) {
+  if (!x->is_small()) return b.ranges().Of(x->formula, x->shape);
+  Ranges::Range all = {INT64_MAX, INT64_MIN};
+  for (ValueId scalar : x->scalars) {
+    const Ranges::Range own = b.ranges().Of(scalar);
+    all = {std::min(all.least, own.least), std::max(all.most, own.most)};
+  }
+  return all;
 }
 
 bool IsComputed(const Dense& x) { return !x->is_small() && x->formula.size() > 1; }

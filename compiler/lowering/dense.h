@@ -50,6 +50,9 @@ int SteadyLevel(const Builder& b, const Dense& x);
 // Evaluates `x` into a new buffer, where it was made or at its steady level, and has it refer to that.
 void Materialize(Builder& b, const Dense& x);
 
+// Of the elements of a tensor of integers.
+Ranges::Range RangeOf(Builder& b, const Dense& x);
+
 // Whether evaluating it at each use costs more than a load.
 bool IsComputed(const Dense& x);
 

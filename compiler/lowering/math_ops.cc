@@ -53,6 +53,17 @@ Dense ZeroKeeping(const TensorOp& op) {
   return Map(op.b, kSelect, {Map(op.b, kEqual, {op.inputs[kGuard], zero}), zero, Map(op.b, kCode, op.inputs)});
 }
 
+// From zero to below a `divisor` that is positive.
+Dense Modulo(Builder& b, const Dense& x, const Dense& divisor) {
+  const Ranges::Range range = RangeOf(b, x);
+  const int64_t least = RangeOf(b, divisor).least;
+  if (range.least >= 0 && range.most / 2 < least)
+    return Map(b, kSelect, {Map(b, kLess, {x, divisor}), x, Map(b, kSub, {x, divisor})});
+  const Dense rest = range.least >= -least && range.most < least ? x : Map(b, kRem, {x, divisor});
+  return Map(b, kSelect,
+             {Map(b, kLess, {rest, Number(b, ConstantOf(x->dtype, 0))}), Map(b, kAdd, {rest, divisor}), rest});
+}
+
 // Toward zero, or downward if `kFloors`.
 template <Opcode kCode, bool kFloors>
 Dense Division(const TensorOp& op) {
@@ -61,6 +72,7 @@ Dense Division(const TensorOp& op) {
   if (is_float && kCode == kDiv) return Map(b, kFloors ? kFloor : kTrunc, {Map(b, kDiv, op.inputs)});
   const Dense& divisor = op.inputs[1];
   const Dense zero = ZeroLike(op);
+  if (!is_float && kCode == kRem && kFloors && RangeOf(b, divisor).least > 0) return Modulo(b, op.inputs[0], divisor);
   if (!is_float) b.Require(ReduceAll(b, kAnd, Map(b, kNotEqual, {divisor, zero})), "integer division by zero");
   Dense truncated = is_float ? ByLibm(op, OpNamed("TruncateMod")) : Map(b, kCode, op.inputs);
   if (!kFloors) return truncated;

@@ -25,6 +25,58 @@ std::optional<Range> Between(Wide least, Wide most, DType dtype) {
   return Range{static_cast<int64_t>(least), static_cast<int64_t>(most)};
 }
 
+Range Hull(Range a, Range b) { return {std::min(a.least, b.least), std::max(a.most, b.most)}; }
+
+// Of an operation on integers, for the ranges of its first and last operands. A choice has those of its two values.
+std::optional<Range> ResultOf(const Operation& operation, Range a, Range b) {
+  const DType dtype = operation.dtype;
+  switch (operation.code) {
+    case Opcode::kCast:
+      return Between(a.least, a.most, dtype);
+    case Opcode::kAdd:
+      return Between(Wide(a.least) + b.least, Wide(a.most) + b.most, dtype);
+    case Opcode::kSub:
+      return Between(Wide(a.least) - b.most, Wide(a.most) - b.least, dtype);
+    case Opcode::kMul: {
+      const auto [least, most] =
+          std::minmax({Wide(a.least) * b.least, Wide(a.least) * b.most, Wide(a.most) * b.least, Wide(a.most) * b.most});
+      return Between(least, most, dtype);
+    }
+    case Opcode::kDiv:
+      return a.least >= 0 && b.least > 0 ? std::optional(Range{0, a.most / b.least}) : std::nullopt;
+    case Opcode::kRem:
+      return b.least > 0 ? std::optional(Range{a.least >= 0 ? 0 : 1 - b.most, b.most - 1}) : std::nullopt;
+    case Opcode::kMin:
+      return Range{std::min(a.least, b.least), std::min(a.most, b.most)};
+    case Opcode::kMax:
+      return Range{std::max(a.least, b.least), std::max(a.most, b.most)};
+    case Opcode::kSelect:
+      return Hull(a, b);
+    default:
+      return std::nullopt;
+  }
+}
+
+// `ranges` are those of the earlier terms. An index is wrapped round by shifting it on one side of a bound.
+Range OfChoice(const Formula& formula, absl::Span<const Range> ranges, const Term& choice) {
+  const Term& test = formula[choice.operands[0]];
+  const Range either = Hull(ranges[choice.operands[1]], ranges[choice.operands[2]]);
+  if (test.operation.code != Opcode::kLess || !IsInteger(formula[test.operands[0]].operation.dtype)) return either;
+  const int tested = test.operands[0];
+  const Range all = ranges[tested];
+  const Range bound = ranges[test.operands[1]];
+  if (bound.least <= all.least || bound.most > all.most) return either;
+  const auto given = [&](int side, Range of_tested) {
+    const Term& term = formula[side];
+    if (side == tested) return of_tested;
+    const bool shifts = term.operation.code == Opcode::kAdd || term.operation.code == Opcode::kSub;
+    if (!shifts || term.operands[0] != tested) return ranges[side];
+    return ResultOf(term.operation, of_tested, ranges[term.operands[1]]).value_or(ranges[side]);
+  };
+  return Hull(given(choice.operands[1], {all.least, bound.most - 1}),
+              given(choice.operands[2], {bound.least, all.most}));
+}
+
 }  // namespace
 
 Range Ranges::Of(ValueId value) const { return Of(value, kMaxDepth); }
@@ -47,38 +99,50 @@ std::optional<Range> Ranges::Derive(const Instruction& instruction, int depth) c
   if (!IsArithmetic(code) || dtype == kBool || IsFloat(program_.values[operands[0]].operation.dtype))
     return std::nullopt;
   const Range a = Of(operands[code == Opcode::kSelect ? 1 : 0], depth);
-  if (code == Opcode::kCast) return Between(a.least, a.most, dtype);
-  if (operands.size() < 2) return std::nullopt;
-  const Range b = Of(operands.back(), depth);
-  switch (code) {
-    case Opcode::kAdd:
-      return Between(Wide(a.least) + b.least, Wide(a.most) + b.most, dtype);
-    case Opcode::kSub: {
-      // A backward loop finds its forward trip as `trips - (counter + 1)`.
-      const Instruction& taken = program_.values[operands[1]];
-      const bool undoes_trip = taken.operation.code == Opcode::kAdd &&
-                               program_.values[taken.operands[1]].operation == ConstantOf(dtype, 1) &&
-                               is_less_.contains(std::pair(taken.operands[0], operands[0]));
-      return Between(undoes_trip ? 0 : Wide(a.least) - b.most, Wide(a.most) - b.least, dtype);
+  const Range b = operands.size() < 2 ? a : Of(operands.back(), depth);
+  // A backward loop finds its forward trip as `trips - (counter + 1)`.
+  const Instruction& taken = program_.values[operands.back()];
+  const bool undoes_trip = code == Opcode::kSub && taken.operation.code == Opcode::kAdd &&
+                           program_.values[taken.operands[1]].operation == ConstantOf(dtype, 1) &&
+                           is_less_.contains(std::pair(taken.operands[0], operands[0]));
+  return undoes_trip ? Between(0, Wide(a.most) - b.least, dtype) : ResultOf(instruction.operation, a, b);
+}
+
+std::optional<Range> Ranges::OfLeaf(const Term& term, const Dims& shape) const {
+  const auto [code, dtype, immediate, may_fuse] = term.operation;
+  if (code == Opcode::kConstant) return Range{immediate, immediate};
+  if (code == Opcode::kScalar) return Of(static_cast<ValueId>(immediate));
+  if (code == Opcode::kIndex && term.view.start.indices.empty()) {
+    Dim least = term.view.start.offset;
+    Dim most = least;
+    for (size_t axis = 0; axis < shape.size(); ++axis) {
+      if (!term.view.strides[axis].known()) return std::nullopt;
+      (term.view.strides[axis].value() < 0 ? least : most) += term.view.strides[axis] * (shape[axis] - 1);
     }
-    case Opcode::kMul: {
-      const auto [least, most] =
-          std::minmax({Wide(a.least) * b.least, Wide(a.least) * b.most, Wide(a.most) * b.least, Wide(a.most) * b.most});
-      return Between(least, most, dtype);
-    }
-    case Opcode::kDiv:
-      return a.least >= 0 && b.least > 0 ? std::optional(Range{0, a.most / b.least}) : std::nullopt;
-    case Opcode::kRem:
-      return a.least >= 0 && b.least > 0 ? std::optional(Range{0, b.most - 1}) : std::nullopt;
-    case Opcode::kMin:
-      return Range{std::min(a.least, b.least), std::min(a.most, b.most)};
-    case Opcode::kMax:
-      return Range{std::max(a.least, b.least), std::max(a.most, b.most)};
-    case Opcode::kSelect:
-      return Range{std::min(a.least, b.least), std::max(a.most, b.most)};
-    default:
-      return std::nullopt;
+    return Range{least.least(), most.most()};
   }
+  const auto known = term.is_load() ? of_storages_.find(term.view.start.storage) : of_storages_.end();
+  if (known == of_storages_.end()) return std::nullopt;
+  return term.view.bounds.empty() ? known->second : Hull(known->second, {0, 0});
+}
+
+Range Ranges::Of(const Formula& formula, const Dims& shape) const {
+  std::vector<Range> ranges;
+  for (const Term& term : formula) {
+    const auto is_float = [&](int operand) { return IsFloat(formula[operand].operation.dtype); };
+    std::optional<Range> range;
+    if (IsFloat(term.operation.dtype) || std::ranges::any_of(term.operands, is_float)) {
+      range = std::nullopt;
+    } else if (!IsArithmetic(term.operation.code)) {
+      range = OfLeaf(term, shape);
+    } else if (term.operation.code == Opcode::kSelect) {
+      range = OfChoice(formula, ranges, term);
+    } else if (term.operation.dtype != kBool) {
+      range = ResultOf(term.operation, ranges[term.operands.front()], ranges[term.operands.back()]);
+    }
+    ranges.push_back(range.value_or(AllOf(term.operation.dtype)));
+  }
+  return ranges.back();
 }
 
 std::optional<bool> Ranges::Compare(Opcode code, ValueId a, ValueId b) const {
@@ -96,6 +160,13 @@ void Ranges::Narrow(ValueId value, Range range) {
   // A range with nothing in it is that of code which never runs.
   if (range.least > known.most || range.most < known.least || range.least > range.most) return;
   narrowed_[value] = {std::max(known.least, range.least), std::min(known.most, range.most)};
+}
+
+void Ranges::NarrowElements(StorageId storage, Range range) {
+  const auto known = of_storages_.find(storage);
+  if (known == of_storages_.end()) return;
+  const Range both = {std::max(known->second.least, range.least), std::min(known->second.most, range.most)};
+  if (both.least <= both.most) known->second = both;
 }
 
 void Ranges::Assume(ValueId condition, ValueId counter) {

@@ -24,11 +24,17 @@ class Ranges {
   explicit Ranges(const Program& program) : program_(program) {}
 
   Range Of(ValueId value) const;
+  // Of all the elements of a tensor of `shape`.
+  Range Of(const Formula& formula, const Dims& shape) const;
   // The result of a kLess or a kLessEqual, if the ranges decide it.
   std::optional<bool> Compare(Opcode code, ValueId a, ValueId b) const;
 
   // `value` lies in `range` wherever it is used from now on.
   void Narrow(ValueId value, Range range);
+  // So do the elements of `storage`, which will not change.
+  void NoteElements(StorageId storage, Range range) { of_storages_[storage] = range; }
+  // The same for its later readers alone. It does nothing unless that was noted, as any other storage may yet change.
+  void NarrowElements(StorageId storage, Range range);
   // For the body of a loop that goes on while `condition` holds. Its variable `counter` moves from `start` by `step`.
   // Returns its range after the loop.
   Range NoteCounter(ValueId counter, ValueId start, int64_t step, ValueId condition);
@@ -36,10 +42,12 @@ class Ranges {
  private:
   Range Of(ValueId value, int depth) const;
   std::optional<Range> Derive(const Instruction& instruction, int depth) const;
+  std::optional<Range> OfLeaf(const Term& term, const Dims& shape) const;
   void Assume(ValueId condition, ValueId counter);
 
   const Program& program_;
   absl::flat_hash_map<ValueId, Range> narrowed_;
+  absl::flat_hash_map<StorageId, Range> of_storages_;
   absl::flat_hash_set<std::pair<ValueId, ValueId>> is_less_;
 };
 

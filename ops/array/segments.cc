@@ -56,8 +56,10 @@ Tensors ExpandUnsorted(const ExpandContext& c, Reduction how) {
   if (!status.ok()) return {Tensor(status)};
   const Tensor& labels = c.input(1);
   const Tensor count = CastTo(c.input(2), labels.dtype());
-  // Rows with negative labels go to a spare row in front. Looking the others up lets an error name them unshifted.
-  const Tensor rows = Take(Iota(Op("Maximum", {count, 1})), Op("Maximum", {labels, 0})) + 1;
+  // Rows with negative labels go to a spare row in front. Looking up the shift lets an error name the others without
+  // it.
+  const Tensor kept = Op("Maximum", {labels, 0});
+  const Tensor rows = kept + Take(Ones(PackInts({Op("Maximum", {count, 1})}), labels.dtype()), kept);
   const Tensor targets = Op("SelectV2", {labels < 0, 0, rows});
   const Tensor reduced = Reduce(how, c.input(0), targets, count + 1, /*finite=*/true);
   // The type of a slice would not tell that it has `count` rows, unless that is fixed.

@@ -2,6 +2,7 @@
 
 #include <random>
 
+#include "absl/strings/str_split.h"
 #include "loopgrad/graph/context.h"
 #include "loopgrad/graph/errors.h"
 #include "loopgrad/graph/graph_builder.h"
@@ -26,6 +27,19 @@ internal::Function Traced(const Program& program, const Tensors& inputs) {
 
 internal::Function Optimized(const Program& program, const Tensors& inputs) {
   return internal::OptimizeSpeculatively(Traced(program, inputs)).value().function;
+}
+
+Names InLoops(const Program& program, const Tensors& inputs, std::string_view word, const char* cpu) {
+  const internal::Function function = Optimized(program, inputs);
+  const std::string text =
+      internal::native::LowerAndPlan(*function, {.cpu = cpu, .threads = 1}).value().program.ToString();
+  Names lines;
+  bool in_loop = false;
+  for (const std::string& line : Names(absl::StrSplit(text, '\n', absl::SkipEmpty()))) {
+    if (line[0] != ' ') in_loop = line.starts_with("loop");
+    if (in_loop && line.substr(line.find_first_not_of(' ')).starts_with(word)) lines.push_back(line);
+  }
+  return lines;
 }
 
 absl::StatusOr<Tensors> RunNatively(const Program& program, const Tensors& inputs, const std::string& cpu) {

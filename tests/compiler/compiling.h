@@ -3,6 +3,7 @@
 #define LOOPGRAD_TESTS_COMPILER_COMPILING_H_
 
 #include <string>
+#include <string_view>
 
 #include "loopgrad/compiler/native_engine.h"
 #include "loopgrad/loopgrad.h"
@@ -23,6 +24,9 @@ Tensor Noise(const std::vector<int64_t>& sizes, DType dtype = kFloat64);
 // `program` for inputs like `inputs`, as the engines get it.
 internal::Function Traced(const Program& program, const Tensors& inputs);
 internal::Function Optimized(const Program& program, const Tensors& inputs);
+
+// The lines of its plan that are inside loops and start with `word`.
+Names InLoops(const Program& program, const Tensors& inputs, std::string_view word, const char* cpu = "");
 
 // It keeps subnormal numbers, as eager ops do.
 absl::StatusOr<Tensors> RunNatively(const Program& program, const Tensors& inputs, const std::string& cpu = "");
