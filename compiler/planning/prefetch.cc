@@ -22,10 +22,10 @@ constexpr int64_t kMaxFetchedBytes = int64_t{512} * kCacheLine;
 constexpr int64_t kPieceBytes = int64_t{4} * kCacheLine;
 
 // A kernel asks for such an item, step by step. On an AMD EPYC with 48 KiB of first-level cache, that made runs 10 to
-// 20% faster with items of 32 to 128 KiB. A much larger one would not stay in the second level.
+// 20% faster with items of 16 to 128 KiB. A much larger one would not stay in the second level.
 bool IsLarge(const Target& target, const Storage& list) {
   const int64_t bytes = list.bytes().typical();
-  return list.kind == Storage::Kind::kList && 2 * bytes >= target.cache_bytes && bytes <= 8 * target.cache_bytes;
+  return list.kind == Storage::Kind::kList && 8 * bytes >= target.cache_bytes && bytes <= 8 * target.cache_bytes;
 }
 
 // The instructions of each step, which a prefetch can hide behind. Zero unless the steps go through about one `item`.
@@ -37,8 +37,9 @@ int RoomFor(const Kernel& kernel, Dim item) {
   return CostOf(kernel.terms) / static_cast<int>(1 + taken);
 }
 
-// Only a kernel after the first read of an item is sure to know its index.
-void PrefetchLargeItems(Program& program, Block& body) {
+// Only the kernels from the first read of an item on are sure to know its index, and a later one has more time to
+// spare. Returns the lists that it found one for.
+std::set<StorageId> PrefetchLargeItems(Program& program, Block& body) {
   struct Reader {
     Kernel* kernel;
     std::vector<Address> new_items;
@@ -56,17 +57,21 @@ void PrefetchLargeItems(Program& program, Block& body) {
       }
     });
   }
+  std::set<StorageId> fetched;
   std::vector<Kernel*> warm;
   for (const auto& [kernel, new_items] : std::views::reverse(readers)) {
     for (const Address& item : new_items) {
       const Storage& list = program.storages[item.storage];
       const auto best = std::ranges::max_element(warm, {}, [&](const Kernel* k) { return RoomFor(*k, list.size); });
-      if (best == warm.end() || RoomFor(**best, list.size) == 0) continue;
-      const View before = DenseView({item.storage, 0 - list.size, item.indices}, (*best)->shape);
-      (*best)->terms.push_back({.operation = {Opcode::kPrefetch, list.dtype}, .view = before});
+      Kernel& chosen = best != warm.end() && RoomFor(**best, list.size) > 0 ? **best : *kernel;
+      if (RoomFor(chosen, list.size) == 0) continue;
+      const View before = DenseView({item.storage, 0 - list.size, item.indices}, chosen.shape);
+      chosen.terms.push_back({.operation = {Opcode::kPrefetch, list.dtype}, .view = before});
+      fetched.insert(item.storage);
     }
     if (new_items.empty() && warm.size() < kMaxCandidates) warm.push_back(kernel);
   }
+  return fetched;
 }
 
 // Whether it is the offset of a list's last item, from a length that the loop carries.
@@ -78,19 +83,21 @@ bool IsOfLastItem(const Program& program, ValueId index) {
          program.values[position->operands[1]].operation == IntConstant(kInt64, -1);
 }
 
-// The prefetches of the small items that come before those which `body` pops, in the order of their first reads.
-std::vector<Instruction> PiecesOfSmallItems(Program& program, Block& body) {
+// The prefetches of the small items that come before those which `body` pops, in the order of their first reads. It
+// leaves out the lists that are `seen`.
+std::vector<Instruction> PiecesOfSmallItems(Program& program, Block& body, std::set<StorageId> seen) {
   std::vector<Instruction> pieces;
-  std::set<StorageId> seen;
   int64_t room = kMaxFetchedBytes;
   const auto add_pieces = [&](const Access& access) {
     const Address& item = access.address;
     if (item.indices.size() != 1 || access.writes || !IsOfLastItem(program, item.indices[0])) return;
     const Storage& list = program.storages[item.storage];
-    if (list.kind != Storage::Kind::kList || !list.size.known() || IsLarge(program.target, list)) return;
+    if (list.kind != Storage::Kind::kList || !list.size.known()) return;
     // Items under a line long make a plain stream, which a processor does foresee.
     const int64_t bytes = list.bytes().value();
-    if (bytes < kCacheLine || bytes > room || !seen.insert(item.storage).second) return;
+    if (bytes < kCacheLine || bytes > room || 2 * bytes >= program.target.cache_bytes ||
+        !seen.insert(item.storage).second)
+      return;
     room -= bytes;
     const int64_t piece = kPieceBytes / static_cast<int64_t>(SizeOf(list.dtype));
     for (int64_t left = list.size.value(); left > 0; left -= piece) {
@@ -113,8 +120,8 @@ double TimeOf(const Program& program, const Statement& statement) {
 }
 
 // The pieces are spread over the trip, as a processor can wait for only so many lines at once.
-void PrefetchSmallItems(Program& program, Block& body) {
-  const std::vector<Instruction> pieces = PiecesOfSmallItems(program, body);
+void PrefetchSmallItems(Program& program, Block& body, const std::set<StorageId>& fetched) {
+  const std::vector<Instruction> pieces = PiecesOfSmallItems(program, body, fetched);
   if (pieces.empty()) return;
   double total_time = 0;
   absl::flat_hash_set<ValueId> not_yet_made;
@@ -141,8 +148,8 @@ void PrefetchTapes(Program& program) {
   ForEachWithin(program.body, [&](Statement& statement) {
     auto* loop = statement.As<Loop>();
     if (loop == nullptr) return;
-    PrefetchLargeItems(program, loop->body);
-    PrefetchSmallItems(program, loop->body);
+    const std::set<StorageId> fetched = PrefetchLargeItems(program, loop->body);
+    PrefetchSmallItems(program, loop->body, fetched);
   });
 }
 

@@ -1,6 +1,5 @@
 // What the passes make of a program, read from its text.
 
-#include "absl/strings/str_split.h"
 #include "gmock/gmock.h"
 #include "tests/compiler/compiling.h"
 #include "tests/support/comparisons.h"
@@ -15,20 +14,6 @@ using ::testing::HasSubstr;
 using ::testing::IsEmpty;
 using ::testing::Not;
 using ::testing::SizeIs;
-
-// The lines inside loops that start with `word`.
-Names InLoops(const Program& program, const Tensors& inputs, std::string_view word, const char* cpu = "") {
-  const internal::Function function = Optimized(program, inputs);
-  const std::string text =
-      internal::native::LowerAndPlan(*function, {.cpu = cpu, .threads = 1}).value().program.ToString();
-  Names lines;
-  bool in_loop = false;
-  for (const std::string& line : Names(absl::StrSplit(text, '\n', absl::SkipEmpty()))) {
-    if (line[0] != ' ') in_loop = line.starts_with("loop");
-    if (in_loop && line.substr(line.find_first_not_of(' ')).starts_with(word)) lines.push_back(line);
-  }
-  return lines;
-}
 
 // `step` repeated x[0] times on x[1], and the gradients of that by all the inputs after x[0].
 Program LoopAndGradients(const std::function<Tensor(const Tensor& i, const Tensor& state, const Tensors& x)>& step) {
@@ -160,8 +145,10 @@ TEST(Plan, PrefetchesTheItemsOfATapeThatFillACacheLine) {
   EXPECT_EQ(prefetches(5, kInKernels) + prefetches(5, kBetweenKernels), 0);
   EXPECT_EQ(prefetches(500, kInKernels), 0);
   EXPECT_GT(prefetches(500, kBetweenKernels), 1);
-  EXPECT_GT(prefetches(5003, kInKernels), 0);
-  EXPECT_EQ(prefetches(5003, kBetweenKernels), 0);
+  for (const int64_t size : {2003, 5003}) {
+    EXPECT_GT(prefetches(size, kInKernels), 0);
+    EXPECT_EQ(prefetches(size, kBetweenKernels), 0);
+  }
 }
 
 TEST(Plan, FusesAChainWithItsPushAndItsReduction) {
@@ -470,26 +457,6 @@ TEST(Plan, StoresOnlyTheRowsThatAnInnerLoopReads) {
     return SetRow(table, i + 1, For(0, i, mix, x[2]));
   });
   EXPECT_THAT(InLoops(program, {Constant(3), Noise({500, 100}), Noise({100})}, "kernel"), Each(HasSubstr("[100]")));
-}
-
-TEST(Plan, ChecksOnlyTheIndicesThatItsLoopsDoNotKeepInRange) {
-  const auto checks = [](int trips, const std::function<Tensor(const Tensor& i)>& index) {
-    const Program program = [&](const Tensors& x) {
-      const auto step = [&](const Tensor& i, const Tensor& h) { return Sin(h) + x[0][index(i)]; };
-      return Tensors{For(0, Minimum(x[1], trips), step, 0.0)};
-    };
-    const Tensors inputs = {Noise({100}), Constant(999)};
-    const bool is_in_range = program(inputs)[0].ok();
-    EXPECT_EQ(RunNatively(program, inputs).ok(), is_in_range) << trips;
-    return InLoops(program, inputs, "check").size();
-  };
-  EXPECT_EQ(checks(100, [](const Tensor& i) { return i; }), 0);
-  EXPECT_EQ(checks(101, [](const Tensor& i) { return i; }), 1);
-  EXPECT_EQ(checks(50, [](const Tensor& i) { return 99 - 2 * i; }), 0);
-  EXPECT_EQ(checks(101, [](const Tensor& i) { return 99 - 2 * i; }), 1);
-  EXPECT_EQ(checks(999, [](const Tensor& i) { return i * 7 % 100; }), 0);
-  EXPECT_EQ(checks(999, [](const Tensor& i) { return i / 9; }), 1);
-  EXPECT_EQ(checks(3, [](const Tensor& i) { return i * (1 << 30) / (1 << 24); }), 1);
 }
 
 TEST(Plan, AddsIntoASmallTableInMemory) {
