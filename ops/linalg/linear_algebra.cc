@@ -6,6 +6,7 @@
 #include "loopgrad/graph/errors.h"
 #include "loopgrad/ops/array/array_rules.h"
 #include "loopgrad/ops/array/diagonals.h"
+#include "loopgrad/ops/array/joining.h"
 #include "loopgrad/ops/array/shapes_of.h"
 #include "loopgrad/ops/linalg/factorizations.h"
 #include "loopgrad/ops/linalg/matrix_batches.h"
@@ -247,9 +248,22 @@ void LogDeterminantVjp(VjpContext& c) {
   c.Add(0, Times(AsMatrices(c.cotangent(1)), LogDeterminantSlope(c.input(0), !IsFinite(c.output(1)))));
 }
 
-// A singular matrix has a finite slope that this formula cannot give, so one that is used is an error.
+// Undefined unless the matrices are known to be of order 2 or 3.
+Tensor Cofactors(const Tensor& a) {
+  const Type type = TypeOf(a);
+  if (type.rank() < 2 || (type.dims().back() != 2 && type.dims().back() != 3)) return {};
+  const Tensors rows = Unstack(a, static_cast<int>(type.dims().back().value()), -2);
+  if (rows.size() == 3) return Stack({Cross(rows[1], rows[2]), Cross(rows[2], rows[0]), Cross(rows[0], rows[1])}, -2);
+  const Tensors top = Unstack(rows[0], 2, -1);
+  const Tensors bottom = Unstack(rows[1], 2, -1);
+  return ReshapeAs(Stack({bottom[1], -bottom[0], -top[1], top[0]}, -1), a);
+}
+
+// A larger matrix that is singular has a finite slope which its inverse cannot give, so one that is used is an error.
 void DeterminantVjp(VjpContext& c) {
   const Tensor d = c.cotangent();
+  if (const Tensor cofactors = Cofactors(c.input(0)); cofactors.defined())
+    return c.Add(0, Times(AsMatrices(d), Conj(cofactors)));
   const Tensor slope = LogDeterminantSlope(c.input(0), d == 0 && !(Abs(c.output()) > 0));
   const Tensor determinant = IsComplex(d.dtype()) ? Conj(c.output()) : c.output();
   c.Add(0, Times(AsMatrices(Times(d, determinant)), slope));

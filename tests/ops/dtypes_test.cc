@@ -258,7 +258,10 @@ TEST(ComplexNumbers, HaveDeterminants) {
 
   const Tensor singular = a * Complexes({0, 1, 1});
   EXPECT_THAT(ElementsOf(Abs(Det(singular))), ::testing::Each(0));
-  EXPECT_TRUE(Fails(Jit(Grad([](const Tensor& z) { return Sum(Real(Det(z))); }))(singular), "not invertible"));
+  const auto slope = Jit(Grad([](const Tensor& z) { return Sum(Real(Det(z))); }));
+  const auto by_formula = Grad([&](const Tensor& z) { return Sum(Real(by_cofactors(z))); });
+  EXPECT_TRUE(Succeeds(Compare(slope(singular), by_formula(singular))));
+  EXPECT_TRUE(Fails(slope(Zeros({4, 4}, kComplex128)), "not invertible"));
 }
 
 TEST(ComplexNumbers, PassThroughCompiledLoopsBranchesAndTapes) {

@@ -86,6 +86,11 @@ TEST(Decompositions, WithFullBasesFollowAMatrixWhoseFirstColumnStaysAnAxis) {
   EXPECT_TRUE(Succeeds(Trial(basis, {Wavy({5, 2})}).CheckDerivatives()));
 }
 
+TEST(Determinants, OfSmallMatricesHaveDerivativesWhereThoseAreSingular) {
+  const Program program = [](const Tensors& x) { return Tensors{Det(x[0]), Det(x[1])}; };
+  EXPECT_TRUE(Succeeds(Trial(program, {Ones({2, 2}), Stack({Ones({3, 3}), Counting({3, 3})})}).CheckDerivatives()));
+}
+
 TEST(Decompositions, RunInCompiledLoopsAndOnLanes) {
   const Program program = [](const Tensors& x) {
     const auto iterate = [](const Tensor& a) {
