@@ -5,13 +5,18 @@
 namespace loopgrad::internal::native {
 namespace {
 
-// Has the users of each choice with a constant condition use what it chooses.
+// Has the users of each choice with a constant condition use what it chooses, and those of an integer plus zero use
+// that.
 void SettleChoices(Formula& formula, absl::Span<int* const> roots) {
   std::vector<int> stand_ins;
   for (Term& term : formula) {
     for (int& operand : term.operands) operand = stand_ins[operand];
     if (term.operation.code == Opcode::kInside && term.view.bounds.empty()) term = {ConstantOf(kBool, 1)};
     stand_ins.push_back(static_cast<int>(stand_ins.size()));
+    const DType dtype = term.operation.dtype;
+    if (term.operation.code == Opcode::kAdd && IsInteger(dtype) &&
+        formula[term.operands[1]].operation == ConstantOf(dtype, 0))
+      stand_ins.back() = term.operands[0];
     if (term.operation.code != Opcode::kSelect) continue;
     const Operation& condition = formula[term.operands[0]].operation;
     if (condition.code == Opcode::kConstant) stand_ins.back() = term.operands[condition.immediate != 0 ? 1 : 2];

@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "llvm/Analysis/VectorUtils.h"
+#include "llvm/IR/PatternMatch.h"
 #include "loopgrad/graph/errors.h"
 
 namespace loopgrad::internal::native {
@@ -96,11 +97,25 @@ Value* OnFloats(Emitter& e, const Operation& operation, Value* a, Value* b) {
   }
 }
 
+// No processor divides vectors of integers, but a double's quotient has the right whole part for numbers of 52 bits.
+Value* Quotient(Emitter& e, Value* a, Value* b) {
+  const bool is_wide = a->getType()->isIntOrIntVectorTy(64);
+  const bool has_short_cut = is_wide ? match(b, llvm::PatternMatch::m_Power2()) : llvm::isa<llvm::Constant>(b);
+  if (Emitter::LanesOf(a) == 1 || has_short_cut || (is_wide && !e.target().has_masks)) return e.CreateSDiv(a, b);
+  llvm::Type* doubles = e.TypeOf(kFloat64, Emitter::LanesOf(a));
+  Value* quotient = e.CreateFPToSI(e.CreateFDiv(e.CreateSIToFP(a, doubles), e.CreateSIToFP(b, doubles)), a->getType());
+  if (!is_wide) return quotient;
+  Value* size = e.CreateBinaryIntrinsic(intrinsic::abs, a, e.getFalse());
+  Value* fits = e.CreateICmpULT(size, llvm::ConstantInt::get(a->getType(), int64_t{1} << 52));
+  return e.OrElse(fits, quotient, [&] { return e.CreateSDiv(a, b); });
+}
+
 // The processor traps on a divisor of zero, and on the lowest integer divided by -1.
 Value* Divide(Emitter& e, Opcode code, Value* a, Value* b) {
   Value* negates = e.CreateICmpEQ(b, llvm::Constant::getAllOnesValue(b->getType()));
   Value* safe = e.CreateSelect(e.CreateOr(negates, e.CreateIsNull(b)), llvm::ConstantInt::get(b->getType(), 1), b);
-  return code == Opcode::kRem ? e.CreateSRem(a, safe) : e.CreateSelect(negates, e.CreateNeg(a), e.CreateSDiv(a, safe));
+  if (code == Opcode::kDiv) return e.CreateSelect(negates, e.CreateNeg(a), Quotient(e, a, safe));
+  return Emitter::LanesOf(a) == 1 ? e.CreateSRem(a, safe) : e.CreateSub(a, e.CreateMul(Quotient(e, a, safe), safe));
 }
 
 Value* OnIntegers(Emitter& e, Opcode code, Value* a, Value* b) {

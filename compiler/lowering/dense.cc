@@ -28,6 +28,30 @@ Address Evaluate(Builder& b, const Dims& shape, const Formula& formula) {
   return buffer;
 }
 
+// For the `storage` that has the elements of `x` in their order. The coordinates of an index each get their own.
+void NoteRanges(Builder& b, const Dense& x, StorageId storage) {
+  constexpr int64_t kMaxCoordinates = 4;
+  if (!IsInteger(x->dtype) || x->size() == 0) return;
+  const int64_t width = x->rank() > 0 && x->shape.back().known() && x->shape.back().value() <= kMaxCoordinates
+                            ? x->shape.back().value()
+                            : 1;
+  std::vector<Ranges::Range> columns(width, RangeOf(b, x));
+  for (int64_t column = 0; width > 1 && column < width; ++column) {
+    AxisMap map = AxisMap::Over(x->shape);
+    map.origin.back() = column;
+    map.axes.back().size = 1;
+    const auto follows = [&](const Term& term) { return !term.has_view() || CanRemap(term.view, map); };
+    if (x->is_small()) {
+      ValueIds scalars;
+      for (int64_t i = column; i < std::ssize(x->scalars); i += width) scalars.push_back(x->scalars[i]);
+      columns[column] = RangeOf(b, FromScalars(b, x->dtype, map.shape(), std::move(scalars)));
+    } else if (std::ranges::all_of(x->formula, follows)) {
+      columns[column] = b.ranges().Of(Remapped(x->formula, map), map.shape());
+    }
+  }
+  b.ranges().NoteElements(storage, std::move(columns));
+}
+
 }  // namespace
 
 Dense FromScalars(Builder& b, DType dtype, Dims shape, ValueIds scalars) {
@@ -47,6 +71,7 @@ Dense FromConstant(Builder& b, const Array& array) {
   x->formula = {LoadOf(array.dtype(), DenseView(start, shape))};
   if (!b.IsSmall(x->shape)) return x;
   for (int64_t i = 0; i < array.size(); ++i) x->scalars.push_back(b.Constant(ElementOf(array, i)));
+  NoteRanges(b, x, start.storage);
   return x;
 }
 
@@ -117,7 +142,7 @@ void Materialize(Builder& b, const Dense& x) {
   const Builder::Outside outside(b, std::min(x->level, SteadyLevel(b, x)));
   const View view = DenseView(b.NewBuffer(x->dtype, x->size()), x->shape);
   Write(b, x, view, /*defines=*/true);
-  if (IsInteger(x->dtype) && x->size() != 0) b.ranges().NoteElements(view.start.storage, RangeOf(b, x));
+  NoteRanges(b, x, view.start.storage);
   x->formula = {LoadOf(x->dtype, view)};
 }
 

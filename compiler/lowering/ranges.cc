@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <limits>
+#include <numeric>
 
 #include "absl/numeric/int128.h"
 
@@ -55,6 +56,17 @@ std::optional<Range> ResultOf(const Operation& operation, Range a, Range b) {
     default:
       return std::nullopt;
   }
+}
+
+// Of what a `load` reads within its bounds, from a storage with such `columns`.
+Range OfView(absl::Span<const Range> columns, const Term& load, const Dims& shape) {
+  const int64_t width = std::ssize(columns);
+  const Address& start = load.view.start;
+  bool stays_in_column = load.operands.empty() && start.indices.empty() && start.offset.known();
+  for (size_t axis = 0; axis < shape.size(); ++axis)
+    stays_in_column &= shape[axis] == 1 || ExactQuotient(load.view.strides[axis], width).is_fixed();
+  if (stays_in_column) return columns[(start.offset.value() % width + width) % width];
+  return std::accumulate(columns.begin(), columns.end(), columns[0], Hull);
 }
 
 // `ranges` are those of the earlier terms. An index is wrapped round by shifting it on one side of a bound.
@@ -123,7 +135,8 @@ std::optional<Range> Ranges::OfLeaf(const Term& term, const Dims& shape) const {
   }
   const auto known = term.is_load() ? of_storages_.find(term.view.start.storage) : of_storages_.end();
   if (known == of_storages_.end()) return std::nullopt;
-  return term.view.bounds.empty() ? known->second : Hull(known->second, {0, 0});
+  const Range inside = OfView(known->second, term, shape);
+  return term.view.bounds.empty() ? inside : Hull(inside, {0, 0});
 }
 
 Range Ranges::Of(const Formula& formula, const Dims& shape) const {
@@ -165,8 +178,10 @@ void Ranges::Narrow(ValueId value, Range range) {
 void Ranges::NarrowElements(StorageId storage, Range range) {
   const auto known = of_storages_.find(storage);
   if (known == of_storages_.end()) return;
-  const Range both = {std::max(known->second.least, range.least), std::min(known->second.most, range.most)};
-  if (both.least <= both.most) known->second = both;
+  for (Range& column : known->second) {
+    const Range both = {std::max(column.least, range.least), std::min(column.most, range.most)};
+    if (both.least <= both.most) column = both;
+  }
 }
 
 void Ranges::Assume(ValueId condition, ValueId counter) {

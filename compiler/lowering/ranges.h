@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <optional>
 #include <utility>
+#include <vector>
 
 #include "absl/container/flat_hash_map.h"
 #include "absl/container/flat_hash_set.h"
@@ -31,8 +32,8 @@ class Ranges {
 
   // `value` lies in `range` wherever it is used from now on.
   void Narrow(ValueId value, Range range);
-  // So do the elements of `storage`, which will not change.
-  void NoteElements(StorageId storage, Range range) { of_storages_[storage] = range; }
+  // So do the elements of `storage`, which will not change. It is made of rows with one for each of the `columns`.
+  void NoteElements(StorageId storage, std::vector<Range> columns) { of_storages_[storage] = std::move(columns); }
   // The same for its later readers alone. It does nothing unless that was noted, as any other storage may yet change.
   void NarrowElements(StorageId storage, Range range);
   // For the body of a loop that goes on while `condition` holds. Its variable `counter` moves from `start` by `step`.
@@ -47,7 +48,7 @@ class Ranges {
 
   const Program& program_;
   absl::flat_hash_map<ValueId, Range> narrowed_;
-  absl::flat_hash_map<StorageId, Range> of_storages_;
+  absl::flat_hash_map<StorageId, std::vector<Range>> of_storages_;
   absl::flat_hash_set<std::pair<ValueId, ValueId>> is_less_;
 };
 

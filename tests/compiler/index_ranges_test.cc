@@ -61,6 +61,23 @@ TEST(IndexRanges, SpareTheChecksOfTensorsThatAreWrappedOrClipped) {
   for (const Index& index : unsafe) EXPECT_TRUE(Fails(RunNatively(Particles(index), inputs).status(), "out of range"));
 }
 
+TEST(IndexRanges, AreKeptForEachCoordinate) {
+  const auto wrapped_at = [](int rows, int columns) -> Program {
+    return [=](const Tensors& x) {
+      const auto step = [&](const Tensor& /*i*/, const Tensor& places) {
+        const Tensor cells =
+            (Cast(Floor(places), kInt32) + Constant<int32_t>({0, 1}, {2})) % Constant<int32_t>({rows, columns}, {2});
+        return places + Gather(x[1], cells);
+      };
+      return Tensors{For(0, 3, step, x[0])};
+    };
+  };
+  const Tensors inputs = {200 * Noise({300, 2}), Noise({7, 11, 2})};
+  EXPECT_THAT(InLoops(wrapped_at(7, 11), inputs, "check"), ::testing::IsEmpty());
+  EXPECT_TRUE(Succeeds(AgreesWithKernels(wrapped_at(7, 11), inputs)));
+  EXPECT_TRUE(Fails(RunNatively(wrapped_at(11, 7), inputs).status(), "out of range"));
+}
+
 TEST(IndexRanges, OfALoopsStateAreCheckedAgainAfterIt) {
   const Program program = [](const Tensors& x) {
     const auto step = [&](const Tensor& /*i*/, const Tensor& cells, const Tensor& sum) {
@@ -103,6 +120,27 @@ TEST(IndexRanges, ChangeNoResultOfIntegers) {
     return results;
   };
   EXPECT_TRUE(Succeeds(AgreesWithKernels(program, {numbers})));
+}
+
+template <typename T>
+void ExpectExactQuotients() {
+  constexpr T kMost = std::numeric_limits<T>::max();
+  std::vector<T> numbers = {-kMost - 1, kMost, kMost - 1, -1, 1, 3, -7, 49};
+  for (int shift = 3; shift < std::numeric_limits<T>::digits; shift += 7)
+    numbers.insert(numbers.end(),
+                   {(T{1} << shift) - 1, T{1} << shift, -(T{1} << shift) - 1, 49 * (T{1} << (shift / 2))});
+  const Tensor x = Constant<T>(numbers, {std::ssize(numbers)});
+  const Program program = [](const Tensors& given) {
+    const Tensor a = ExpandDims(given[0], 1);
+    return Tensors{FloorDiv(a, given[0]), a % given[0], TruncateDiv(a, given[0]), TruncateMod(a, given[0]),
+                   given[0] % 49};
+  };
+  EXPECT_TRUE(Succeeds(AgreesWithKernels(program, {x})));
+}
+
+TEST(IntegerDivision, OfVectorsIsExactForEveryMagnitude) {
+  ExpectExactQuotients<int32_t>();
+  ExpectExactQuotients<int64_t>();
 }
 
 }  // namespace
