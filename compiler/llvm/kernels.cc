@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <set>
 #include <tuple>
 
 #include "llvm/IR/Module.h"
@@ -120,25 +121,31 @@ class KernelEmitter {
     });
   }
 
-  // One step on each row of the strip. What they all combine into stays in registers meanwhile.
-  void EmitStrip(const Step& step) {
+  // The `steps` on each row of the strip. What they all combine into stays in registers meanwhile.
+  void EmitStrip(absl::Span<const Step> steps) {
     const auto first_row = std::tuple(indices_, rows_, are_rows_inside_, uniform_);
     Values places;
     Values sums;
-    for (size_t k = 0; k < kernel_.outputs.size(); ++k) {
-      if (!RowSteps::ReducesColumns(kernel_.outputs[k])) continue;
-      const DType dtype = kernel_.stored_dtype_of(kernel_.outputs[k]);
-      places.push_back(e_.Offset(rows_[kernel_.terms.size() + k], dtype, step.column));
-      sums.push_back(step.mask ? e_.LoadWhere(step.mask, places.back(), dtype)
-                               : e_.Load(places.back(), dtype, step.lanes));
+    for (const Step& step : steps) {
+      for (size_t k = 0; k < kernel_.outputs.size(); ++k) {
+        if (!RowSteps::ReducesColumns(kernel_.outputs[k])) continue;
+        const DType dtype = kernel_.stored_dtype_of(kernel_.outputs[k]);
+        places.push_back(e_.Offset(rows_[kernel_.terms.size() + k], dtype, step.column));
+        sums.push_back(step.mask ? e_.LoadWhere(step.mask, places.back(), dtype)
+                                 : e_.Load(places.back(), dtype, step.lanes));
+      }
     }
+    const size_t per_step = sums.size() / steps.size();
     e_.For(strip_->begin, strip_->end, 1, sums, [&](Value* index) {
       indices_.back() = index;
       StartRow();
-      EmitStepOfRow(SpreadUniformTerms(step.lanes), step, sums);
+      for (size_t s = 0; s < steps.size(); ++s)
+        EmitStepOfRow(SpreadUniformTerms(steps[s].lanes), steps[s], absl::MakeSpan(sums).subspan(s * per_step));
     });
-    for (size_t r = 0; r < sums.size(); ++r)
-      step.mask ? e_.StoreWhere(step.mask, places[r], sums[r]) : e_.Store(places[r], sums[r]);
+    for (size_t r = 0; r < sums.size(); ++r) {
+      Value* mask = steps[r / per_step].mask;
+      mask ? e_.StoreWhere(mask, places[r], sums[r]) : e_.Store(places[r], sums[r]);
+    }
     std::tie(indices_, rows_, are_rows_inside_, uniform_) = first_row;
   }
 
@@ -233,15 +240,27 @@ class KernelEmitter {
   }
 
   void EmitBetweenCuts(Values& sums) {
+    // The short steps at the end of a strip would each wait for their own sums, so they join the last whole one.
+    const int64_t joint =
+        strip_ && !(range_ && kernel_.splits_rows()) ? row_.StartOfJointSteps() : row_.length().value();
+    std::set<int64_t> cuts = row_.Cuts();
+    if (joint > 0) cuts.insert(joint);
+    std::vector<Step> last_steps;
     int64_t begin = 0;
-    for (int64_t end : row_.Cuts()) {
+    for (int64_t end : cuts) {
       const int lanes = static_cast<int>(std::min<int64_t>(row_.lanes(), end - begin));
+      if (begin >= joint) {
+        last_steps.push_back({e_.Int(begin), lanes, begin});
+        begin = end;
+        continue;
+      }
       if (lanes < row_.lanes()) row_sums_.Narrow(sums, lanes);
       const Values terms = SpreadUniformTerms(lanes);
       const int64_t count = (end - begin) / lanes;
       const int64_t in_loop = !is_at_edge_ && row_.AreWorthUnrolling(count) ? 1 : count;
       for (; begin < end; begin += in_loop * lanes) EmitSteps(terms, begin, e_.Int(in_loop), lanes, sums);
     }
+    if (!last_steps.empty()) EmitStrip(last_steps);
   }
 
   // The steps that an end of the row or a bound near it runs through have masks, and come last.
@@ -307,11 +326,11 @@ class KernelEmitter {
   }
 
   void EmitStep(const Values& terms, const Step& step, Values& sums) {
-    strip_ ? EmitStrip(step) : EmitStepOfRow(terms, step, sums);
+    strip_ ? EmitStrip({step}) : EmitStepOfRow(terms, step, absl::MakeSpan(sums));
   }
 
   // The `sums` are those of the columns in a strip, and else those of the row.
-  void EmitStepOfRow(Values terms, const Step& step, Values& sums) {
+  void EmitStepOfRow(Values terms, const Step& step, absl::Span<Value*> sums) {
     for (size_t i = 0; i < terms.size(); ++i) {
       if (!row_.varies(i) || terms[i] != nullptr) continue;
       if (const Record* record = step.mask ? nullptr : RecordOf(loaded_records_, i, step.lanes)) {
@@ -320,7 +339,7 @@ class KernelEmitter {
         terms[i] = Evaluate(i, terms, step);
       }
     }
-    auto sum = sums.begin();
+    auto* sum = sums.begin();
     for (size_t k = 0; k < kernel_.outputs.size(); ++k) {
       const Kernel::Output& output = kernel_.outputs[k];
       Value* value = e_.Spread(terms[output.term], step.lanes);

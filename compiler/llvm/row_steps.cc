@@ -117,6 +117,14 @@ int64_t RowSteps::ChooseRowsInStrip() const {
   return std::min(std::max(target_.cache_bytes / row_bytes, kRowsInLongStrip), rows.most());
 }
 
+int64_t RowSteps::StartOfJointSteps() const {
+  const int64_t end = length().value();
+  const int64_t first_short = end / lanes_ * lanes_;
+  const int64_t last_whole = std::max<int64_t>(first_short - lanes_, 0);
+  const int64_t sums = std::ranges::count_if(kernel_.outputs, ReducesColumns) * (end - last_whole) / RegisterLanes();
+  return first_short < end && 2 * sums <= target_.vector_registers ? last_whole : first_short;
+}
+
 bool RowSteps::IsLongSum(const Kernel::Output& output) const {
   return Reduces(output) && output.combine == Opcode::kAdd && kernel_.dtype_of(output) == kFloat32 &&
          length().most() > kMaxFloat32Chain * lanes_;

@@ -43,6 +43,8 @@ class RowSteps {
   static bool ReducesColumns(const Kernel::Output& output);
   // The number of rows that each step goes down before the next is made.
   int64_t RowsInStrip() const { return rows_in_strip_; }
+  // The column of a row of known length from which all steps go down a strip together.
+  int64_t StartOfJointSteps() const;
   // The number of rows whose sums are folded together.
   int RowsInGroup() const;
 

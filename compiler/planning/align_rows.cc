@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <map>
+#include <set>
 
 #include "loopgrad/compiler/ir/accesses.h"
 #include "loopgrad/compiler/ir/disjoint_sets.h"
@@ -15,6 +16,7 @@ using Kind = Storage::Kind;
 
 // A row has at least so many elements for each one of its padding, which takes room in the caches too.
 constexpr int64_t kMinUsedPerPadding = 5;
+constexpr int64_t kMinVectorsInNewRow = 8;
 
 // The longest stretch of a storage of `size` elements that a view with merged axes goes along as one row.
 int64_t WidthFor(const View& view, const Dims& shape, int64_t size) {
@@ -35,9 +37,12 @@ class RowAligner {
     std::map<int, std::vector<StorageId>> members;
     for (const auto& [id, statements] : users_) members[families_.Root(id)].push_back(id);
     for (const auto& [root, family] : members) {
-      const int64_t width = widths_[std::ranges::max(family, {}, [&](StorageId id) { return widths_[id]; })];
-      if (!std::ranges::all_of(family, [&](StorageId id) { return GainsBy(id, width) && CanPad(id, width); })) continue;
-      for (StorageId id : family) Pad(id, width);
+      for (const int64_t width : WidthsToTry(family)) {
+        if (!std::ranges::all_of(family, [&](StorageId id) { return GainsBy(id, width) && CanPad(id, width); }))
+          continue;
+        for (StorageId id : family) Pad(id, width);
+        break;
+      }
     }
     program_.values.insert(program_.values.end(), new_values_.begin(), new_values_.end());
     ExpandEach(program_.body, [&](Statement& statement, Block& /*before*/, Block& after) {
@@ -59,14 +64,23 @@ class RowAligner {
     }
   }
 
-  // No kernel in a loop is to get more rows than it has. The two sides of a copy are a family with one layout, so that
-  // they can still change places.
+  // The narrowest first. A kernel in a loop may get more rows than it has only if those are long.
+  std::set<int64_t> WidthsToTry(const std::vector<StorageId>& family) const {
+    std::set<int64_t> widths = {0};
+    for (StorageId id : family) widths.insert(widths_[id].begin(), widths_[id].end());
+    const int64_t least =
+        std::min(*widths.rbegin(), kMinVectorsInNewRow * program_.target.lanes(program_.storages[family[0]].dtype));
+    widths.erase(widths.begin(), widths.lower_bound(least));
+    return widths;
+  }
+
+  // The two sides of a copy are a family with one layout, so that they can still change places.
   void Measure(Kernel kernel) {
     MergeAxes(kernel);
     ForEachView(kernel, [&](const View& view) {
       const StorageId id = view.start.storage;
       if (id == kNone) return;
-      widths_[id] = std::max(widths_[id], WidthFor(view, kernel.shape, program_.storages[id].size.typical()));
+      widths_[id].insert(WidthFor(view, kernel.shape, program_.storages[id].size.typical()));
     });
     const auto is_whole = [&](const View& view) {
       const Storage& storage = program_.storages[view.start.storage];
@@ -179,7 +193,7 @@ class RowAligner {
 
   Program& program_;
   DisjointSets families_;
-  std::vector<int64_t> widths_;
+  std::vector<std::set<int64_t>> widths_;
   std::map<StorageId, std::vector<Statement*>> users_;
   std::map<ValueId, std::map<int64_t, ValueId>> scaled_;  // By index, and by its new factor.
   std::vector<Instruction> new_values_;

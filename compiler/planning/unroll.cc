@@ -28,10 +28,14 @@ bool IsShort(const Kernel& kernel, int64_t longest) {
          length.value() * std::ssize(kernel.terms) <= kMaxUnrolledTerms && !Scatters(kernel);
 }
 
-bool CanUnroll(const Kernel& kernel) {
-  return IsShort(kernel, kMaxUnrolled) &&
-         !(Gathers(kernel) && std::has_single_bit<uint64_t>(kernel.shape.back().value()));
+// A gathered row that fills a vector is best moved as one, unless it is then stored by columns.
+bool MovesWholeRows(const Kernel& kernel) {
+  const auto is_by_columns = [](const Kernel::Output& output) { return IsScattered(output.view.strides.back()); };
+  return Gathers(kernel) && std::has_single_bit<uint64_t>(kernel.shape.back().value()) &&
+         std::ranges::none_of(kernel.outputs, is_by_columns);
 }
+
+bool CanUnroll(const Kernel& kernel) { return IsShort(kernel, kMaxUnrolled) && !MovesWholeRows(kernel); }
 
 bool ReducesRows(const Kernel& kernel) {
   return std::ranges::any_of(kernel.outputs, [](const Kernel::Output& output) {
@@ -92,7 +96,8 @@ Kernel UnrolledAlong(const Kernel& kernel, size_t axis) {
 
 Kernel Unrolled(const Kernel& kernel) { return UnrolledAlong(kernel, kernel.shape.size() - 1); }
 
-// The weights of components are often 1, -1 or equal to each other, which saves products once they are known.
+// The weights of components are often 1, -1 or equal to each other, which saves products once they are known. A known
+// divisor of integers saves a division.
 void InlineConstants(const Program& program, Kernel& kernel) {
   for (Term& term : kernel.terms) {
     const Address& start = term.view.start;
@@ -145,15 +150,21 @@ bool UnrollWhere(Program& program, Test can_unroll, Test gains, absl::FunctionRe
 
 void UnrollShortAxes(Program& program) {
   const auto gains = [&](const Kernel& kernel) { return RunsAlongAnotherAxis(program.target, kernel); };
-  UnrollWhere(program, CanUnroll, gains, Unrolled);
+  UnrollWhere(program, CanUnroll, gains, [&](const Kernel& kernel) {
+    Kernel unrolled = Unrolled(kernel);
+    InlineConstants(program, unrolled);
+    return unrolled;
+  });
 }
 
 bool UnrollNeighbours(Program& program) {
-  const auto can_unroll = [](const Kernel& kernel) {
+  const auto can_unroll = [](Kernel kernel) {
+    MergeAxes(kernel);
     return IsShort(kernel, kMaxNeighbours) && ReducesRows(kernel) &&
            kernel.shape.end()[-2].typical() >= kMinGatheredRows;
   };
-  return UnrollWhere(program, can_unroll, GathersElements, [](const Kernel& kernel) {
+  return UnrollWhere(program, can_unroll, GathersElements, [](Kernel kernel) {
+    MergeAxes(kernel);
     Kernel unrolled = Unrolled(kernel);
     CombineInTerms(unrolled);
     return unrolled;

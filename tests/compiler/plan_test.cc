@@ -50,6 +50,22 @@ TEST(Plan, StoresTheMaskOfAMaximumRatherThanASumBeforeIt) {
   ExpectEnginesAgree(program, inputs);
 }
 
+TEST(Plan, WritesOutASumOfGatheredElementsUnderSeveralAxes) {
+  const Program program = LoopAndGradients([](auto&, auto& h, auto& x) {
+    const Tensor routes = Reshape(Range(50 * 3 * 6) * 7 % 150, {50, 3, 6});
+    return Reshape(Sin(Sum(Take(h, routes), 2)), {150}) * x[2];
+  });
+  const Tensors inputs = {Constant(3), Noise({150}), Noise({150})};
+  EXPECT_THAT(InLoops(program, inputs, "kernel [150,6]"), IsEmpty());
+  ExpectEnginesAgree(program, inputs);
+}
+
+TEST(Plan, ReducesColumnsOfAnyNumberTogether) {
+  const Program program = [](const Tensors& x) { return Tensors{Max(x[0] + x[1], 0), Sum(x[0] * x[1], 0)}; };
+  for (const int64_t columns : {7, 13, 32, 45, 63, 77, 131})
+    EXPECT_TRUE(Succeeds(AgreesWithKernels(program, {Noise({45, columns}), Noise({45, 1})}))) << columns;
+}
+
 TEST(Plan, MovesAFewRowsOfATableInRegisters) {
   const Program program = LoopAndGradients([](auto& i, auto& table, auto& x) {
     const Tensor picks = Stack({i, 7 * i % 3, i});
