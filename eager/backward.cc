@@ -199,8 +199,8 @@ bool RunOnNumbers(const Entry& entry, Cotangents& sums, ScalarRules& rules) {
   return true;
 }
 
-// Tied vectors that were not replayed are refused if the derivative also takes another way, as the values may come by
-// that.
+// Tied vectors that still have a cotangent were not replayed. They are refused if the derivative also takes another
+// way, as the values may come by that.
 absl::Status CheckTies(const FewTensors& outputs, const FewTensors& cotangents, const Cotangents& sums) {
   const bool uses_vectors = std::any_of(cotangents.begin() + 1, cotangents.end(), std::mem_fn(&Tensor::defined));
   return uses_vectors && (cotangents[0].defined() || !sums.empty()) ? RefuseTies(outputs) : absl::OkStatus();
@@ -261,7 +261,7 @@ absl::Status GoBackAcrossTies(std::vector<const Entry*> entries, Cotangents& sum
   const auto makes_source = [&](const Entry* entry) {
     return std::ranges::any_of(entry->outputs, [&](const Entry::Output& output) { return sums.IsSource(output.id); });
   };
-  if (!NeedsReplay(entries) || std::ranges::any_of(entries, makes_source)) return absl::OkStatus();
+  if (!ShouldReplay(entries) || std::ranges::any_of(entries, makes_source)) return absl::OkStatus();
   std::vector<TensorId> ys;
   Tensors cotangents;
   for (const Entry* entry : entries) {

@@ -130,7 +130,7 @@ class Accumulator final : public Listener {
   // The tangent of `y` if it was a tie that led to the `refusal`, and else that again.
   Tensor AcrossTies(const Tensor& y, const Tensor& refusal) {
     const std::vector<const Entry*> entries = after_tie_->EntriesSinceTie(y);
-    if (!NeedsReplay(entries)) return refusal;
+    if (!ShouldReplay(entries)) return refusal;
     std::vector<TensorId> xs;
     Tensors tangents;
     for (const Entry::Input* input : InputsFromOutside(entries)) {

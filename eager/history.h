@@ -66,12 +66,11 @@ struct Entry : Note {
 
 // The tensor as the other listeners know it, so that they can differentiate what is made of it.
 Tensor InputOf(const Entry::Input& input);
+// The same for a value that an entry has kept without its identity.
 Tensor Restore(Value value, TensorId id, const std::shared_ptr<Origin>& origin, int result_index);
 
-// These take entries that follow a tie, the latest first.
-
-// Whether they use the vectors, and can be run again.
-bool NeedsReplay(absl::Span<const Entry* const> entries);
+// Whether `entries`, which follow a tie and come latest first, use its vectors in a way that a graph can repeat.
+bool ShouldReplay(absl::Span<const Entry* const> entries);
 // The inputs that the tape follows and none of the entries makes, once each.
 std::vector<const Entry::Input*> InputsFromOutside(absl::Span<const Entry* const> entries);
 // Traces the entries, and calls what `derive` makes of the tensors that then stand for `ys` and `xs`. If the trace

@@ -3,7 +3,9 @@
 
 #include <algorithm>
 #include <functional>
+#include <optional>
 #include <ranges>
+#include <vector>
 
 #include "absl/container/flat_hash_map.h"
 #include "loopgrad/eager/history.h"
@@ -17,33 +19,66 @@
 namespace loopgrad::internal {
 namespace {
 
-// What a tensor is computed from.
-enum Descent : uint8_t { kNeither = 0, kValues = 1, kVectors = 2 };
+// What a tensor is computed from, of the tied values and their vectors.
+struct Descent {
+  bool has_values = false;
+  bool has_vectors = false;
+  // Whether values were taken out or moved, other than by a gather.
+  bool is_rearranged = false;
+  // The indices of the gathers that picked from the values alone, or from the vectors alone.
+  std::vector<Array> picks;
+};
 
-// The graph cannot tell how indices were found, and so whether values and vectors still belong together once the tie
-// has parted. They do if both were picked by the same ones.
-bool PicksValuesAndVectorsAlike(absl::Span<const Entry* const> entries) {
-  absl::flat_hash_map<TensorId, int> descents;
-  std::vector<Array> of_values;
-  std::vector<Array> of_vectors;
-  for (const Entry* entry : std::views::reverse(entries)) {
-    int descent = kNeither;
-    for (const Entry::Input& input : entry->inputs) descent |= descents[input.id];
-    if (descent == kValues && Is(*entry->op, "TopKV2")) return false;
-    if ((descent == kValues || descent == kVectors) && Is(*entry->op, {"GatherV2", "GatherNd"}))
-      (descent == kValues ? of_values : of_vectors).push_back(ValueOf(InputOf(entry->inputs[1]))->array());
-    for (size_t i = 0; i < entry->outputs.size(); ++i)
-      descents[entry->outputs[i].id] = !IsSpectral(*entry->op) ? descent : i == 0 ? kValues : kVectors;
+bool Rearranges(const Entry& entry) {
+  const OpDef& op = *entry.op;
+  if (Is(op, "StridedSlice")) return entry.attrs().Int("shrink_axis_mask") != 0;
+  const bool has_constant = std::ranges::count(entry.inputs, TensorId{0}, &Entry::Input::id) > 0;
+  return Is(op, {"TopKV2", "Unpack", "Pack", "ConcatV2", "TensorScatterUpdate", "TensorStridedSliceUpdate"}) ||
+         (has_constant && Is(op, {"MatMul", "BatchMatMulV2", "Einsum"}));
+}
+
+// Nothing if the entry combines values with vectors that were not picked alike.
+std::optional<Descent> DescentOf(const Entry& entry, absl::flat_hash_map<TensorId, Descent>& known) {
+  Descent all;
+  std::vector<Descent> values;
+  std::vector<Descent> vectors;
+  for (const Entry::Input& input : entry.inputs) {
+    const Descent& descent = known[input.id];
+    all.has_values |= descent.has_values;
+    all.has_vectors |= descent.has_vectors;
+    if (descent.has_values != descent.has_vectors) (descent.has_values ? values : vectors).push_back(descent);
   }
-  const auto holds = [](const std::vector<Array>& all, const std::vector<Array>& some) {
-    return std::ranges::all_of(some, [&](const Array& indices) { return std::ranges::count(all, indices) > 0; });
-  };
-  return holds(of_values, of_vectors) && holds(of_vectors, of_values);
+  for (const Descent& value : values) {
+    const auto differs = [&](const Descent& vector) { return value.is_rearranged || value.picks != vector.picks; };
+    if (std::ranges::any_of(vectors, differs)) return std::nullopt;
+  }
+  if (all.has_values == all.has_vectors) return all;
+  // A single value beside whole ones is only their scale or shift.
+  const std::vector<Descent>& alone = all.has_values ? values : vectors;
+  const auto whole = std::ranges::find(alone, false, &Descent::is_rearranged);
+  Descent descent = whole == alone.end() ? alone[0] : *whole;
+  descent.is_rearranged |= all.has_values && Rearranges(entry);
+  if (Is(*entry.op, {"GatherV2", "GatherNd"})) descent.picks.push_back(ValueOf(InputOf(entry.inputs[1]))->array());
+  return descent;
+}
+
+// The graph cannot tell how the program came by an order, and so whether each value still meets its own vector once the
+// tie has parted. It does if both stay in their places, or are gathered by the same indices. Each entry has an op.
+bool KeepsValuesWithVectors(absl::Span<const Entry* const> entries) {
+  absl::flat_hash_map<TensorId, Descent> known;
+  for (const Entry* entry : std::views::reverse(entries)) {
+    const std::optional<Descent> descent = DescentOf(*entry, known);
+    if (!descent) return false;
+    for (size_t i = 0; i < entry->outputs.size(); ++i)
+      known[entry->outputs[i].id] =
+          IsSpectral(*entry->op) ? Descent{.has_values = i == 0, .has_vectors = i > 0} : *descent;
+  }
+  return true;
 }
 
 }  // namespace
 
-bool NeedsReplay(absl::Span<const Entry* const> entries) {
+bool ShouldReplay(absl::Span<const Entry* const> entries) {
   const auto is_vectors = [](const Entry::Input& input) {
     const Entry* maker = input.producer;
     return maker && maker->follows_tie && maker->op && IsSpectral(*maker->op) && !maker->outputs.empty() &&
@@ -54,7 +89,7 @@ bool NeedsReplay(absl::Span<const Entry* const> entries) {
     return entry->op && IsPure({.op = entry->op, .attrs = entry->attrs()});
   };
   return std::ranges::any_of(entries, reads_vectors) && std::ranges::all_of(entries, is_repeatable) &&
-         PicksValuesAndVectorsAlike(entries);
+         KeepsValuesWithVectors(entries);
 }
 
 std::vector<const Entry::Input*> InputsFromOutside(absl::Span<const Entry* const> entries) {

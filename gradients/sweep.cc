@@ -156,6 +156,7 @@ absl::Status Sweep::ThroughExpansion(NodeId id, const Tensors& cotangents) {
   GraphBuilder& graph = frame_.forward;
   const NodeId first = graph.size();
   LG_ASSIGN_OR_RETURN(const Tensors results, ExpandBeside(graph, id));
+  // A loop or a branch needs a frame of its own. The nodes just made stay unused.
   if (HasBodiesFrom(graph, first)) {
     LG_ASSIGN_OR_RETURN(const Function expansion, ExpansionOf(graph, id));
     return ThroughCall(id, expansion, cotangents);

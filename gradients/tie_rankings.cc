@@ -38,13 +38,43 @@ PortSet OutputsWhere(const FuncGraph& graph, absl::Span<const NodeId> nodes, abs
   return ports;
 }
 
+// The largest or smallest of several values, and what is made of those while each still has a place of its own. One
+// that is combined with other values, as a scale or a shift, treats them all alike.
+PortSet ExtremesAmong(const FuncGraph& graph, const PortSet& values) {
+  PortSet extremes;
+  for (NodeId id : graph.Order()) {
+    const Node& node = graph.node(id);
+    if (!values.contains({id, 0})) continue;
+    const auto is_extreme = [&](Port input) { return extremes.contains(input); };
+    const auto is_plain = [&](Port input) { return values.contains(input) && !is_extreme(input); };
+    const bool compares = Is(node, {"Maximum", "Minimum"}) && std::ranges::all_of(node.inputs, is_plain) &&
+                          graph.type(node.inputs[0]).SameShape(graph.type(node.inputs[1]));
+    const bool passes_on = std::ranges::any_of(node.inputs, is_extreme) &&
+                           (Is(node, {"Pack", "ConcatV2", "TensorScatterUpdate", "TensorStridedSliceUpdate"}) ||
+                            std::ranges::none_of(node.inputs, is_plain));
+    if (Is(node, {"Max", "Min"}) || compares || passes_on) extremes.insert({id, 0});
+  }
+  return extremes;
+}
+
 }  // namespace
 
 bool SortsValuesApart(const FuncGraph& graph, const TwinPorts& twins, absl::Span<const NodeId> decompositions,
                       absl::Span<const NodeId> region) {
   const PortSet of_vectors = Downstream(graph, OutputsWhere(graph, decompositions, [](Port x) { return x.index > 0; }));
-  PortSet of_values = Downstream(graph, OutputsWhere(graph, decompositions, [](Port x) { return x.index == 0; }));
+  const PortSet with_values =
+      Downstream(graph, OutputsWhere(graph, decompositions, [](Port x) { return x.index == 0; }));
+  PortSet of_values = with_values;
   std::erase_if(of_values, [&](Port port) { return of_vectors.contains(port); });
+
+  // At a tie an extreme belongs to no one vector.
+  const PortSet extremes = ExtremesAmong(graph, of_values);
+  const auto pairs_extreme_with_vector = [&](NodeId id) {
+    const Ports& inputs = graph.node(id).inputs;
+    return std::ranges::any_of(inputs, [&](Port x) { return extremes.contains(x); }) &&
+           std::ranges::any_of(inputs, [&](Port x) { return of_vectors.contains(x) && !with_values.contains(x); });
+  };
+  if (std::ranges::any_of(region, pairs_extreme_with_vector)) return true;
 
   // What comes from the values alone, and meets the vectors in the region.
   std::vector<Port> met;

@@ -180,7 +180,8 @@ class RegionFinder {
     return true;
   }
 
-  // Whether what leaves the region is later combined with another active value, which may hold the values unseen.
+  // Whether what leaves the region is later combined with another active value, which may hold the values unseen. What
+  // a body returns may be, anywhere.
   bool MeetsOthersOutside() const {
     absl::flat_hash_set<NodeId> outside;
     const auto is_turned = [&](Port input) {
@@ -195,7 +196,7 @@ class RegionFinder {
       if (std::ranges::any_of(node.inputs, is_other)) return true;
       outside.insert(id);
     }
-    return false;
+    return std::ranges::any_of(graph_.results(), is_turned);
   }
 
   // What stands for the `input` of a member. The other decompositions have the outputs of the first that turns, as far

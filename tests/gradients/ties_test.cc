@@ -292,7 +292,11 @@ TEST(Ties, AreRefusedUnlessValuesAndVectorsAreSortedTogether) {
   const std::vector<std::function<Tensor(const Eigenpairs&)>> apart = {
       [&](const Eigenpairs& x) { return rebuilt(-Sort(-x.values), Flip(x.vectors, 1)); },
       [&](const Eigenpairs& x) { return rebuilt(Take(x.values, ArgSort(-x.values)), Flip(x.vectors, 1)); },
-      [&](const Eigenpairs& x) { return rebuilt(Flip(x.values, 0), Take(x.vectors, ArgSort(-x.values), 1)); }};
+      [&](const Eigenpairs& x) { return rebuilt(Flip(x.values, 0), Take(x.vectors, ArgSort(-x.values), 1)); },
+      [&](const Eigenpairs& x) { return rebuilt(Stack({Min(x.values), x.values[1], Max(x.values)}), x.vectors); },
+      [&](const Eigenpairs& x) {
+        return rebuilt(Stack({x.values[0], x.values[1], Maximum(x.values[1], x.values[2])}), x.vectors);
+      }};
   const auto slope = [](const Function& f) {
     return Jit(Grad([=](const Tensor& a) { return f(a + Transpose(a))(0, 0); }));
   };
@@ -302,6 +306,14 @@ TEST(Ties, AreRefusedUnlessValuesAndVectorsAreSortedTogether) {
     EXPECT_TRUE(Succeeds(Compare(of_form(untied), slope([](const Tensor& a) { return MatrixExp(a); })(untied))));
     EXPECT_TRUE(Fails(of_form(Eye(3)).status(), "no derivative at these repeated eigenvalues"));
   }
+}
+
+TEST(Ties, KeepTheSlopesWhereAnExtremeOnlyShiftsOrBoundsTheValues) {
+  const Program program = [](const Tensors& x) {
+    return Tensors{OfSymmetric([](const Tensor& values) { return Softmax(values - Max(values)); }, x[0]),
+                   OfSymmetric([](const Tensor& values) { return Log(Maximum(values, 1e-6 * Max(values))); }, x[0])};
+  };
+  EXPECT_TRUE(HasRightSlopes(program, {WithValues({2, 2, 1}, 3, 3)}));
 }
 
 TEST(Ties, AmongUnusedVectorsDoNoHarm) {
@@ -392,6 +404,20 @@ TEST(Ties, KeepTheCurvatureOfOpsThatRunAtOnce) {
   EXPECT_TRUE(Succeeds(Compare(Sum(d * Grad(of_values)(Eye(3))), -Sum(d * d))));
 }
 
+TEST(Ties, AreRefusedWhereABodyReturnsTheVectorsAlone) {
+  const auto vectors_of = [](const Tensor& a) { return Eigh(a).vectors; };
+  const Function by_branch = [&](const Tensor& a) {
+    const auto decompose = [&] { return vectors_of(a); };
+    return LogarithmOf({Eigh(a).values, If(a(0, 0) > 0, decompose, decompose)})(1, 0);
+  };
+  const Function by_function = [&](const Tensor& a) { return LogarithmOf({Eigh(a).values, Jit(vectors_of)(a)})(1, 0); };
+  const Function slope = [&](const Tensor& a) { return std::get<1>(Jvp(by_branch)(a, Ones({2, 2}))); };
+  for (const Tensor& derivative : {Jit(Grad(by_branch))(Eye(2)), Jit(slope)(Eye(2)), Grad(by_function)(Eye(2)),
+                                   std::get<1>(Jvp(by_function)(Eye(2), Ones({2, 2})))}) {
+    EXPECT_TRUE(Fails(derivative.status(), "no derivative at these repeated eigenvalues"));
+  }
+}
+
 TEST(Ties, AreRefusedWhereTheDerivativeCannotFollowTheVectors) {
   const auto apart = [](const Tensor& a) {
     const auto decompose = [&] { return PairsOf(a); };
@@ -410,7 +436,15 @@ TEST(Ties, AreRefusedWhereTheDerivativeCannotFollowTheVectors) {
     const auto [values, vectors] = Eigh(a);
     return LogarithmOf({Take(values, ArgSort(StopGradient(-values))), Flip(vectors, 1)})(1, 0);
   };
-  for (const Function& loss : {half_compiled, sorted_apart}) {
+  const Function restacked = [](const Tensor& a) {
+    const auto [values, vectors] = Eigh(a);
+    return LogarithmOf({Stack({values[0], values[1]}), Flip(vectors, 1)})(1, 0);
+  };
+  const Function permuted = [](const Tensor& a) {
+    const auto [values, vectors] = Eigh(a);
+    return LogarithmOf({MatMul(ExpandDims(values, 0), Take(Eye(2), ArgSort(-values))), Flip(vectors, 1)})(1, 0);
+  };
+  for (const Function& loss : {half_compiled, sorted_apart, restacked, permuted}) {
     EXPECT_TRUE(Fails(Grad(loss)(Eye(2)).status(), "put both in one Jit function"));
     EXPECT_TRUE(Fails(std::get<1>(Jvp(loss)(Eye(2), Ones({2, 2}))).status(), "put both in one Jit function"));
   }
