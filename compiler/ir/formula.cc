@@ -7,16 +7,16 @@ namespace {
 
 // Has the users of each choice with a constant condition use what it chooses, and those of an integer plus zero use
 // that.
-void SettleChoices(Formula& formula, absl::Span<int* const> roots) {
+void SkipIdleTerms(Formula& formula, absl::Span<int* const> roots) {
   std::vector<int> stand_ins;
   for (Term& term : formula) {
     for (int& operand : term.operands) operand = stand_ins[operand];
     if (term.operation.code == Opcode::kInside && term.view.bounds.empty()) term = {ConstantOf(kBool, 1)};
     stand_ins.push_back(static_cast<int>(stand_ins.size()));
     const DType dtype = term.operation.dtype;
-    if (term.operation.code == Opcode::kAdd && IsInteger(dtype) &&
-        formula[term.operands[1]].operation == ConstantOf(dtype, 0))
-      stand_ins.back() = term.operands[0];
+    for (int side = 0; side < 2 && term.operation.code == Opcode::kAdd && IsInteger(dtype); ++side) {
+      if (formula[term.operands[side]].operation == ConstantOf(dtype, 0)) stand_ins.back() = term.operands[1 - side];
+    }
     if (term.operation.code != Opcode::kSelect) continue;
     const Operation& condition = formula[term.operands[0]].operation;
     if (condition.code == Opcode::kConstant) stand_ins.back() = term.operands[condition.immediate != 0 ? 1 : 2];
@@ -61,7 +61,7 @@ int CostOf(const Formula& formula) {
 }
 
 void SimplifyTerms(Formula& formula, absl::Span<int* const> roots) {
-  SettleChoices(formula, roots);
+  SkipIdleTerms(formula, roots);
   std::vector<bool> needed(formula.size());
   for (const int* root : roots) needed[*root] = true;
   for (size_t i = formula.size(); i-- > 0;) {

@@ -249,6 +249,7 @@ class KernelEmitter {
     int64_t begin = 0;
     for (int64_t end : cuts) {
       const int lanes = static_cast<int>(std::min<int64_t>(row_.lanes(), end - begin));
+      // At most one whole step lies past the joint, so each of these intervals is a single step.
       if (begin >= joint) {
         last_steps.push_back({e_.Int(begin), lanes, begin});
         begin = end;

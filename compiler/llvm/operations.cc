@@ -100,8 +100,10 @@ Value* OnFloats(Emitter& e, const Operation& operation, Value* a, Value* b) {
 // No processor divides vectors of integers, but a double's quotient has the right whole part for numbers of 52 bits.
 Value* Quotient(Emitter& e, Value* a, Value* b) {
   const bool is_wide = a->getType()->isIntOrIntVectorTy(64);
-  const bool has_short_cut = is_wide ? match(b, llvm::PatternMatch::m_Power2()) : llvm::isa<llvm::Constant>(b);
-  if (Emitter::LanesOf(a) == 1 || has_short_cut || (is_wide && !e.target().has_masks)) return e.CreateSDiv(a, b);
+  const bool shifts_or_multiplies = is_wide ? match(b, llvm::PatternMatch::m_Power2()) : llvm::isa<llvm::Constant>(b);
+  // AVX-512, which has the masks, is also the first to convert vectors of wide integers.
+  const bool converts = !is_wide || e.target().has_masks;
+  if (Emitter::LanesOf(a) == 1 || shifts_or_multiplies || !converts) return e.CreateSDiv(a, b);
   llvm::Type* doubles = e.TypeOf(kFloat64, Emitter::LanesOf(a));
   Value* quotient = e.CreateFPToSI(e.CreateFDiv(e.CreateSIToFP(a, doubles), e.CreateSIToFP(b, doubles)), a->getType());
   if (!is_wide) return quotient;

@@ -106,8 +106,8 @@ Dense SettledByRanges(Builder& b, Opcode code, const std::vector<Dense>& operand
   return operands[is_less == (code == Opcode::kMin) ? 0 : 1];
 }
 
-// The storage of which the large `x` is all, if that was made in the current block. What reads it then comes later
-// there.
+// The storage that the large `x` covers whole, or kNone unless the current block made it. Its further readers then come
+// later in that block.
 StorageId StorageOfThisBlock(const Builder& b, const Dense& x) {
   if (x->is_small() || !x->formula.back().is_plain_load()) return kNone;
   const View& view = x->formula.back().view;

@@ -53,7 +53,8 @@ Dense ZeroKeeping(const TensorOp& op) {
   return Map(op.b, kSelect, {Map(op.b, kEqual, {op.inputs[kGuard], zero}), zero, Map(op.b, kCode, op.inputs)});
 }
 
-// From zero to below a `divisor` that is positive.
+// The floored remainder by a positive `divisor`. It takes no division where `x` is known to lie from zero to twice the
+// divisor, or within one divisor of zero.
 Dense Modulo(Builder& b, const Dense& x, const Dense& divisor) {
   const Ranges::Range range = RangeOf(b, x);
   const int64_t least = RangeOf(b, divisor).least;

@@ -82,8 +82,9 @@ Range OfChoice(const Formula& formula, absl::Span<const Range> ranges, const Ter
     const Term& term = formula[side];
     if (side == tested) return of_tested;
     const bool shifts = term.operation.code == Opcode::kAdd || term.operation.code == Opcode::kSub;
-    if (!shifts || term.operands[0] != tested) return ranges[side];
-    return ResultOf(term.operation, of_tested, ranges[term.operands[1]]).value_or(ranges[side]);
+    if (!shifts) return ranges[side];
+    const auto of_operand = [&](int i) { return term.operands[i] == tested ? of_tested : ranges[term.operands[i]]; };
+    return ResultOf(term.operation, of_operand(0), of_operand(1)).value_or(ranges[side]);
   };
   return Hull(given(choice.operands[1], {all.least, bound.most - 1}),
               given(choice.operands[2], {bound.least, all.most}));

@@ -34,7 +34,8 @@ class Ranges {
   void Narrow(ValueId value, Range range);
   // So do the elements of `storage`, which will not change. It is made of rows with one for each of the `columns`.
   void NoteElements(StorageId storage, std::vector<Range> columns) { of_storages_[storage] = std::move(columns); }
-  // The same for its later readers alone. It does nothing unless that was noted, as any other storage may yet change.
+  // A check has found its elements in `range`, and all code that is built from now on must come after that check. A
+  // storage that was not noted may yet change, and is left alone.
   void NarrowElements(StorageId storage, Range range);
   // For the body of a loop that goes on while `condition` holds. Its variable `counter` moves from `start` by `step`.
   // Returns its range after the loop.

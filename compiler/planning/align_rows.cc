@@ -16,6 +16,7 @@ using Kind = Storage::Kind;
 
 // A row has at least so many elements for each one of its padding, which takes room in the caches too.
 constexpr int64_t kMinUsedPerPadding = 5;
+// Shorter rows than a kernel already has would cost it more in their ends than alignment gains.
 constexpr int64_t kMinVectorsInNewRow = 8;
 
 // The longest stretch of a storage of `size` elements that a view with merged axes goes along as one row.
@@ -66,7 +67,7 @@ class RowAligner {
 
   // The narrowest first. A kernel in a loop may get more rows than it has only if those are long.
   std::set<int64_t> WidthsToTry(const std::vector<StorageId>& family) const {
-    std::set<int64_t> widths = {0};
+    std::set<int64_t> widths = {0};  // Never empty.
     for (StorageId id : family) widths.insert(widths_[id].begin(), widths_[id].end());
     const int64_t least =
         std::min(*widths.rbegin(), kMinVectorsInNewRow * program_.target.lanes(program_.storages[family[0]].dtype));

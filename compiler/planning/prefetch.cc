@@ -95,9 +95,8 @@ std::vector<Instruction> PiecesOfSmallItems(Program& program, Block& body, std::
     if (list.kind != Storage::Kind::kList || !list.size.known()) return;
     // Items under a line long make a plain stream, which a processor does foresee.
     const int64_t bytes = list.bytes().value();
-    if (bytes < kCacheLine || bytes > room || 2 * bytes >= program.target.cache_bytes ||
-        !seen.insert(item.storage).second)
-      return;
+    const bool crowds_the_cache = 2 * bytes >= program.target.cache_bytes;
+    if (bytes < kCacheLine || bytes > room || crowds_the_cache || !seen.insert(item.storage).second) return;
     room -= bytes;
     const int64_t piece = kPieceBytes / static_cast<int64_t>(SizeOf(list.dtype));
     for (int64_t left = list.size.value(); left > 0; left -= piece) {

@@ -56,8 +56,8 @@ Tensors ExpandUnsorted(const ExpandContext& c, Reduction how) {
   if (!status.ok()) return {Tensor(status)};
   const Tensor& labels = c.input(1);
   const Tensor count = CastTo(c.input(2), labels.dtype());
-  // Rows with negative labels go to a spare row in front. Looking up the shift lets an error name the others without
-  // it.
+  // Rows with negative labels go to a spare row in front, which shifts the others by one. That one is looked up by the
+  // label, so that a label out of range fails there, under the number that the user gave it.
   const Tensor kept = Op("Maximum", {labels, 0});
   const Tensor rows = kept + Take(Ones(PackInts({Op("Maximum", {count, 1})}), labels.dtype()), kept);
   const Tensor targets = Op("SelectV2", {labels < 0, 0, rows});

@@ -77,8 +77,8 @@ Tensor TallQrGradient(const Tensor& q, const Tensor& r, const Tensor& dq, const 
 Tensor ThroughCompletion(const Tensor& first, const Tensor& rest, const Tensor& cotangent) {
   const Tensor count = DimOf(first, -1);
   // A column that needed no reflection leaves the kernel singular, along a direction in which the sides are zero.
-  const double one = 1 + RelativeWidth(Tie::kClosed, Real(first).dtype());
-  const Tensor kernel = one * Eye(count, first.dtype()) - FirstRows(first, count);
+  const double nudged_one = 1 + RelativeWidth(Tie::kClosed, Real(first).dtype());
+  const Tensor kernel = nudged_one * Eye(count, first.dtype()) - FirstRows(first, count);
   const Tensor weights = Solve(kernel, FirstRows(rest, count));
   const Tensor spin = MatMul(2 * rest + MatMul(first, weights), Turn(rest, cotangent));
   return -TimesAdjoint(spin, weights) - MatMul(rest, AdjointTimes(cotangent, first));
