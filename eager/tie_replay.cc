@@ -33,7 +33,7 @@ bool Rearranges(const Entry& entry) {
   const OpDef& op = *entry.op;
   if (Is(op, "StridedSlice")) return entry.attrs().Int("shrink_axis_mask") != 0;
   const bool has_constant = std::ranges::count(entry.inputs, TensorId{0}, &Entry::Input::id) > 0;
-  return Is(op, {"TopKV2", "Unpack", "Pack", "ConcatV2", "TensorScatterUpdate", "TensorStridedSliceUpdate"}) ||
+  return PlacesOperands(op) || Is(op, {"TopKV2", "Unpack"}) ||
          (has_constant && Is(op, {"MatMul", "BatchMatMulV2", "Einsum"}));
 }
 

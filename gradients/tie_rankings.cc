@@ -6,6 +6,7 @@
 #include <set>
 #include <vector>
 
+#include "loopgrad/ops/linalg/ties.h"
 #include "loopgrad/ops/names.h"
 
 namespace loopgrad::internal {
@@ -50,8 +51,7 @@ PortSet ExtremesAmong(const FuncGraph& graph, const PortSet& values) {
     const bool compares = Is(node, {"Maximum", "Minimum"}) && std::ranges::all_of(node.inputs, is_plain) &&
                           graph.type(node.inputs[0]).SameShape(graph.type(node.inputs[1]));
     const bool passes_on = std::ranges::any_of(node.inputs, is_extreme) &&
-                           (Is(node, {"Pack", "ConcatV2", "TensorScatterUpdate", "TensorStridedSliceUpdate"}) ||
-                            std::ranges::none_of(node.inputs, is_plain));
+                           (PlacesOperands(*node.op) || std::ranges::none_of(node.inputs, is_plain));
     if (Is(node, {"Max", "Min"}) || compares || passes_on) extremes.insert({id, 0});
   }
   return extremes;

@@ -28,6 +28,12 @@ std::optional<Range> Between(Wide least, Wide most, DType dtype) {
 
 Range Hull(Range a, Range b) { return {std::min(a.least, b.least), std::max(a.most, b.most)}; }
 
+// Nothing if they share no number, which is so only in code that never runs.
+std::optional<Range> Overlap(Range a, Range b) {
+  const Range both = {std::max(a.least, b.least), std::min(a.most, b.most)};
+  return both.least <= both.most ? std::optional(both) : std::nullopt;
+}
+
 // Of an operation on integers, for the ranges of its first and last operands. A choice has those of its two values.
 std::optional<Range> ResultOf(const Operation& operation, Range a, Range b) {
   const DType dtype = operation.dtype;
@@ -170,19 +176,13 @@ std::optional<bool> Ranges::Compare(Opcode code, ValueId a, ValueId b) const {
 }
 
 void Ranges::Narrow(ValueId value, Range range) {
-  const Range known = Of(value);
-  // A range with nothing in it is that of code which never runs.
-  if (range.least > known.most || range.most < known.least || range.least > range.most) return;
-  narrowed_[value] = {std::max(known.least, range.least), std::min(known.most, range.most)};
+  if (const std::optional<Range> both = Overlap(Of(value), range)) narrowed_[value] = *both;
 }
 
 void Ranges::NarrowElements(StorageId storage, Range range) {
   const auto known = of_storages_.find(storage);
   if (known == of_storages_.end()) return;
-  for (Range& column : known->second) {
-    const Range both = {std::max(column.least, range.least), std::min(column.most, range.most)};
-    if (both.least <= both.most) column = both;
-  }
+  for (Range& column : known->second) column = Overlap(column, range).value_or(column);
 }
 
 void Ranges::Assume(ValueId condition, ValueId counter) {

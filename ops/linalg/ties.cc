@@ -32,6 +32,10 @@ bool GivesVectors(const OpDef& op, const Attrs& attrs) {
   return IsSpectral(op) && attrs.Bool(Is(op, "Svd") ? "compute_uv" : "compute_v");
 }
 
+bool PlacesOperands(const OpDef& op) {
+  return Is(op, {"Pack", "ConcatV2", "TensorScatterUpdate", "TensorStridedSliceUpdate"});
+}
+
 Tensor GapsOf(const Tensor& values, Gap gap) {
   Tensor row = AsRow(Real(values));
   if (gap == Gap::kValue) return row;

@@ -20,6 +20,9 @@ bool IsSpectral(const OpDef& op);
 // Whether it is one that is asked for its vectors.
 bool GivesVectors(const OpDef& op, const Attrs& attrs);
 
+// Whether `op` puts its operands in places of the program's choosing, and so may part a value from its vector.
+bool PlacesOperands(const OpDef& op);
+
 inline bool IsSvd(absl::Span<const Tensor> outputs) { return outputs.size() == 3; }
 
 // What divides element (i, j): value j less value i, their sum, or value j alone. Only an Svd has the last two.
