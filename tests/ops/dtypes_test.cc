@@ -278,7 +278,7 @@ TEST(ComplexNumbers, PassThroughCompiledLoopsBranchesAndTapes) {
 }
 
 TEST(Fourier, IsTheSumThatDefinesItForAnyLength) {
-  for (const int64_t n : {1, 2, 12, 29, 101}) {
+  for (const int64_t n : {1, 2, 3, 5, 7, 12, 29, 32, 45, 98, 101}) {
     const Tensor k = Cast(Range(n), kFloat64);
     const Tensor z = Complex(Sin(k * k), Cos(3 * k));
     const Tensor waves = Exp(Complex(0, -2 * std::numbers::pi / static_cast<double>(n) * k * ExpandDims(k, 1)));
