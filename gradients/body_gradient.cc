@@ -1,12 +1,16 @@
 #include "loopgrad/gradients/body_gradient.h"
 
+#include <algorithm>
+
 #include "loopgrad/gradients/rules.h"
 #include "loopgrad/gradients/sweep.h"
 #include "loopgrad/graph/context.h"
 #include "loopgrad/graph/errors.h"
 #include "loopgrad/graph/rewriter.h"
+#include "loopgrad/ops/array/array_rules.h"
 #include "loopgrad/ops/array/shapes_of.h"
 #include "loopgrad/ops/lists/list_support.h"
+#include "loopgrad/ops/names.h"
 #include "loopgrad/ops/table.h"
 
 namespace loopgrad::internal {
@@ -31,6 +35,26 @@ Frame InnerFrame(Frame& outer, const Node& owner, GraphBuilder& forward, GraphBu
     frame.path_in_loop = outer.path_in_loop + owner.name + "/";
   }
   return frame;
+}
+
+// Adds a read of the old rows to `body` for each scatter that can be undone. A small state is quicker to store.
+std::vector<Undo> FindUndos(const BodySite& site, GraphBuilder& body) {
+  constexpr int64_t kMinElements = 128;
+  const Context context(&body);
+  std::vector<Undo> undos;
+  for (int i = 0; site.is_loop() && i < site.operand_count; ++i) {
+    const Node scatter = body.node(SourceOf(body, body.results()[i]).node);
+    if (!Is(scatter, {"TensorScatterUpdate", "TensorScatterAdd", "TensorScatterMin", "TensorScatterMax"}) ||
+        scatter.typing == Typing::kDeferred || SourceOf(body, scatter.inputs[0]) != body.argument(i) ||
+        body.type(body.argument(i)).element_count().most() < kMinElements) {
+      continue;
+    }
+    const Port indices = SourceOf(body, scatter.inputs[1]);
+    const Tensor old_rows =
+        ApplyOp("GatherNd", {TensorAt(body, body.argument(i)), TensorAt(body, indices)}, {}, scatter.name + "/old")[0];
+    if (old_rows.ok()) undos.push_back({i, indices, PortOf(old_rows)});
+  }
+  return undos;
 }
 
 }  // namespace
@@ -73,8 +97,9 @@ absl::Status BodyGradient::Plan(absl::Span<const Port> seeded, absl::Span<const 
   for (const auto& [port, argument] : sketch_->captures()) {
     if (is_read[argument]) needed.push_back(port);
   }
+  undos_ = FindUndos(site_, *forward_);
   frame_.provenance = TraceProvenance(site_, *forward_);
-  LG_ASSIGN_OR_RETURN(supplies_, PlanTape({site_, *forward_, frame_.provenance, needed, frame_.job.options.tape,
+  LG_ASSIGN_OR_RETURN(supplies_, PlanTape({site_, *forward_, frame_.provenance, needed, undos_, frame_.job.options.tape,
                                            /*results_are_free=*/outer_.runs_once, frame_.job.is_in_problem}));
   if (site_.in_loop) Explain(needed);
   for (const Supply& supply : supplies_) Record(supply);
@@ -137,6 +162,10 @@ Tensors BodyGradient::EmitBackward(const Tensors& seeds, absl::Span<Tensor> list
       Recompute(port.node);
     } else if (supply.way == Way::kRecomputed) {
       Recompute(port.node);
+    } else if (supply.way == Way::kUndone) {
+      const Undo& undo = *std::ranges::find(undos_, supply.variable, &Undo::variable);
+      values_[port] = Scatter("TensorScatterUpdate", Supplied(forward_->results()[undo.variable]),
+                              Supplied(undo.indices), Supplied(undo.old_rows));
     } else {
       values_[port] = supply.way == Way::kDirect ? Direct(supply, provide) : provide(supply);
     }

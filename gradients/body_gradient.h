@@ -59,6 +59,7 @@ class BodyGradient {
   std::shared_ptr<GraphBuilder> sketch_;
   Frame frame_;
   std::vector<Port> seeds_;  // In the sketch.
+  std::vector<Undo> undos_;
   std::vector<Supply> supplies_;
   std::vector<NodeId> reads_;
   absl::flat_hash_map<Port, int> tape_of_;

@@ -112,8 +112,19 @@ class Planner {
 
   std::vector<Supply> Run() {
     Solution best = Solve();
-    const std::vector<Supply> first = best.supplies;
     size_t searched = 0;
+    for (const Undo& undo : request_.undos) {
+      if (!StoresMuchOf(undo.variable, best.supplies)) continue;
+      searched += body_.size();
+      if (searched > kMaxSearchSize) break;
+      Planner undoing = *this;
+      undoing.Use(undo);
+      if (Solution tried = undoing.Solve(); tried.cost < best.cost) {
+        best = std::move(tried);
+        Use(undo);
+      }
+    }
+    const std::vector<Supply> first = best.supplies;
     for (const Supply& supply : first) {
       const auto next = next_states_.find(supply.port);
       // Inside another loop, the last state would have to be stored to start from.
@@ -151,6 +162,27 @@ class Planner {
     }
   }
 
+  // Whether the variable is among what is stored, or maybe a long slice of it. A loop around this one would have to
+  // store the last state, which a few rows of it do not repay.
+  bool StoresMuchOf(int variable, absl::Span<const Supply> supplies) const {
+    return std::ranges::any_of(supplies, [&](const Supply& supply) {
+      const bool is_whole = supply.port == body_.argument(variable) || supply.port == NextOf(variable);
+      return supply.way == Way::kAccumulated &&
+             (is_whole || (request_.results_are_free && !body_.type(supply.port).is_fixed()));
+    });
+  }
+
+  Port NextOf(int variable) const { return SourceOf(body_, body_.results()[variable]); }
+
+  // What it takes cannot be computed from the variable.
+  void Use(const Undo& undo) {
+    undone_.emplace(body_.argument(undo.variable), undo);
+    carried_.emplace(NextOf(undo.variable), undo.variable);
+    for (Port port : {undo.indices, undo.old_rows}) {
+      if (!request_.provenance[port.node].is_free) stored_.insert(port.node);
+    }
+  }
+
   bool IsOnLanes(int64_t bytes) const {
     return request_.holds_one_problem && request_.policy == TapePolicy::kFastest && bytes <= kMaxCachedBytes;
   }
@@ -167,7 +199,7 @@ class Planner {
   int64_t WorkCost(NodeId id) const {
     const Node& node = body_.node(id);
     const Provenance& provenance = request_.provenance[id];
-    if (provenance.kind == Kind::kOpaque) return FlowNetwork::kInfinite;
+    if (provenance.kind == Kind::kOpaque || stored_.contains(id)) return FlowNetwork::kInfinite;
     // The graph around a branch may have to store its argument, but often does so anyway.
     if (provenance.kind == Kind::kOuter && !provenance.is_free) return StoreCost({id, 0}) / 2;
     if (provenance.is_stored_outside && Bytes(node.outputs[0]) >= kMinTableBytes)
@@ -210,9 +242,16 @@ class Planner {
       pending.push_back(value);
     };
     ForEachNeeded([&](Port port, std::vector<Port>& pending) {
+      if (const auto undone = undone_.find(port); undone != undone_.end()) {
+        for (Port taken : TakenBy(undone->second)) require(taken, vertex(port), pending);
+        return;
+      }
       if (const auto carried = carried_.find(port); carried != carried_.end()) {
-        network.AddEdge(FlowNetwork::kSource, vertex(port), Bytes(body_.type(port)));
-        return require(body_.argument(carried->second), vertex(port), pending);
+        const Port state = body_.argument(carried->second);
+        const auto undone = undone_.find(state);
+        const Port copied = undone == undone_.end() ? port : undone->second.old_rows;
+        network.AddEdge(FlowNetwork::kSource, vertex(port), Bytes(body_.type(copied)));
+        return require(state, vertex(port), pending);
       }
       const bool is_new = !vertices.contains(Port{port.node, -1});
       const int maker = vertex({port.node, -1});
@@ -228,16 +267,22 @@ class Planner {
     const FlowNetwork::Cut cut = std::move(network).MinimumCut();
     Solution solution{cut.cost};
     ForEachNeeded([&](Port port, std::vector<Port>& pending) {
-      const bool is_made = !carried_.contains(port) && cut.on_sink_side[vertices.at(Port{port.node, -1})];
+      const auto maker = vertices.find(Port{port.node, -1});
+      const bool is_made = maker != vertices.end() && cut.on_sink_side[maker->second];
       const Supply& supply = solution.supplies.emplace_back(Choose(port, is_made));
       const Ports& inputs = body_.node(port.node).inputs;
       if (supply.way == Way::kRecomputed) pending.insert(pending.end(), inputs.begin(), inputs.end());
       if (supply.way == Way::kCarried) pending.push_back(body_.argument(supply.variable));
+      if (supply.way == Way::kUndone) std::ranges::copy(TakenBy(undone_.at(port)), std::back_inserter(pending));
     });
     return solution;
   }
 
+  Ports TakenBy(const Undo& undo) const { return {NextOf(undo.variable), undo.indices, undo.old_rows}; }
+
   Supply Choose(Port port, bool is_made) const {
+    if (const auto undone = undone_.find(port); undone != undone_.end())
+      return {port, Way::kUndone, undone->second.variable};
     if (const auto carried = carried_.find(port); carried != carried_.end())
       return {port, Way::kCarried, carried->second};
     if (is_made) return {port, IsComputable(port.node) ? Way::kRecomputed : Way::kDirect};
@@ -253,6 +298,9 @@ class Planner {
   absl::flat_hash_map<Port, int> next_states_;
   absl::flat_hash_map<Port, int> pushed_;
   absl::flat_hash_map<Port, int> carried_;
+  // By argument, and the nodes that must be stored for those.
+  absl::flat_hash_map<Port, Undo> undone_;
+  absl::flat_hash_set<NodeId> stored_;
 };
 
 // Only what cannot fail leaves the loop, which may run no times.
@@ -296,6 +344,12 @@ absl::StatusOr<std::vector<Supply>> PlanTape(const TapeRequest& request) {
   const std::vector<NodeId> order = request.body.Order();
   for (int k = 0; k < std::ssize(order); ++k) position[order[k]] = k;
   std::ranges::sort(supplies, {}, [&](const Supply& s) { return std::pair(position[s.port.node], s.port.index); });
+  // An undo takes values from late in the body, but none that is computed from the loop's state.
+  if (std::ranges::count(supplies, Way::kUndone, &Supply::way) > 0) {
+    std::ranges::stable_partition(supplies, [&](const Supply& s) {
+      return s.way != Way::kUndone && (s.way != Way::kRecomputed || request.provenance[s.port.node].is_free);
+    });
+  }
   for (const Supply& supply : supplies) {
     const Type& type = request.body.type(supply.port);
     if (supply.way == Way::kAccumulated && !type.is_tensor() && type.dtype() != kVariant) {
@@ -320,6 +374,8 @@ Reason ReasonFor(const Supply& supply, const Node& node, const Provenance& prove
       return {"reused", "the forward body already pushes it on a list"};
     case Way::kCarried:
       return {"reused", "it is the next trip's state, which is stored"};
+    case Way::kUndone:
+      return {"recomputed", "it is the next trip's state with a few rows put back"};
     case Way::kAccumulated:
       break;
   }

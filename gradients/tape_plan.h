@@ -19,11 +19,19 @@ struct Supply {
     kAccumulated,   // Pushed on a new list, and popped.
     kExistingList,  // Popped from the list that is loop variable `variable`.
     kCarried,       // It is the next value of loop variable `variable`, which the backward trip before has seen.
+    kUndone,        // It is loop variable `variable`, got from its next value by an Undo.
   };
 
   Port port;
   Way way;
   int variable = -1;
+};
+
+// A loop variable that each trip changes by one scatter, and so is its next value with the old rows put back.
+struct Undo {
+  int variable;
+  Port indices;
+  Port old_rows;
 };
 
 struct TapeRequest {
@@ -32,6 +40,7 @@ struct TapeRequest {
   absl::Span<const Provenance> provenance;
   // The forward values that the backward body reads.
   absl::Span<const Port> needed;
+  absl::Span<const Undo> undos;
   TapePolicy policy;
   // Whether the loop's results reach the backward loop without being stored in their turn.
   bool results_are_free;

@@ -147,6 +147,35 @@ TEST(TapePlan, OneListServesAValueAndTheNextState) {
   EXPECT_EQ(CountOps(d.backward_body(), "Tanh"), 0);
 }
 
+// The gradient of a loop that reads all of a table of 40 rows, and then changes it by `update`.
+Differentiated OfUpdates(const std::function<Tensor(const Tensor& i, const Tensor& table, const Tensor& row)>& update) {
+  const auto loop = [&](const Tensors& x) {
+    const auto step = [&](const Tensor& i, const Tensor& table) {
+      return update(i, table, Mean(Sin(table * x[1]), 0));
+    };
+    return Cos(For(0, x[2], step, x[0]));
+  };
+  return {loop, {Sin(Reshape(Range(160.0), {40, 4})), Vector({0.3, -0.8, 0.5, 2}), Constant(3)}};
+}
+
+TEST(TapePlan, PutsBackTheRowsOfATableRatherThanStoreIt) {
+  const Differentiated set = OfUpdates([](auto& i, auto& table, auto& row) { return SetRow(table, i % 2, row); });
+  EXPECT_EQ(set.How("state_1"), "recomputed");
+  EXPECT_EQ(set.explanation().loops[0].bytes_per_iteration, 4 * sizeof(double));
+
+  const Differentiated added_twice = OfUpdates([](auto& i, auto& table, auto& row) {
+    return ScatterAdd(table, Reshape(Stack({i, i}), {2, 1}), Stack({row, 2 * row}));
+  });
+  EXPECT_EQ(added_twice.explanation().loops[0].bytes_per_iteration, 8 * sizeof(double));
+}
+
+TEST(TapePlan, StoresThePlaceOfARowThatTheTableItselfPicks) {
+  const Differentiated d =
+      OfUpdates([](auto&, auto& table, auto& row) { return SetRow(table, Cast(20 + 9 * table(3, 1), kInt32), row); });
+  EXPECT_EQ(d.How("state_1"), "recomputed");
+  EXPECT_THAT(d.stored(), SizeIs(2));
+}
+
 TEST(TapePlan, StoresAProductUnlessAskedForTheSmallestTape) {
   const auto step = [](auto&, auto& h, auto& w) { return Sin(MatMul(w, h)); };
   const Differentiated fastest = OfSteps(step);
