@@ -12,7 +12,7 @@
 #include "loopgrad/transforms/block_sums.h"
 #include "loopgrad/transforms/defer_products.h"
 #include "loopgrad/transforms/fuse_maps.h"
-#include "loopgrad/transforms/pad_selections.h"
+#include "loopgrad/transforms/padding/pad_shapes.h"
 #include "loopgrad/transforms/prune.h"
 #include "loopgrad/transforms/simplify.h"
 #include "loopgrad/transforms/speculate.h"
@@ -42,11 +42,6 @@ constexpr Pass kPruneAroundLoops = {"PruneAroundLoops", [](const Function& f) { 
 
 // For a function with emulated dtypes, after its first Simplify.
 constexpr Pass kDTypePasses[] = {kPruneAroundLoops, {"SplitDTypes", SplitDTypes}, kPruneAroundLoops, kSimplify};
-
-// Up to so many elements, a usual op on all that a mask might select takes about as long as a call of the interpreter.
-constexpr int64_t kMaxPadded = 1024;
-constexpr Pass kPadShort = {"PadSelections", [](const Function& f) { return PadSelections(f, kMaxPadded); }};
-constexpr Pass kPadAll = {"PadSelections", [](const Function& f) { return PadSelections(f, kMaxElements); }};
 
 constexpr Pass kGuessWindows[] = {
     kPruneAroundLoops,
@@ -99,28 +94,37 @@ absl::StatusOr<Function> Run(absl::Span<const Pass> passes, Function function) {
   return function;
 }
 
-// What becomes of a slice that moves, and so may reach past an end.
-enum class Windows : uint8_t { kInterpreted, kGuessedWhole, kRequiredWhole };
+// Gives fixed shapes to what it can of the tensors whose sizes depend on the data.
+absl::StatusOr<Speculation> FixShapes(Function simple, PassOptions options, Assumptions assumptions) {
+  const bool may_start_again = assumptions == Assumptions::kMayStartAgain;
+  const bool fixes_windows = assumptions != Assumptions::kNone && CountMovingWindows(*simple) > 0;
+  if (fixes_windows) {
+    LG_ASSIGN_OR_RETURN(simple, Run(may_start_again ? kGuessWindows : kDemandWindows, simple));
+  }
+  const bool assumes = fixes_windows && may_start_again;
+  // The interpreter takes any shape, so it would only lose by the padding of a slice.
+  if (options.is_interpreted) assumptions = Assumptions::kNone;
+  if (!HasShapeToPad(*simple, assumptions)) return Speculation{simple, assumes};
+  // As for a window, a size that no result needs must not fail a call.
+  LG_ASSIGN_OR_RETURN(simple, Run({assumptions == Assumptions::kMustHold ? kPrune : kPruneAroundLoops}, simple));
+  LG_ASSIGN_OR_RETURN(const PaddedFunction padded, PadShapes(*simple, {assumptions, !options.is_standalone}));
+  LG_RETURN_IF_ERROR(VerifyIfAsked(*padded.function, "PadShapes"));
+  LG_ASSIGN_OR_RETURN(simple, Run({kPruneAroundLoops, kSimplify}, padded.function));
+  return Speculation{simple, assumes || padded.may_start_again};
+}
 
 // Every function goes through this. Each later pass may count on a function that is simplified and pruned.
-absl::StatusOr<Speculation> SimplifyAndPrune(const Function& function, PassOptions options, Windows windows) {
+absl::StatusOr<Speculation> SimplifyAndPrune(const Function& function, PassOptions options, Assumptions assumptions) {
   LG_ASSIGN_OR_RETURN(Function simple, Run({kSimplify}, function));
   if (HasEmulatedDTypes(*simple)) {
     LG_ASSIGN_OR_RETURN(simple, Run(kDTypePasses, simple));
   }
-  const bool fixes_windows = windows != Windows::kInterpreted && CountMovingWindows(*simple) > 0;
-  if (fixes_windows) {
-    LG_ASSIGN_OR_RETURN(simple, Run(windows == Windows::kGuessedWhole ? kGuessWindows : kDemandWindows, simple));
+  LG_ASSIGN_OR_RETURN(Speculation result, FixShapes(simple, options, assumptions));
+  if (HasIndependentLoop(*result.function)) {
+    LG_ASSIGN_OR_RETURN(result.function, Run(kMapPasses, result.function));
   }
-  if (HasSelection(*simple)) {
-    const Pass pad = options.is_standalone ? kPadAll : kPadShort;
-    LG_ASSIGN_OR_RETURN(simple, Run({kPruneAroundLoops, pad, kPruneAroundLoops, kSimplify}, simple));
-  }
-  if (HasIndependentLoop(*simple)) {
-    LG_ASSIGN_OR_RETURN(simple, Run(kMapPasses, simple));
-  }
-  LG_ASSIGN_OR_RETURN(simple, Run({kPrune}, simple));
-  return Speculation{simple, fixes_windows && windows == Windows::kGuessedWhole};
+  LG_ASSIGN_OR_RETURN(result.function, Run({kPrune}, result.function));
+  return result;
 }
 
 absl::StatusOr<Function> OptimizeLoops(const Function& simple) {
@@ -131,15 +135,15 @@ absl::StatusOr<Function> OptimizeLoops(const Function& simple) {
 
 absl::StatusOr<Function> Optimize(const Function& function, PassOptions options) {
   const SubnormalMode of_folding(!options.keeps_subnormals);
-  const Windows windows = options.is_standalone ? Windows::kRequiredWhole : Windows::kInterpreted;
-  LG_ASSIGN_OR_RETURN(const Speculation simple, SimplifyAndPrune(function, options, windows));
+  const Assumptions assumptions = options.is_standalone ? Assumptions::kMustHold : Assumptions::kNone;
+  LG_ASSIGN_OR_RETURN(const Speculation simple, SimplifyAndPrune(function, options, assumptions));
   return OptimizeLoops(simple.function);
 }
 
 absl::StatusOr<Speculation> OptimizeSpeculatively(const Function& function, PassOptions options) {
   const SubnormalMode of_folding(!options.keeps_subnormals);
-  const Windows windows = options.is_standalone ? Windows::kRequiredWhole : Windows::kGuessedWhole;
-  LG_ASSIGN_OR_RETURN(Speculation result, SimplifyAndPrune(function, options, windows));
+  const Assumptions assumptions = options.is_standalone ? Assumptions::kMustHold : Assumptions::kMayStartAgain;
+  LG_ASSIGN_OR_RETURN(Speculation result, SimplifyAndPrune(function, options, assumptions));
   if (const Function plain = Speculate(*result.function)) {
     LG_RETURN_IF_ERROR(VerifyIfAsked(*plain, "Speculate"));
     LG_ASSIGN_OR_RETURN(result.function, Run({kSimplify, kPrune}, plain));

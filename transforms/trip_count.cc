@@ -128,14 +128,18 @@ std::optional<int64_t> ConstantStep(const FuncGraph& body, int variable) {
   return induction->subtracts ? -step->IntAt(0) : step->IntAt(0);
 }
 
-std::optional<std::vector<CountingTerm>> CountingTerms(const Node& loop) {
-  std::vector<CountingTerm> counting;
+std::vector<CountingTerm> BoundingTerms(const Node& loop) {
+  std::vector<CountingTerm> bounding;
   for (const std::optional<Comparison>& term : Terms(*WhileOp(loop).cond())) {
-    const std::optional<CountingTerm> found = term ? AsCountingTerm(loop, *term) : std::nullopt;
-    if (!found) return std::nullopt;
-    counting.push_back(*found);
+    if (const std::optional<CountingTerm> found = term ? AsCountingTerm(loop, *term) : std::nullopt)
+      bounding.push_back(*found);
   }
-  return counting;
+  return bounding;
+}
+
+std::optional<std::vector<CountingTerm>> CountingTerms(const Node& loop) {
+  std::vector<CountingTerm> terms = BoundingTerms(loop);
+  return terms.size() == Terms(*WhileOp(loop).cond()).size() ? std::optional(std::move(terms)) : std::nullopt;
 }
 
 std::optional<int64_t> KnownTrips(const Node& loop, absl::Span<const Type> inputs) {

@@ -30,6 +30,8 @@ struct CountingTerm {
 
 // The loop makes as many trips as the shortest of these allows. Nothing if it may end in another way.
 std::optional<std::vector<CountingTerm>> CountingTerms(const Node& loop);
+// The same terms of any loop, which may then end sooner.
+std::vector<CountingTerm> BoundingTerms(const Node& loop);
 
 // The number of trips of a loop that only counts, if the types of its `inputs` tell it.
 std::optional<int64_t> KnownTrips(const Node& loop, absl::Span<const Type> inputs);

@@ -1,7 +1,6 @@
 #include "loopgrad/transforms/whole_windows.h"
 
 #include <algorithm>
-#include <map>
 #include <optional>
 #include <string>
 #include <vector>
@@ -11,105 +10,19 @@
 #include "loopgrad/graph/specialize.h"
 #include "loopgrad/ops/array/array_rules.h"
 #include "loopgrad/ops/array/strided_slice_spec.h"
-#include "loopgrad/ops/control/bodies.h"
 #include "loopgrad/ops/math/operators.h"
 #include "loopgrad/ops/names.h"
 #include "loopgrad/ops/sources.h"
 #include "loopgrad/ops/table.h"
+#include "loopgrad/transforms/linear_sum.h"
 #include "loopgrad/transforms/speculate.h"
 
 namespace loopgrad::internal {
 namespace {
 
-// A bound takes few steps, and this keeps the search short.
-constexpr int kMaxSteps = 10;
-
-// A graph, and the way to those around it. A bound that does not vary in a loop has been hoisted out of it.
-struct Scope {
-  const FuncGraph& graph;
-  const Scope* outer = nullptr;
-  const Node* owner = nullptr;  // In the outer graph.
-
-  // The outer value that `port` stands for, if it is an argument that never changes.
-  std::optional<Port> Outside(Port port) const {
-    const std::optional<int> argument = owner ? graph.ArgumentIndex(port.node) : std::nullopt;
-    if (!argument || (owner->op->role == Role::kWhile && !WhileOp(*owner).variable(*argument).is_invariant))
-      return std::nullopt;
-    return ControlOp(*owner).operands()[*argument];
-  }
-};
-
-// One element of a tensor of integers.
-struct Element {
-  const Scope* scope;
-  Port port;
-  int64_t index;
-
-  friend auto operator<=>(const Element&, const Element&) = default;
-};
-
-// A sum of multiples of elements, and a fixed number.
-class LinearSum {
- public:
-  void Add(Element element, Dim factor, int steps = kMaxSteps) {
-    const auto [scope, port, index] = element;
-    const std::optional<Dims> values = PeekInts(scope->graph.type(port));
-    if (values && (*values)[index].is_fixed()) {
-      constant_ += factor * (*values)[index];
-    } else if (const std::optional<Port> outside = scope->Outside(port)) {
-      Add({scope->outer, *outside, index}, factor, steps);
-    } else if (steps == 0 || !AddOperands(*scope, scope->graph.node(port.node), index, factor, steps - 1)) {
-      factors_.try_emplace(element, 0).first->second += factor;
-    }
-  }
-
-  // Unknown unless the elements cancel.
-  Dim value() const {
-    return std::ranges::all_of(factors_, [](const auto& entry) { return entry.second == 0; }) ? constant_ : Dim();
-  }
-
- private:
-  // False if the node's result is no such sum of its operands' elements.
-  bool AddOperands(const Scope& scope, const Node& node, int64_t index, Dim factor, int steps) {
-    const std::vector<Type> types = scope.graph.types(node.inputs);
-    const auto is_listed = [](const Type& type) { return IsInteger(type.dtype()) && type.is_static(); };
-    if (node.typing == Typing::kDeferred || !std::ranges::all_of(types, is_listed)) return false;
-    const auto operand = [&](int i) {
-      return Element{&scope, node.inputs[i], types[i].element_count() == 1 ? 0 : index};
-    };
-    if (Is(node, {"Cast", "Reshape"})) {
-      Add(operand(0), factor, steps);
-      return true;
-    }
-    if (node.outputs[0].rank() > 1) return false;
-    if (Is(node, {"AddV2", "Sub"})) {
-      Add(operand(0), factor, steps);
-      Add(operand(1), Is(node, "Sub") ? 0 - factor : factor, steps);
-      return true;
-    }
-    for (int i = 0; i < 2 && Is(node, "Mul"); ++i) {
-      const std::optional<Dims> scales = types[i].fixed_values();
-      if (!scales) continue;
-      Add(operand(1 - i), factor * (*scales)[operand(i).index], steps);
-      return true;
-    }
-    if (!Is(node, "ConcatV2")) return false;
-    int piece = 0;
-    for (; index >= types[piece].dim(0).value(); ++piece) index -= types[piece].dim(0).value();
-    Add({&scope, node.inputs[piece], index}, factor, steps);
-    return true;
-  }
-
-  std::map<Element, Dim> factors_;
-  Dim constant_ = 0;
-};
-
 // From an element of `begin` to that of `end`, unless their sums wrap round. Nothing unless it is fixed and positive.
-std::optional<Dim> Distance(const Scope& scope, Port begin, Port end, int position) {
-  LinearSum difference;
-  difference.Add({&scope, end, position}, 1);
-  difference.Add({&scope, begin, position}, -1);
-  const Dim distance = difference.value();
+std::optional<Dim> Distance(const GraphInPlace& place, Port begin, Port end, int position) {
+  const Dim distance = LinearSum().Add({&place, end, position}).Add({&place, begin, position}, -1).value();
   return IsAtMost(1, distance) && FitsInInt32(distance) ? std::optional(distance) : std::nullopt;
 }
 
@@ -121,8 +34,8 @@ struct Window {
 };
 
 // None unless they account for all that is not fixed in the shape of a StridedSlice.
-std::vector<Window> WindowsOfSlice(const Scope& scope, const Node& slice) {
-  const FuncGraph& graph = scope.graph;
+std::vector<Window> WindowsOfSlice(const GraphInPlace& place, const Node& slice) {
+  const FuncGraph& graph = place.graph;
   const Type& whole = graph.type(slice.inputs[0]);
   const auto bounds = [&](int i) { return PeekInts(graph.type(slice.inputs[i])); };
   if (!whole.is_fixed() || !bounds(1) || !bounds(2) || !graph.type(slice.inputs[3]).known_values()) return {};
@@ -135,7 +48,7 @@ std::vector<Window> WindowsOfSlice(const Scope& scope, const Node& slice) {
     const bool is_open = sliced.position < 0 || HasMaskBit(slice.attrs, "begin_mask", sliced.position) ||
                          HasMaskBit(slice.attrs, "end_mask", sliced.position);
     if (is_open || !IsAtMost(1, sliced.stride)) return {};
-    const std::optional<Dim> length = Distance(scope, slice.inputs[1], slice.inputs[2], sliced.position);
+    const std::optional<Dim> length = Distance(place, slice.inputs[1], slice.inputs[2], sliced.position);
     if (!length || !IsAtMost(*length, whole.dim(axis))) return {};
     windows.push_back({axis, sliced.position, *length});
   }
@@ -143,12 +56,12 @@ std::vector<Window> WindowsOfSlice(const Scope& scope, const Node& slice) {
 }
 
 // One whose length is not fixed, but will be.
-std::vector<Window> WindowsOf(const Scope& scope, const Node& node) {
+std::vector<Window> WindowsOf(const GraphInPlace& place, const Node& node) {
   if (!Is(node, {"StridedSlice", "Range"}) || node.typing == Typing::kDeferred || node.outputs[0].is_fixed()) return {};
-  if (Is(node, "StridedSlice")) return WindowsOfSlice(scope, node);
-  const std::optional<Sizes> step = scope.graph.type(node.inputs[2]).known_values();
+  if (Is(node, "StridedSlice")) return WindowsOfSlice(place, node);
+  const std::optional<Sizes> step = place.graph.type(node.inputs[2]).known_values();
   if (!step || step->front() < 1) return {};
-  const std::optional<Dim> length = Distance(scope, node.inputs[0], node.inputs[1], 0);
+  const std::optional<Dim> length = Distance(place, node.inputs[0], node.inputs[1], 0);
   return length ? std::vector<Window>{{0, 0, *length}} : std::vector<Window>();
 }
 
@@ -183,15 +96,15 @@ Tensors WholeSlice(NodeId id, Node slice, Tensors inputs, absl::Span<const Windo
 }
 
 // Changes the nodes before `end`, at any depth.
-absl::StatusOr<Function> WithWholeWindows(const Scope& scope, NodeId end, bool may_start_again) {
-  return Rebuild(scope.graph, [&](NodeId id, const Node& node, const Tensors& inputs) {
+absl::StatusOr<Function> WithWholeWindows(const GraphInPlace& place, NodeId end, bool may_start_again) {
+  return Rebuild(place.graph, [&](NodeId id, const Node& node, const Tensors& inputs) {
     if (id >= end || node.typing == Typing::kDeferred) return CopyNode(id, node, inputs);
     if (node.op->is_control_flow()) {
       return CopyWithBodies(node, inputs, [&](const FuncGraph& body, int /*index*/) {
-        return WithWholeWindows({body, &scope, &node}, body.size(), may_start_again);
+        return WithWholeWindows({body, &place, &node}, body.size(), may_start_again);
       });
     }
-    const std::vector<Window> windows = WindowsOf(scope, node);
+    const std::vector<Window> windows = WindowsOf(place, node);
     if (windows.empty()) return CopyNode(id, node, inputs);
     const std::string failure =
         may_start_again ? kFailedSpeculation
@@ -201,13 +114,13 @@ absl::StatusOr<Function> WithWholeWindows(const Scope& scope, NodeId end, bool m
   });
 }
 
-int CountWindows(const Scope& scope) {
+int CountWindows(const GraphInPlace& place) {
   int count = 0;
-  for (NodeId id = 0; id < scope.graph.size(); ++id) {
-    const Node& node = scope.graph.node(id);
-    count += static_cast<int>(WindowsOf(scope, node).size());
+  for (NodeId id = 0; id < place.graph.size(); ++id) {
+    const Node& node = place.graph.node(id);
+    count += static_cast<int>(WindowsOf(place, node).size());
     if (!node.op->is_control_flow()) continue;
-    for (const Function& body : node.functions()) count += CountWindows({*body, &scope, &node});
+    for (const Function& body : node.functions()) count += CountWindows({*body, &place, &node});
   }
   return count;
 }

@@ -17,6 +17,8 @@ namespace {
 constexpr int kBegin = 1;
 constexpr int kEnd = 2;
 constexpr int kStrides = 3;
+// Of TensorFlow's masks.
+constexpr int kMaskBits = 32;
 
 using MaybeSpec = std::optional<StridedSliceSpec>;
 
@@ -108,8 +110,8 @@ Tensor BlockIndices(absl::Span<const Stretch> stretches) {
 }
 
 // Even where inference knows it, as a run may feed another.
-Tensor BeginAt(const Tensor& begin, int position) {
-  return Op("StridedSlice", {begin, {position}, {position + 1}, {1}}, {{"shrink_axis_mask", int64_t{1}}});
+Tensor BoundAt(const Tensor& bounds, int position) {
+  return Op("StridedSlice", {bounds, {position}, {position + 1}, {1}}, {{"shrink_axis_mask", int64_t{1}}});
 }
 
 // The first index along `axis`, computed as ResolveStridedSlice does.
@@ -119,7 +121,7 @@ Tensor StartOf(const OpValues& c, const SlicedAxis& sliced, int axis) {
   if (is_open && sliced.start.known()) return IntScalar(sliced.start.value(), dtype);
   const Tensor size = DimOf(c.input(0), axis, dtype);
   if (is_open) return size - 1;
-  const Tensor begin = BeginAt(c.input(kBegin), sliced.position);
+  const Tensor begin = BoundAt(c.input(kBegin), sliced.position);
   Tensor index = Op("SelectV2", {begin < 0, begin + size, begin});
   if (sliced.shrunk) return index;
   // Beyond the other end the slice is empty.
@@ -139,8 +141,16 @@ bool TakesFewRows(const Type& whole, const StridedSliceSpec& spec) {
   return rows.length.known() && rows.length != 0 && rows.length.value() * kMinRowsPerTaken <= whole.dim(0).value();
 }
 
-// The spec of a slice that takes few rows or starts at an index that is not constant, and whose strides are. For an
-// input of unknown rank it covers the leading axes.
+// Whether one end of the axis moves and the other stays, as in x[:t] or x[t:]. Much of it is then taken, on average.
+bool HasOneMovingEnd(const OpValues& c, const SlicedAxis& axis) {
+  const auto moves = [&](int input, std::string_view mask) {
+    return !HasMaskBit(c.attrs(), mask, axis.position) && !(*PeekInts(c.type(input)))[axis.position].known();
+  };
+  return axis.position >= 0 && !axis.shrunk && moves(kBegin, "begin_mask") != moves(kEnd, "end_mask");
+}
+
+// The spec of a slice that takes few rows or whose place moves, and whose strides are constant. For an input of unknown
+// rank it covers the leading axes.
 MaybeSpec SparseSlice(const OpValues& c) {
   const std::optional<Dims> begin = PeekInts(c.type(kBegin));
   if (!begin || !c.Ints(kStrides)) return std::nullopt;
@@ -149,7 +159,7 @@ MaybeSpec SparseSlice(const OpValues& c) {
   const auto peek = [&](int i) { return PeekInts(c.type(i)); };
   MaybeSpec spec = Resolve(whole, peek, c.attrs()).value_or(std::nullopt);
   const auto moves = [&](const SlicedAxis& axis) {
-    return axis.position >= 0 && !(*begin)[axis.position].known() &&
+    return axis.position >= 0 && !(*begin)[axis.position].known() && !HasOneMovingEnd(c, axis) &&
            (axis.shrunk || !HasMaskBit(c.attrs(), "begin_mask", axis.position));
   };
   return spec && (std::ranges::any_of(spec->axes, moves) || TakesFewRows(c.type(0), *spec)) ? spec : std::nullopt;
@@ -161,6 +171,31 @@ Tensor WithoutNewAxes(const Tensor& part, const StridedSliceSpec& spec) {
     if (std::ranges::count(spec.axes, axis, &SlicedAxis::result_axis) == 0) added.push_back(axis);
   }
   return added.empty() ? part : Op("Squeeze", {part}, {{"squeeze_dims", added}});
+}
+
+// `part`, which has no new axes, in zeros that make it whole along the input's axes from `depth` on.
+Tensor WholeFrom(int depth, const OpValues& c, const StridedSliceSpec& spec, const Tensor& part) {
+  const DType dtype = c.input(kBegin).dtype();
+  Tensors shape;
+  Tensors begin;
+  Tensors end;
+  Tensors strides;
+  Attrs masks = {{"begin_mask", int64_t{0}}, {"end_mask", int64_t{0}}};
+  for (int axis = 0; axis < std::ssize(spec.axes); ++axis) {
+    const SlicedAxis& sliced = spec.axes[axis];
+    if (sliced.shrunk) continue;
+    const int position = static_cast<int>(shape.size());
+    const bool is_taken_whole = axis < depth || sliced.position < 0;
+    shape.push_back(axis < depth ? DimOf(part, position, dtype) : DimOf(c.input(0), axis, dtype));
+    begin.push_back(is_taken_whole ? IntScalar(0, dtype) : BoundAt(c.input(kBegin), sliced.position));
+    end.push_back(is_taken_whole ? IntScalar(0, dtype) : BoundAt(c.input(kEnd), sliced.position));
+    strides.push_back(IntScalar(is_taken_whole ? 1 : (*c.Ints(kStrides))[sliced.position], dtype));
+    for (const char* mask : {"begin_mask", "end_mask"}) {
+      if (is_taken_whole || HasMaskBit(c.attrs(), mask, sliced.position))
+        masks.Set(mask, masks.Int(mask) | int64_t{1} << position);
+    }
+  }
+  return Op("StridedSliceGrad", {PackInts(shape), PackInts(begin), PackInts(end), PackInts(strides), part}, masks);
 }
 
 void StridedSliceVjp(VjpContext& c) {
@@ -176,14 +211,19 @@ void StridedSliceVjp(VjpContext& c) {
                                  axis.length.SameAs(c.type(0).dim(static_cast<int>(&axis - spec->axes.data()))));
   };
   int depth = static_cast<int>(spec->axes.size());
-  while (depth > 1 && is_whole(spec->axes[depth - 1])) --depth;
+  const auto is_padded = [&](const SlicedAxis& axis) {
+    return c.type(0).has_rank() && c.type(0).rank() < kMaskBits && HasOneMovingEnd(c, axis);
+  };
+  while (depth > 1 && (is_whole(spec->axes[depth - 1]) || is_padded(spec->axes[depth - 1]))) --depth;
+  Tensor rows = WithoutNewAxes(g, *spec);
+  if (std::any_of(spec->axes.begin() + depth, spec->axes.end(), is_padded)) rows = WholeFrom(depth, c, *spec, rows);
   std::vector<Stretch> stretches;
   for (int axis = 0; axis < depth; ++axis) {
     const SlicedAxis& sliced = spec->axes[axis];
     const Tensor length = sliced.shrunk ? Tensor() : DimOf(g, sliced.result_axis, dtype);
     stretches.push_back({StartOf(c, sliced, axis), length, sliced.stride.value()});
   }
-  AddGradientAt(c, 0, BlockIndices(stretches), WithoutNewAxes(g, *spec));
+  AddGradientAt(c, 0, BlockIndices(stretches), rows);
 }
 
 void StridedSliceGradVjp(VjpContext& c) {
@@ -252,7 +292,7 @@ void SliceVjp(VjpContext& c) {
   while (depth > 1 && sliced.dim(depth - 1).SameAs(c.type(0).dim(depth - 1))) --depth;
   std::vector<Stretch> stretches;
   for (int axis = 0; axis < depth; ++axis) {
-    stretches.push_back({BeginAt(c.input(1), axis), DimOf(g, axis, c.input(1).dtype())});
+    stretches.push_back({BoundAt(c.input(1), axis), DimOf(g, axis, c.input(1).dtype())});
   }
   AddGradientAt(c, 0, BlockIndices(stretches), g);
 }

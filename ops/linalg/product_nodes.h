@@ -21,11 +21,16 @@ inline bool IsTransposed(const Node& product, int operand) {
   return product.attrs.Bool(operand == 0 ? "adj_x" : "adj_y");
 }
 
+// The axis that the product sums over, in an operand of `rank`.
+inline int DepthAxis(const Node& product, int operand, int rank) {
+  return rank - (IsTransposed(product, operand) == (operand == 0) ? 2 : 1);
+}
+
 // The number of terms in each element, if it is known.
 inline std::optional<int64_t> DepthOf(const FuncGraph& graph, const Node& product) {
   const Type& left = graph.type(product.inputs[0]);
   if (left.rank() < 2) return std::nullopt;
-  const Dim depth = left.dim(left.rank() - (IsTransposed(product, 0) ? 2 : 1));
+  const Dim depth = left.dim(DepthAxis(product, 0, left.rank()));
   return depth.known() ? std::optional(depth.value()) : std::nullopt;
 }
 
