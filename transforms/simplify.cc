@@ -13,6 +13,7 @@
 #include "loopgrad/graph/specialize.h"
 #include "loopgrad/ops/array/array_rules.h"
 #include "loopgrad/ops/control/bodies.h"
+#include "loopgrad/ops/math/careful.h"
 #include "loopgrad/ops/names.h"
 #include "loopgrad/ops/state/variable_handles.h"
 #include "loopgrad/ops/table.h"
@@ -178,7 +179,8 @@ class Simplifier {
         if (!status.ok()) return {Tensor(status)};
       }
     }
-    const Results applied = ApplyBranches(node.op->role, outer, bodies, {inputs[0]}, node.name, node.location);
+    const Results applied =
+        ApplyBranches(node.op->role, outer, bodies, {inputs[0]}, node.name, node.location, CarefulMarkOf(node));
     for (int k = 0; k < std::ssize(varying); ++k) outputs[varying[k]] = applied[k];
     return outputs;
   }

@@ -294,9 +294,9 @@ std::vector<Function> ShareCaptures(GraphBuilder& outer, absl::Span<const std::s
 }
 
 Results ApplyBranches(Role role, GraphBuilder& outer, absl::Span<const std::shared_ptr<GraphBuilder>> branches,
-                      Tensors inputs, std::string_view name, SourceLine location) {
+                      Tensors inputs, std::string_view name, SourceLine location, Attrs attrs) {
   const char* op = role == Role::kIf ? "If" : (role == Role::kCase ? "Case" : "PartitionedCall");
-  Node node{.op = StandardOps().Find(op)};
+  Node node{.op = StandardOps().Find(op), .attrs = std::move(attrs)};
   node.set_functions(ShareCaptures(outer, branches, inputs));
   const bool elsewhere = Context::Current().graph() != &outer;
   const auto context = elsewhere ? std::make_unique<Context>(&outer) : nullptr;

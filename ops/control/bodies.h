@@ -140,7 +140,7 @@ std::vector<Function> ShareCaptures(GraphBuilder& outer, absl::Span<const std::s
 // Applies an If, a Case or a call (`role`) to unfinished `branches` that capture from `outer`. `inputs` are the
 // selector, if there is one, and the branches' own arguments.
 Results ApplyBranches(Role role, GraphBuilder& outer, absl::Span<const std::shared_ptr<GraphBuilder>> branches,
-                      Tensors inputs, std::string_view name, SourceLine location = {});
+                      Tensors inputs, std::string_view name, SourceLine location = {}, Attrs attrs = {});
 
 }  // namespace loopgrad::internal
 

@@ -4,6 +4,7 @@
 #ifndef LOOPGRAD_OPS_MATH_CAREFUL_H_
 #define LOOPGRAD_OPS_MATH_CAREFUL_H_
 
+#include <string>
 #include <string_view>
 
 #include "absl/functional/function_ref.h"
@@ -18,6 +19,10 @@ namespace loopgrad::internal {
 inline constexpr std::string_view kCarefulAttr = "_careful";
 
 inline bool IsCareful(const Node& node) { return node.attrs.Find(kCarefulAttr) != nullptr; }
+// For a node that is built anew in the place of `node`.
+inline Attrs CarefulMarkOf(const Node& node) {
+  return IsCareful(node) ? Attrs{{std::string(kCarefulAttr), true}} : Attrs();
+}
 
 // d * factor, but zero where `d` is.
 Tensor Times(const Operand& d, const Operand& factor);

@@ -11,6 +11,7 @@
 #include "loopgrad/ops/array/reshaping.h"
 #include "loopgrad/ops/array/shapes_of.h"
 #include "loopgrad/ops/control/bodies.h"
+#include "loopgrad/ops/math/careful.h"
 #include "loopgrad/ops/math/operators.h"
 #include "loopgrad/ops/table.h"
 #include "loopgrad/transforms/padding/padder.h"
@@ -200,7 +201,8 @@ Helds PadBranches(Padder& padder, const Node& node, const Helds& inputs) {
     ends.push_back(static_cast<int>(graphs[0]->results().size()));
   }
   const Tensors selector = ControlOp(node).selector().empty() ? Tensors() : Tensors{padder.Cut(inputs[0])};
-  const Results applied = ApplyBranches(node.op->role, padder.target(), graphs, selector, node.name, node.location);
+  const Results applied =
+      ApplyBranches(node.op->role, padder.target(), graphs, selector, node.name, node.location, CarefulMarkOf(node));
   const Tensors parts = applied.all(ends.back());
   Helds outputs;
   for (int i = 0; i < std::ssize(node.outputs); ++i) {
