@@ -54,6 +54,10 @@ std::vector<Undo> FindUndos(const BodySite& site, GraphBuilder& body) {
         ApplyOp("GatherNd", {TensorAt(body, body.argument(i)), TensorAt(body, indices)}, {}, scatter.name + "/old")[0];
     if (old_rows.ok()) undos.push_back({i, indices, PortOf(old_rows)});
   }
+  // No undo may wait for another.
+  std::erase_if(undos, [&, all = undos](const Undo& undo) {
+    return std::ranges::count(all, body.ArgumentIndex(undo.indices.node), &Undo::variable) > 0;
+  });
   return undos;
 }
 

@@ -176,6 +176,16 @@ TEST(TapePlan, StoresThePlaceOfARowThatTheTableItselfPicks) {
   EXPECT_THAT(d.stored(), SizeIs(2));
 }
 
+TEST(TapePlan, StoresATableWhoseRowsAreNamedByAnotherThatChanges) {
+  const auto walk = [](const Tensors& x) {
+    const auto step = [](const Tensor& i, const Tensor& table, const Tensor& places) {
+      return std::tuple(ScatterAdd(table, places, Sin(table) / 9), SetRow(places, i, Stack({i + 5})));
+    };
+    return std::get<0>(For(0, 3, step, std::tuple(x[0], Reshape(Range(128), {128, 1}))));
+  };
+  EXPECT_EQ(Differentiated(walk, {Cos(Range(128.0))}).How("state_1"), "accumulated");
+}
+
 TEST(TapePlan, StoresAProductUnlessAskedForTheSmallestTape) {
   const auto step = [](auto&, auto& h, auto& w) { return Sin(MatMul(w, h)); };
   const Differentiated fastest = OfSteps(step);

@@ -239,6 +239,15 @@ TEST(ChangingStates, GrowAndShrinkInCompiledLoops) {
   });
 }
 
+TEST(ChangingStates, AreNotPaddedToALargeSizeThatTheyLoseAtOnce) {
+  const Program first_few = [](const Tensors& x) {
+    const auto cut = [](const Tensor& /*t*/, const Tensor& y) { return Sin(y[Slice(0, 3)]); };
+    return Tensors{For(0, 5, cut, x[0], {.shapes = {Shape({kUnknownDim})}})};
+  };
+  EXPECT_TRUE(IsCompiledInLoops(first_few, {Ones({100})}));
+  EXPECT_FALSE(IsCompiledInLoops(first_few, {Ones({100'000})}));
+}
+
 TEST(ChangingStates, MayGrowFasterAndFaster) {
   const auto doubled = [](const Tensors& x) {
     return For(0, 5, [](const Tensor& /*t*/, const Tensor& y) { return Concatenate({y, Sin(y)}); }, x[0],

@@ -78,6 +78,9 @@ class LoopPadder {
     Dims growth;
   };
 
+  // From the best to the worst.
+  enum class Fit : uint8_t { kServes, kWidened, kFails };
+
   // Nothing if a layout had to change.
   std::optional<Helds> Try() {
     LoopBuilder loop(outer_.target(), node_.name);
@@ -106,7 +109,7 @@ class LoopPadder {
       const Context context(loop.body());
       const Helds next = body.Run(in_body);
       bool holds = true;
-      for (Variable& variable : variables_) holds &= Holds(variable, next[variable.source.index], body);
+      for (Variable& variable : variables_) holds &= FitNext(variable, next[variable.source.index], body);
       if (!holds) return std::nullopt;
       for (size_t k = 0; k < groups.size(); ++k)
         loop.SetNext(groups[k], Parts(next[variables_[k].source.index], variables_[k].layout, body));
@@ -120,35 +123,38 @@ class LoopPadder {
     return outputs;
   }
 
-  // Whether the variable's layout holds `next`. If not, it gets one that may, or none.
-  bool Holds(Variable& variable, const Held& next, Padder& body) const {
+  // False if the variable's layout does not serve `next`. It then has a wider one to try, or none.
+  bool FitNext(Variable& variable, const Held& next, Padder& body) const {
     if (!variable.layout || variable.keeps_shape) return true;
-    const auto give_up = [&] {
-      variable.layout.reset();
-      return false;
-    };
-    std::vector<Layout::Axis>& axes = variable.layout->axes;
-    if (!next.is_fixed_or_padded() || next.type.rank() != std::ssize(axes)) return give_up();
-    bool holds = true;
-    for (int axis = 0; axis < std::ssize(axes); ++axis) {
-      auto& [size, room] = axes[axis];
-      if (body.extents().Resolved(size).SameAs(next.type.dim(axis))) continue;
-      const Room needed = body.extents().RoomOf(next.type.dim(axis));
-      const Dim excess = Larger(needed.most - room.most, 0);
-      if (excess != 0 && !outer_.may_assume()) return give_up();
-      if (size != Dim()) {
-        variable.growth[axis] = excess;
-        const Room trips = excess == 0 ? Room{0, /*is_sparse=*/false} : outer_.RoomForTrips(node_).value_or(Room());
-        axes[axis] = {Dim(), {room.most + excess * trips.most, room.is_sparse || needed.is_sparse || trips.is_sparse}};
-        holds = false;
-      } else if (!IsAtMost(excess, variable.growth[axis])) {
-        return give_up();
-      } else if (excess != 0) {
-        body.Require(node_, body.extents().CountOf(next.type.dim(axis)) <= DimScalar(room.most),
-                     "compiled code needs its state to grow by the same amount on each trip");
-      }
+    Fit fit = next.is_fixed_or_padded() && next.type.rank() == std::ssize(variable.growth) ? Fit::kServes : Fit::kFails;
+    for (int axis = 0; fit != Fit::kFails && axis < next.type.rank(); ++axis)
+      fit = std::max(fit, FitAxis(variable.layout->axes[axis], variable.growth[axis], next.type.dim(axis), body));
+    if (fit == Fit::kWidened && !variable.layout->Fits(next.type.dtype(), outer_.extents())) fit = Fit::kFails;
+    if (fit == Fit::kFails) variable.layout.reset();
+    return fit == Fit::kServes;
+  }
+
+  // An axis that is seen to change gets a count, and room for as much growth on each trip as on the first.
+  Fit FitAxis(Layout::Axis& axis, Dim& growth, Dim next, Padder& body) const {
+    if (body.extents().Resolved(axis.size).SameAs(next)) return Fit::kServes;
+    const Room room = axis.room;
+    const Room needed = body.extents().RoomOf(next);
+    const Dim excess = Larger(needed.most - room.most, 0);
+    if (excess != 0 && !outer_.may_assume()) return Fit::kFails;
+    if (!axis.has_count()) {
+      growth = excess;
+      const Room trips = excess == 0 ? Room{0, /*is_sparse=*/false} : outer_.RoomForTrips(node_).value_or(Room());
+      const bool is_sparse =
+          room.is_sparse || needed.is_sparse || trips.is_sparse || IsMuchLess(needed.most, room.most);
+      axis = {Dim(), {room.most + excess * trips.most, is_sparse}};
+      return Fit::kWidened;
     }
-    return holds || variable.layout->Fits(next.type.dtype(), outer_.extents()) ? holds : give_up();
+    if (!IsAtMost(excess, growth)) return Fit::kFails;
+    if (excess != 0) {
+      body.Require(node_, body.extents().CountOf(next) <= DimScalar(room.most),
+                   "compiled code needs its state to grow by the same amount on each trip");
+    }
+    return Fit::kServes;
   }
 
   Padder& outer_;

@@ -21,6 +21,9 @@ struct Room {
   bool is_sparse = true;
 };
 
+// By an eighth or more.
+inline bool IsMuchLess(Dim a, Dim b) { return IsAtMost(8 * a, 7 * b); }
+
 struct Extent {
   Room room;
   Tensor count;  // The true size, as an int32 scalar.

@@ -28,12 +28,12 @@ Dims Layout::mosts() const {
   return mosts;
 }
 
-int Layout::count_of_counts() const { return static_cast<int>(std::ranges::count(axes, Dim(), &Axis::size)); }
+int Layout::count_of_counts() const { return static_cast<int>(std::ranges::count_if(axes, &Axis::has_count)); }
 
 Tensors Layout::Counts(absl::Span<const Dim> dims, const Extents& here) const {
   Tensors counts;
   for (size_t i = 0; i < axes.size(); ++i) {
-    if (axes[i].size == Dim()) counts.push_back(here.CountOf(dims[i]));
+    if (axes[i].has_count()) counts.push_back(here.CountOf(dims[i]));
   }
   return counts;
 }
@@ -41,7 +41,7 @@ Tensors Layout::Counts(absl::Span<const Dim> dims, const Extents& here) const {
 Dims Layout::Received(absl::Span<const Tensor> counts, Extents& there) const {
   Dims dims;
   size_t next = 0;
-  for (const Axis& axis : axes) dims.push_back(axis.size == Dim() ? there.Add(axis.room, counts[next++]) : axis.size);
+  for (const Axis& axis : axes) dims.push_back(axis.has_count() ? there.Add(axis.room, counts[next++]) : axis.size);
   return dims;
 }
 

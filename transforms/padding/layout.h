@@ -11,9 +11,11 @@ namespace loopgrad::internal::padding {
 
 struct Layout {
   struct Axis {
-    // A size that both sides know. If it is unknown, a count goes with the tensor.
-    Dim size;
+    Dim size;  // If both sides know it.
     Room room;
+
+    // Whether its true size goes with the tensor.
+    bool has_count() const { return size == Dim(); }
   };
 
   std::vector<Axis> axes;

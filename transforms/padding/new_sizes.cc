@@ -63,7 +63,7 @@ std::optional<Tensors> OnWhere(PaddedOp& op) {
 Dim NewSize(PaddedOp& op, const LinearSum& sum, const Tensor& count) {
   const std::optional<Room> room = op.spans.RoomFor(sum);
   if (!room) return {};
-  op.require(count >= 0 && count <= DimScalar(room->most), "a size is negative");
+  op.require(count >= 0 && count <= DimScalar(room->most), "a size is negative, or its sum has wrapped round");
   return op.extents.Add(*room, count);
 }
 
@@ -198,7 +198,8 @@ std::optional<Tensors> OnPad(PaddedOp& op) {
     if (!added) return std::nullopt;
     const Tensor before = op.Int32(1, first);
     const Tensor after = op.Int32(1, first + 1);
-    op.require(before >= 0 && after >= 0 && before <= DimScalar(added->most) - after, "a padding is negative");
+    op.require(before >= 0 && after >= 0 && before <= DimScalar(added->most) - after,
+               "a padding is negative, or its sum has wrapped round");
     const Room own = op.extents.RoomOf(type.dim(axis));
     const Tensor end = before + op.extents.CountOf(type.dim(axis));
     const Dim size = op.outputs[0].dim(axis).is_fixed()

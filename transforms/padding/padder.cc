@@ -208,7 +208,7 @@ Helds Padder::Pop(const Node& node, const Helds& inputs) {
     Tensors counts;
     const Tensors elements = Int32Elements(item.data);
     for (size_t i = 0; i < elements.size(); ++i) {
-      if (layout->axes[i].size == Dim()) counts.push_back(elements[i]);
+      if (layout->axes[i].has_count()) counts.push_back(elements[i]);
     }
     item.type = sizes->WithValues(layout->Received(counts, extents_));
   } else if (layout) {

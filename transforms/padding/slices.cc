@@ -31,7 +31,7 @@ Tensor Clamped(const Tensor& x, const Operand& least, const Operand& most) { ret
 // A new size for `count` elements of an axis. Less room than the whole has is worth an assumption only if it is much
 // less.
 Dim SizeOfPart(PaddedOp& op, Room whole, std::optional<Room> likely, const Tensor& count) {
-  if (likely && op.may_assume && IsAtMost(2 * likely->most, whole.most)) {
+  if (likely && op.may_assume && IsMuchLess(likely->most, whole.most)) {
     op.require(count <= DimScalar(likely->most), "compiled code needs its bounds not to be negative");
     return op.extents.Add(*likely, count);
   }
