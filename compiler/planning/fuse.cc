@@ -41,8 +41,24 @@ bool OnlyScattersSums(const Kernel& kernel, const Kernel& other) {
   });
 }
 
+// By itself, a cheap sum down the columns stays in registers. Beside one along the rows it goes through memory, and a
+// short row has too little else to do while it waits for that.
+bool WouldSumBothWays(const Kernel& first, const Kernel& second) {
+  constexpr int64_t kMaxRowBytes = 384;
+  constexpr int kMaxCost = 16;
+  if (first.shape.size() != 2 || CostOf(first.terms) + CostOf(second.terms) > kMaxCost) return false;
+  const auto sums_along = [&](const Kernel& kernel, int axis) {
+    return std::ranges::any_of(kernel.outputs, [&](const Kernel::Output& output) {
+      const auto row_bytes = kernel.shape[1].typical() * static_cast<int64_t>(SizeOf(kernel.dtype_of(output)));
+      return output.combine && output.view.strides[axis] == 0 && output.view.strides[1 - axis] != 0 &&
+             row_bytes <= kMaxRowBytes;
+    });
+  };
+  return (sums_along(first, 0) && sums_along(second, 1)) || (sums_along(first, 1) && sums_along(second, 0));
+}
+
 std::optional<Kernel> Joined(Kernel first, Kernel second) {
-  if (!GiveOneShape(first, second)) return std::nullopt;
+  if (!GiveOneShape(first, second) || WouldSumBothWays(first, second)) return std::nullopt;
   const bool are_scatters = OnlyScattersSums(first, second) && OnlyScattersSums(second, first);
   if (!are_scatters && !(IsInStep(first, second) && IsInStep(second, first))) return std::nullopt;
   // Where each term of the second lands in the first. A load of what the first stores becomes the stored term.

@@ -131,8 +131,9 @@ Tensor FlattenMatrices(const Tensor& x) {
 // A tensor that broadcasts to the matrices, and has each element of `packed` in its place.
 Tensor Unpacked(const Band& band, const Extent& extent, const Tensor& packed) {
   const Dim length = Peek(DimOf(packed, -1));
-  if (band.count() == 1 && band.low >= 0 && length.SameAs(Peek(extent.rows))) return Op("ExpandDims", {packed, -1});
+  // A row is best, as its gradient is then a sum of whole vectors.
   if (band.count() == 1 && band.low <= 0 && length.SameAs(Peek(extent.columns))) return Op("ExpandDims", {packed, -2});
+  if (band.count() == 1 && band.low >= 0 && length.SameAs(Peek(extent.rows))) return Op("ExpandDims", {packed, -1});
   const Tensor flat = band.count() == 1 ? packed : FlattenMatrices(packed);
   // There is nothing to gather from an empty diagonal, but the result still needs its batch axes.
   if (length == 0) return Op("ExpandDims", {Cast(Any(Cast(flat, kBool), -1, {.keep_dims = true}), flat.dtype()), -1});
