@@ -129,6 +129,17 @@ TEST(MovingRanges, AreCompiledWithTheirGradients) {
   });
 }
 
+TEST(MovingSlices, TakeLongerSteps) {
+  ExpectCompiled({
+      [](auto& t, auto& x, auto& k, auto&) { return Sum(x[Slice(kOpen, t + 1, 2)] * k[Slice(t, kOpen, -2)]); },
+      [](auto& t, auto&, auto&, auto& table) { return Sum(Cumsum(table(Slice(t, 6, 3), Slice(5, t, -2)), 1)); },
+      [](auto& t, auto& x, auto& k, auto&) { return Sum(Take(k, Range(t, -1, -3)) * Before(x, t / 3 + 1)); },
+      [](auto& t, auto& x, auto& k, auto&) {
+        return Sum(Take(k, Range(t % 4) % (t % 4)) * Roll(Before(x, t % 4), 1, 0));
+      },
+  });
+}
+
 TEST(MovingRanges, MayBeOfFloatsOrOfCopies) {
   ExpectCompiled({
       [](auto& t, auto& x, auto& k, auto&) {

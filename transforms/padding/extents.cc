@@ -54,6 +54,13 @@ Dim Extents::Add(Room room, Tensor count) {
   return dim;
 }
 
+Dim Extents::InSteps(Dim size, int64_t step) {
+  if (step == 1) return size;
+  if (!Knows(size) || !RoomOf(size).most.known() || !FitsInInt32(RoomOf(size).most + step)) return {};
+  const auto [most, is_sparse] = RoomOf(size);
+  return Add({(most.value() + step - 1) / step, is_sparse}, FloorDiv(CountOf(size) + (step - 1), step));
+}
+
 const Extent* Extents::Find(Dim dim) const {
   const auto extent = dim.is_symbol() ? extents_.find(dim.symbol()) : extents_.end();
   return extent == extents_.end() ? nullptr : &extent->second;
@@ -147,7 +154,7 @@ Tensor PlacedAt(const Tensor& x, int axis, const Tensor& start, Dim size) {
 }
 
 Type WithSize(const Type& type, int axis, Dim size) {
-  Dims dims(type.dims().begin(), type.dims().end());
+  Dims dims = DimsOf(type);
   dims[axis] = size;
   return Type::Tensor(type.dtype(), std::move(dims));
 }

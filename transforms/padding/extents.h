@@ -36,6 +36,8 @@ class Extents {
 
   // A new symbol.
   Dim Add(Room room, Tensor count);
+  // The number of every `step`th element of an axis of `size`. Unknown unless its room is a number.
+  Dim InSteps(Dim size, int64_t step);
   // Whether it is fixed or has an extent. The next three take only such.
   bool Knows(Dim dim) const { return dim.is_fixed() || Find(dim) != nullptr; }
   Room RoomOf(Dim dim) const;
@@ -79,6 +81,7 @@ Tensor StretchFrom(Tensor x, int axis, Tensor start, Dim length);
 // The reverse: an axis of `size`, on which `x` begins at `start`.
 Tensor PlacedAt(const Tensor& x, int axis, const Tensor& start, Dim size);
 
+inline Dims DimsOf(const Type& type) { return {type.dims().begin(), type.dims().end()}; }
 // `type` with another size along `axis`, and no values.
 Type WithSize(const Type& type, int axis, Dim size);
 

@@ -78,16 +78,17 @@ std::optional<int64_t> WholeNumber(const PaddedOp& op, int i) {
 // Floats have bounds only as casts of integers, which may round.
 std::optional<Tensors> OnRange(PaddedOp& op) {
   const int64_t step = WholeNumber(op, 2).value_or(0);
-  if (op.outputs[0].is_fixed() || std::abs(step) != 1 || (op.types[0].is_float() && !op.may_assume))
-    return std::nullopt;
+  if (op.outputs[0].is_fixed() || step == 0 || (op.types[0].is_float() && !op.may_assume)) return std::nullopt;
   Dim size = op.outputs[0].dim(0);
   if (!op.extents.Knows(size)) {
+    const int low = step > 0 ? 0 : 1;
     LinearSum distance;
-    for (const auto& [input, sign] : {std::pair(1, step), std::pair(0, -step)}) {
+    for (const auto& [input, sign] : {std::pair(1 - low, 1), std::pair(low, -1)}) {
       const std::optional<int64_t> number = WholeNumber(op, input);
       number ? distance.Add(*number * sign) : distance.Add(op.element(input), sign);
     }
-    size = NewSize(op, distance, CastTo((op.inputs[1] - op.inputs[0]) * op.inputs[2], kInt32));
+    size =
+        op.extents.InSteps(NewSize(op, distance, CastTo(op.inputs[1 - low] - op.inputs[low], kInt32)), std::abs(step));
   }
   if (!SetOutput(op, WithSize(op.outputs[0], 0, size))) return std::nullopt;
   return Tensors{op.inputs[0] + op.inputs[2] * CastTo(PlacesAlong(op, op.outputs[0], 0), op.inputs[0].dtype())};

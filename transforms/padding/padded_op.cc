@@ -32,8 +32,6 @@ void AddEqual(absl::Span<const Dim> a, absl::Span<const Dim> b, Pairs& pairs) {
   for (size_t axis = 0; a.size() == b.size() && axis < a.size(); ++axis) pairs.emplace_back(a[axis], b[axis]);
 }
 
-Dims DimsOf(const Type& type) { return {type.dims().begin(), type.dims().end()}; }
-
 Dims SymbolsAmong(Dims dims) {
   dims.erase(std::ranges::remove_if(dims, &Dim::is_fixed).begin(), dims.end());
   return dims;

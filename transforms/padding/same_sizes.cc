@@ -6,6 +6,7 @@
 #include "loopgrad/graph/inference.h"
 #include "loopgrad/graph/rewriter.h"
 #include "loopgrad/ops/array/array_rules.h"
+#include "loopgrad/ops/array/broadcasting.h"
 #include "loopgrad/ops/array/creation.h"
 #include "loopgrad/ops/array/gathering.h"
 #include "loopgrad/ops/array/indexing.h"
@@ -105,6 +106,17 @@ bool AdaptIndexed(const PaddedOp& op, Tensors& inputs) {
   return true;
 }
 
+// An op on integers fails only for some divisors or exponents, and never for 1.
+bool AdaptElementwise(const PaddedOp& op, const Type& padded, Tensors& inputs) {
+  if (!std::ranges::all_of(op.types, [&](const Type& input) { return IsAligned(input, op.outputs[0]); })) return false;
+  if (!MayFail(op.node)) return true;
+  if (inputs.size() != 2 || !IsInteger(inputs[1].dtype())) return false;
+  const std::optional<Sizes> known = op.types[1].known_values();
+  if (!known || std::ranges::any_of(*known, [](int64_t value) { return value < 1; }))
+    inputs[1] = op.extents.Filled(BroadcastTo(inputs[1], FixedShape(padded)), op.outputs[0], 1);
+  return true;
+}
+
 bool AdaptReduction(const PaddedOp& op, Tensors& inputs) {
   const Type& type = op.types[0];
   const std::optional<Sizes> axes = op.types[1].known_values();
@@ -132,8 +144,7 @@ bool AdaptProduct(const PaddedOp& op, Tensors& inputs) {
 bool Adapt(const PaddedOp& op, const Type& padded, Tensors& inputs) {
   const Node& node = op.node;
   const Type& output = op.outputs[0];
-  if (node.op->has(kElementwise) || Is(node, "AddN"))
-    return !MayFail(node) && std::ranges::all_of(op.types, [&](const Type& input) { return IsAligned(input, output); });
+  if (node.op->has(kElementwise) || Is(node, "AddN")) return AdaptElementwise(op, padded, inputs);
   if (Is(node, {"Sum", "Prod", "Max", "Min", "ArgMax", "ArgMin", "All", "Any", "Cumsum", "Cumprod"}))
     return AdaptReduction(op, inputs);
   if (Is(node, "TopKV2")) {

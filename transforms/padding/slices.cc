@@ -1,6 +1,8 @@
 // A slice whose bounds move is the same op with those axes left open, and then a stretch of each.
 
+#include <algorithm>
 #include <cstdlib>
+#include <utility>
 
 #include "loopgrad/graph/rewriter.h"
 #include "loopgrad/ops/array/array_rules.h"
@@ -8,6 +10,7 @@
 #include "loopgrad/ops/math/elementwise.h"
 #include "loopgrad/ops/math/operators.h"
 #include "loopgrad/ops/names.h"
+#include "loopgrad/ops/table.h"
 #include "loopgrad/transforms/padding/padded_op.h"
 
 namespace loopgrad::internal::padding {
@@ -22,9 +25,33 @@ constexpr int kStrides = 3;
 struct Stretch {
   int result_axis;
   Tensor start;
+  int64_t step;
+  // Of the padded tensors: the elements from the first that is taken to the last, and those of the whole axis.
   Dim length;
-  Dim whole;  // The size of the padded axis.
+  Dim whole;
 };
+
+// The begin, end and strides that take every `step`th element along the axis of `stretch`, in a tensor of that shape.
+Tensors BoundsInSteps(const Stretch& stretch, const Dims& shape) {
+  Sizes strides(shape.size(), 1);
+  strides[stretch.result_axis] = stretch.step;
+  return {IntVector(Sizes(shape.size(), 0)), DimVector(shape, kInt32), IntVector(strides)};
+}
+
+Tensor Taken(const Tensor& whole, const Stretch& stretch) {
+  const Tensor part = StretchFrom(whole, stretch.result_axis, stretch.start, stretch.length);
+  if (stretch.step == 1) return part;
+  return Op("StridedSlice", AsOperands(Joined({part}, BoundsInSteps(stretch, DimsOf(TypeOf(part))))));
+}
+
+Tensor PutBack(Tensor part, const Stretch& stretch) {
+  if (stretch.step != 1) {
+    const Dims shape = DimsOf(WithSize(TypeOf(part), stretch.result_axis, stretch.length));
+    const Tensors bounds = BoundsInSteps(stretch, shape);
+    part = Op("StridedSliceGrad", {DimVector(shape, kInt32), bounds[0], bounds[1], bounds[2], part});
+  }
+  return PlacedAt(part, stretch.result_axis, stretch.start, stretch.whole);
+}
 
 Tensor Clamped(const Tensor& x, const Operand& least, const Operand& most) { return Minimum(Maximum(x, least), most); }
 
@@ -52,6 +79,7 @@ class OpenSlice {
     const auto spec = ResolveStridedSlice(whole_.dims(), *begin, *end, ToDims(*strides), node_.attrs);
     if (!spec.ok() || (whole_.is_fixed() && (!op_.may_assume || AreFixed(spec->shape)))) return false;
     shape_ = spec->shape;
+    strides_ = *strides;
     for (int i = 0; i < std::ssize(*begin); ++i) begin_.push_back(ElementOf(op_.inputs[kBegin], i));
     for (int axis = 0; axis < whole_.rank(); ++axis) {
       const SlicedAxis& sliced = spec->axes[axis];
@@ -59,13 +87,13 @@ class OpenSlice {
       if (sliced.position < 0 || (size.is_fixed() && sliced.length.is_fixed())) continue;
       if (sliced.shrunk) {
         CheckIndex(sliced.position, size);
-      } else if (sliced.length == 0 || std::abs((*strides)[sliced.position]) != 1) {
+      } else if (sliced.length == 0 || !FitsInInt32(strides_[sliced.position])) {
         return false;
       } else {
-        OpenAxis(sliced, size, /*is_forward=*/(*strides)[sliced.position] > 0);
+        OpenAxis(sliced, size);
       }
     }
-    return true;
+    return std::ranges::all_of(shape_, [&](Dim dim) { return op_.extents.Knows(dim); });
   }
 
   // Of the true slice.
@@ -74,6 +102,7 @@ class OpenSlice {
 
   Tensor Apply(Tensors inputs) const {
     if (!begin_.empty()) inputs[kBegin] = PackInts(begin_);
+    inputs[kStrides] = IntVector(strides_, inputs[kStrides].dtype());
     return CopyNode(kNoNode, node_, inputs)[0];
   }
 
@@ -95,8 +124,10 @@ class OpenSlice {
         CastTo(Clamped(index, 0, DimScalar(op_.extents.RoomOf(size).most - 1)), begin_[position].dtype());
   }
 
-  void OpenAxis(const SlicedAxis& sliced, Dim size, bool is_forward) {
+  void OpenAxis(const SlicedAxis& sliced, Dim size) {
     const int position = sliced.position;
+    const bool is_forward = strides_[position] > 0;
+    const int64_t step = std::abs(std::exchange(strides_[position], is_forward ? 1 : -1));
     const Tensor count = op_.extents.CountOf(size);
     const Dim most = op_.extents.RoomOf(size).most;
     // The indices that it takes are those from `low` to before `high`, in either direction.
@@ -107,9 +138,10 @@ class OpenSlice {
     };
     const Tensor low = edge(is_forward ? kBegin : kEnd, IntScalar(0));
     const Tensor high = Minimum(edge(is_forward ? kEnd : kBegin, count), count);
-    Dim& length = shape_[sliced.result_axis];
-    if (!length.SameAs(size)) length = NewSize(position, size, is_forward, Maximum(high - low, 0));
-    stretches_.push_back({sliced.result_axis, is_forward ? low : DimScalar(most) - high, length, most});
+    const Dim length = sliced.length.SameAs(size) ? size : NewSize(position, size, is_forward, Maximum(high - low, 0));
+    shape_[sliced.result_axis] = op_.extents.InSteps(length, step);
+    const Tensor start = is_forward ? low : DimScalar(most) - high;
+    stretches_.push_back({sliced.result_axis, start, step, op_.extents.RoomOf(length).most, most});
     for (const char* mask : {"begin_mask", "end_mask"})
       node_.attrs.Set(mask, node_.attrs.Int(mask) | int64_t{1} << position);
   }
@@ -143,6 +175,7 @@ class OpenSlice {
   Type whole_;
   Node node_;
   Tensors begin_;
+  Sizes strides_;
   Dims shape_;
   std::vector<Stretch> stretches_;
 };
@@ -151,8 +184,7 @@ std::optional<Tensors> OnStridedSlice(PaddedOp& op) {
   OpenSlice slice(op, op.types[0]);
   if (!slice.Open() || !op.extents.Padded(slice.type())) return std::nullopt;
   Tensor part = slice.Apply(op.inputs);
-  for (const Stretch& stretch : slice.stretches())
-    part = StretchFrom(part, stretch.result_axis, stretch.start, op.extents.RoomOf(stretch.length).most);
+  for (const Stretch& stretch : slice.stretches()) part = Taken(part, stretch);
   op.outputs = {slice.type()};
   return Tensors{part};
 }
@@ -172,13 +204,9 @@ std::optional<Tensors> OnStridedSliceGrad(PaddedOp& op) {
   }
   Tensors inputs = op.inputs;
   inputs[0] = DimVector(op.extents.MostsOf(op.outputs[0].dims()), inputs[0].dtype());
-  inputs[kPart] = op.extents.Filled(inputs[kPart], part, EagerTensor(Array::Scalar(part.dtype(), 0)));
-  Dims sizes = op.extents.MostsOf(slice.type().dims());
-  for (const Stretch& stretch : slice.stretches()) {
-    inputs[kPart] = PlacedAt(inputs[kPart], stretch.result_axis, stretch.start, stretch.whole);
-    sizes[stretch.result_axis] = stretch.whole;
-  }
-  inputs[kPart] = Resized(inputs[kPart], sizes);
+  const Tensor filled = op.extents.Filled(inputs[kPart], part, EagerTensor(Array::Scalar(part.dtype(), 0)));
+  inputs[kPart] = Resized(filled, op.extents.MostsOf(slice.type().dims()));
+  for (const Stretch& stretch : slice.stretches()) inputs[kPart] = PutBack(inputs[kPart], stretch);
   return Tensors{slice.Apply(inputs)};
 }
 

@@ -110,12 +110,28 @@ class SpanFinder {
     const GraphInPlace& place = *element.place;
     const Node& node = place.graph.node(element.port.node);
     if (node.op->role == Role::kWhile) return OfCounter(place, node, element.port.index, /*is_in_body=*/false);
+    if (Is(node, {"FloorDiv", "FloorMod"}) && node.outputs[0].element_count() == 1) return OfDivision(place, node);
     const std::optional<int> argument = place.graph.ArgumentIndex(element.port.node);
     if (argument && place.owner && place.owner->op->role == Role::kWhile &&
         &place.graph == WhileOp(*place.owner).body().get()) {
       return OfCounter(*place.outer, *place.owner, *argument, /*is_in_body=*/true);
     }
     return takes_sparse_ ? SpanOfLabels(place.graph, element.port, kMaxStepsToLabels) : Span();
+  }
+
+  // Of a quotient or a remainder by a positive constant.
+  Span OfDivision(const GraphInPlace& place, const Node& node) const {
+    const Dim divisor = LinearSum().Add({&place, node.inputs[1]}).value();
+    if (!divisor.known() || divisor.value() < 1 || depth_ == 0) return {};
+    const Span dividend = Deeper().Of(LinearSum().Add({&place, node.inputs[0]}));
+    if (Is(node, "FloorMod")) {
+      if (dividend.least.least() >= 0 && dividend.most.is_fixed()) return {0, TighterMost(divisor - 1, dividend.most)};
+      return {0, takes_sparse_ ? divisor - 1 : Dim()};
+    }
+    const auto quotient = [&](Dim end) {
+      return end.known() && end.value() >= 0 ? end.value() / divisor.value() : Dim();
+    };
+    return {quotient(dividend.least), quotient(dividend.most)};
   }
 
   // Of a variable of `loop`, on any trip or else after the last.
