@@ -55,6 +55,22 @@ void TimeGradOfJit() {
   PrintRatio("Grad(Jit(f)) over Jit(Grad(f))", [&] { outside(0.5); }, [&] { inside(0.5); });
 }
 
+void TimeHistory() {
+  constexpr int kEvents = 1000;
+  const auto likelihood = [](bool is_sliced) {
+    const auto program = [=](const Tensors& x) {
+      const auto add_event = [&](const Tensor& t, const Tensor& total) {
+        const auto echoes = [&](const Tensor& times) { return Exp(-x[1] * Abs(x[0][t] - times)); };
+        const Tensor earlier = is_sliced ? echoes(x[0][Slice(kOpen, t)]) : Where(Range(kEvents) < t, echoes(x[0]), 0);
+        return Sin(total) + Log(1 + Sum(earlier));
+      };
+      return WithGradients(For(0, kEvents, add_event, 0.0), {x[1]});
+    };
+    return Compiled(program, {Numbers({kEvents}), Constant(0.5)});
+  };
+  PrintRatio("A sum over x[:t] over one behind a mask", likelihood(true), likelihood(false));
+}
+
 }  // namespace
 }  // namespace loopgrad::benchmarks
 
@@ -62,4 +78,5 @@ int main() {
   loopgrad::benchmarks::TimeCheckpointedTable();
   loopgrad::benchmarks::TimeVariable();
   loopgrad::benchmarks::TimeGradOfJit();
+  loopgrad::benchmarks::TimeHistory();
 }
