@@ -56,7 +56,7 @@ void AddReshaped(const Dims& from, const Dims& to, Pairs& pairs) {
 }  // namespace
 
 Tensor PaddedOp::Int32(int input, int index) const {
-  const Tensor number = types[input].rank() == 0 ? inputs[input] : ElementOf(Reshape(inputs[input], {-1}), index);
+  Tensor number = types[input].rank() == 0 ? inputs[input] : ElementOf(Reshape(inputs[input], {-1}), index);
   if (number.dtype() == kInt32) return number;
   using Limits = std::numeric_limits<int32_t>;
   return CastTo(Minimum(Maximum(number, Limits::min()), Limits::max()), kInt32);

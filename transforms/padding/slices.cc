@@ -39,7 +39,7 @@ Tensors BoundsInSteps(const Stretch& stretch, const Dims& shape) {
 }
 
 Tensor Taken(const Tensor& whole, const Stretch& stretch) {
-  const Tensor part = StretchFrom(whole, stretch.result_axis, stretch.start, stretch.length);
+  Tensor part = StretchFrom(whole, stretch.result_axis, stretch.start, stretch.length);
   if (stretch.step == 1) return part;
   return Op("StridedSlice", AsOperands(Joined({part}, BoundsInSteps(stretch, DimsOf(TypeOf(part))))));
 }
@@ -68,7 +68,7 @@ Dim SizeOfPart(PaddedOp& op, Room whole, std::optional<Room> likely, const Tenso
 // A strided slice of a tensor that is fixed or padded.
 class OpenSlice {
  public:
-  OpenSlice(PaddedOp& op, const Type& whole) : op_(op), whole_(whole), node_(op.node) {}
+  OpenSlice(PaddedOp& op, Type whole) : op_(op), whole_(std::move(whole)), node_(op.node) {}
 
   // False if nothing is to be opened, or something cannot be.
   bool Open() {
