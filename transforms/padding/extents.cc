@@ -119,6 +119,10 @@ Tensor Extents::Cut(const Tensor& x, const Type& type) const {
   return ApplyToTensors(OpNamed("Slice"), operands, {}, "sized_by_the_data")[0];
 }
 
+Tensor Extents::PlacesAlong(const Type& type, int axis) const {
+  return AlongAxis(Iota(DimScalar(RoomOf(type.dim(axis)).most)), type.rank() - 1 - axis);
+}
+
 Tensor Extents::Filled(Tensor x, const Type& type, const Operand& padding) const {
   for (int axis = 0; axis < type.rank(); ++axis) x = FilledAlong(x, type, axis, padding);
   return x;
@@ -126,8 +130,7 @@ Tensor Extents::Filled(Tensor x, const Type& type, const Operand& padding) const
 
 Tensor Extents::FilledAlong(const Tensor& x, const Type& type, int axis, const Operand& padding) const {
   const Dim dim = type.dim(axis);
-  if (dim.is_fixed()) return x;
-  return Where(AlongAxis(Iota(DimScalar(RoomOf(dim).most)) < CountOf(dim), type.rank() - 1 - axis), x, padding);
+  return dim.is_fixed() ? x : Where(PlacesAlong(type, axis) < CountOf(dim), x, padding);
 }
 
 Tensor Resized(const Tensor& x, absl::Span<const Dim> dims) {

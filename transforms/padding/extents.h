@@ -57,6 +57,8 @@ class Extents {
   Tensor TrueSizes(absl::Span<const Dim> dims) const;
   // `x` with its true size, which only the interpreter can work on.
   Tensor Cut(const Tensor& x, const Type& type) const;
+  // 0, 1, ... along `axis` of a padded tensor of that type.
+  Tensor PlacesAlong(const Type& type, int axis) const;
   // The padded `x` with `padding` in its padding, along all axes or along one.
   Tensor Filled(Tensor x, const Type& type, const Operand& padding) const;
   Tensor FilledAlong(const Tensor& x, const Type& type, int axis, const Operand& padding) const;

@@ -28,11 +28,6 @@ bool SetOutput(PaddedOp& op, const Type& type) {
   return true;
 }
 
-// 0, 1, ... along `axis` of a padded tensor of that type.
-Tensor PlacesAlong(const PaddedOp& op, const Type& type, int axis) {
-  return AlongAxis(Iota(DimScalar(op.extents.RoomOf(type.dim(axis)).most)), type.rank() - 1 - axis);
-}
-
 std::optional<int> AxisInput(const PaddedOp& op, int input) {
   const std::optional<Sizes> given = op.types[input].known_values();
   return given ? std::optional(*NormalizeAxis(given->front(), op.types[0].rank())) : std::nullopt;
@@ -91,7 +86,7 @@ std::optional<Tensors> OnRange(PaddedOp& op) {
         op.extents.InSteps(NewSize(op, distance, CastTo(op.inputs[1 - low] - op.inputs[low], kInt32)), std::abs(step));
   }
   if (!SetOutput(op, WithSize(op.outputs[0], 0, size))) return std::nullopt;
-  return Tensors{op.inputs[0] + op.inputs[2] * CastTo(PlacesAlong(op, op.outputs[0], 0), op.inputs[0].dtype())};
+  return Tensors{op.inputs[0] + op.inputs[2] * CastTo(op.extents.PlacesAlong(op.outputs[0], 0), op.inputs[0].dtype())};
 }
 
 // Each size of the result that is not known is that element of the input `shape`.
@@ -155,7 +150,7 @@ std::optional<Tensors> OnConcat(PaddedOp& op) {
     offsets.push_back(offsets.back() + op.extents.CountOf(part.dim(*axis)));
   }
   if (!SetOutput(op, WithSize(op.types[0], *axis, op.extents.Add(room, offsets.back())))) return std::nullopt;
-  const Tensor places = PlacesAlong(op, op.outputs[0], *axis);
+  const Tensor places = op.extents.PlacesAlong(op.outputs[0], *axis);
   Tensor whole = PlacedAt(op.inputs[0], *axis, offsets[0], room.most);
   for (int i = 1; i < count; ++i) {
     const Tensor& part = op.inputs[i];
@@ -207,7 +202,7 @@ std::optional<Tensors> OnPad(PaddedOp& op) {
                          ? op.outputs[0].dim(axis)
                          : op.extents.Add({own.most + added->most, own.is_sparse || added->is_sparse}, end + after);
     type = WithSize(type, axis, size);
-    const Tensor places = PlacesAlong(op, type, axis);
+    const Tensor places = op.extents.PlacesAlong(type, axis);
     x = Where(places >= before && places < end, PlacedAt(x, axis, before, op.extents.RoomOf(size).most), op.inputs[2]);
   }
   return SetOutput(op, type) ? std::optional(Tensors{x}) : std::nullopt;

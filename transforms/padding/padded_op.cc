@@ -59,7 +59,7 @@ Tensor PaddedOp::Int32(int input, int index) const {
   Tensor number = types[input].rank() == 0 ? inputs[input] : ElementOf(Reshape(inputs[input], {-1}), index);
   if (number.dtype() == kInt32) return number;
   using Limits = std::numeric_limits<int32_t>;
-  return CastTo(Minimum(Maximum(number, Limits::min()), Limits::max()), kInt32);
+  return CastTo(Clip(number, Limits::min(), Limits::max()), kInt32);
 }
 
 Dims LayoutOfSymbols(absl::Span<const Dim> dims) {

@@ -149,12 +149,13 @@ Helds Padder::Rewrite(const Node& node) {
 }
 
 Helds Padder::Apply(const Node& node, const Helds& inputs) {
-  const Types outputs = InferredOutputs(node, TrueTypes(inputs));
+  const std::vector<Type> types = TrueTypes(inputs);
+  const Types outputs = InferredOutputs(node, types);
+  if (outputs.empty()) return OnTrueSizes(node, inputs, outputs);
   const auto require = [&](const Tensor& condition, std::string_view failure) { Require(node, condition, failure); };
   const Spans known = spans();
   for (const auto rule : {OnSlices, OnNewSizes, OnSameSizes}) {
-    if (outputs.empty()) break;
-    PaddedOp op{node, place_, extents_, known, DataOf(inputs), TrueTypes(inputs), outputs, may_assume_, require};
+    PaddedOp op{node, place_, extents_, known, DataOf(inputs), types, outputs, may_assume_, require};
     const std::optional<Tensors> data = rule(op);
     if (!data) continue;
     Helds results;

@@ -53,8 +53,6 @@ Tensor PutBack(Tensor part, const Stretch& stretch) {
   return PlacedAt(part, stretch.result_axis, stretch.start, stretch.whole);
 }
 
-Tensor Clamped(const Tensor& x, const Operand& least, const Operand& most) { return Minimum(Maximum(x, least), most); }
-
 // A new size for `count` elements of an axis. Less room than the whole has is worth an assumption only if it is much
 // less.
 Dim SizeOfPart(PaddedOp& op, Room whole, std::optional<Room> likely, const Tensor& count) {
@@ -120,8 +118,7 @@ class OpenSlice {
     const Tensor index = FromFront(kBegin, position, size);
     op_.require(index >= 0 && index < op_.extents.CountOf(size),
                 "an index is out of range for an axis whose size depends on the data");
-    begin_[position] =
-        CastTo(Clamped(index, 0, DimScalar(op_.extents.RoomOf(size).most - 1)), begin_[position].dtype());
+    begin_[position] = CastTo(Clip(index, 0, DimScalar(op_.extents.RoomOf(size).most - 1)), begin_[position].dtype());
   }
 
   void OpenAxis(const SlicedAxis& sliced, Dim size) {
@@ -134,7 +131,7 @@ class OpenSlice {
     const auto edge = [&](int input, const Tensor& if_open) {
       if (IsOpen(input, position)) return if_open;
       const Tensor index = FromFront(input, position, size);
-      return is_forward ? Clamped(index, 0, DimScalar(most)) : Clamped(index, -1, DimScalar(most - 1)) + 1;
+      return is_forward ? Clip(index, 0, DimScalar(most)) : Clip(index, -1, DimScalar(most - 1)) + 1;
     };
     const Tensor low = edge(is_forward ? kBegin : kEnd, IntScalar(0));
     const Tensor high = Minimum(edge(is_forward ? kEnd : kBegin, count), count);
@@ -236,7 +233,7 @@ std::optional<Tensors> OnSlice(PaddedOp& op) {
       return std::nullopt;
     }
     op.require(start >= 0 && count >= 0 && count <= size - start, "it reaches past an end of its input");
-    part = StretchFrom(part, axis, Clamped(start, 0, DimScalar(room.most)), op.extents.RoomOf(shape[axis]).most);
+    part = StretchFrom(part, axis, Clip(start, 0, DimScalar(room.most)), op.extents.RoomOf(shape[axis]).most);
   }
   const Type type = Type::Tensor(whole.dtype(), shape);
   if (!op.extents.Padded(type)) return std::nullopt;
